@@ -1,0 +1,1 @@
+"""From an estimated law to bounds on a grid."""

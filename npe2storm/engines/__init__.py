@@ -1,0 +1,1 @@
+"""Solvers for interval MDPs, and their comparison."""

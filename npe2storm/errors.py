@@ -1,0 +1,16 @@
+"""The one kind of error that users can mend."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message names the place and the mend; the command line exits with status 2."""
+
+
+def suggest(word: str, valid: Iterable[str]) -> str:
+    """The mend for a misspelt name: the nearest valid one, or else all of them."""
+    by_folded = {name.casefold(): name for name in valid}
+    if nearest := get_close_matches(word.casefold(), by_folded, n=1):
+        return f"did you mean {by_folded[nearest[0]]!r}?"
+    return f"choose from {', '.join(map(repr, by_folded.values()))}" if by_folded else "there are none"

@@ -1,0 +1,1 @@
+"""PCTL: syntax, parsing, printing and evaluation."""

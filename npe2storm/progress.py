@@ -1,0 +1,16 @@
+"""Progress of long work. The library is silent until the command line installs a display."""
+
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Display = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
+
+display: ContextVar[Display | None] = ContextVar("display", default=None)
+
+
+def track(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
+    """`items` unchanged, behind a progress bar if one is installed."""
+    show = display.get()
+    return show(items, description, total) if show else items
