@@ -1,14 +1,25 @@
 """The interval MDP: sparse rows of lower and upper bounds, labels and action names."""
 
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.errors import InputError
+
+SUM_TOLERANCE = 1e-9  # Storm writes ten digits
+MAX_STATES = 2**31 - 1
+
+
+class ModelError(InputError):
+    """A malformed or infeasible model."""
 
 
 @dataclass(frozen=True, eq=False)
 class IntervalMDP:
     """State s owns rows `state_start[s]:state_start[s + 1]`, one per action; row r owns the
-    transitions `row_start[r]:row_start[r + 1]`, whose targets ascend."""
+    transitions `row_start[r]:row_start[r + 1]`, whose targets ascend. Every row admits a distribution."""
 
     state_start: Ints
     row_start: Ints
@@ -22,10 +33,111 @@ class IntervalMDP:
     is_chain: bool = False  # declared as a DTMC
     comment: str = ""  # goes into the header of formats that allow one
 
+    def __post_init__(self) -> None:
+        # One layout for every model, so that the solver's loops are compiled once.
+        for field in ("state_start", "row_start", "initial", "action"):
+            self._cast(field, np.int64)
+        self._cast("lower", np.float64)
+        self._cast("upper", np.float64)
+        self._check_shape()
+        self._check_targets()
+        self._cast("target", np.int32)
+        self._check_bounds()
+
     @property
     def n_states(self) -> int:
         return len(self.state_start) - 1
 
     @property
+    def n_rows(self) -> int:
+        return len(self.row_start) - 1
+
+    @property
     def n_transitions(self) -> int:
         return len(self.target)
+
+    @property
+    def several_actions(self) -> bool:
+        return self.n_rows > self.n_states
+
+    @property
+    def is_initial(self) -> Bools:
+        return np.bincount(self.initial, minlength=self.n_states) > 0
+
+    @cached_property
+    def state_of_row(self) -> Ints:
+        return np.repeat(np.arange(self.n_states), np.diff(self.state_start))
+
+    def row_sums(self, values: Floats) -> Floats:
+        return np.add.reduceat(values, self.row_start[:-1])
+
+    def _cast(self, field: str, dtype: type) -> None:
+        object.__setattr__(self, field, np.require(getattr(self, field), dtype, ["C", "W", "A"]))
+
+    def _name_row(self, row: int) -> str:
+        state = self.state_of_row[row]
+        name = self.action_names[self.action[row]] or row - self.state_start[state]
+        return f"state {state}" if self.is_chain else f"state {state}, action {name}"
+
+    def _name_transition(self, index: int) -> str:
+        row = int(np.searchsorted(self.row_start, index, side="right")) - 1
+        return f"{self._name_row(row)}, target {self.target[index]}"
+
+    def _check_shape(self) -> None:
+        if not 0 < self.n_states <= MAX_STATES:
+            raise ModelError(f"a model needs between 1 and {MAX_STATES:,} states")
+        for starts, count, parts in (
+            (self.state_start, self.n_rows, "actions"),
+            (self.row_start, self.n_transitions, "transitions"),
+        ):
+            if starts[0] != 0 or starts[-1] != count or (starts[1:] < starts[:-1]).any():
+                raise ModelError(f"the offsets of the {parts} must ascend from 0 to their number, {count}")
+        if not len(self.lower) == len(self.upper) == self.n_transitions:
+            raise ModelError("every transition needs one lower and one upper bound")
+        if len(self.action) != self.n_rows or not _within(self.action, len(self.action_names)):
+            raise ModelError("every row needs the index of an action name")
+        if not _within(self.initial, self.n_states):
+            raise ModelError(f"the initial states must lie between 0 and {self.n_states - 1}")
+        for name, states in self.labels.items():
+            if np.shape(states) != (self.n_states,) or getattr(states, "dtype", None) != np.bool_:
+                raise ModelError(f"the label {name!r} needs an array of one Boolean per state")
+        actions = np.diff(self.state_start)
+        if not actions.all():
+            raise ModelError(f"state {actions.argmin()} has no action; give it a self-loop")
+        if self.is_chain and self.several_actions:
+            raise ModelError(f"state {actions.argmax()} has several actions; declare the model as an MDP")
+        if not (lengths := np.diff(self.row_start)).all():
+            raise ModelError(f"{self._name_row(int(lengths.argmin()))}: there is no transition")
+
+    def _check_targets(self) -> None:
+        target = np.asarray(self.target)
+        if not _within(target, self.n_states):
+            place = self._name_transition(int(np.argmax((target < 0) | (target >= self.n_states))))
+            raise ModelError(f"{place}: the states run from 0 to {self.n_states - 1}")
+        ascends = target[1:] > target[:-1]
+        ascends[self.row_start[1:-1] - 1] = True
+        if not ascends.all():
+            raise ModelError(f"{self._name_transition(int(ascends.argmin()) + 1)}: targets must ascend")
+
+    def _check_bounds(self) -> None:
+        valid = self.lower <= self.upper  # false for NaN too
+        valid &= self.lower >= 0
+        valid &= self.upper <= 1 + SUM_TOLERANCE
+        if not valid.all():
+            index = int(valid.argmin())
+            raise ModelError(
+                f"{self._name_transition(index)}: [{self.lower[index]}, {self.upper[index]}] is no interval "
+                "of probabilities; it needs 0 <= lower <= upper <= 1"
+            )
+        for bounds, sign, side, beyond in ((self.lower, 1, "lower", "above"), (self.upper, -1, "upper", "below")):
+            sums = self.row_sums(bounds)
+            if (infeasible := sign * (sums - 1) > SUM_TOLERANCE).any():
+                row = int(infeasible.argmax())
+                raise ModelError(
+                    f"{self._name_row(row)}: {side} bounds sum to {sums[row]:.12g}, {beyond} 1, "
+                    "so no distribution fits them"
+                )
+
+
+def _within(indices: Ints, count: int) -> bool:
+    return not len(indices) or bool(indices.min() >= 0 and indices.max() < count)

@@ -17,6 +17,8 @@ class Task:
     last: int | None  # None: unbounded
     maximise_policy: bool
     maximise_intervals: bool
+    # Whether values may be 0 or 1 only where they are exactly that, as a threshold of 0 or 1 needs.
+    exact_ends: bool = False
 
 
 @dataclass(frozen=True, eq=False)

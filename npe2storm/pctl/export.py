@@ -1,0 +1,183 @@
+"""An abstraction's properties as plain PCTL, so that Storm and PRISM get its bounds."""
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from shlex import quote
+
+from npe2storm.arrays import Bools
+from npe2storm.pctl.evaluate import AbstractionEvaluator, maximises_policy
+from npe2storm.pctl.names import nearest_valid_name
+from npe2storm.pctl.printer import show
+from npe2storm.pctl.syntax import (
+    TRUE,
+    And,
+    Constant,
+    Direction,
+    Formula,
+    Label,
+    Not,
+    Or,
+    Probability,
+    Until,
+    require_checkable,
+)
+from npe2storm.pctl.task import PairSolver
+
+
+@dataclass(frozen=True, eq=False)
+class PropertyFiles:
+    storm: str
+    prism: str
+    labels: dict[str, Bools]  # solved nested operators, which the exported model must carry
+
+
+def property_files(
+    properties: Mapping[str, Formula],
+    labels: Mapping[str, Bools],
+    maybe: Mapping[str, str],
+    solve_pair: PairSolver,
+    several_actions: bool,
+    model_files: Sequence[str] = ("model.drn", "model.prism"),
+    names: tuple[str, str] = ("storm.props", "prism.props"),
+) -> PropertyFiles:
+    """`solve_pair` is called for nested operators only. The file names go into the instructions."""
+    rewriter = _Rewriter(AbstractionEvaluator(labels, maybe, solve_pair))
+    storm, prism = [_storm_header(model_files, names[0])], [_prism_header(model_files, names[1])]
+    taken: set[str] = set()
+    for name, formula in properties.items():
+        require_checkable(formula, labels, several_actions)
+        stem = _fresh(nearest_valid_name(name), taken)
+        taken.add(stem)
+        title = f"\n// {stem}: {show(formula)}"
+        storm.append(title)
+        prism.append(title)
+        if not isinstance(formula, Probability):
+            formula = Probability(Until(TRUE, formula, 0, 0))  # 1 where it holds, 0 elsewhere
+        for side in ("lower", "upper"):
+            query = rewriter.query(formula, optimistic=(side == "upper") != formula.path.negated)
+            storm.append(_storm_entry(stem, side, query, formula.path.negated))
+            prism.append(_prism_entry(stem, side, query, formula.path.negated))
+    return PropertyFiles("\n".join(storm) + "\n", "\n".join(prism) + "\n", rewriter.extra_labels)
+
+
+def _fresh(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+class _Rewriter:
+    def __init__(self, evaluator: AbstractionEvaluator) -> None:
+        self.evaluator = evaluator
+        self.extra_labels: dict[str, Bools] = {}
+        self._numbers: dict[Formula, int] = {}
+
+    def query(self, formula: Probability, optimistic: bool) -> Probability:
+        """The until whose value, or 1 minus it for a negated path, is one of the bounds."""
+        path = formula.path
+        policy: Direction = "max" if maximises_policy(formula) != path.negated else "min"
+        stay, goal = self._states(path.stay, optimistic), self._states(path.goal, optimistic)
+        return Probability(Until(stay, goal, path.first, path.last), policy, "max" if optimistic else "min")
+
+    def _states(self, formula: Formula, possibly: bool) -> Formula:
+        """Where the formula surely or possibly holds, in terms of the exported labels."""
+        match formula:
+            case Constant():
+                return formula
+            case Not(operand):
+                return Not(self._states(operand, not possibly))
+            case And(parts) | Or(parts):
+                return replace(formula, operands=tuple(self._states(part, possibly) for part in parts))
+            case Label(name):
+                names = self.evaluator.possible_labels(name) if possibly else [name]
+                return _any_of({name: self.evaluator.labels[name] for name in names})
+        number = self._numbers.setdefault(formula, len(self._numbers) + 1)
+        name = _fresh(f"{'possibly' if possibly else 'surely'}_{number}", self.evaluator.labels)
+        self.extra_labels[name] = self.evaluator.truth(formula)[possibly]
+        return _any_of({name: self.extra_labels[name]})
+
+
+def _any_of(labels: Mapping[str, Bools]) -> Formula:
+    # A DRN file cannot declare a label that no state carries.
+    parts = tuple(Label(name) for name, states in labels.items() if states.any())
+    return Or(parts) if len(parts) > 1 else parts[0] if parts else Constant(False)
+
+
+def _storm_entry(stem: str, side: str, query: Probability, complement: bool) -> str:
+    path = query.path
+    if path.first and path.last is None:
+        return f"// imdp_{side}: Storm has no until with only a first step; give it a large last step."
+    mode = "MAXIMIZE" if query.intervals == "max" else "MINIMIZE"
+    lines = [f"// imdp_{side} is {'1 minus ' if complement else ''}the value under {mode}."]
+    if path.first and path.stay != TRUE:
+        lines.append(f"// Take that value as 0 in the states outside {show(path.stay)}.")
+    if path.last is None:
+        lines.append(
+            "// Storm can stop short of this value, or give 1 by counting on a lower bound of 1e-30."
+            " A large step bound avoids the latter."
+        )
+    name = f"{stem}_{side}{'_complement' if complement else ''}_{mode}"
+    return "\n".join([*lines, f'"{name}": {show(replace(query, intervals=None))};'])
+
+
+def _prism_entry(stem: str, side: str, query: Probability, complement: bool) -> str:
+    path = query.path
+    if path.first and (path.stay, path.first, path.last) != (TRUE, 1, 1):
+        return f"// imdp_{side}: PRISM cannot check a window that starts after step 0 on an interval model."
+    value = f"{'1 - ' if complement else ''}{show(query)}"
+    return f'// imdp_{side}\n"{stem}_{side}": filter(printall, {value});'
+
+
+def _first_with_suffix(files: Sequence[str], suffixes: Sequence[str]) -> PurePath | None:
+    return next((PurePath(file) for suffix in suffixes for file in files if file.endswith(suffix)), None)
+
+
+def _commented(text: str) -> str:
+    return "\n".join(f"// {line}".rstrip() for line in text.splitlines())
+
+
+def _storm_header(files: Sequence[str], props: str) -> str:
+    model, convert = _first_with_suffix(files, (".drn", ".umb", ".prism")), ""
+    if model is None:
+        model = PurePath(files[0]).with_suffix(".drn")
+        convert = f"First: npe2storm convert {quote(files[0])} -o {quote(str(model))}\n"
+    load = {
+        ".drn": "build_model_from_drn[s.Interval]({!r})",
+        ".umb": "build_model_from_umb({!r})",
+        ".prism": "build_model[s.Interval](s.parse_prism_program({!r}))",
+    }[model.suffix].format(str(model))
+    return _commented(f"""\
+Each property's name ends in the way that Storm must resolve the intervals. {convert}In Python:
+
+  import stormpy as s
+  model = s.{load}
+  env = s.Environment()
+  env.solver().min_max().method = s.environments.MinMaxMethod.VALUE_ITERATION
+  env.solver().min_max().precision = s.Rational(1e-12)
+  env.solver().min_max().relative_termination_criterion = False
+  bounds = {{}}
+  for p in s.parse_properties(open({props!r}).read()):
+      mode = getattr(s.UncertaintyResolutionMode, p.name[-8:])
+      result = s.model_checking(model, p, uncertainty_resolution_mode=mode, environment=env)
+      name, values = p.name[:-9], result.get_value_vector()
+      if name.endswith("_complement"):
+          name, values = name[:-11], [1 - value for value in values]
+      bounds[name] = values
+  print(bounds)""")
+
+
+def _prism_header(files: Sequence[str], props: str) -> str:
+    model, convert = _first_with_suffix(files, (".tra", ".prism", ".umb")), ""
+    if model is None:
+        model = PurePath(files[0]).with_suffix(".tra")
+        convert = f"  npe2storm convert {quote(files[0])} -o {quote(str(model))}\n"
+    load = {".tra": "-importmodel {},lab,sta", ".prism": "{}", ".umb": "-importmodel {}"}[model.suffix]
+    return _commented(f"""\
+Prints each bound for every state:
+
+{convert}  prism {load.format(quote(str(model)))} {quote(props)} -explicit -noprob1 -absolute -epsilon 1e-12 \
+-maxiters 1000000
+
+The last four options matter only without a step bound: they keep PRISM from counting on the lower
+bounds of 1e-30 that stand for 0. It can still stop short of the value on a slow chain.""")
