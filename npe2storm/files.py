@@ -1,23 +1,157 @@
-"""Outputs are written whole or not at all."""
+"""Outputs are written whole or not at all, and a result never replaces a file that is not ours."""
 
-from collections.abc import Iterator
+import json
+import os
+import re
+import shutil
+import signal
+import threading
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
+
+from npe2storm.errors import InputError
+
+SCRATCH_PREFIX = ".npe2storm-scratch-"
+RESULT_FILE = "result.json"  # lists the other files of a result, with their checksums
+RESULT_FORMAT = "npe2storm result"
+ALWAYS_WRITTEN = (RESULT_FILE, "bounds.csv", "model.states.csv", "report.html")
 
 
 @contextmanager
-def staged(folder: Path) -> Iterator[Path]:
-    """A scratch folder whose files move into `folder` once the block has ended without error."""
+def staged(folder: Path, superseded: Callable[[list[str]], Iterable[str]] | None = None) -> Iterator[Path]:
+    """A scratch folder whose files move into `folder` once the block has ended without error.
+    `superseded` sees their names first: it may refuse them, and it names the old files to remove."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; name a folder for the output")
     created = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        with TemporaryDirectory(dir=folder, prefix=".npe2storm-") as scratch:
-            yield Path(scratch)
-            for file in sorted(Path(scratch).iterdir()):
-                file.replace(folder / file.name)
+        with _scratch(folder) as scratch:
+            yield scratch
+            names = sorted(file.name for file in scratch.iterdir())
+            stale = list(superseded(names)) if superseded else []
+            for name in names:
+                if (folder / name).is_dir():
+                    raise InputError(f"{folder / name} is a folder; move it or write elsewhere")
+            with _uninterrupted():
+                for name in stale:
+                    (folder / name).unlink()
+                for name in names:
+                    (scratch / name).replace(folder / name)
     except BaseException:
         with suppress(OSError):
             for path in created:
                 path.rmdir()
         raise
+
+
+@contextmanager
+def result_folder(folder: Path) -> Iterator[Path]:
+    """`staged` for a run: the new result takes the place of an earlier one, and of nothing else."""
+
+    def superseded(names: Iterable[str]) -> set[str]:
+        ours = _earlier_result(folder)
+        for name in names:
+            if name not in ours and os.path.lexists(folder / name):
+                raise InputError(
+                    f"{folder / name} is not as an earlier run left it, so it is not overwritten; "
+                    "move it away or choose another output folder"
+                )
+        return ours - set(names)
+
+    superseded(ALWAYS_WRITTEN)  # refuse before the work where that can be known
+    with staged(folder, superseded) as scratch:
+        yield scratch
+
+
+def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    sources = [path for path in inputs if path.exists()]
+    for output in outputs:
+        if output.exists() and any(output.samefile(source) for source in sources):
+            raise InputError(f"{output} is one of the problem's own files; name another output")
+
+
+def as_text(cell: str) -> str:
+    """A user's text for a CSV cell, with an apostrophe where a spreadsheet would take it for a formula."""
+    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(
+        r"[-+][\d.]+(e[-+]?\d+)?", cell
+    )
+    return "'" + cell if is_formula else cell
+
+
+def checksum(path: Path) -> str:
+    crc = 0
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            crc = zlib.crc32(chunk, crc)
+    return f"{path.stat().st_size}-{crc:08x}"
+
+
+def read_result_file(folder: Path) -> dict[str, Any] | None:
+    """The content of the folder's result.json, or None if it has none of ours."""
+    try:
+        document = json.loads((folder / RESULT_FILE).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return document if isinstance(document, dict) and document.get("format") == RESULT_FORMAT else None
+
+
+def _earlier_result(folder: Path) -> set[str]:
+    """The files that an earlier run wrote here and nobody has changed since."""
+    if (document := read_result_file(folder)) is None:
+        return set()
+    listed = document.get("files", {})
+    present = (file for file in folder.iterdir() if file.name in listed and file.is_file())
+    return {RESULT_FILE, *(file.name for file in present if checksum(file) == listed[file.name])}
+
+
+@contextmanager
+def _scratch(folder: Path) -> Iterator[Path]:
+    """A live run keeps its scratch folder locked, which tells it from one that a killed run left."""
+    for old in folder.glob(SCRATCH_PREFIX + "*"):
+        with suppress(OSError), _locked(old) as abandoned:
+            if abandoned and any(old.iterdir()):  # an empty one may be too new to be locked yet
+                shutil.rmtree(old)
+    with TemporaryDirectory(dir=folder, prefix=SCRATCH_PREFIX) as name, _locked(Path(name)):
+        yield Path(name)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[bool]:
+    if os.name != "posix":
+        yield False
+        return
+    import fcntl
+
+    handle, got = os.open(folder, os.O_RDONLY), False
+    with suppress(OSError):
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        got = True
+    try:
+        yield got
+    finally:
+        os.close(handle)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ctrl-C and termination wait until the block has ended."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+    before = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])

@@ -1,8 +1,16 @@
 """Sampled transitions, and the actions they were taken under."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from npe2storm.arrays import Floats, Ints
+from npe2storm.files import as_text
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +24,10 @@ class Actions:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @classmethod
+    def named(cls, names: Sequence[str] = ("default",)) -> "Actions":
+        return cls(tuple(names), np.zeros((len(names), 0)), ())
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +47,25 @@ class Transitions:
     time_unit: str = ""
     skipped_rows: int = 0  # rows with an empty cell
     started_outside: int = 0  # pairs dropped because they start beyond the ranges
+    notes: tuple[str, ...] = ()  # what else the reader of the file has to say
 
     def __len__(self) -> int:
         return len(self.x)
+
+
+def transition_table(
+    names: Sequence[str], actions: Actions, x: Floats, action: Ints, y: Floats | None
+) -> "pl.DataFrame":
+    """The columns of a data file. Without `y` the `_next` columns are empty."""
+    import polars as pl
+
+    columns = [pl.Series(name, values) for name, values in zip(names, x.T)]
+    if len(actions) > 1 and not actions.pooled:
+        cells = [as_text(name) for name in actions.names]
+        columns.append(pl.Series("action", cells, pl.Enum(cells)).gather(action))
+    columns += [
+        pl.Series(name, values[action]) for name, values in zip(actions.input_names, actions.inputs.T)
+    ]
+    after = np.full_like(x, np.nan) if y is None else y
+    columns += [pl.Series(f"{name}_next", values, nan_to_null=True) for name, values in zip(names, after.T)]
+    return pl.DataFrame(columns)

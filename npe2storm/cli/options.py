@@ -1,0 +1,22 @@
+"""Arguments and options that several commands share."""
+
+import json
+from typing import Annotated, Any, Literal
+
+import typer
+
+ProblemArgument = Annotated[
+    str, typer.Argument(metavar="PROBLEM", help="A problem file, or the name of a shipped example.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
+Workers = Annotated[int, typer.Option(min=1, max=1024, help="Local processes for sampling and building.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A dask scheduler to use instead of local processes.")
+]
+Engine = Annotated[
+    Literal["both", "storm", "native"], typer.Option(help="What checks the model; both are compared.")
+]
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2))

@@ -1,0 +1,128 @@
+"""A CSV file of a simulator's samples that grows block by block, and survives an interruption."""
+
+import json
+import os
+from collections.abc import Iterator
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from npe2storm.arrays import Floats
+from npe2storm.data.transitions import Actions, transition_table
+from npe2storm.errors import InputError
+
+TITLE = "# npe2storm sample cache 1"  # the number is the format's version
+
+
+class Block(NamedTuple):
+    """Samples `first` to `first + size - 1` of an action."""
+
+    action: int
+    first: int
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.action}:{self.first}:{self.size}"
+
+
+class SampleCache:
+    """The first line holds a digest of each thing that the samples depend on. Each row ends with
+    its block's name; a block with fewer rows than its size was cut short, and is dropped."""
+
+    def __init__(self, path: Path, origin: dict[str, Any], names: tuple[str, ...], actions: Actions) -> None:
+        self.path, self.names, self.actions = path, names, actions
+        self.digests = {
+            key: sha256(json.dumps(value).encode()).hexdigest()[:16] for key, value in origin.items()
+        }
+
+    def __enter__(self) -> "SampleCache":
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.file = self.path.open("a+b")
+        try:
+            self._lock()
+            self._resume()
+        except BaseException:
+            self.file.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.file.close()
+
+    def stored(self, wanted: set[Block]) -> Iterator[tuple[Block, tuple[Floats, Floats]]]:
+        numbers = [*self.names, *(f"{name}_next" for name in self.names)]
+        try:
+            table = pl.read_csv(
+                self.path,
+                skip_lines=1,
+                columns=[*numbers, "_block"],
+                schema_overrides=dict.fromkeys(numbers, pl.Float64) | {"_block": pl.Categorical},
+                glob=False,
+            )
+        except pl.exceptions.PolarsError:
+            raise self._damaged() from None
+        values = table.select(numbers).to_numpy()
+        by_name, end = {str(block): block for block in wanted}, 0
+        for count, name in table["_block"].rle().struct.unnest().iter_rows():
+            rows, end = values[end : end + count], end + count
+            if block := by_name.pop(name, None):
+                if count != block.size or not np.isfinite(rows).all():
+                    raise self._damaged()
+                yield block, (rows[:, : len(self.names)], rows[:, len(self.names) :])
+
+    def append(self, block: Block, x: Floats, y: Floats) -> None:
+        self.file.write(self._rows(block, x, y).write_csv(include_header=False).encode())
+        self.file.flush()
+
+    def _rows(self, block: Block, x: Floats, y: Floats) -> pl.DataFrame:
+        table = transition_table(self.names, self.actions, x, np.full(len(x), block.action), y)
+        return table.with_columns(_block=pl.lit(str(block)))
+
+    def _lock(self) -> None:
+        if os.name == "posix":
+            import fcntl
+
+            try:
+                fcntl.flock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"another run is using the cache {self.path}; wait for it to end") from None
+            except OSError:  # a file system without locks
+                pass
+
+    def _resume(self) -> None:
+        nothing = np.zeros((0, len(self.names)))
+        title = TITLE + "".join(f" | {key} {digest}" for key, digest in self.digests.items())
+        head = f"{title}\n{self._rows(Block(0, 0, 0), nothing, nothing).write_csv()}".encode()
+        self.file.seek(0)
+        found = self.file.read(len(head))
+        if found == head:
+            self.file.truncate(self._end_of_whole_blocks(len(head)))
+        elif head.startswith(found):  # new, or cut short within its head
+            self.file.write(head[len(found) :])
+            self.file.flush()
+        elif not found.startswith(TITLE.encode() + b" "):
+            raise InputError(f"{self.path} is not a sample cache; name a new file as the cache")
+        elif changed := [key for key, digest in self.digests.items() if digest.encode() not in found]:
+            raise InputError(
+                f"the cache {self.path} holds samples from before a change to the {' and the '.join(changed)}; "
+                "delete it, or name another file as the cache"
+            )
+        else:
+            raise self._damaged()
+
+    def _end_of_whole_blocks(self, position: int) -> int:
+        name, rows, start = b"", 0, position  # of the last block
+        for line in self.file:
+            if not line.endswith(b"\n"):
+                break
+            if (last_field := line[line.rfind(b",") + 1 :]) != name:
+                name, rows, start = last_field, 0, position
+            rows += 1
+            position += len(line)
+        return position if name.endswith(b":%d\n" % rows) else start
+
+    def _damaged(self) -> InputError:
+        return InputError(f"the cache {self.path} was edited or damaged; delete it, or name another file")

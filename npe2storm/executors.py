@@ -1,0 +1,108 @@
+"""Where work runs: in this process, on local processes, or on a dask cluster."""
+
+import signal
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from contextlib import contextmanager
+from multiprocessing import get_context
+from typing import Any, TypeVar
+
+from npe2storm.errors import InputError
+
+T = TypeVar("T")
+CONNECT_SECONDS = 10
+TASKS_PER_WORKER = 4  # in flight: enough to keep a worker busy, few enough to bound the memory
+
+
+class InProcess(Executor):
+    """Runs each task as it is submitted."""
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+        future.set_result(function(*args, **kwargs))
+        return future
+
+    def map(self, function: Callable[..., T], *iterables: Iterable[Any], **_: Any) -> Iterator[T]:
+        return map(function, *iterables)
+
+
+@contextmanager
+def open_executor(workers: int = 1, scheduler: str | None = None) -> Iterator[Executor]:
+    """`workers` local processes, or the dask cluster whose scheduler is at the address `scheduler`."""
+    if workers < 1:
+        raise InputError(f"--workers must be at least 1, not {workers}")
+    if scheduler and workers > 1:
+        raise InputError("--workers starts local processes and --scheduler uses a cluster's; give only one")
+    if scheduler:
+        with _cluster(scheduler) as executor:
+            yield executor
+    elif workers > 1:
+        with _processes(workers) as executor:
+            yield executor
+    else:
+        yield InProcess()
+
+
+def in_order(executor: Executor | None, function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+    """Like `executor.map`, but lazy: only a few results wait in memory at a time."""
+    if executor is None or isinstance(executor, InProcess):
+        yield from map(function, items)
+        return
+    window = TASKS_PER_WORKER * getattr(executor, "workers", 2)
+    pending: deque[Future[T]] = deque()
+    try:
+        for item in items:
+            pending.append(executor.submit(function, item))
+            if len(pending) >= window:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+class LocalProcesses(ProcessPoolExecutor):
+    def __init__(self, workers: int) -> None:
+        # Spawned, because a fork would copy the locks of polars' and BLAS's threads. Ctrl-C is the parent's.
+        super().__init__(workers, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN))
+        self.workers = workers
+
+    def stop_now(self) -> None:
+        for process in list(self._processes.values()):
+            process.terminate()
+
+
+@contextmanager
+def _processes(workers: int) -> Iterator[Executor]:
+    with LocalProcesses(workers) as pool:
+        try:
+            yield pool
+        except BrokenExecutor:
+            raise InputError(
+                "a worker process died. Try --workers 1 to see why; a Python script that uses workers "
+                'needs its code under `if __name__ == "__main__":`'
+            ) from None
+        except BaseException:
+            pool.stop_now()
+            raise
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[Executor]:
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError:
+        raise InputError("--scheduler needs dask: install npe2storm with its [cluster] extra") from None
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"--scheduler {address}: no dask scheduler answers there ({error})") from None
+    with client:
+        executor: Any = client.get_executor(pure=False)
+        executor.workers = max(2, sum(client.nthreads().values()))
+        try:
+            yield executor
+        except KilledWorker:
+            raise InputError("one task killed several of the cluster's workers; see their logs") from None

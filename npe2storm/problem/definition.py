@@ -1,0 +1,203 @@
+"""A validated problem, and its transitions."""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from npe2storm.abstraction.grid import Axis, Grid
+from npe2storm.abstraction.regions import Region
+from npe2storm.abstraction.states import BUILT_IN_LABELS, StateSpace, state_space
+from npe2storm.arrays import Floats
+from npe2storm.data.log import FEWEST_PAIRS, Log
+from npe2storm.data.simulator import Simulator
+from npe2storm.data.transitions import Actions, Transitions
+from npe2storm.data.usercode import UserCode
+from npe2storm.errors import InputError
+from npe2storm.pctl.parser import Property
+from npe2storm.pctl.syntax import require_checkable
+from npe2storm.problem.schema import (
+    KNOWN_LAW_METHODS,
+    MAX_CELLS,
+    MAX_SAMPLES,
+    Assumptions,
+    Estimator,
+    Lipschitz,
+    ProblemFile,
+)
+
+MAX_SLOTS = 2 * MAX_CELLS  # the cells, and the pieces of space around them
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Problem:
+    """Build one with `load_problem` or `make_problem`."""
+
+    name: str
+    path: Path | None  # of the problem file
+    folder: Path  # that the files it names are relative to
+    keys: ProblemFile  # as written, with defaults
+    domain: Grid  # the state ranges as a single cell
+    regions: dict[str, Region]
+    initial: tuple[Floats, Floats] | None  # a box's lowest and highest corner; None: all cells
+    properties: dict[str, Property]
+    actions: Actions | None  # None: found in the data
+    simulator: Simulator | None
+    log: Log | None
+    law_source: Any  # a UserCode, the law itself if it came from Python, or None
+    estimator: Estimator
+    lipschitz: Lipschitz
+    assumptions: Assumptions
+
+    def __repr__(self) -> str:
+        return f"<Problem {self.name}: {', '.join(self.names)}; {len(self.properties)} properties>"
+
+    @property
+    def source(self) -> str:
+        """What messages call it."""
+        return str(self.path or self.name)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.domain.names
+
+    @property
+    def lo(self) -> Floats:
+        return self.domain.lo
+
+    @property
+    def hi(self) -> Floats:
+        return self.domain.hi
+
+    @property
+    def cells(self) -> tuple[int, ...] | None:
+        """None where they are left to `[estimator] error`."""
+        counts = tuple(variable.cells or 0 for variable in self.keys.state.values())
+        return counts if all(counts) else None
+
+    @property
+    def samples(self) -> int:
+        """To draw from the simulator: per action, or in all under [inputs]."""
+        n, actions = self.keys.data.samples, self.actions or Actions.named()
+        with located(self.source, "data.samples"):
+            if n is None:
+                raise InputError("is missing; say how many transitions to draw, as in samples = 20000")
+            if n < (fewest := max(FEWEST_PAIRS, len(actions) * actions.pooled)):
+                raise InputError(f"{n} samples are too few; draw at least {fewest}, and better thousands")
+            if n * (1 if actions.pooled else len(actions)) > MAX_SAMPLES:
+                raise InputError(f"the limit is {MAX_SAMPLES:,} samples over all actions; draw fewer")
+        return n
+
+    @property
+    def seed(self) -> int:
+        return self.keys.data.seed
+
+    @property
+    def cache(self) -> Path | None:
+        name = self.keys.data.cache
+        return None if name is None else self.folder / Path(str(name)).expanduser()
+
+    @property
+    def law(self) -> Any:
+        return self.law_source.load() if isinstance(self.law_source, UserCode) else self.law_source
+
+    @property
+    def files(self) -> list[Path]:
+        """Every file that belongs to the problem."""
+        code = [self.simulator.function if self.simulator else None, self.law_source]
+        found = [self.path, self.cache, *(self.log.sources if self.log else ())]
+        found += [part.path for part in code if isinstance(part, UserCode)]
+        return [path for path in found if isinstance(path, Path)]
+
+    def grid(self, cells: tuple[int, ...] | None = None) -> Grid:
+        """With the regions' edges as further lines. `cells` overrides the problem's counts."""
+        with located(self.source, "state"):
+            if (cells := cells or self.cells) is None:
+                raise InputError("give each variable its cells, as in x = { range = [0, 1], cells = 20 }")
+            _require_size(cells)
+            axes = []
+            for i, (axis, count) in enumerate(zip(self.domain.axes, cells)):
+                cuts = [cut for region in self.regions.values() for cut in region.cuts(i)]
+                axes.append(Axis.even(axis.name, axis.lo, axis.hi, count, axis.edge, cuts))
+                if not (np.diff(axes[-1].lines) > 0).all():
+                    raise InputError(f"the cells of {axis.name} are too narrow to tell apart; use fewer")
+            _require_size(tuple(axis.cells for axis in axes))
+        return Grid(tuple(axes))
+
+    def space(self, cells: tuple[int, ...] | None = None) -> StateSpace:
+        return state_space(self.grid(cells), self.regions, self.initial)
+
+    def changed(self, **tables: Mapping[str, Any]) -> "Problem":
+        """A copy with some keys changed, as in `changed(data={"samples": 500})`. None removes a key."""
+        from npe2storm.problem.build import build
+
+        keys = self.keys.as_given()
+        for table, changes in tables.items():
+            merged = {**keys.get(table, {}), **changes}
+            keys[table] = {key: value for key, value in merged.items() if value is not None}
+        return build(keys, self.folder, self.name, self.path)
+
+    def check_properties(self, several_actions: bool) -> None:
+        for name, entry in self.properties.items():
+            with located(self.source, f"properties.{name}"):
+                require_checkable(entry.formula, [*self.regions, *BUILT_IN_LABELS], several_actions)
+
+
+def load_transitions(problem: Problem, executor: Executor | None = None) -> Transitions:
+    """The problem's data; none if its method works from a known law."""
+    if problem.estimator.method in KNOWN_LAW_METHODS:
+        nothing = np.zeros((0, len(problem.names)))
+        return Transitions(nothing, nothing, problem.actions or Actions.named(), np.zeros(0, np.int32))
+    if problem.simulator:
+        return problem.simulator.draw(problem.samples, problem.seed, executor, problem.cache)
+    if problem.log is None:
+        raise InputError(f'{problem.source}: data: give file = "data.csv" or simulator = "file.py:step"')
+    data = problem.log.read()
+    problem.check_properties(len(data.actions) > 1)
+    return data
+
+
+@contextmanager
+def located(source: str, key: str) -> Iterator[None]:
+    """Puts the file and the key before the message of an error within."""
+    try:
+        yield
+    except ValidationError as errors:
+        # A misspelt key also leaves one missing, and the misspelling is the better message.
+        error = min(errors.errors(), key=lambda error: error["type"] == "missing")
+        path = key + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"])
+        raise InputError(": ".join(filter(None, [source, path.lstrip("."), _explain(error)]))) from None
+    except InputError as error:
+        raise InputError(f"{source}: {key}: {error}") from error.__cause__
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    found = repr(error["input"])[:60]
+    match error["type"]:
+        case "value_error":
+            return str(error["ctx"]["error"])
+        case "missing":
+            return "is missing; add it"
+        case "too_short":
+            return "is empty; give at least one entry"
+        case "too_long":
+            return f"has more than the limit of {error['ctx']['max_length']:,} entries"
+        case "model_type" | "dict_type":
+            return f"expected a table of keys, written {{ key = value, ... }}, not {found}"
+    return f"{error['msg'].removeprefix('Input ')}, not {found}"
+
+
+def _require_size(cells: tuple[int, ...]) -> None:
+    if prod(cells) > MAX_CELLS or prod(count + 2 for count in cells) > MAX_SLOTS:
+        d = len(cells)
+        fitting = int(min(MAX_CELLS ** (1 / d), MAX_SLOTS ** (1 / d) - 2))
+        raise InputError(
+            f"a grid of {' x '.join(map(str, cells))} cells is beyond the limit; "
+            f"in {d} dimension{'s' * (d > 1)} that is about {fitting:,} cells per axis"
+        )

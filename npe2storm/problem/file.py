@@ -1,0 +1,70 @@
+"""Reading a problem file."""
+
+import re
+import tomllib
+from pathlib import Path
+
+from npe2storm.errors import InputError, suggest
+from npe2storm.problem.build import build
+from npe2storm.problem.definition import Problem
+from npe2storm.problem.shipped import PROBLEM_FILE, example_folder, examples
+
+MAX_BYTES = 1 << 20
+
+# What a line that is not TOML may look like, and its mend.
+SLIPS = {
+    r"[“”‘’]": "replace the curly quotation marks by straight ones",
+    "\u00a0": "replace the non-breaking space by an ordinary one",
+    r'= *"P.*".*"': "put a property in single quotes, since its labels have double ones",
+    r'".*\\': "write a path with / or in single quotes",
+    r"= *(True|False|TRUE|FALSE)": "write true or false in lower case",
+    r"(?<![\w.'\"])\.\d|\d\.(?![\w.])": "a number needs a digit on both sides of its point, as in 0.5",
+    r"= *\d+,\d": "write a number with a decimal point and without separators",
+    r"\{[^}]*$": "keep a { ... } table on one line",
+    r"= *[A-Za-z]": "put text in quotes",
+}
+
+
+def load_problem(problem: Problem | Path | str) -> Problem:
+    """From a problem file, a folder that has a problem.toml, or the name of a shipped example."""
+    if isinstance(problem, Problem):
+        return problem
+    path = _find(Path(problem).expanduser())
+    if path.suffix.lower() in (".csv", ".tsv", ".parquet", ".npz", ".mat"):
+        raise InputError(f"{path} holds data; draft a problem file for it with `npe2storm init {path}`")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is larger than a problem file's limit of {MAX_BYTES >> 20} MiB")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        keys = tomllib.loads(text)
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except RecursionError:
+        raise InputError(
+            f"{path} has brackets nested too deeply; a problem needs at most three levels"
+        ) from None
+    except ValueError as error:
+        raise InputError(f"{path}: {error}{_mend(str(error), text)}") from None
+    name = path.resolve().parent.name if path.name == PROBLEM_FILE else path.stem
+    return build(keys, path.resolve().parent, name, path)
+
+
+def _find(given: Path) -> Path:
+    for path in (given, given / PROBLEM_FILE):
+        if path.is_file():
+            return path
+    if (name := str(given).lower().replace("-", "_")) in examples():
+        return example_folder(name) / PROBLEM_FILE
+    if given.suffix or len(given.parts) != 1:
+        raise InputError(f"there is no problem file {given}; `npe2storm init` drafts one")
+    raise InputError(f"{given} is neither a problem file nor a shipped example; {suggest(name, examples())}")
+
+
+def _mend(message: str, text: str) -> str:
+    if not (found := re.search(r"line (\d+)", message)):
+        return "; close the last bracket or quotation mark"
+    line = text.split("\n")[int(found[1]) - 1].strip()[:200]
+    if re.search("overwrite|twice|Duplicate", message):
+        return f"; give each key and table once\n  {line}"
+    mends = (mend for slip, mend in SLIPS.items() if re.search(slip, line))
+    return f"; {next(mends, 'the file must be TOML')}\n  {line}"

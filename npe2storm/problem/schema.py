@@ -1,0 +1,255 @@
+"""The keys of a problem file, and the rules that concern one table alone."""
+
+from math import isfinite
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from npe2storm.errors import suggest
+
+MAX_CELLS = 20_000_000
+MAX_VARIABLES = 15
+MAX_ACTIONS = 10_000
+MAX_SAMPLES = 1_000_000_000  # over all actions
+
+METHODS = ("adaptive", "paper", "empirical", "certified", "model-based", "point-mdp")
+KNOWN_LAW_METHODS = ("model-based", "point-mdp")
+BANDWIDTH_RULES = ("scott", "silverman", "rate", "cv")
+METHODS_USING = {
+    "confidence": ("adaptive", "empirical", "certified"),
+    "kernel": ("paper",),
+    "bandwidth": ("paper",),
+    "margin": ("empirical",),
+}
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool | str) or (isinstance(value, float) and np.isnan(value)):
+        raise ValueError(f"expected a number, not {value!r}")
+    return value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple | np.ndarray) else [value]
+
+
+def _two_ends(value: Any) -> Any:
+    if len(_listed(value)) != 2:
+        raise ValueError(f"expected [low, high], not {value!r}")
+    return value
+
+
+def _doubled(value: Any) -> Any:
+    return _two_ends(value) if _listed(value) is value else [value, value]
+
+
+def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] > ends[1]:
+        raise ValueError(f"the lower end comes first: write [{ends[1]:g}, {ends[0]:g}]")
+    return ends
+
+
+def _wide(ends: tuple[float, float]) -> tuple[float, float]:
+    if not (ends[0] < ends[1]):
+        raise ValueError(f"both ends are {ends[0]:g}; give an interval of positive length")
+    return ends
+
+
+def _bounded(ends: tuple[float, float]) -> tuple[float, float]:
+    if not isfinite(ends[1] - ends[0]):
+        raise ValueError("both ends must be finite")
+    return ends
+
+
+def _choose(value: Any, words: tuple[str, ...]) -> str:
+    if (word := str(value).strip().lower()) not in words:
+        raise ValueError(f"{value!r} is not known; {suggest(word, words)}")
+    return word
+
+
+def _one_of(*words: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: _choose(value, words))
+
+
+Number = Annotated[float, BeforeValidator(_number)]
+Finite = Annotated[Number, Field(allow_inf_nan=False)]
+Positive = Annotated[Finite, Field(gt=0)]
+NonNegative = Annotated[Finite, Field(ge=0)]
+Whole = Annotated[int, BeforeValidator(_number), Field(ge=0)]
+Count = Annotated[Whole, Field(ge=1)]
+Numbers = Annotated[tuple[Finite, ...], BeforeValidator(_listed)]
+Side = Annotated[
+    tuple[Number, Number], BeforeValidator(_two_ends), AfterValidator(_ordered), AfterValidator(_wide)
+]
+Range = Annotated[Side, AfterValidator(_bounded)]
+PointOrSide = Annotated[tuple[Number, Number], BeforeValidator(_doubled), AfterValidator(_ordered)]
+Lowered = Annotated[str, AfterValidator(lambda word: word.strip().lower())]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        folded = {str(key).lower(): value for key, value in table.items()}
+        if len(folded) < len(table):
+            raise ValueError("a key is given twice, in different letter case")
+        for key in folded:
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}; {suggest(key, cls.model_fields)}")
+        return folded
+
+    def given(self, *keys: str) -> list[str]:
+        return [key for key in keys if key in self.model_fields_set and getattr(self, key) is not None]
+
+    def as_given(self) -> dict[str, Any]:
+        """The keys that were written. Unlike `model_dump`, it leaves users' own objects as they are."""
+        values = {key: getattr(self, key) for key in self.given(*type(self).model_fields)}
+        return {
+            key: value.as_given() if isinstance(value, Section) else value for key, value in values.items()
+        }
+
+
+class StateVariable(Section):
+    range: Range
+    cells: Annotated[Count, Field(le=MAX_CELLS)] | None = None
+    edge: Annotated[Literal["leave", "wrap", "clip"], _one_of("leave", "wrap", "clip")] = "leave"
+    column: str | None = None
+    lag: Annotated[Whole, Field(le=1000)] = 0  # in steps
+
+
+class Input(Section):
+    values: Annotated[Numbers, Field(min_length=1)] | None = None
+    range: Range | None = None
+    levels: Annotated[Count, Field(ge=2, le=MAX_ACTIONS)] | None = None
+    column: str | None = None
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if self.given("values", "range", "levels") not in (["values"], ["range", "levels"]):
+            raise ValueError("give either values, or both range and levels")
+        if self.values and len(set(self.values)) < len(self.values):
+            raise ValueError("a value is listed twice")
+        return self
+
+    @property
+    def choices(self) -> tuple[float, ...]:
+        if self.range is None or self.levels is None:
+            return self.values or ()
+        lo, hi = self.range
+        inner = np.round(np.linspace(lo, hi, self.levels)[1:-1], 12 - int(np.log10(hi - lo))) + 0.0
+        return (lo, *inner.tolist(), hi)  # 0.2 as a user would type it, not 0.19999999999999996
+
+
+SIMULATOR_KEYS = ("samples", "seed", "vectorized", "cache")
+LOG_KEYS = ("time", "time_format", "time_unit", "episode", "every", "action", "decimal")
+
+
+class Data(Section):
+    file: Annotated[tuple[Any, ...], BeforeValidator(_listed), Field(min_length=1)] = ()
+    time: str | None = None
+    time_format: str | None = None
+    time_unit: str | None = None
+    episode: str | None = None
+    every: Annotated[Count, Field(le=MAX_SAMPLES)] = 1
+    action: Any = None  # the column's name; beside `x`, the column itself
+    decimal: Annotated[str, _one_of(".", ",")] | None = None
+
+    simulator: Any = None  # "file.py:name", or from Python the function
+    samples: Count | None = None
+    seed: Whole = 0
+    vectorized: bool = True
+    cache: Any = None
+
+    law: Any = None  # "file.py:name", or from Python the object
+
+    # From Python only: a data frame, or arrays.
+    table: Any = None
+    x: Any = None
+    x_next: Any = None
+    u: Any = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        sources = self.given("file", "simulator", "table", "x")
+        if len(sources) > 1:
+            raise ValueError(f"give either {sources[0]} or {sources[1]}, not both")
+        if not sources and not self.given("law", "samples"):
+            raise ValueError('give file = "data.csv", or simulator = "file.py:step" with samples')
+        recorded = bool(self.given("file", "table", "x"))
+        if idle := self.given(*(SIMULATOR_KEYS if recorded else LOG_KEYS)):
+            raise ValueError(
+                f"{idle[0]} has no effect without a {'simulator' if recorded else 'file'}; remove it"
+            )
+        if self.x is None and (idle := self.given("x_next", "u")):
+            raise ValueError(f"{idle[0]} has no effect without x; remove it")
+        if self.time is None and (idle := self.given("time_format", "time_unit")):
+            raise ValueError(f"{idle[0]} has no effect without time; name the time column")
+        return self
+
+
+class Widths(Section):
+    """Bandwidths of the present and of the next state; in a Problem, one per variable."""
+
+    x: Annotated[tuple[Positive, ...], BeforeValidator(_listed)]
+    y: Annotated[tuple[Positive, ...], BeforeValidator(_listed)]
+
+
+def _bandwidth(value: Any) -> Any:
+    if isinstance(value, str):
+        return _choose(value, BANDWIDTH_RULES)
+    return Widths.model_validate(value if isinstance(value, dict | Widths) else {"x": value, "y": value})
+
+
+Bandwidth = Annotated[str | Widths, BeforeValidator(_bandwidth)]
+
+
+class Estimator(Section):
+    method: Annotated[str, _one_of(*METHODS)] = "adaptive"
+    confidence: Annotated[Finite, Field(gt=0, lt=1)] = 0.95
+    kernel: Lowered = "gaussian"
+    bandwidth: Bandwidth = "scott"
+    margin: Annotated[str, _one_of("chebyshev", "clopper-pearson")] = "chebyshev"
+    error: Positive | None = None
+
+    @model_validator(mode="after")
+    def _all_used(self) -> Self:
+        for key in self.given(*METHODS_USING):
+            if self.method not in METHODS_USING[key]:
+                methods = " or ".join(f'"{method}"' for method in METHODS_USING[key])
+                raise ValueError(
+                    f'{key} has no effect under method "{self.method}"; remove it, or set method = {methods}'
+                )
+        return self
+
+
+class Lipschitz(Section):
+    next: dict[str, Range] = {}
+    repeats: Annotated[Count, Field(le=10_000)] | None = None
+    kernel: Lowered = "gaussian"
+    bandwidth: Bandwidth = "rate"
+
+
+class Assumptions(Section):
+    density: Positive | None = None
+    second_derivative: NonNegative | None = None
+    third_derivative: Annotated[tuple[NonNegative, NonNegative], BeforeValidator(_doubled)] | None = None
+    lipschitz: NonNegative | None = None
+
+
+class ProblemFile(Section):
+    version: Literal[1] = 1
+    state: Annotated[dict[str, StateVariable], Field(min_length=1, max_length=MAX_VARIABLES)]
+    regions: dict[str, Any] = {}  # an inequality, or boxes
+    data: Data
+    properties: dict[str, str] = {}
+    actions: Annotated[dict[str, Numbers], Field(max_length=MAX_ACTIONS)] = {}
+    inputs: dict[str, Input] = {}
+    initial: dict[str, PointOrSide] = {}
+    estimator: Estimator = Estimator()
+    lipschitz: Lipschitz = Lipschitz()
+    assumptions: Assumptions = Assumptions()
