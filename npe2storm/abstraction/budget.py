@@ -1,0 +1,74 @@
+"""How many sub-cells a problem can afford, and which grids are too large for any."""
+
+from math import prod
+
+import numpy as np
+
+from npe2storm.abstraction.grid import Grid
+from npe2storm.abstraction.images import ActionLaw
+from npe2storm.abstraction.subcells import sub_widths
+from npe2storm.arrays import Floats
+from npe2storm.errors import InputError
+
+READS = 6e8  # lattice values read in one backup of a short recursion
+SHORT = 12  # steps; longer recursions get a smaller budget
+UNBOUNDED_STEPS = 150  # what an unbounded recursion is taken to cost
+POINTS = 6e6  # vertices times actions
+VERTICES = {1: 20_000, 2: 250_000}  # beyond these, more sub-cells buy too little; else the next
+MOST_VERTICES = 2e6
+LATTICE = 8e6  # cells of all transforms, padding included
+
+# With no sub-cells at all, a problem is refused beyond these.
+MOST_COORDINATES = 6e7  # cell corners times actions times dimensions
+MOST_READS = 6e9
+MOST_LATTICE = 1e8
+
+
+def widths_for(grid: Grid, actions: list[ActionLaw], horizon: int | None) -> Floats:
+    """The width of a sub-cell on each axis."""
+    laws = {action.law for action in actions}
+    grain = np.min([np.minimum(law.noise.grain, law.source_grain) for law in laws], axis=0)
+    corners = max(2 ** sum(count > 1 for count in law.noise.nodes.counts) for law in laws)
+    reach = np.max([np.ptp(law.noise.residuals, axis=0) for law in laws], axis=0) / (grid.hi - grid.lo)
+    # A node's transform covers its share of the ranges, and all that its noise reaches from there.
+    padding = max(
+        len(law.noise.nodes) * np.prod(np.minimum(3 / np.array(law.noise.nodes.counts[: len(reach)]), 1) + reach.clip(max=2))
+        for law in laws
+    ) * len(laws) ** 0.5  # fmt: skip
+    if grid.n_cells * padding > MOST_LATTICE:
+        raise _too_large(grid, len(actions), grid.n_cells * padding / MOST_LATTICE)
+    effort = SHORT / max(UNBOUNDED_STEPS if horizon is None else horizon, SHORT)
+    budget = min(
+        effort * READS / (_reads(grid) * corners * len(actions)),
+        effort * LATTICE / padding,
+        POINTS / len(actions),
+        VERTICES.get(len(grid.axes), MOST_VERTICES) if grid.n_cells < 60_000 else MOST_VERTICES,
+    )
+    return sub_widths(grid, grain, budget)
+
+
+def require_room(grid: Grid, actions: int) -> None:
+    if (excess := _excess(grid.shape, actions)) > 1:
+        raise _too_large(grid, actions, excess)
+
+
+def _reads(grid: Grid) -> int:
+    return 2 ** len(grid.axes) * (2 * len(grid.axes) + 1)
+
+
+def _excess(shape: tuple[int, ...], actions: int) -> float:
+    points, d = prod(cells + 1 for cells in shape) * actions, len(shape)
+    return max(points * d / MOST_COORDINATES, points * 2**d * (2 * d + 1) / MOST_READS)
+
+
+def _too_large(grid: Grid, actions: int, excess: float) -> InputError:
+    shape = tuple(max(1, int(cells / excess ** (1 / len(grid.axes)))) for cells in grid.shape)
+    while _excess(shape, actions) > 1 and max(shape) > 1:
+        shape = tuple(max(1, int(cells * 0.95)) for cells in shape)
+    fits = _excess(shape, actions) <= 1 and shape != grid.shape
+    mend = (
+        f"{' x '.join(map(str, shape))} cells would fit" if fits else "use fewer state variables or actions"
+    )
+    return InputError(
+        f"[state]: {' x '.join(map(str, grid.shape))} cells with {actions} action(s) do not fit in memory; {mend}"
+    )

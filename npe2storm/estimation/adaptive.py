@@ -1,0 +1,152 @@
+"""The default estimator: the next state is a trend m(z) plus a residual e, z being state and inputs.
+
+    P(A | z) = sum_k w_k(z) P_k(clamp(m(z) + e) in A)
+
+over the nodes k of the residual law. With m = 0 this is the paper's (2.7).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from npe2storm.arrays import Bools, Floats
+from npe2storm.estimation import scan
+from npe2storm.estimation.limits import find_limits, unsaturated, unwrapped
+from npe2storm.estimation.noise import Nodes, Noise, choose_nodes, fit_noise
+from npe2storm.estimation.support import Support
+from npe2storm.estimation.trend import Trend, fit_trend, pieces, thinned, trend_at, trend_interval
+
+RESOLUTION = 1e-6  # of a variable's range: residuals below this are rounding, not noise
+PATCH_SHARE = 0.06  # a misfit on more of the samples than this is no patch, but noise that varies
+LANDMARKS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """The trend at some points: its best value and the box that holds it, each (points, d)."""
+
+    mean: Floats
+    lo: Floats
+    hi: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class AdaptiveLaw:
+    trends: tuple[Trend, ...]
+    noise: Noise
+    limits: Floats  # (2, d) saturations; infinite where there is none
+    patches: scan.Patches | None
+    support: Support | None  # None where we drew the samples evenly ourselves
+    landmarks: Floats  # samples in places so small that a lattice of points could step over them
+    residuals: Floats  # of every sample, in order
+
+    def forecast(self, z: Floats, sigmas: float) -> Forecast:
+        ends = np.stack(
+            [trend_interval(trend, z, sigmas, len(self.noise.z)) for trend in self.trends], axis=-1
+        )
+        if self.patches:
+            index, shifts, _ = self.patches.at(z)
+            ends[:, index] += shifts
+        return Forecast(*ends)
+
+    def knows(self, z: Floats) -> Bools:
+        """Whether each point lies among the data, and the law fits there."""
+        known = self.support(z) if self.support else np.ones(len(z), bool)
+        if self.patches:
+            index, _, unexplained = self.patches.at(z)
+            known[index[unexplained]] = False
+        return known
+
+    @cached_property
+    def source_grain(self) -> Floats:
+        """Per state axis, the move of the start that typically shifts the next state by one grain."""
+        z = self.noise.z[thinned(len(self.noise.z), 200)]
+        steps = np.diag(1e-4 * np.ptp(z, axis=0).clip(1e-300))[: len(self.trends)]
+        moves = [[trend_at(trend, z + step) - trend_at(trend, z) for trend in self.trends] for step in steps]
+        in_grains = (np.quantile(np.abs(moves), 0.8, axis=2) / self.noise.grain).max(1)
+        return steps.max(1) / in_grains.clip(1e-12)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "samples": len(self.residuals),
+            "trend_terms": [
+                [piece.size for piece, _ in pieces(trend, self.noise.z[:0])] for trend in self.trends
+            ],
+            "noise_nodes": list(self.noise.nodes.counts),
+            "noise_grain": self.noise.grain.tolist(),
+            "saturation": [
+                [float(end) if np.isfinite(end) else None for end in pair] for pair in self.limits.T
+            ],
+            "misfit_share": float(self.patches.flagged.mean()) if self.patches else 0.0,
+            "smallest_visible_share": scan.FEWEST_VISIBLE / min(len(self.residuals), scan.MOST_SAMPLES),
+        }
+
+
+def fewest_samples(coordinates: int) -> int:
+    return 10 * (coordinates + 1)
+
+
+def fit_law(
+    z: Floats, y: Floats, ranges: Floats, edges: list[str], evenly_spread: bool = False
+) -> AdaptiveLaw:
+    """The first columns of `z` are the state; `ranges` is (2, d), `edges` each axis's edge rule."""
+    least_scale = RESOLUTION * (ranges[1] - ranges[0])
+    limits = np.tile([[-np.inf], [np.inf]], len(edges))
+    free = np.empty(y.shape[::-1])
+    for axis, (edge, column, (lo, hi)) in enumerate(zip(edges, y.T, ranges.T)):
+        if edge == "wrap":
+            free[axis] = unwrapped(z[:, axis], column, hi - lo)
+        else:
+            limits[:, axis] = np.clip(
+                find_limits(column), *((lo, hi) if edge == "clip" else (-np.inf, np.inf))
+            )
+            free[axis] = unsaturated(z, column, tuple(limits[:, axis]), least_scale[axis])
+
+    def fit(kept: Bools | slice) -> tuple[tuple[Trend, ...], Floats]:
+        trends = tuple(fit_trend(z[kept], column[kept], least) for column, least in zip(free, least_scale))
+        residuals = np.empty(y.shape, np.float32)
+        for axis, trend in enumerate(trends):
+            residuals[:, axis] = free[axis] - trend_at(trend, z)
+        return trends, residuals
+
+    kept: Bools | slice = slice(None)
+    trends, residuals = fit(kept)
+    scanned = thinned(len(z), scan.MOST_SAMPLES)
+    windows = scan.Scan(z[scanned])
+    trusted = np.ones(len(windows.z), bool)
+    pooled = Nodes(z.min(0), z.max(0), (1,) * z.shape[1])
+    patches = windows.test(residuals[scanned], pooled, trusted, least_scale)
+
+    def outside_patches() -> Bools:
+        if len(trusted) == len(z):
+            return ~patches.flagged
+        return ~np.isin(np.arange(len(z)), patches.at(z)[0])
+
+    # Set a small patch aside first, or it would bend the trend and split the pool everywhere.
+    if 0 < patches.flagged.sum() <= min(max(PATCH_SHARE * len(trusted), 60), len(trusted) / 4):
+        trusted, kept = ~patches.flagged, outside_patches()
+        trends, residuals = fit(kept)
+    nodes = choose_nodes(z[kept], residuals[kept], least_scale)
+    if len(nodes) > 1 or not trusted.all():
+        patches = windows.test(residuals[scanned], nodes, trusted, least_scale)
+    if isinstance(kept, np.ndarray):  # what now passes the test belongs to the law after all
+        kept |= outside_patches()
+
+    small = [
+        index for trend in trends for _, index in pieces(trend, windows.z) if len(index) < 0.03 * len(trusted)
+    ]
+    landmarks = np.unique(np.concatenate([np.flatnonzero(patches.flagged), *small]))
+    # Residuals are smaller than the noise by what the fit absorbed.
+    absorbed = np.array([sum(piece.size for piece, _ in pieces(trend, z[:0])) for trend in trends]) / len(z)
+    inflated = residuals[kept] / np.sqrt(1 - absorbed.clip(max=0.5)).astype(np.float32)
+    return AdaptiveLaw(
+        trends,
+        fit_noise(z[kept], inflated, nodes, least_scale),
+        limits,
+        patches if patches.flagged.any() else None,
+        None if evenly_spread else Support(z),
+        windows.z[landmarks[thinned(len(landmarks), LANDMARKS)], : len(edges)],
+        residuals,
+    )

@@ -1,0 +1,50 @@
+"""Saturation and wrapping: what the next state would have been without them."""
+
+import numpy as np
+
+from npe2storm.arrays import Floats
+from npe2storm.estimation.polynomial import MAX_DEGREE, fit_polynomial
+from npe2storm.estimation.trend import SEARCH_SAMPLES, thinned
+
+
+def find_limits(y: Floats) -> tuple[float, float]:
+    """The saturations of one coordinate, or infinities: extremes that repeat more than rounding explains."""
+    values, counts = np.unique(y, return_counts=True)
+    if len(values) < 8:
+        return -np.inf, np.inf
+    unrounded = counts[1:-1].max() == 1
+
+    def repeats(inward: np.ndarray) -> bool:
+        return bool(inward[0] > (1 if unrounded else 3 * inward[1:6].max()))
+
+    return values[0] if repeats(counts) else -np.inf, values[-1] if repeats(counts[::-1]) else np.inf
+
+
+def unsaturated(z: Floats, y: Floats, limits: tuple[float, float], least_scale: float) -> Floats:
+    """`y` with each saturated value redrawn from the noise beyond its limit (stochastic EM)."""
+    low, high = y <= limits[0], y >= limits[1]
+    free = ~(low | high)
+    if free.all() or free.sum() < 4 * (z.shape[1] + 1):
+        return y
+    rng = np.random.default_rng(0)
+    some = thinned(len(z), SEARCH_SAMPLES)
+    # Starting linear carries the trend on through the saturated part instead of bending it there.
+    fit = fit_polynomial(z[some][free[some]], y[some][free[some]], least_scale, 1)(z)
+    filled = y.copy()
+    for degree in (1, 1, 1, 3, 3, MAX_DEGREE, MAX_DEGREE, None):
+        for sign, cut in ((1, high), (-1, low)) * 2:
+            pool = np.sort(sign * (filled - fit)[some])
+            least = sign * (y - fit)[cut]
+            pick = rng.integers(np.searchsorted(pool, least).clip(max=len(pool) - 1), len(pool))
+            filled[cut] = fit[cut] + sign * np.maximum(pool[pick], least)
+        if degree:
+            fit = fit_polynomial(z[some], filled[some], least_scale, degree)(z)
+    return filled
+
+
+def unwrapped(x: Floats, y: Floats, period: float) -> Floats:
+    """`y` moved by whole periods so that it follows `x` without jumps, or else stays in one place."""
+    turns = [np.mean(np.exp(2j * np.pi * (y - base) / period)) for base in (x, 0)]
+    follows = abs(turns[0]) >= abs(turns[1])
+    anchor = (x if follows else 0) + np.angle(turns[not follows]) / (2 * np.pi) * period
+    return y - np.round((y - anchor) / period) * period
