@@ -1,11 +1,13 @@
 """Where work runs: in this process, on local processes, or on a dask cluster."""
 
+import os
 import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
-from multiprocessing import get_context
+from multiprocessing import get_context, parent_process
+from threading import Thread
 from typing import Any, TypeVar
 
 from npe2storm.errors import InputError
@@ -65,13 +67,25 @@ def in_order(executor: Executor | None, function: Callable[[Any], T], items: Ite
 
 class LocalProcesses(ProcessPoolExecutor):
     def __init__(self, workers: int) -> None:
-        # Spawned, because a fork would copy the locks of polars' and BLAS's threads. Ctrl-C is the parent's.
-        super().__init__(workers, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN))
+        # Spawned, because a fork would copy the locks of polars' and BLAS's threads.
+        super().__init__(workers, get_context("spawn"), _start_worker)
         self.workers = workers
 
     def stop_now(self) -> None:
         for process in list(self._processes.values()):
             process.terminate()
+
+
+def _start_worker() -> None:
+    """A worker leaves Ctrl-C to its parent, and does not outlive it."""
+
+    def end_with_parent() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    Thread(target=end_with_parent, daemon=True).start()
 
 
 @contextmanager

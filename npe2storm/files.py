@@ -17,7 +17,7 @@ from npe2storm.errors import InputError
 
 SCRATCH_PREFIX = ".npe2storm-scratch-"
 RESULT_FILE = "result.json"  # lists the other files of a result, with their checksums
-RESULT_FORMAT = "npe2storm result"
+RESULT_FORMAT, RESULT_VERSION = "npe2storm result", 1
 ALWAYS_WRITTEN = (RESULT_FILE, "bounds.csv", "model.states.csv", "report.html")
 
 
@@ -69,9 +69,9 @@ def result_folder(folder: Path) -> Iterator[Path]:
 
 
 def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    sources = [path for path in inputs if path.exists()]
+    sources = {path.resolve() for path in inputs}
     for output in outputs:
-        if output.exists() and any(output.samefile(source) for source in sources):
+        if output.resolve() in sources:
             raise InputError(f"{output} is one of the problem's own files; name another output")
 
 

@@ -107,8 +107,8 @@ class SampleCache:
             raise InputError(f"{self.path} is not a sample cache; name a new file as the cache")
         elif changed := [key for key, digest in self.digests.items() if digest.encode() not in found]:
             raise InputError(
-                f"the cache {self.path} holds samples from before a change to the {' and the '.join(changed)}; "
-                "delete it, or name another file as the cache"
+                f"the cache {self.path} holds samples from before a change to the "
+                f"{' and the '.join(changed)}; delete it, or name another file as the cache"
             )
         else:
             raise self._damaged()

@@ -29,6 +29,10 @@ CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f%#z"
 FORMATS = (*DATES, *MONTHS, *CLOCKS, *(f"{date} {clock}" for date in DATES for clock in CLOCKS))
 
 
+class ClockError(InputError):
+    """A column cannot serve as the time."""
+
+
 @dataclass(frozen=True, eq=False)
 class Clock:
     times: Floats  # NaN where the cell is empty; seconds if `calendar`
@@ -86,7 +90,7 @@ def in_time_order(times: Floats, episode: Ints, source: str) -> tuple[Ints, Bool
     step = usual_step(intervals[together])
     joined = together & is_one_step(intervals, step)
     if 2 * joined.sum() < together.sum():
-        raise InputError(
+        raise ClockError(
             f"{source}: most rows do not follow the one before after the same time step. Sort the rows by "
             "time, name the episode column if runs are interleaved, or resample the log to a fixed step"
         )
@@ -110,14 +114,14 @@ def _best_reading(text: pl.Series, readings: list[Floats], fault: str, where: Ca
     complete = [times for times, mask in zip(readings, unread) if not mask.any()]
     if not complete:
         row = int(np.argmax(min(unread, key=np.sum)))
-        raise InputError(f"{where(row)}: {text[row][:60]!r} {fault}")
+        raise ClockError(f"{where(row)}: {text[row][:60]!r} {fault}")
     intervals = [np.diff(times) for times in complete]
     even = [is_one_step(steps, usual_step(steps)).sum() for steps in intervals]
     best = int(np.argmax(even))
     for steps, count, times in zip(intervals, even, complete):
         if count == even[best] and not np.allclose(steps, intervals[best], equal_nan=True):
             row = int(np.nanargmax(np.abs(times - complete[best]) > 0))
-            raise InputError(
+            raise ClockError(
                 f"{where(row)}: {text[row]!r} can be read in two ways; in [data], set time_format "
                 '(as in "%d/%m/%Y") for a date, or decimal for a number'
             )

@@ -1,5 +1,6 @@
 """Transitions from recorded tables: rows with `_next` columns, or consecutive rows of a log."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,13 +10,19 @@ import polars as pl
 from npe2storm.abstraction.grid import ROUNDING, Grid
 from npe2storm.arrays import Bools, Floats
 from npe2storm.data.choices import actions_in, index_of_inputs, index_of_names
-from npe2storm.data.clock import in_time_order, in_units, read_clock
+from npe2storm.data.clock import ClockError, in_time_order, in_units, read_clock
+from npe2storm.data.delimited import plain
 from npe2storm.data.tables import PLACE, Table, open_table
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.errors import InputError
 from npe2storm.progress import track
 
 FEWEST_PAIRS = 10
+# Columns with these plain names are used unasked, since pairing rows across their gaps would be wrong.
+OBVIOUS = {
+    "time": r"(time|time_?stamp|date|date_?time)(_?[(\[].*|_(s|ms|sec|min|h))?",
+    "episode": r"(episode|run|trial|traj|trajectory)(_?id)?",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +66,31 @@ class Log:
     decimal: str | None = None
 
     def read(self) -> Transitions:
-        sources = track(self.sources, "Reading", len(self.sources))
-        tables = [self._read_table(open_table(source, self._wanted())) for source in sources]
+        tables = [open_table(source, self._wanted()) for source in self.sources]
+        found = {role: name for role in OBVIOUS if (name := self._obvious(role, tables))}
+        try:
+            data = replace(self, **found)._read(tables)  # type: ignore[arg-type]
+        except ClockError as error:
+            hint = '; or set time = "" in [data] to pair the rows as they stand' * ("time" in found)
+            raise InputError(f"{error}{hint}") from None
+        notes = (f"The column {name!r} was taken as the {role}." for role, name in found.items())
+        return replace(data, notes=(*notes, *data.notes))
+
+    def _obvious(self, role: str, tables: list[Table]) -> str | None:
+        if getattr(self, role) is not None or any(
+            tables[0].find(f"{name}_next") is not None for name in (*self.columns, *self.domain.names)
+        ):
+            return None
+        names = [name for name in tables[0].names if re.fullmatch(OBVIOUS[role], plain(name))]
+        names = [name for name in names if plain(name) not in map(plain, self._wanted())]
+        return (
+            names[0]
+            if len(names) == 1 and all(table.find(names[0]) is not None for table in tables)
+            else None
+        )
+
+    def _read(self, opened: list[Table]) -> Transitions:
+        tables = [self._read_table(table) for table in track(opened, "Reading")]
         actions = self.actions or actions_in(tables)
         parts, ticks, skipped = [], [], 0
         while tables:  # one at a time, to free each frame early

@@ -1,12 +1,12 @@
 """Sampled transitions, and the actions they were taken under."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from npe2storm.arrays import Floats, Ints
+from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.files import as_text
 
 if TYPE_CHECKING:
@@ -52,11 +52,17 @@ class Transitions:
     def __len__(self) -> int:
         return len(self.x)
 
+    def only(self, kept: Bools) -> "Transitions":
+        """Some of the samples. A stretch is broken where any are left out."""
+        stretch = None if self.stretch is None else (self.stretch + np.cumsum(~kept))[kept]
+        u = None if self.u is None else self.u[kept]
+        return replace(self, x=self.x[kept], y=self.y[kept], action=self.action[kept], u=u, stretch=stretch)
+
 
 def transition_table(
     names: Sequence[str], actions: Actions, x: Floats, action: Ints, y: Floats | None
 ) -> "pl.DataFrame":
-    """The columns of a data file. Without `y` the `_next` columns are empty."""
+    """The columns of a data file."""
     import polars as pl
 
     columns = [pl.Series(name, values) for name, values in zip(names, x.T)]
@@ -66,6 +72,6 @@ def transition_table(
     columns += [
         pl.Series(name, values[action]) for name, values in zip(actions.input_names, actions.inputs.T)
     ]
-    after = np.full_like(x, np.nan) if y is None else y
-    columns += [pl.Series(f"{name}_next", values, nan_to_null=True) for name, values in zip(names, after.T)]
+    if y is not None:
+        columns += [pl.Series(f"{name}_next", values) for name, values in zip(names, y.T)]
     return pl.DataFrame(columns)

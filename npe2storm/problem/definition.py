@@ -84,7 +84,10 @@ class Problem:
     @property
     def samples(self) -> int:
         """To draw from the simulator: per action, or in all under [inputs]."""
-        n, actions = self.keys.data.samples, self.actions or Actions.named()
+        return self.checked_samples(self.keys.data.samples)
+
+    def checked_samples(self, n: int | None) -> int:
+        actions = self.actions or Actions.named()
         with located(self.source, "data.samples"):
             if n is None:
                 raise InputError("is missing; say how many transitions to draw, as in samples = 20000")

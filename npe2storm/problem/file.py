@@ -7,7 +7,7 @@ from pathlib import Path
 from npe2storm.errors import InputError, suggest
 from npe2storm.problem.build import build
 from npe2storm.problem.definition import Problem
-from npe2storm.problem.shipped import PROBLEM_FILE, example_folder, examples
+from npe2storm.problem.shipped import PROBLEM_FILE, example_folder, example_name, examples
 
 MAX_BYTES = 1 << 20
 
@@ -53,11 +53,13 @@ def _find(given: Path) -> Path:
     for path in (given, given / PROBLEM_FILE):
         if path.is_file():
             return path
-    if (name := str(given).lower().replace("-", "_")) in examples():
+    if name := example_name(str(given)):
         return example_folder(name) / PROBLEM_FILE
     if given.suffix or len(given.parts) != 1:
         raise InputError(f"there is no problem file {given}; `npe2storm init` drafts one")
-    raise InputError(f"{given} is neither a problem file nor a shipped example; {suggest(name, examples())}")
+    raise InputError(
+        f"{given} is neither a problem file nor a shipped example; {suggest(str(given), examples())}"
+    )
 
 
 def _mend(message: str, text: str) -> str:

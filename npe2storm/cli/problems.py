@@ -1,0 +1,146 @@
+"""The commands that work on a problem."""
+
+from importlib import import_module
+from pathlib import Path
+from shlex import quote
+from typing import Annotated, Literal
+
+import typer
+
+from npe2storm.cli.options import Engine, Json, ProblemArgument, Scheduler, Workers, print_json
+from npe2storm.cli.terminal import print_fact, print_summary
+
+
+def run(
+    problem: ProblemArgument,
+    out: Annotated[
+        Path | None,
+        typer.Option("--out", "-o", metavar="DIR", help="Write the model, tables and report here."),
+    ] = None,
+    engine: Engine = "both",
+    format: Annotated[
+        Literal["drn", "prism", "tra", "umb"] | None,
+        typer.Option(help="The model's format. Default: drn and prism, or umb for a large model."),
+    ] = None,
+    workers: Workers = 1,
+    scheduler: Scheduler = None,
+    json: Json = False,
+) -> None:
+    """Estimate, abstract, export, check, cross-validate and report."""
+    import npe2storm.pipeline as pipeline
+    from npe2storm.report.document import result_document
+    from npe2storm.report.summary import exit_status, summarise
+
+    result = pipeline.run(problem, out, engine=engine, format=format, workers=workers, scheduler=scheduler)
+    if json:
+        print_json(result_document(result))
+    else:
+        print_summary(summarise(result))
+        print_fact("Report", str(out / "report.html") if out else "none; add -o DIR for the report and files")
+    raise typer.Exit(exit_status(result))
+
+
+def export(
+    problem: ProblemArgument,
+    out: Annotated[
+        Path, typer.Option("--out", "-o", metavar="FILE", help="Ends in .drn, .prism, .tra or .umb.")
+    ],
+    workers: Workers = 1,
+    scheduler: Scheduler = None,
+    json: Json = False,
+) -> None:
+    """Write the interval MDP, its properties and its table of states."""
+    import npe2storm.pipeline as pipeline
+
+    _print_written(pipeline.export(problem, out, workers=workers, scheduler=scheduler), json)
+
+
+def sample(
+    problem: ProblemArgument,
+    out: Annotated[
+        Path, typer.Option("--out", "-o", metavar="FILE", help="Ends in .csv, .tsv, .parquet or .npz.")
+    ],
+    samples: Annotated[int | None, typer.Option(help="In place of the problem's number.")] = None,
+    points_only: Annotated[
+        bool,
+        typer.Option("--points-only", help="Only the states and actions, for a simulator run elsewhere."),
+    ] = False,
+    workers: Workers = 1,
+    scheduler: Scheduler = None,
+    json: Json = False,
+) -> None:
+    """Write a simulator's samples as a data file."""
+    import npe2storm.sampling as sampling
+
+    sampling.sample(
+        problem, out, samples=samples, points_only=points_only, workers=workers, scheduler=scheduler
+    )
+    _print_written([out], json)
+
+
+def validate(
+    problem: ProblemArgument,
+    runs: Annotated[int, typer.Option(min=10, max=10**7, help="Simulated runs from each start.")] = 2000,
+    cells: Annotated[
+        int, typer.Option(min=0, max=10**4, help="Sampled cells to start simulated runs from.")
+    ] = 12,
+    folds: Annotated[int, typer.Option(min=2, max=100, help="Blocks of data, each held out in turn.")] = 5,
+    workers: Workers = 1,
+    scheduler: Scheduler = None,
+    json: Json = False,
+) -> None:
+    """Hold predictions against what happens, on the simulator or on held-out data."""
+    import npe2storm.validation as validation
+
+    found = validation.validate(
+        problem, runs=runs, cells=cells, folds=folds, workers=workers, scheduler=scheduler
+    )
+    if json:
+        print_json(found.document())
+    else:
+        typer.echo(found)
+    raise typer.Exit(int(found.contradicted))
+
+
+def init(
+    source: Annotated[
+        str | None, typer.Argument(metavar="[EXAMPLE or DATA]", help="Without it, the examples are listed.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="The example's new folder, or the new problem file.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Copy a shipped example, or draft a problem file from a data file."""
+    from npe2storm.problem import draft, examples
+
+    if source is None:
+        if json:
+            print_json({"examples": examples()})
+        else:
+            width = max(map(len, examples()))
+            typer.echo("\n".join(f"{name:{width}}  {text}" for name, text in examples().items()))
+        return
+    path = draft.init(source, out)
+    _print_written([path], json)
+    if not json:
+        typer.echo(f"Look it over, then: npe2storm run {quote(str(path))} -o out")
+
+
+def bench(
+    suite: Annotated[Literal["paper", "arch", "accuracy", "speed"], typer.Argument()],
+    out: Annotated[
+        Path | None,
+        typer.Option("--out", "-o", metavar="DIR", help="For tables and plots. Default: out/SUITE."),
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="A smaller version of the suite.")] = False,
+) -> None:
+    """Run a benchmark suite."""
+    import_module(f"npe2storm.bench.{suite}").run(out or Path("out", suite), quick)
+
+
+def _print_written(paths: list[Path], json: bool) -> None:
+    if json:
+        print_json({"files": [str(path) for path in paths]})
+    else:
+        typer.echo("\n".join(f"Wrote {path}" for path in paths))

@@ -1,0 +1,96 @@
+"""A result as JSON."""
+
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from npe2storm.data.usercode import UserCode
+from npe2storm.files import RESULT_FORMAT, RESULT_VERSION
+from npe2storm.problem.schema import METHODS_USING, Section
+from npe2storm.report.summary import extreme_cells, holds_initially, remarks, verdict_counts
+from npe2storm.result import Answer, Result
+
+
+def result_document(result: Result) -> dict[str, Any]:
+    """The content of result.json, apart from its list of files."""
+    problem, data, model = result.problem, result.data, result.model
+    unused = {key for key, methods in METHODS_USING.items() if problem.estimator.method not in methods}
+    counts = np.bincount(data.action[data.action >= 0], minlength=len(data.actions))
+    keys = problem.keys.as_given()
+    keys["data"] = {key: _described(value) for key, value in keys["data"].items()}
+    if problem.simulator:
+        keys["data"]["seed"] = problem.seed
+    document = {
+        "format": RESULT_FORMAT,
+        "format_version": RESULT_VERSION,
+        "npe2storm": version("npe2storm"),
+        "name": problem.name,
+        "problem": keys,
+        "settings": problem.estimator.model_dump(exclude=unused, exclude_none=True) | result.settings,
+        "grid": [
+            {"name": axis.name, "edge": axis.edge, "lines": axis.lines} for axis in result.space.grid.axes
+        ],
+        "actions": {
+            "names": data.actions.names,
+            "input_names": data.actions.input_names,
+            "inputs": data.actions.inputs,
+        },
+        "data": {
+            "samples": len(data),
+            "samples_per_action": dict(zip(data.actions.names, counts)),
+            "stretches": None if data.stretch is None else len(np.unique(data.stretch)),
+            "skipped_rows": data.skipped_rows,
+            "started_outside": data.started_outside,
+            "step_time": data.step_time,
+            "time_unit": data.time_unit,
+            "cells_without_data": np.sum(~result.supported.any(-1)),
+        },
+        "guarantee": asdict(result.guarantee),
+        "model": model
+        and {"states": model.n_states, "transitions": model.n_transitions, "files": result.model_files},
+        "properties": {name: _answer(result, answer) for name, answer in result.answers.items()},
+        "cross_check": asdict(result.cross_check),
+        "notes": remarks(result),
+        "timings": result.timings,
+    }
+    return _plain(document)
+
+
+def _answer(result: Result, answer: Answer) -> dict[str, Any]:
+    worst = extreme_cells(result, answer)[0]
+    return {
+        "text": answer.text,
+        "horizon": answer.horizon,
+        "worst_initial_cell": {"state": worst}
+        | {key: getattr(answer, key).flat[worst] for key in ("lower", "upper", "estimate")},
+        "holds": holds_initially(result, answer),
+        "initial_verdicts": verdict_counts(result, answer),
+        "tighter_than_model": answer.tighter,
+        "policy_steps": None if answer.policy is None else len(answer.policy),
+        "gap": answer.gap,
+        "advice": answer.advice,
+    }
+
+
+def _described(value: Any) -> Any:
+    """A key of [data] as written, but not the bulk of arrays given in Python."""
+    if isinstance(value, tuple) and all(isinstance(part, str | Path) for part in value):
+        return value
+    return value if isinstance(value, str | int | Path | UserCode) else f"<{type(value).__name__}>"
+
+
+def _plain(value: Any) -> Any:
+    """In JSON's own types, which have no infinity."""
+    if isinstance(value, Section):
+        value = value.as_given()
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    is_plain = isinstance(value, str | int | None) or (isinstance(value, float) and np.isfinite(value))
+    return value if is_plain else str(value)

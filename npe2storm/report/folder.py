@@ -1,0 +1,24 @@
+"""The files that a run adds to its model and property files."""
+
+import json
+from pathlib import Path
+
+from npe2storm.files import RESULT_FILE, checksum
+from npe2storm.policy import POLICY_FILE
+from npe2storm.report.document import result_document
+from npe2storm.report.page import report_html
+from npe2storm.report.tables import write_bounds, write_policy, write_states
+from npe2storm.result import Result
+
+
+def write_results(result: Result, folder: Path) -> None:
+    """Call it last: result.json lists every other file in `folder` as the run's own."""
+    write_bounds(result, folder / "bounds.csv")
+    if any(answer.policy is not None for answer in result.answers.values()):
+        write_policy(result, folder / POLICY_FILE)
+    write_states(result.space, folder / "model.states.csv")
+    (folder / "report.html").write_text(report_html(result, folder), encoding="utf-8")
+    document = result_document(result) | {
+        "files": {file.name: checksum(file) for file in sorted(folder.iterdir())}
+    }
+    (folder / RESULT_FILE).write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")

@@ -1,0 +1,152 @@
+"""Figures of a result: curves for one state variable, maps for two, and slices for more.
+
+Layouts are fixed in inches, since matplotlib's automatic ones cost more time than the drawing.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from npe2storm.errors import InputError, suggest
+from npe2storm.report.canvas import INK, NO_DATA, View, add_legend, colour_bar, literal, panels
+from npe2storm.report.summary import extreme_cells
+from npe2storm.result import Answer, Result
+
+Position = Mapping[str, float] | None
+MOST_POINTS = 2000  # drawn in a scatter plot
+MOST_NAMED_ACTIONS = 10
+BLUE = "#2a6fb0"
+
+
+def plot_bounds(result: Result, name: str | None = None, at: Position = None) -> Figure:
+    """The lower bound, the upper bound and their distance. Above two dimensions, `at` gives the values
+    of the variables to hold fixed; by default the slice goes through an initial cell."""
+    answer = _answer(result, name)
+    view = _view(result, answer, at)
+    if view.is_line:
+        figure, (axes,) = panels(1, view.caption, wide=True)
+        lines = view.axes[0].lines
+        axes.stairs(
+            answer.upper, lines, baseline=answer.lower, fill=True, color=BLUE, alpha=0.35, label="bounds"
+        )
+        axes.plot(view.axes[0].centres, answer.estimate, ".-", color=BLUE, markersize=4, label="estimate")
+        formula: Any = result.problem.properties[answer.name].formula
+        if threshold := getattr(formula, "threshold", None):
+            axes.axhline(threshold.value, color=INK, linestyle="--", linewidth=1, label="threshold")
+        axes.set(ylabel="probability", ylim=(-0.03, 1.03))
+        view.mark(axes, unknown=True)
+        add_legend(figure, [*axes.get_legend_handles_labels()[0], *view.handles(unknown=True)])
+        return figure
+    figure, row = panels(3, view.caption)
+    lower, upper = view.cut(answer.lower), view.cut(answer.upper)
+    # Cells that are settled, like the goal's, would use up the colours that the others need.
+    unsettled = (lower < upper) & ~view.unknown
+    top = float(upper[unsettled].max()) if unsettled.any() else 1.0
+    widest = float((upper - lower)[unsettled].max()) if unsettled.any() else 1.0
+    maps = {"lower bound": (lower, top), "upper bound": (upper, top), "width": (upper - lower, widest)}
+    for axes, (title, (values, limit)) in zip(row, maps.items()):
+        mesh = view.paint(
+            axes, values, title, cmap="Oranges" if title == "width" else "Blues", vmin=0, vmax=limit
+        )
+        colour_bar(axes, mesh, extend="max" if values[~view.unknown].max(initial=0) > limit else "neither")
+        view.mark(axes, unknown=True)
+    add_legend(figure, view.handles(unknown=True))
+    return figure
+
+
+def plot_policy(result: Result, name: str | None = None, at: Position = None) -> Figure:
+    """The action in each cell: at the first, middle and last step, or at every step in one dimension."""
+    answer, actions = _answer(result, name), result.data.actions
+    if answer.policy is None or not len(answer.policy):
+        raise InputError(f"{answer.name} has no policy; that takes several actions and Pmax or Pmin")
+    view = _view(result, answer, at)
+    used = np.unique(answer.policy[answer.policy >= 0])
+    by_input = actions.pooled and len(used) > MOST_NAMED_ACTIONS
+    steps = sorted({0, len(answer.policy) // 2, len(answer.policy) - 1})
+    if by_input:  # too many actions for a legend: a colour scale for each input, at the first step
+        layers = [
+            (0, f"{name}{', step 0' * (not view.is_line)}", u)
+            for name, u in zip(actions.input_names, actions.inputs.T)
+        ]
+    else:
+        titles = [f"step {step}" for step in steps]
+        if answer.horizon is None:
+            titles[-1] = f"from step {steps[-1]} on" if steps[-1] else "at every step"
+        rank = np.searchsorted(used, np.arange(len(actions))).astype(float)
+        layers = (
+            [(0, "", rank)] if view.is_line else [(step, title, rank) for step, title in zip(steps, titles)]
+        )
+    palette = [colormaps["Set3"](i % 12) for i in (4, 5, 6, 2, 3, 0, 1, 7, 9, 11, 10)] * (len(used) // 11 + 1)
+    palette = palette[: max(1, len(used))]
+
+    figure, row = panels(len(layers), view.caption, wide=view.is_line and len(layers) == 1)
+    for axes, (step, title, value_of) in zip(row, layers):
+        style: dict[str, Any] = {"cmap": ListedColormap(palette), "vmin": -0.5, "vmax": len(palette) - 0.5}
+        if by_input:
+            style = {"cmap": "coolwarm", "vmin": value_of.min(), "vmax": value_of.max()}
+        chosen = answer.policy.T if view.is_line else view.cut(answer.policy[step])
+        mesh = view.paint(axes, np.where(chosen < 0, np.nan, value_of[chosen]), title, **style)
+        if by_input:
+            colour_bar(axes, mesh)
+        view.mark(axes)
+    named = [] if by_input else used[:MOST_NAMED_ACTIONS]
+    handles = [Patch(color=colour, label=literal(actions.names[i])) for i, colour in zip(named, palette)]
+    if (answer.policy < 0).any():
+        handles.append(Patch(color=NO_DATA, label="no action has data"))
+    add_legend(figure, [*handles, *view.handles()])
+    return figure
+
+
+def plot_data(result: Result, at: Position = None) -> Figure:
+    """The number of samples that start in each cell, and how many actions the data support there."""
+    grid, several = result.space.grid, len(result.data.actions) > 1
+    view = _view(result, next(iter(result.answers.values())), at)
+    starts = np.zeros(grid.n_cells, int)
+    for chunk in np.array_split(result.data.x, len(result.data) // 1_000_000 + 1):
+        starts += np.bincount(grid.cell_of(chunk), minlength=grid.n_cells)
+    layers = {"samples per cell": starts.reshape(grid.shape)}
+    if several and not result.supported.all():
+        layers["actions with data"] = result.supported.sum(-1)
+    figure, row = panels(len(layers), view.caption, wide=view.is_line and len(layers) == 1)
+    for axes, (title, values) in zip(row, layers.items()):
+        if view.is_line:
+            axes.stairs(values, grid.axes[0].lines, fill=True, color=BLUE, alpha=0.6)
+            axes.set_ylabel(title)
+        else:
+            mesh = view.paint(axes, view.cut(values), title, cmap="Greens", vmin=0, vmax=max(1, values.max()))
+            colour_bar(axes, mesh, whole=True)
+        view.mark(axes, unknown=True)
+    add_legend(figure, view.handles(unknown=True))
+    return figure
+
+
+def plot_fit(result: Result) -> Figure:
+    """Each variable's residual, the next value minus the fitted trend, against the trend."""
+    if result.residuals is None:
+        raise InputError(f'method "{result.problem.estimator.method}" fits no trend, so it has no residuals')
+    names = result.space.grid.names
+    shown = np.linspace(0, len(result.data) - 1, min(MOST_POINTS, len(result.data))).astype(int)
+    figure, row = panels(len(names), "", wide=len(names) == 1)
+    for axes, name, y, residual in zip(row, names, result.data.y[shown].T, result.residuals[shown].T):
+        axes.plot(y - residual, residual, ".", color=BLUE, markersize=3, alpha=0.4, mew=0, rasterized=True)
+        axes.axhline(0, color=INK, linewidth=0.8)
+        low, high = np.quantile(np.nan_to_num(residual), [0.01, 0.99])  # heavy tails would flatten the rest
+        reach = max(1.6 * max(-low, high), 1e-6 * np.ptp(y)) or 1
+        axes.set(xlabel=literal(f"predicted next {name}"), ylabel="residual", ylim=(-reach, reach))
+    return figure
+
+
+def _answer(result: Result, name: str | None) -> Answer:
+    if name is not None and name not in result.answers:
+        raise InputError(f"there is no property {name!r}; {suggest(name, result.answers)}")
+    return result.answers[name or next(iter(result.answers))]
+
+
+def _view(result: Result, answer: Answer, at: Position) -> View:
+    worst, best = extreme_cells(result, answer)
+    return View.through(result, best if result.problem.initial is None else worst, at or {})

@@ -1,0 +1,243 @@
+"""A result in words. The terminal, the page and the notebook all show these same sentences."""
+
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+
+import numpy as np
+
+from npe2storm.abstraction.grid import Grid
+from npe2storm.data.transitions import Transitions
+from npe2storm.pctl.syntax import Probability, is_query
+from npe2storm.result import Answer, Result
+
+GAP_PARTS = {
+    "sampling": "sampling error",
+    "grid": "the size of the cells",
+    "no_data": "places without data",
+    "leaving": "runs that leave the ranges",
+}
+Fact = tuple[str, str]  # a heading and its text
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One property's answer."""
+
+    name: str
+    text: str
+    headline: str
+    status: str  # "holds", "fails", "undecided", or "" for a query
+    facts: list[Fact]
+
+
+@dataclass(frozen=True)
+class Summary:
+    findings: list[Finding]
+    guarantee: Fact
+    facts: dict[str, str]
+    remarks: list[str]
+    alarm: str  # comes before all else
+
+
+def summarise(result: Result) -> Summary:
+    guarantee = result.guarantee
+    level = f", {100 * guarantee.confidence:.10g}% confidence" if guarantee.confidence else ""
+    return Summary(
+        [_finding(result, answer) for answer in result.answers.values()],
+        (guarantee.kind + level, guarantee.statement),
+        {"Data": _data(result), "Model": _model(result), "Cross-check": _cross_check(result)},
+        remarks(result),
+        "The engines disagree: do not use these numbers." if result.cross_check.agree is False else "",
+    )
+
+
+def exit_status(result: Result) -> int:
+    """3 if the engines disagree; 1 if a threshold is not shown to hold in every initial cell; else 0."""
+    if result.cross_check.agree is False:
+        return 3
+    return int(any(holds_initially(result, answer) is False for answer in result.answers.values()))
+
+
+def holds_initially(result: Result, answer: Answer) -> bool | None:
+    """Whether the property is shown to hold in every initial cell; None for a query."""
+    if is_query(result.problem.properties[answer.name].formula):
+        return None
+    counts = verdict_counts(result, answer)
+    return counts is not None and counts["holds"] == len(result.space.initial)
+
+
+def verdict_counts(result: Result, answer: Answer) -> dict[str, int] | None:
+    if answer.verdict is None:
+        return None
+    initial = answer.verdict.ravel()[result.space.initial]
+    return {verdict: int(np.sum(initial == verdict)) for verdict in ("holds", "fails", "undecided")}
+
+
+def extreme_cells(result: Result, answer: Answer) -> tuple[int, int]:
+    """The worst and the best initial cell. The best is one that the property does not settle at once."""
+    initial = result.space.initial
+    lower, upper = answer.lower.ravel()[initial], answer.upper.ravel()[initial]
+    assured, hoped = (1 - upper, 1 - lower) if _wants_small(result, answer) else (lower, upper)
+    order = np.lexsort((hoped, assured))
+    unsettled = order[assured[order] < 1]
+    return int(initial[order[0]]), int(initial[unsettled[-1] if len(unsettled) else order[-1]])
+
+
+def remarks(result: Result) -> list[str]:
+    found = [*result.notes, *result.data.notes]
+    for answer in result.answers.values():
+        if answer.policy is None:
+            continue
+        tried = result.supported.sum(-1)[answer.lower < answer.upper]
+        if alone := np.sum(tried == 1):
+            found.append(
+                f"{answer.name}: in {count(alone, 'cell')} the policy's action wins only because it is "
+                "the only one tried there. Try the others there before calling it the best."
+            )
+        if some := np.sum((tried > 1) & (tried < len(result.data.actions))):
+            found.append(
+                f"{answer.name}: in {count(some, 'cell')} the policy chose among only some of the "
+                "actions, since the rest were not tried there."
+            )
+    return list(dict.fromkeys(found))
+
+
+def interval(lower: float, upper: float) -> str:
+    """Rounded outwards, with enough digits to show the distance from 0 and from 1."""
+    distance = min(upper, 1 - lower)
+    places = int(np.clip(2 - np.floor(np.log10(distance)), 3, 8)) if distance > 0 else 3
+    ends = (
+        Decimal(f"{value:.14f}").quantize(Decimal(10) ** -places, rounding)
+        for value, rounding in ((lower, ROUND_FLOOR), (upper, ROUND_CEILING))
+    )
+    return "[" + ", ".join(f"{end.normalize() + 0:f}" for end in ends) + "]"
+
+
+def cell_text(grid: Grid, cell: int) -> str:
+    index = np.unravel_index(cell, grid.shape)
+    return ", ".join(f"{a.name} {a.lines[i]:.6g} to {a.lines[i + 1]:.6g}" for a, i in zip(grid.axes, index))
+
+
+def count(number: int | np.integer, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def duration(steps: int, data: Transitions) -> str:
+    if data.step_time is None:
+        return count(steps, "step")
+    time = steps * data.step_time
+    unit = data.time_unit or "time units"
+    unit = unit[:-1] if time == 1 and unit in ("days", "months", "years", "time units") else unit
+    return f"{count(steps, 'step')} ({time:.6g} {unit})"
+
+
+def _wants_small(result: Result, answer: Answer) -> bool:
+    formula = result.problem.properties[answer.name].formula
+    if not isinstance(formula, Probability):
+        return False
+    return not formula.threshold.from_below if formula.threshold else formula.policy == "min"
+
+
+def _finding(result: Result, answer: Answer) -> Finding:
+    formula, initial = result.problem.properties[answer.name].formula, result.space.initial
+    facts: list[Fact] = []
+    headline, status = _verdict(result, answer)
+    if isinstance(formula, Probability):
+        worst, best = extreme_cells(result, answer)
+        directed = formula.policy or formula.threshold
+        titles = ("Worst start", "Best start") if directed else ("Lowest start", "Highest start")
+        starts = {worst: "Start"} if len(initial) == 1 else {best: titles[1], worst: titles[0]}
+        for cell, title in reversed(starts.items()):
+            bounds = interval(answer.lower.flat[cell], answer.upper.flat[cell])
+            where = cell_text(result.space.grid, cell)
+            facts.append((title, f"{where}: {bounds}, estimate {answer.estimate.flat[cell]:.3g}"))
+        if not headline:
+            overall = interval(answer.lower.flat[initial].min(), answer.upper.flat[initial].max())
+            headline = f"The probability is in {overall}"
+            if len(initial) > 1:
+                headline = f"From each of the {len(initial):,} initial cells, the probability is in {overall}"
+        if answer.horizon is not None:
+            facts.append(("Horizon", duration(answer.horizon, result.data)))
+        if answer.policy is not None and len(answer.policy):
+            first = answer.policy[0].flat[worst]
+            action = "no action has data" if first < 0 else f"take {result.data.actions.names[first]}"
+            facts.append(
+                (
+                    "Policy",
+                    f"from {'that start' if len(initial) == 1 else 'the worst start'}, at step 0: {action}",
+                )
+            )
+    if (width := sum(answer.gap.values())) > 1e-12:
+        shares = sorted(
+            ((answer.gap.get(key, 0) / width, text) for key, text in GAP_PARTS.items()), reverse=True
+        )
+        parts = ", ".join(f"{share:.0%} from {text}" for share, text in shares if share >= 0.005)
+        facts.append(("Gap", f"{width:.2g} wide{' on average' * (len(initial) > 1)}: {parts}"))
+    if answer.advice:
+        facts.append(("Advice", answer.advice))
+    return Finding(answer.name, answer.text, headline, status, facts)
+
+
+def _verdict(result: Result, answer: Answer) -> tuple[str, str]:
+    if holds_initially(result, answer) is None:
+        return "", ""
+    if (counts := verdict_counts(result, answer)) is None:
+        return "No verdict: the bounds carry no guarantee", "undecided"
+    status = "fails" if counts["fails"] else "undecided" if counts["undecided"] else "holds"
+    if (total := sum(counts.values())) == counts[status]:
+        return (
+            status.capitalize()
+            + (" in the initial cell" if total == 1 else f" in all {total:,} initial cells"),
+            status,
+        )
+    parts = ", ".join(f"{verdict} in {number:,}" for verdict, number in counts.items() if number)
+    return f"{parts.capitalize()} of the {total:,} initial cells", status
+
+
+def _data(result: Result) -> str:
+    data, cells = result.data, result.space.n_cells
+    if not len(data):
+        return "none; the transition law is known"
+    origin = "from the simulator" if data.uniform else "as recorded"
+    if data.stretch is not None:
+        origin = f"from a log, in {count(len(np.unique(data.stretch)), 'unbroken stretch')}"
+    parts = [f"{count(len(data), 'transition')} {origin}"]
+    if data.skipped_rows:
+        parts.append(f"skipped {count(data.skipped_rows, 'row')} with an empty cell")
+    if data.started_outside:
+        parts.append(f"left out {count(data.started_outside, 'transition')} starting beyond the ranges")
+    if unknown := int(np.sum(~result.supported.any(-1))):
+        parts.append(f"{unknown:,} of the {cells:,} cells have no data and count as unknown")
+    return "; ".join(parts)
+
+
+def _model(result: Result) -> str:
+    method = result.problem.estimator.method
+    shape = " x ".join(map(str, result.space.grid.shape))
+    grid = f"{shape} cells, {count(len(result.data.actions), 'action')}, method {method}"
+    if result.model is None:
+        return f"{grid}; the interval MDP is too large to build, so nothing was exported"
+    return f"{grid}; an interval MDP with {count(result.model.n_transitions, 'transition')}"
+
+
+def _cross_check(result: Result) -> str:
+    check = result.cross_check
+    engines = " and ".join(
+        "the native solver" if name == "native" else f"{name.capitalize()} {version}"
+        for name, version in sorted(check.versions.items(), reverse=True)
+    )
+    difference = f"largest difference {check.largest_disagreement or 0:.2g}"
+    if check.agree is None:
+        text = (
+            f"None: only {engines} answered." if len(check.versions) == 1 else "None: nothing was compared."
+        )
+    elif check.agree:
+        text = f"{engines} agree on the interval MDP's bounds in every state ({difference})."
+    else:
+        text = f"{engines} DISAGREE on the interval MDP's bounds ({difference})."
+    if result.model is not None and any(answer.tighter for answer in result.answers.values()):
+        text += (
+            " The bounds shown are the tighter ones from the estimate itself, which Storm does not check; "
+            "the model's are imdp_lower and imdp_upper."
+        )
+    return " ".join([text, *check.remarks])

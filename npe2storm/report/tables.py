@@ -1,0 +1,73 @@
+"""bounds.csv, policy.csv and the table of states."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from npe2storm.abstraction.grid import Grid
+from npe2storm.abstraction.states import StateSpace
+from npe2storm.files import as_text
+from npe2storm.progress import track
+from npe2storm.result import Result
+
+ROWS_AT_ONCE = 500_000
+
+
+def write_states(space: StateSpace, path: Path) -> None:
+    """Each state's box, empty for `outside` and `unknown`, and its labels."""
+    beyond = pl.DataFrame({"state": np.arange(space.n_cells, space.n_states)})
+    carried = (pl.when(pl.Series(states)).then(pl.lit(name)) for name, states in space.labels.items())
+    table = pl.concat([_cells(space.grid), beyond], how="diagonal")
+    with path.open("wb") as file:
+        table.with_columns(
+            labels=pl.concat_str(carried, separator=" ", ignore_nulls=True).replace("", None)
+        ).write_csv(file)
+
+
+def write_bounds(result: Result, path: Path) -> None:
+    cells = _cells(result.space.grid)
+    with path.open("wb") as file:
+        for name, answer in result.answers.items():
+            columns = {
+                key: None if (values := getattr(answer, key)) is None else pl.Series(values.ravel())
+                for key in ("lower", "upper", "estimate", "imdp_lower", "imdp_upper", "verdict")
+            }
+            table = cells.select(pl.lit(as_text(name)).alias("property"), pl.all(), **columns)
+            table.write_csv(file, include_header=not file.tell())
+
+
+def write_policy(result: Result, path: Path) -> None:
+    cells, actions = _cells(result.space.grid), result.data.actions
+    choices = pl.DataFrame(
+        {"action": [as_text(name) for name in actions.names]}
+        | dict(zip(actions.input_names, actions.inputs.T))
+    )
+    steps_at_once = max(1, ROWS_AT_ONCE // len(cells))
+    with path.open("wb") as file:
+        file.write(
+            pl.DataFrame(schema=["property", "step", *cells.columns, *choices.columns]).write_csv().encode()
+        )
+        for name, answer in result.answers.items():
+            if answer.policy is None:
+                continue
+            stationary = len(answer.policy) - 1 if answer.horizon is None else -1
+            for first in track(range(0, len(answer.policy), steps_at_once), "Writing the policy"):
+                chosen = answer.policy[first : first + steps_at_once].ravel()
+                step, cell = np.divmod(np.arange(len(chosen)), len(cells))
+                rows = cells[cell].select(
+                    pl.lit(as_text(name)).alias("property"),
+                    pl.Series("step", step + first).replace(stationary, None),
+                    pl.all(),
+                )
+                index = pl.Series(chosen, dtype=pl.Int32).replace(-1, None)
+                rows.hstack([column.gather(index) for column in choices]).write_csv(
+                    file, include_header=False
+                )
+
+
+def _cells(grid: Grid) -> pl.DataFrame:
+    columns = {"state": np.arange(grid.n_cells)}
+    for name, lo, hi in zip(grid.names, *(corner.T for corner in grid.boxes)):
+        columns |= {f"{name}_lo": lo, f"{name}_hi": hi}
+    return pl.DataFrame(columns)

@@ -1,0 +1,37 @@
+"""Predictions beside what happens: on the simulator under the policy, or on held-out data."""
+
+from pathlib import Path
+
+from npe2storm.errors import InputError
+from npe2storm.executors import open_executor
+from npe2storm.problem import Problem, load_problem, load_transitions
+from npe2storm.result import Result
+from npe2storm.validation.comparison import Comparison, Validation
+from npe2storm.validation.held_out import hold_out
+from npe2storm.validation.paths import solve_operators
+from npe2storm.validation.simulated import simulate
+
+__all__ = ["Comparison", "Validation", "validate"]
+
+
+def validate(
+    subject: Result | Problem | Path | str,
+    *,
+    runs: int = 2000,
+    cells: int = 12,
+    folds: int = 5,
+    workers: int = 1,
+    scheduler: str | None = None,
+) -> Validation:
+    """With a simulator: `runs` runs from the initial set, and from a point in each of `cells` sampled
+    cells. Without one: each of `folds` blocks of the data, predicted from the others."""
+    known = subject if isinstance(subject, Result) else None
+    problem = subject.problem if isinstance(subject, Result) else load_problem(subject)
+    with open_executor(workers, scheduler) as executor:
+        data = known.data if known else load_transitions(problem, executor)
+        if not (problem.simulator or len(data)):
+            raise InputError(f"{problem.source}: validation needs a simulator or samples; add one to [data]")
+        solved = solve_operators(problem, data, known)
+        if problem.simulator:
+            return simulate(solved, problem.simulator, runs, cells, executor)
+    return hold_out(solved, folds)

@@ -1,0 +1,151 @@
+"""Counts of what happened, held against what was predicted."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from html import escape
+from itertools import groupby
+from textwrap import fill
+from typing import Any, Literal
+
+import numpy as np
+from scipy.special import betaincinv
+
+from npe2storm.arrays import Bools, Floats
+from npe2storm.report.summary import count, interval
+
+CONFIDENCE = 0.99  # of all of a validation's intervals together
+FEW_EVENTS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Some runs, and per run the prediction and the outcome."""
+
+    property: str
+    group: str
+    lower: Floats
+    upper: Floats
+    estimate: Floats
+    surely: Bools
+    possibly: Bools
+
+
+@dataclass(frozen=True)
+class Comparison:
+    property: str
+    group: str  # where the runs started, or what was predicted for them
+    lower: float  # these three are means over the runs
+    upper: float
+    estimate: float
+    runs: int
+    events: int  # runs on which the path formula held
+    open: int  # runs that could not be followed to a decision; they may count either way
+    observed_lower: float  # the Clopper-Pearson interval
+    observed_upper: float
+    contradicted: bool  # whether that interval misses the bounds
+
+    @classmethod
+    def of(cls, trial: Trial, risk: float) -> "Comparison":
+        n, least, most = len(trial.surely), int(trial.surely.sum()), int(trial.possibly.sum())
+        low = float(betaincinv(least, n - least + 1, risk / 2)) if least else 0.0
+        high = float(betaincinv(most + 1, n - most, 1 - risk / 2)) if most < n else 1.0
+        lower, upper, estimate = (float(np.mean(side)) for side in (trial.lower, trial.upper, trial.estimate))
+        missed = high < lower - 1e-9 or low > upper + 1e-9
+        return cls(
+            trial.property, trial.group, lower, upper, estimate, n, least, most - least, low, high, missed
+        )
+
+
+@dataclass(frozen=True)
+class Validation:
+    kind: Literal["simulator", "held-out"]
+    description: str
+    comparisons: tuple[Comparison, ...]
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, kind: Any, description: str, trials: Sequence[Trial], notes: Sequence[str]) -> "Validation":
+        comparisons = tuple(Comparison.of(trial, (1 - CONFIDENCE) / len(trials)) for trial in trials)
+        return cls(kind, description, comparisons, tuple(notes))
+
+    @property
+    def contradicted(self) -> bool:
+        return any(row.contradicted for row in self.comparisons)
+
+    @property
+    def calibrated(self) -> bool | None:
+        """On held-out data, whether the estimates too fit every count; None with nothing to go by."""
+        if self.kind == "simulator" or not self.comparisons:
+            return None
+        return not any(map(self._remark, self.comparisons))
+
+    @property
+    def conclusion(self) -> str:
+        rows = self.comparisons
+        if not rows:
+            return "Nothing could be compared: no held-out run starts where there is an undecided prediction."
+        if self.contradicted:
+            wrong = sum(row.contradicted for row in rows)
+            cause = (
+                "Check that the state has all that the future depends on"
+                if self.kind == "held-out"
+                else "The samples may have missed a small feature: draw more"
+            )
+            return f"CONTRADICTED: {wrong} of the {len(rows)} rows miss the bounds, so do not rely on them. " + cause + "."
+        if self.kind == "simulator":
+            return f"No contradiction in {count(len(rows), 'comparison')}."
+        if not self.calibrated:
+            return (
+                "No bound is contradicted, but the estimates are not calibrated in the rows marked; "
+                "rely on the bounds there. More cells or more data may mend it."
+            )
+        weak = sum(min(row.events, row.runs - row.events - row.open) < FEW_EVENTS for row in rows)
+        caveat = f" In {weak} of the {count(len(rows), 'row')} one outcome has under {FEW_EVENTS} cases, "
+"so only a gross error would show there."
+        return "Calibrated: every observed frequency fits the bounds and the estimate." + caveat * bool(weak)
+
+    def document(self) -> dict[str, Any]:
+        verdicts = {key: getattr(self, key) for key in ("contradicted", "calibrated", "conclusion")}
+        return verdicts | {"confidence": CONFIDENCE} | asdict(self)
+
+    def __str__(self) -> str:
+        blocks = [
+            fill(
+                f"{self.description} The intervals are Clopper-Pearson, jointly {CONFIDENCE:.0%}.",
+                110,
+            )
+        ]
+        first = "start" if self.kind == "simulator" else "predicted"
+        for name, rows in groupby(self.comparisons, lambda row: row.property):
+            table = [[first, "bounds", "estimate", "runs", "events", "open", "observed", "interval", ""]]
+            table += map(self._cells, rows)
+            widths = [max(map(len, column)) for column in zip(*table)]
+            lines = ("  " + "  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table)
+            blocks.append("\n".join([name, *lines]))
+        notes = list(self.notes)
+        if any(row.open for row in self.comparisons):
+            notes.append(
+                "Open runs left the ranges or ended before a decision; they may count either way."
+            )
+        return "\n\n".join([*blocks, *(fill(text, 110) for text in [*notes, self.conclusion])])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(str(self))}</pre>"
+
+    def _cells(self, row: Comparison) -> list[str]:
+        counts = (f"{number:,}" for number in (row.runs, row.events, row.open))
+        observed = f"{row.events / row.runs:.3g}", interval(row.observed_lower, row.observed_upper)
+        return [
+            row.group,
+            interval(row.lower, row.upper),
+            f"{row.estimate:.3g}",
+            *counts,
+            *observed,
+            self._remark(row),
+        ]
+
+    def _remark(self, row: Comparison) -> str:
+        if row.contradicted:
+            return "CONTRADICTED"
+        fits = row.observed_lower - 1e-9 <= row.estimate <= row.observed_upper + 1e-9
+        return "" if fits or self.kind == "simulator" else "estimate off"

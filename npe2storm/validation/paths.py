@@ -1,0 +1,120 @@
+"""Path formulas on real runs.
+
+A run can be left open: it leaves the ranges, its log ends, or a nested threshold is undecided where it
+passes. So each has two outcomes, whether the formula surely holds on it and whether it possibly does.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from npe2storm.abstraction.states import StateSpace
+from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.data.transitions import Transitions
+from npe2storm.errors import InputError
+from npe2storm.pctl.evaluate import Truth, maximises_policy
+from npe2storm.pctl.parser import Property
+from npe2storm.pctl.printer import show
+from npe2storm.pctl.syntax import And, Constant, Formula, Iff, Label, Not, Or, Probability, Until, subformulas
+from npe2storm.pipeline import solve
+from npe2storm.problem import Problem
+from npe2storm.result import Result
+
+LONGEST_RUN = 1000  # steps, for a formula without a horizon
+
+# (step, the runs still going, their states) -> their next states; NaN where there is none.
+Advance = Callable[[int, Ints, Floats], Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    """A result that answers every probability operator of a problem, nested ones too."""
+
+    result: Result
+    operators: dict[str, Probability]  # by the name of their answer
+    original: Problem
+
+    @cached_property
+    def judge(self) -> "Judge":
+        verdicts = {formula: self.result.answers[name].verdict for name, formula in self.operators.items()}
+        return Judge(self.result.space, verdicts)
+
+
+def solve_operators(problem: Problem, data: Transitions, known: Result | None = None) -> Solved:
+    """A threshold on all policies is tested under the worst one. `known` is used if it suffices."""
+    operators: dict[str, Probability] = {}
+    for name, entry in problem.properties.items():
+        for part in subformulas(entry.formula):
+            if isinstance(part, Probability):
+                operators[name if part is entry.formula else f"{name}, {show(part)}"] = part
+    if not operators:
+        raise InputError(f"{problem.source}: there is no probability to validate; add one under [properties]")
+    directed = {
+        name: replace(formula, policy="max" if maximises_policy(formula) else "min")
+        if len(data.actions) > 1
+        else formula
+        for name, formula in operators.items()
+    }
+    if known is None or directed != operators or not set(operators) <= set(known.answers):
+        known = solve(asking(problem, directed), data)
+    return Solved(known, operators, problem)
+
+
+def asking(problem: Problem, formulas: Mapping[str, Formula]) -> Problem:
+    return replace(problem, properties={name: Property(show(f), f, name) for name, f in formulas.items()})
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    """Regions are judged at the very points, and nested thresholds by their cell's verdict."""
+
+    space: StateSpace
+    verdicts: dict[Probability, np.ndarray | None]
+
+    def follow(self, path: Until, x: Floats, advance: Advance) -> tuple[Bools, Bools, Ints]:
+        """Per run from `x`: whether the path formula surely holds, whether it possibly does, and the
+        number of steps that this took."""
+        won, alive = np.zeros((2, len(x)), bool), np.ones((2, len(x)), bool)  # rows: surely, possibly
+        going, took = np.arange(len(x)), np.zeros(len(x), int)
+        last = path.first + LONGEST_RUN if path.last is None else path.last
+        for step in range(last + 1):
+            cell = self.space.grid.cell_of(x)
+            if step >= path.first:
+                won[:, going] |= alive[:, going] & np.array(self.truth(path.goal, x, cell))
+            alive[:, going] &= np.array(self.truth(path.stay, x, cell)) & (step != path.last)
+            onward = (alive & ~won)[:, going].any(0) & (cell >= 0)
+            if step == last or not onward.any():
+                break
+            x = advance(step, going[onward], x[onward])
+            continued = np.isfinite(x).all(1)
+            going, x = going[onward][continued], x[continued]
+            took[going] += 1
+        surely, possibly = won[0], won[1] | alive[1]
+        return (~possibly, ~surely, took) if path.negated else (surely, possibly, took)
+
+    def truth(self, formula: Formula, x: Floats, cell: Ints) -> Truth:
+        match formula:
+            case Not(operand):
+                surely, possibly = self.truth(operand, x, cell)
+                return ~possibly, ~surely
+            case And(parts) | Or(parts):
+                combine = np.all if isinstance(formula, And) else np.any
+                surely, possibly = combine([self.truth(part, x, cell) for part in parts], axis=0)
+                return surely, possibly
+            case Iff((a, b)):
+                (sure_a, may_a), (sure_b, may_b) = self.truth(a, x, cell), self.truth(b, x, cell)
+                return sure_a & sure_b | ~may_a & ~may_b, may_a & may_b | ~sure_a & ~sure_b
+            case Probability():
+                verdict = np.full(len(x), "undecided")
+                if (known := self.verdicts[formula]) is not None:
+                    verdict = np.where(cell >= 0, known.ravel()[cell], verdict)
+                return verdict == "holds", verdict != "fails"
+            case Label(name) if name in self.space.regions:
+                holds = self.space.regions[name].contains(x)
+            case Label(name):
+                holds = self.space.labels[name][np.where(cell >= 0, cell, self.space.n_cells)]
+            case Constant(value):
+                holds = np.full(len(x), value)
+        return holds, holds
