@@ -31,13 +31,14 @@ class Fault:
 
 RECENT = Fault(
     0.2,
-    "The state is not Markov: the last few steps predict the noise of {name} (correlation {correlation:.2f}). "
+    "The state is not Markov: earlier steps predict the noise of {name} (correlation {correlation:.2f}). "
     "Add a lagged copy of it (lag = 1) or the variable that drives it; if it is measured with noise or "
     "barely moves in one step, raise `every`.",
 )
+# A slow cause acts on every step of a run in the same direction, so a weak one matters already.
 SLOW = Fault(
-    0.1,
-    "The state is not Markov: the longer past predicts the noise of {name} (correlation {correlation:.2f}), "
+    0.04,
+    "The state is not Markov: {name} is drawn to its own past level (correlation {correlation:.2f}), "
     "as when a slow variable is missing. Add that variable to [state], or else a lagged copy (lag = 1), "
     "or raise `every`.",
 )
@@ -86,12 +87,12 @@ def measure(data: Transitions, residuals: Floats) -> list[list[tuple[Fault, floa
     ]
     history = np.c_[noise[:, noisy], present[:, data.x.shape[1] :]]
     recent = np.hstack([np.roll(history, lag, 0) * (age >= lag)[:, None] for lag in LAGS])
-    slow = _fading(np.c_[noise[:, noisy], present[:, : data.x.shape[1]]])
+    past = np.c_[recent, _fading(np.c_[noise[:, noisy], present[:, : data.x.shape[1]]])]
     time = np.cos(np.pi * np.outer(np.linspace(0, 1, len(rows)), np.arange(1, 5)))
     smooth = np.column_stack([np.ones(len(rows)), present, *map(_hinges, present.T)])
 
     tests: list[list[tuple[Fault, float, float]]] = []
-    for score, is_noisy in zip(noise.T, noisy):
+    for score, x, is_noisy in zip(noise.T, present.T, noisy):
         if not is_noisy:
             tests.append([])
             continue
@@ -99,12 +100,12 @@ def measure(data: Transitions, residuals: Floats) -> list[list[tuple[Fault, floa
         size = np.abs(_remainder(score, level))
         scale = np.c_[level, size[near].mean(1)]
         weight = 1 / np.maximum(size - _remainder(size, scale), 0.2 * size.mean() + 1e-12)
-        spells = np.c_[time, _fading(_remainder(size, scale)[:, None] * weight[:, None])]
+        spells = np.c_[time, _fading(size[:, None] - size.mean())]
         tests.append(
             [
                 (DRIFT, *_correlation(score, time, level, weight)),
-                (RECENT, *_correlation(score, recent, level, weight * (age > 0))),
-                (SLOW, *_correlation(score, slow, level, weight)),
+                (RECENT, *_correlation(score, past, level, weight * (age > 0))),
+                (SLOW, *_attraction(score, _fading(x[:, None]), level, weight)),
                 (SPREAD, *_correlation(size, spells, scale, weight)),
             ]
         )
@@ -126,6 +127,14 @@ def _correlation(target: Floats, features: Floats, present: Floats, weight: Floa
     )
     best, least = (float(np.sqrt(shift / (shift + free))) for shift in shifts)
     return best, least
+
+
+def _attraction(target: Floats, levels: Floats, present: Floats, weight: Floats) -> tuple[float, float]:
+    """The largest positive correlation with one of the levels, given `present`, and its lower bound."""
+    left = _remainder(np.c_[target, levels] * weight[:, None], present * weight[:, None])
+    left /= np.linalg.norm(left, axis=0).clip(1e-9)
+    best = float(np.max(left[:, 0] @ left[:, 1:]))
+    return best, best + ndtri(RISK) / np.sqrt(max(len(target) - present.shape[1], 1))
 
 
 def _remainder(values: Floats, regressors: Floats) -> Floats:

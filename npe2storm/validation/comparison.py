@@ -91,7 +91,7 @@ class Validation:
                 if self.kind == "held-out"
                 else "The samples may have missed a small feature: draw more"
             )
-            return f"CONTRADICTED: {wrong} of the {len(rows)} rows miss the bounds, so do not rely on them. " + cause + "."
+            return f"CONTRADICTED: {wrong} of {len(rows)} rows miss the bounds; do not rely on them. {cause}."
         if self.kind == "simulator":
             return f"No contradiction in {count(len(rows), 'comparison')}."
         if not self.calibrated:
@@ -100,8 +100,10 @@ class Validation:
                 "rely on the bounds there. More cells or more data may mend it."
             )
         weak = sum(min(row.events, row.runs - row.events - row.open) < FEW_EVENTS for row in rows)
-        caveat = f" In {weak} of the {count(len(rows), 'row')} one outcome has under {FEW_EVENTS} cases, "
-"so only a gross error would show there."
+        caveat = (
+            f" In {weak} of the {count(len(rows), 'row')} one outcome has under {FEW_EVENTS} cases, "
+            "so only a gross error would show there."
+        )
         return "Calibrated: every observed frequency fits the bounds and the estimate." + caveat * bool(weak)
 
     def document(self) -> dict[str, Any]:
@@ -124,9 +126,7 @@ class Validation:
             blocks.append("\n".join([name, *lines]))
         notes = list(self.notes)
         if any(row.open for row in self.comparisons):
-            notes.append(
-                "Open runs left the ranges or ended before a decision; they may count either way."
-            )
+            notes.append("Open runs left the ranges or ended before a decision; they may count either way.")
         return "\n\n".join([*blocks, *(fill(text, 110) for text in [*notes, self.conclusion])])
 
     def _repr_html_(self) -> str:
