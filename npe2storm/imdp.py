@@ -32,6 +32,7 @@ class IntervalMDP:
     action: Ints  # per row, an index into action_names
     is_chain: bool = False  # declared as a DTMC
     comment: str = ""  # goes into the header of formats that allow one
+    is_ordinary: bool = False  # declared with plain probabilities rather than intervals
 
     def __post_init__(self) -> None:
         # One layout for every model, so that the solver's loops are compiled once.
@@ -67,6 +68,11 @@ class IntervalMDP:
     @cached_property
     def state_of_row(self) -> Ints:
         return np.repeat(np.arange(self.n_states), np.diff(self.state_start))
+
+    @cached_property
+    def defect(self) -> float:
+        """How far, through rounding in the file, the worst row is from admitting a distribution."""
+        return float(max(0, self.row_sums(self.lower).max() - 1, 1 - self.row_sums(self.upper).min()))
 
     def row_sums(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.row_start[:-1])
@@ -129,7 +135,12 @@ class IntervalMDP:
                 f"{self._name_transition(index)}: [{self.lower[index]}, {self.upper[index]}] is no interval "
                 "of probabilities; it needs 0 <= lower <= upper <= 1"
             )
-        for bounds, sign, side, beyond in ((self.lower, 1, "lower", "above"), (self.upper, -1, "upper", "below")):
+        if self.is_ordinary and not np.array_equal(self.lower, self.upper):
+            raise ModelError("an ordinary model cannot have intervals")
+        for bounds, sign, side, beyond in (
+            (self.lower, 1, "lower", "above"),
+            (self.upper, -1, "upper", "below"),
+        ):
             sums = self.row_sums(bounds)
             if (infeasible := sign * (sums - 1) > SUM_TOLERANCE).any():
                 row = int(infeasible.argmax())

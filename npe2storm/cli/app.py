@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from npe2storm.cli import paper, problems
+from npe2storm.cli import models, paper, problems
 from npe2storm.cli.terminal import showing_progress
 from npe2storm.errors import InputError
 
@@ -20,6 +20,8 @@ for command in (
     problems.run,
     problems.validate,
     problems.export,
+    models.check,
+    models.convert,
     problems.sample,
     paper.lipschitz,
     problems.bench,

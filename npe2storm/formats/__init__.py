@@ -1,1 +1,49 @@
-"""Model files: one module per format."""
+"""Model files: one module per format, reader beside writer, chosen by the file's suffix."""
+
+import tarfile
+import zlib
+from gzip import BadGzipFile
+from importlib import import_module
+from lzma import LZMAError
+from pathlib import Path
+from types import ModuleType
+
+from npe2storm.errors import InputError
+from npe2storm.imdp import IntervalMDP, ModelError
+
+MODULES = {".drn": "drn", ".prism": "language", ".tra": "explicit", ".umb": "umb"}
+_ALSO_READ = {".nm": "language", ".pm": "language"}
+_ALSO_WRITTEN = {".graphml": "graphml"}
+
+
+def format_of(path: Path) -> str:
+    """The suffix in lower case, apart from a final `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def read_model(path: Path | str) -> IntervalMDP:
+    path = Path(path)
+    try:
+        return _module(path, MODULES | _ALSO_READ).read(path)
+    except ModelError as error:
+        raise type(error)(f"{path}: {error}") from None
+    except UnicodeDecodeError:
+        raise ModelError(f"{path}: this is not UTF-8 text; save it as such, or mend its suffix") from None
+    except (EOFError, BadGzipFile, zlib.error, LZMAError, tarfile.TarError) as error:
+        reason = str(error).splitlines()[0].rstrip(":")
+        raise ModelError(f"{path}: the archive is damaged or truncated ({reason})") from None
+
+
+def write_model(model: IntervalMDP, path: Path | str) -> list[Path]:
+    """Writes in place, and returns the files written: a `.tra` brings a `.lab` and a `.sta`."""
+    return writer(Path(path)).write(model, Path(path))
+
+
+def writer(path: Path) -> ModuleType:
+    return _module(path, MODULES | _ALSO_WRITTEN)
+
+
+def _module(path: Path, modules: dict[str, str]) -> ModuleType:
+    if format_of(path) not in modules:
+        raise InputError(f"{path}: a model file must end in {', '.join(modules)}, or that and .gz")
+    return import_module(f"{__name__}.{modules[format_of(path)]}")

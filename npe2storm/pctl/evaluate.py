@@ -70,9 +70,14 @@ def bound(
     return AbstractionEvaluator(labels, maybe, solve_pair).bounds(formula)
 
 
+def model_labels(model: IntervalMDP) -> dict[str, Bools]:
+    """With the two that Storm and PRISM always provide."""
+    return {"init": model.is_initial, "deadlock": np.zeros(model.n_states, bool), **model.labels}
+
+
 def evaluate(formula: Formula, model: IntervalMDP, engine: Engine) -> Bounds:
-    """Plain PCTL on the model as it is. The label "init" marks its initial states."""
-    labels = {"init": model.is_initial, **model.labels}
+    """Plain PCTL on the model as it is."""
+    labels = model_labels(model)
     require_checkable(formula, labels, model.several_actions)
     return _ModelEvaluator(labels, engine, model.is_chain).bounds(formula)
 

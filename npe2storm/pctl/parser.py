@@ -104,7 +104,7 @@ def _diagnose(before: str, rest: str, error: UnexpectedInput) -> str:
     if word in ("filter", "multi") or word == "{" or re.search(r"filter\s*\(\s*$", before):
         return "filters and multi-objective queries are not supported; every state's value is reported"
     if re.fullmatch(r"p(min|max){0,2}|[xfguwr]|true|false", word.lower()) and "NAME" not in accepted:
-        return f"{word!r} cannot stand here; operators are case-sensitive, as in Pmax=? [ true U \"goal\" ]"
+        return f'{word!r} cannot stand here; operators are case-sensitive, as in Pmax=? [ true U "goal" ]'
     if "LABEL" in accepted and (word.isidentifier() or word == "'"):
         return 'expected a label in double quotes, such as "goal"; conditions on variables need a label'
     if word == "]" and "BINARY" in accepted:

@@ -6,6 +6,8 @@ from typing import Protocol
 
 from npe2storm.arrays import Bools, Floats, Ints
 
+PRECISION = 1e-6  # the widest enclosure of an unbounded value, unless a solver reaches its work limit
+
 
 @dataclass(frozen=True, eq=False)
 class Task:

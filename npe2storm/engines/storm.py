@@ -1,0 +1,193 @@
+"""Storm, through stormpy. No other module imports it.
+
+Storm is given only queries on which it is reliable with intervals: next, and until with explicit
+directions. Thresholds, nesting and duality happen above the engines.
+"""
+
+import re
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+import numpy as np
+import stormpy
+
+from npe2storm.arrays import Bools, Floats
+from npe2storm.formats import format_of, umb
+from npe2storm.imdp import IntervalMDP, ModelError
+from npe2storm.pctl.task import Task
+
+T = TypeVar("T")
+
+VERSION: str = stormpy.__version__
+Refusal = (RuntimeError, UnicodeDecodeError, MemoryError, stormpy.exceptions.StormError)
+
+_LARGEST_PROGRAM = 1_000_000  # transitions; Storm needs a minute and 2 GiB to build that many
+_WORK = 3e8  # transitions times steps spent on an unbounded query
+
+stormpy.developer.set_log_level(stormpy.developer.LogLevel.OFF)  # it would print to standard output
+
+
+class StormEngine:
+    """Reads `file` itself where it can, and otherwise gets a copy of `model` and says so in `remarks`."""
+
+    def __init__(self, model: IntervalMDP, file: Path | None = None, zero: float = 0.0) -> None:
+        self.model = model
+        self.remarks: list[str] = []
+        self.position = np.arange(model.n_states)  # of each of our states among Storm's
+        self.edges_can_close = bool(model.lower.min() <= zero)
+        self.loaded = None
+        if file:
+            try:
+                self.loaded = _interruptibly(lambda: self._read(file))
+            except Refusal as error:
+                self.remarks.append(f"Storm checked a copy of the model, not {file.name}: {reason(error)}.")
+        if self.loaded is None:
+            copy = replace(model, is_chain=False, is_ordinary=False, labels={})
+            self.loaded = _interruptibly(lambda: to_stormpy(copy))
+
+    def _read(self, file: Path) -> Any:
+        model, suffix = self.model, format_of(file)
+        if suffix == ".umb":
+            loaded = _read_umb(file, intervals=True)
+        elif suffix == ".tra" or file.suffix.lower() == ".gz":
+            raise RuntimeError("it does not read such files")
+        elif suffix == ".drn":
+            loaded = stormpy.build_model_from_drn[stormpy.Interval](str(file))
+        elif model.n_transitions > _LARGEST_PROGRAM:
+            raise RuntimeError("it is slow to build so large a program")
+        else:
+            program, options = stormpy.parse_prism_program(str(file)), stormpy.BuilderOptions()
+            options.set_build_state_valuations()
+            loaded = stormpy.build_model[stormpy.Interval](program, options=options)
+            if loaded.nr_states == model.n_states:
+                (variable,) = program.modules[0].integer_variables
+                self.position = np.argsort(
+                    loaded.state_valuations.get_int64_values(variable.expression_variable)
+                )
+        if loaded.nr_states != model.n_states:
+            raise RuntimeError("it drops the unreachable states")
+        return loaded
+
+    def values(self, task: Task, aim: Floats | None = None) -> Floats:
+        """Exact up to rounding for a bounded task. For an unbounded one they are a lower bound that
+        may stop far short; Storm stops early once they have reached `aim`."""
+        self._label("npe2storm_stay", task.stay)
+        self._label("npe2storm_goal", task.goal)
+        if task.last is not None:
+            return self._check(task, task.last)
+        budget = int(np.clip(_WORK / (self.model.n_transitions + 1000), 100, None))
+        if not self.edges_can_close and not task.first:
+            return self._check(task, None, budget)
+        # Storm's graph analysis takes every edge as open, so here it gets a long horizon instead.
+        steps = 100
+        while True:
+            values = self._check(task, task.first + steps)
+            if steps == budget or (aim is not None and np.max(aim - values) < 1e-9):
+                return values
+            steps = min(10 * steps, budget)
+
+    def _label(self, name: str, states: Bools) -> None:
+        assert self.loaded is not None
+        if not self.loaded.labeling.contains_label(name):
+            self.loaded.labeling.add_label(name)
+        members = stormpy.datastructures.BitVector(len(states), self.position[states].tolist())
+        self.loaded.labeling.set_states(name, members)
+
+    def _check(self, task: Task, last: int | None, iterations: int = 0) -> Floats:
+        window = "" if last is None else f"[{task.first},{last}]" if task.first else f"<={last}"
+        direction = "max" if task.maximise_policy else "min"
+        query = stormpy.parse_properties(f'P{direction}=? [ "npe2storm_stay" U{window} "npe2storm_goal" ]')[0]
+        modes, environment = stormpy.UncertaintyResolutionMode, stormpy.Environment()
+        solver = environment.solver().min_max()
+        solver.method = stormpy.environments.MinMaxMethod.VALUE_ITERATION
+        solver.precision, solver.relative_termination_criterion = stormpy.Rational(1e-14), False
+        if iterations:
+            solver.maximal_number_of_iterations = iterations
+        mode = modes.MAXIMIZE if task.maximise_intervals else modes.MINIMIZE
+        result = _interruptibly(
+            lambda: stormpy.model_checking(
+                self.loaded, query, uncertainty_resolution_mode=mode, environment=environment
+            )
+        )
+        values = np.array(result.get_value_vector())[self.position]
+        # Storm can leave 1 in a goal state that is not allowed before the window opens.
+        return np.where(task.stay, values, 0.0) if task.first else values
+
+
+def reason(error: BaseException) -> str:
+    """Storm's message on one line, without the name of its exception."""
+    return " ".join(re.sub(r"^\w+Exception: ", "", str(error)).split()).rstrip(".")[:300] or "out of memory"
+
+
+def to_stormpy(model: IntervalMDP) -> Any:
+    """A stormpy sparse model. It passes through a temporary UMB file, which is ten times as fast as
+    stormpy's own builder."""
+    with TemporaryDirectory() as folder:
+        (file,) = umb.write(model, Path(folder) / "model.umb")
+        return _read_umb(file, intervals=not model.is_ordinary, actions=True)
+
+
+def from_stormpy(model: Any) -> IntervalMDP:
+    """From a stormpy sparse MDP or chain, with or without intervals."""
+    options = stormpy.io.UmbExportOptions()
+    options.compression = stormpy.io.CompressionMode.NO_COMPRESSION
+    with TemporaryDirectory() as folder:
+        stormpy.io.export_to_umb(model, str(file := Path(folder) / "model.umb"), options=options)
+        return umb.read(file)
+
+
+def build_program(file: Path, constants: Mapping[str, float]) -> IntervalMDP:
+    """Any PRISM program for an MDP or a chain. Its reachable states come in Storm's order."""
+
+    def build() -> IntervalMDP:
+        program = stormpy.parse_prism_program(str(file))
+        undefined = [constant for constant in program.constants if not constant.defined]
+        if missing := [constant.name for constant in undefined if constant.name not in constants]:
+            raise ModelError(f"the constant {missing[0]} has no value; give --const {missing[0]}=VALUE")
+        if undefined:
+            values = (f"{c.name}={_constant(constants[c.name], c.type)}" for c in undefined)
+            program = stormpy.io.instantiate_constants(program, ",".join(values))
+        options = stormpy.BuilderOptions()
+        options.set_build_all_labels()
+        options.set_build_choice_labels()
+        options.set_exploration_checks()
+        has_intervals = re.search(r"\]\s*:", re.sub(r"(?ms)^\s*rewards.*?endrewards", "", str(program)))
+        value_type = stormpy.Interval if has_intervals else float
+        return from_stormpy(stormpy.build_model[value_type](program, options=options))
+
+    try:
+        return _interruptibly(build)
+    except (*Refusal, ModelError) as error:
+        raise ModelError(f"{file}: {reason(error)}") from None
+
+
+def _constant(value: float, kind: Any) -> str:
+    return str(bool(value)).lower() if kind.is_boolean else repr(value).removesuffix(".0")
+
+
+def _read_umb(file: Path, intervals: bool, actions: bool = False) -> Any:
+    options = stormpy.io.UmbImportOptions()
+    options.build_state_valuations, options.build_choice_labeling = False, actions
+    loaded = stormpy.build_model_from_umb(str(file), options=options)
+    if intervals and not loaded.supports_uncertainty:
+        raise RuntimeError("it has no intervals")
+    return loaded
+
+
+def _interruptibly(call: Callable[[], T]) -> T:
+    """Python handles Ctrl-C only between calls, so Storm works in a thread that can be abandoned."""
+    outcome: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return outcome.result()

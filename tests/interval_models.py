@@ -1,0 +1,134 @@
+"""Small interval models, and slow, obvious ways to solve them."""
+
+from fractions import Fraction
+from itertools import permutations, product
+
+import numpy as np
+from scipy.optimize import linprog
+
+from npe2storm.imdp import IntervalMDP
+from npe2storm.pctl.task import Task
+
+DIRECTIONS = list(product((False, True), repeat=2))
+
+
+def build(states, labels=None, **fields):
+    """`states[s][a]` maps each target to a probability or an interval; `labels` lists states."""
+    rows = [sorted(row.items()) for actions in states for row in actions]
+    bounds = np.array([np.broadcast_to(p, 2) for row in rows for _, p in row], float).reshape(-1, 2)
+    defaults = {
+        "state_start": np.cumsum([0, *map(len, states)]),
+        "row_start": np.cumsum([0, *map(len, rows)]),
+        "target": np.array([target for row in rows for target, _ in row]),
+        "lower": bounds[:, 0],
+        "upper": bounds[:, 1],
+        "labels": {name: np.isin(np.arange(len(states)), on) for name, on in (labels or {}).items()},
+        "initial": np.array([0]),
+        "action_names": tuple(f"a{a}" for a in range(max(map(len, states)))),
+        "action": np.array([a for actions in states for a in range(len(actions))], int),
+    }
+    return IntervalMDP(**defaults | fields)
+
+
+def random_model(rng, n, actions=2, successors=3, grain=8, tiny=0.0):
+    """Bounds in steps of 1/grain, so zeros, ties and end components abound. With `tiny`, many rows also
+    have exits of about that size. The last two states absorb; the last is the goal."""
+    states = []
+    for _ in range(n - 2):
+        rows = []
+        for _ in range(rng.integers(1, actions + 1)):
+            among = n - 2 if tiny and rng.random() < 0.9 else n
+            targets = rng.choice(among, min(among, rng.integers(1, successors + 1)), replace=False)
+            p = rng.multinomial(grain, rng.dirichlet(np.ones(len(targets))))
+            down, up = rng.choice([0, 0, 1, 2, grain], (2, len(targets)))
+            bounds = zip((p - down).clip(0) / grain, (p + up).clip(0, grain) / grain)
+            row = dict(zip(targets.tolist(), bounds))
+            if among < n and rng.random() < 0.7:
+                for exit in (n - 2, n - 1):
+                    row[exit] = tuple(np.sort(rng.integers(0, 4, 2)) * tiny)
+                low, high = row[targets[p.argmax()]]
+                row[targets[p.argmax()]] = (max(0, low - 6 * tiny), high)
+            rows.append(row)
+        states.append(rows)
+    labels = {"goal": [n - 1], "safe": [s for s in range(n) if rng.random() < 0.9], "odd": range(1, n, 2)}
+    return build([*states, [{n - 2: 1}], [{n - 1: 1}]], labels)
+
+
+def until(model, first, last, directions, stay="safe", goal="goal", **fields):
+    everywhere = np.ones(model.n_states, bool)
+    return Task(model.labels.get(stay, everywhere), model.labels[goal], first, last, *directions, **fields)
+
+
+def rows_of(model, state):
+    for row in range(model.state_start[state], model.state_start[state + 1]):
+        span = slice(model.row_start[row], model.row_start[row + 1])
+        yield model.target[span], model.lower[span], model.upper[span]
+
+
+def by_linear_program(lower, upper, values, maximise):
+    sign = -1 if maximise else 1
+    return sign * linprog(sign * values, A_eq=[np.ones(len(lower))], b_eq=[1], bounds=np.c_[lower, upper]).fun
+
+
+def by_sorting(lower, upper, values, maximise):
+    order = np.argsort(-values if maximise else values)
+    given = np.minimum(np.cumsum((upper - lower)[order]), 1 - lower.sum())
+    return lower @ values + np.diff(given, prepend=0) @ values[order]
+
+
+def bounded_values(model, task, extreme=by_sorting, policy=None, values=None):
+    """With a policy, its own value. With `values`, those stand at the task's last step."""
+    values = task.goal.astype(float) if values is None else values
+    for step in reversed(range(task.last)):
+        later, values = values, np.zeros(model.n_states)
+        for state in range(model.n_states):
+            if task.goal[state] and step >= task.first:
+                values[state] = 1
+            elif task.stay[state]:
+                rows = rows_of(model, state)
+                options = [extreme(lo, up, later[to], task.maximise_intervals) for to, lo, up in rows]
+                best = max(options) if task.maximise_policy else min(options)
+                values[state] = best if policy is None else options[policy[step, state]]
+    return values
+
+
+def corners(targets, lower, upper):
+    found = set()
+    for order in permutations(range(len(targets))):
+        p = [Fraction(x) for x in lower]
+        for j in order:
+            p[j] += min(Fraction(upper[j]) - p[j], 1 - sum(p))
+        found.add(tuple((int(t), q) for t, q in zip(targets, p) if q))
+    return found
+
+
+def chain_values(chain, task):
+    """Exactly, by Gaussian elimination on the states that can reach the goal."""
+    n, reaching = len(chain), set(np.flatnonzero(task.goal))
+    for _ in range(n):
+        reaching |= {s for s in range(n) if task.stay[s] and any(t in reaching for t, _ in chain[s])}
+    matrix = [[Fraction(s == t) for t in range(n)] + [Fraction(bool(task.goal[s]))] for s in range(n)]
+    for s in reaching - set(np.flatnonzero(task.goal)):
+        for t, p in chain[s]:
+            matrix[s][t] -= p
+    for s in range(n):
+        matrix[s] = [x / matrix[s][s] for x in matrix[s]]
+        for other in range(n):
+            if other != s and matrix[other][s]:
+                matrix[other] = [x - matrix[other][s] * y for x, y in zip(matrix[other], matrix[s])]
+    return [row[-1] for row in matrix]
+
+
+def unbounded_values(model, task, policy=None):
+    """Over every stationary policy, or the one given, and every choice of corner distributions."""
+    options = [[corners(*row) for row in rows_of(model, state)] for state in range(model.n_states)]
+    if policy is not None:
+        options = [[rows[action]] for rows, action in zip(options, policy)]
+    over_policies, over_corners = (
+        np.max if d else np.min for d in (task.maximise_policy, task.maximise_intervals)
+    )
+    values = [
+        over_corners([chain_values(chain, task) for chain in product(*rows)], axis=0)
+        for rows in product(*options)
+    ]
+    return over_policies(values, axis=0)
