@@ -4,9 +4,23 @@ from importlib import import_module
 from typing import Any
 
 # Names load on first use, so that `npe2storm --help` imports nothing heavy.
-_HOMES = {
-    "InputError": "errors",
+_EXPORTS = {
+    "checking": ["check", "convert", "load_model", "to_stormpy", "from_stormpy"],
+    "engines.induced": ["induced_chain"],
+    "errors": ["InputError"],
+    "formats.graphml": ["to_networkx"],
+    "imdp": ["IntervalMDP"],
+    "lipschitz": ["estimate_lipschitz"],
+    "pipeline": ["run", "export", "solve"],
+    "policy": ["load_policy", "Policy"],
+    "problem": ["Problem", "load_problem", "make_problem", "load_transitions", "examples"],
+    "problem.draft": ["init"],
+    "report.plots": ["plot_bounds", "plot_policy", "plot_data", "plot_fit"],
+    "result": ["Result", "Answer"],
+    "sampling": ["sample"],
+    "validation": ["validate", "Validation"],
 }
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
 __all__ = sorted(_HOMES)
 

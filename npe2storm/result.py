@@ -10,6 +10,7 @@ from npe2storm.abstraction.method import Guarantee
 from npe2storm.abstraction.states import StateSpace
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
+from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.imdp import IntervalMDP
 
 if TYPE_CHECKING:
@@ -37,17 +38,7 @@ class Answer:
     advice: str
 
 
-@dataclass(frozen=True)
-class CrossCheck:
-    """How the engines compared on the interval model."""
-
-    versions: dict[str, str]  # of each engine that answered
-    largest_disagreement: float | None  # None if nothing was compared
-    agree: bool | None  # None if nothing was compared
-    remarks: tuple[str, ...]  # what Storm could not take, or why it was not asked
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Result:
     problem: "Problem"
     space: StateSpace
@@ -62,3 +53,11 @@ class Result:
     settings: dict[str, Any]  # the estimator's, as resolved
     notes: tuple[str, ...]
     timings: dict[str, float]  # seconds per stage
+
+    def __repr__(self) -> str:
+        return f"<Result of {self.problem.name}: {', '.join(self.answers)}; {self.guarantee.kind} guarantee>"
+
+    def _repr_html_(self) -> str:
+        from npe2storm.report import notebook_html
+
+        return notebook_html(self)

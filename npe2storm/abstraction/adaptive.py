@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from npe2storm.abstraction.adaptive_rows import RowJob, RowPlanner, block_rows, blocks
 from npe2storm.abstraction.backup import Allowance
 from npe2storm.abstraction.budget import require_room, widths_for
 from npe2storm.abstraction.grid import mesh
 from npe2storm.abstraction.images import ActionLaw
-from npe2storm.abstraction.adaptive_rows import RowJob, RowPlanner, block_rows, blocks
 from npe2storm.abstraction.method import Estimate, Guarantee
 from npe2storm.abstraction.noise_table import NoiseTable
 from npe2storm.abstraction.recursion import SubcellEngine
@@ -24,12 +24,13 @@ from npe2storm.abstraction.subcells import SLIVER
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
-from npe2storm.estimation.adaptive import AdaptiveLaw, fewest_samples, fit_law
+from npe2storm.estimation.adaptive import AdaptiveLaw, fit_law
 from npe2storm.executors import in_order
 from npe2storm.pctl.task import PairSolver, Solution, Task
 from npe2storm.progress import track
 
 BLOCK_TRANSITIONS = 500_000
+SAMPLES_PER_COORDINATE = 10
 SUPPORT_POINTS = 60_000
 
 
@@ -39,9 +40,22 @@ class AdaptiveAbstraction:
         self.space, self.names = space, data.actions.names
         # Two sides, and a factor of 4 in reserve for what the choice of the fit itself leaves out.
         self.sigmas = float(ndtri(1 - (1 - confidence) / 8))
-        self.notes: list[str] = []
-        self.residuals = np.full(data.y.shape, np.nan, np.float32)
-        fitted = self._fit(data)
+        # A row's widths add up, which leaves reserve enough.
+        self.entry_sigmas = float(ndtri(1 - (1 - confidence) / 2))
+        fitted, self.residuals = fit_actions(space, data)
+        fewest = _fewest(data)
+        if not any(fitted):
+            count = len(data) if data.u is not None else np.bincount(data.action, minlength=1).max()
+            raise InputError(
+                f"[data]: too few samples: {count} transitions start within the state ranges"
+                f"{' under the commonest action' * int(count < len(data))}, and the estimator needs {fewest}; "
+                "bring more samples or widen the ranges"
+            )
+        self.notes = [
+            f"Action {name!r} has fewer than {fewest} samples, so it counts as untried."
+            for name, action in zip(self.names, fitted)
+            if not action
+        ]
         # An action without a law reads another's, and is supported nowhere.
         self.actions = [action or next(filter(None, fitted)) for action in fitted]
         points = SUPPORT_POINTS // int(np.sqrt(len(fitted)))
@@ -65,40 +79,12 @@ class AdaptiveAbstraction:
         self.tighter: PairSolver | None = self._bound
         self._engines: dict[tuple[float, ...], SubcellEngine] = {}
 
-    def _fit(self, data: Transitions) -> list[ActionLaw | None]:
-        grid = self.space.grid
-
-        def fit(z: Floats, samples: Bools | slice) -> AdaptiveLaw:
-            y = data.y[samples]
-            law = fit_law(z, y, np.array([grid.lo, grid.hi]), [axis.edge for axis in grid.axes], data.uniform)
-            self.residuals[samples] = law.residuals
-            return replace(law, limits=_sided_limits(self.space, law.limits, y))
-
-        fewest = fewest_samples(data.x.shape[1] + (0 if data.u is None else data.u.shape[1]))
-        counts = [len(data)] if data.u is not None else np.bincount(data.action, minlength=len(self.names))
-        if max(counts) < fewest:
-            raise InputError(
-                f"[data]: too few samples: {max(counts)} transitions start within the state ranges"
-                f"{' under the commonest action' if len(counts) > 1 else ''}, and the estimator needs {fewest}; "
-                "bring more samples or widen the ranges"
-            )
-        if data.u is not None:
-            law = fit(np.column_stack([data.x, data.u]), slice(None))
-            return [ActionLaw(law, inputs) for inputs in data.actions.inputs]
-        fitted: list[ActionLaw | None] = []
-        for action, count in enumerate(track(counts, "Estimating", len(counts))):
-            samples = data.action == action if count < len(data) else slice(None)
-            fitted.append(ActionLaw(fit(data.x[samples], samples), np.empty(0)) if count >= fewest else None)
-            if count < fewest:
-                self.notes.append(
-                    f"Action {self.names[action]!r} has {count} samples, fewer than {fewest}: it counts as untried."
-                )
-        return fitted
-
     @cached_property
     def _planners(self) -> list[RowPlanner]:
         tables = {law: NoiseTable.of(law.noise) for law in {action.law for action in self.actions}}
-        return [RowPlanner(self.space, action, tables[action.law], self.sigmas) for action in self.actions]
+        return [
+            RowPlanner(self.space, action, tables[action.law], self.entry_sigmas) for action in self.actions
+        ]
 
     def _jobs(self, cells: list[Ints], actions: Iterable[int]) -> list[RowJob]:
         flat = np.ravel_multi_index(tuple(mesh(cells).T), self.space.grid.shape)
@@ -155,6 +141,33 @@ class AdaptiveAbstraction:
         possibly = lost if same else engine.at_centres(optimistic)
         lower, upper = (engine.solve(task, Allowance.GRID).low[:cells] for task in (pessimistic, optimistic))
         return Estimate((surely + possibly) / 2, left - surely, lost - left, upper - lower - (lost - surely))
+
+
+def fit_actions(space: StateSpace, data: Transitions) -> tuple[list[ActionLaw | None], Floats]:
+    """Each action's law, None if it has too few samples; and each sample's residual, NaN if it has no law."""
+    grid, residuals = space.grid, np.full(data.y.shape, np.nan, np.float32)
+
+    def fit(z: Floats, samples: Bools | slice) -> AdaptiveLaw | None:
+        if len(z) < _fewest(data):
+            return None
+        y = data.y[samples]
+        law = fit_law(z, y, np.array([grid.lo, grid.hi]), [axis.edge for axis in grid.axes], data.uniform)
+        residuals[samples] = law.residuals
+        return replace(law, limits=_sided_limits(space, law.limits, y))
+
+    if data.u is not None:
+        law = fit(np.column_stack([data.x, data.u]), slice(None))
+        return [ActionLaw(law, inputs) if law else None for inputs in data.actions.inputs], residuals
+    fitted = []
+    for action in track(range(len(data.actions)), "Estimating", len(data.actions)):
+        samples = data.action == action if len(data.actions) > 1 else slice(None)
+        law = fit(data.x[samples], samples)
+        fitted.append(ActionLaw(law, np.empty(0)) if law else None)
+    return fitted, residuals
+
+
+def _fewest(data: Transitions) -> int:
+    return SAMPLES_PER_COORDINATE * (1 + data.x.shape[1] + (0 if data.u is None else data.u.shape[1]))
 
 
 def _sided_limits(space: StateSpace, limits: Floats, y: Floats) -> Floats:

@@ -17,6 +17,7 @@ from npe2storm.abstraction.states import StateSpace
 from npe2storm.arrays import Bools, Floats, Ints
 
 MOST_PROBES = {1: 33, 2: 49, 3: 64}  # in a cell; only its corners in higher dimensions
+MOST_PARTS = {1: 16, 2: 8, 3: 3}  # of one probe's box, on each axis
 SMOOTH = 0.7  # grains between the images of two probes, across which a chance is nearly a parabola
 WRAPS = 2  # periods either side of a wrapped range that noise can reach
 
@@ -73,8 +74,29 @@ class RowPlanner:
             curvature += ((step / noise.grain).clip(max=SMOOTH) ** 2).sum(1) / 8
         error = (weight / np.sqrt(noise.effective_samples.clip(1e-9))[node]).sum(2).max(1)
         weight /= weight.sum(2, keepdims=True)
-        probes = Probes(centre, (hi - lo) / 2, nudge, node, weight)
+        centre, radius, node, weight = (
+            array.reshape(-1, array.shape[2]) for array in (centre, (hi - lo) / 2, node, weight)
+        )
+        probes = Probes(np.arange(len(mean) + 1) * mean.shape[1], centre, radius, node, weight, nudge)
+        for index in np.flatnonzero(gentle):
+            probes = _subdivided(probes, index, SMOOTH * noise.grain[index], MOST_PARTS.get(len(shape), 1))
         return RowJob(probes, self.table, self.targets, supported, error**-2.0, curvature, self.sigmas)
+
+
+def _subdivided(probes: Probes, axis: int, spacing: float, most: int) -> Probes:
+    """Each box that is long on `axis` as a string of shorter ones, which grow narrow cells less."""
+    radius = probes.radius[:, axis]
+    parts = np.where(radius > 0, np.ceil(2 * radius / spacing) + 1, 1).clip(max=most).astype(int)
+    ends = np.r_[0, np.cumsum(parts)]
+    source = np.repeat(np.arange(len(parts)), parts)
+    centres, radii = probes.centre[source], probes.radius[source]
+    radius, parts, place = radius[source], parts[source], np.arange(len(source)) - ends[source]
+    step = 2 * radius / (parts - 1).clip(1)
+    centres[:, axis] += np.where(parts > 1, place * step - radius, 0)
+    radii[:, axis] = np.where(parts > 1, (step - spacing).clip(0) / 2, radius)
+    return Probes(
+        ends[probes.start], centres, radii, probes.node[source], probes.weight[source], probes.nudge
+    )
 
 
 def blocks(shape: tuple[int, ...], most: int) -> Iterator[list[Ints]]:
@@ -117,10 +139,8 @@ def _entries(action: int, job: RowJob, actions: int) -> tuple[Ints, Ints, Floats
     )
 
     def error(chance: Floats) -> Floats:
-        variance = chance * (1 - chance)
-        return np.sqrt(unseen[row] * variance + trend_variance) + job.curvature[row] * np.minimum(
-            chance, 1 - chance
-        )
+        sampling = np.sqrt(unseen[row] * chance * (1 - chance) + trend_variance)
+        return np.maximum(sampling, job.curvature[row] * np.minimum(chance, 1 - chance))
 
     lower = (least - error(least)).clip(0) * (1 - unseen[row])
     upper = (greatest + error(greatest)).clip(max=1)

@@ -22,13 +22,14 @@ class Targets:
 
 @dataclass(frozen=True, eq=False)
 class Probes:
-    """Per row and probe point: the trend's image is `centre`, give or take `radius`."""
+    """Per probe point: the trend's image is `centre`, give or take `radius`."""
 
-    centre: Floats  # (rows, probes, d)
-    radius: Floats  # (rows, probes, d)
+    start: Ints  # row r has the probes start[r]:start[r + 1]
+    centre: Floats  # (probes, d)
+    radius: Floats  # (probes, d)
+    node: Ints  # (probes, corners)
+    weight: Floats  # (probes, corners)
     nudge: Floats  # (rows, d) further error of the trend, small against the noise
-    node: Ints  # (rows, probes, corners)
-    weight: Floats  # (rows, probes, corners)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +44,16 @@ class Entries:
 
 
 def probe_entries(probes: Probes, table: NoiseTable, targets: Targets) -> Entries:
-    lo = (probes.centre - probes.radius).min(1) - probes.nudge + table.knots[:, 0]
-    hi = (probes.centre + probes.radius).max(1) + probes.nudge + table.knots[:, -1]
+    lo = (
+        np.minimum.reduceat(probes.centre - probes.radius, probes.start[:-1])
+        - probes.nudge
+        + table.knots[:, 0]
+    )
+    hi = (
+        np.maximum.reduceat(probes.centre + probes.radius, probes.start[:-1])
+        + probes.nudge
+        + table.knots[:, -1]
+    )
     first = np.column_stack([np.searchsorted(c, x, "right") - 1 for c, x in zip(targets.lines, lo.T)])
     count = np.column_stack([np.searchsorted(c, x, "right") for c, x in zip(targets.lines, hi.T)]) - first
     room = np.r_[0, np.cumsum(count.prod(1))]
@@ -57,7 +66,7 @@ def probe_entries(probes: Probes, table: NoiseTable, targets: Targets) -> Entrie
 
     def fill(rows: Ints) -> None:
         _fill(
-            rows, probes.centre, probes.radius, probes.nudge, probes.node, probes.weight, table.cdf, table.knots,
+            rows, probes.start, probes.centre, probes.radius, probes.nudge, probes.node, probes.weight, table.cdf, table.knots,
             targets.lines, targets.slot, targets.state_of_slot, first, count, room, lengths, target, values,
             np.empty((2, scratch)), np.empty((6, scratch)), np.empty(scratch, int), np.full(targets.n_states, -1),
             np.zeros((3, len(table.knots))),
@@ -70,12 +79,12 @@ def probe_entries(probes: Probes, table: NoiseTable, targets: Targets) -> Entrie
 
 @njit(cache=True, nogil=True)
 def _fill(
-    rows: Ints, centre: Floats, radius: Floats, nudge: Floats, node: Ints, weight: Floats, cdf: Floats, knots: Floats,
+    rows: Ints, first_probe: Ints, centre: Floats, radius: Floats, nudge: Floats, node: Ints, weight: Floats, cdf: Floats, knots: Floats,
     lines: Floats, slot: Ints, state_of_slot: Ints, first: Ints, count: Ints, room: Ints,
     lengths: Ints, target: Ints, values: Floats,
     scratch: Floats, work: Floats, entry_of_box: Ints, entry_of_state: Ints, vectors: Floats,
 ) -> None:  # fmt: skip
-    probes, d = centre.shape[1:]
+    d = centre.shape[1]
     by_box, mass, central, effect = work[0], work[1], work[2], work[3]
     point, grow = vectors[0], vectors[1]
     for row in rows:
@@ -97,23 +106,24 @@ def _fill(
         lengths[row] = entries
 
         # Each probe with its boxes grown, then shrunk; then the middle probe, nudged each way.
+        probes = first_probe[row + 1] - first_probe[row]
         for visit in range(2 * probes + 2 * d + 1):
             nudged = visit - 2 * probes - 1  # -1 for the middle probe itself
-            probe = visit // 2 if nudged < -1 else probes // 2
+            probe = first_probe[row] + (visit // 2 if nudged < -1 else probes // 2)
             exact = True
             for axis in range(d):
-                point[axis] = centre[row, probe, axis]
-                grow[axis] = radius[row, probe, axis] * (1 - 2 * (visit % 2)) if nudged < -1 else 0
+                point[axis] = centre[probe, axis]
+                grow[axis] = radius[probe, axis] * (1 - 2 * (visit % 2)) if nudged < -1 else 0
                 exact = exact and grow[axis] == 0
             if nudged >= 0:
                 point[nudged // 2] += nudge[row, nudged // 2] * (1 - 2 * (nudged % 2))
             if not (exact and nudged < -1 and visit % 2):  # else the last visit's masses still hold
                 for box in range(boxes):
                     by_box[box], mass[box] = 0, 0
-                for corner in range(node.shape[2]):
-                    if weight[row, probe, corner] > 0:
+                for corner in range(node.shape[1]):
+                    if weight[probe, corner] > 0:
                         add_masses(
-                            by_box, weight[row, probe, corner], cdf[node[row, probe, corner]], knots, lines,
+                            by_box, weight[probe, corner], cdf[node[probe, corner]], knots, lines,
                             first[row], count[row], point, grow, scratch,
                         )  # fmt: skip
                 for box in range(boxes):

@@ -16,7 +16,7 @@ from npe2storm.estimation import scan
 from npe2storm.estimation.limits import find_limits, unsaturated, unwrapped
 from npe2storm.estimation.noise import Nodes, Noise, choose_nodes, fit_noise
 from npe2storm.estimation.support import Support
-from npe2storm.estimation.trend import Trend, fit_trend, pieces, thinned, trend_at, trend_interval
+from npe2storm.estimation.trend import Trend, fit_trend, parameters, pieces, thinned, trend_at, trend_interval
 
 RESOLUTION = 1e-6  # of a variable's range: residuals below this are rounding, not noise
 PATCH_SHARE = 0.06  # a misfit on more of the samples than this is no patch, but noise that varies
@@ -84,10 +84,6 @@ class AdaptiveLaw:
         }
 
 
-def fewest_samples(coordinates: int) -> int:
-    return 10 * (coordinates + 1)
-
-
 def fit_law(
     z: Floats, y: Floats, ranges: Floats, edges: list[str], evenly_spread: bool = False
 ) -> AdaptiveLaw:
@@ -139,7 +135,7 @@ def fit_law(
     ]
     landmarks = np.unique(np.concatenate([np.flatnonzero(patches.flagged), *small]))
     # Residuals are smaller than the noise by what the fit absorbed.
-    absorbed = np.array([sum(piece.size for piece, _ in pieces(trend, z[:0])) for trend in trends]) / len(z)
+    absorbed = np.array([parameters(trend) for trend in trends]) / len(z)
     inflated = residuals[kept] / np.sqrt(1 - absorbed.clip(max=0.5)).astype(np.float32)
     return AdaptiveLaw(
         trends,

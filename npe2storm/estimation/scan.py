@@ -50,7 +50,7 @@ class Patches:
     def reach(self) -> float:
         """How far a flagged sample can be among a point's nearest."""
         tree = self.scan.tree
-        return float(tree.query(tree.data[self.flagged], [min(24, tree.n)])[0].max()) + 1e-9
+        return float(tree.query(tree.data[self.flagged], [min(24, tree.n)])[0].max()) + 1e-6
 
 
 class Scan:
@@ -59,7 +59,9 @@ class Scan:
     def __init__(self, z: Floats) -> None:
         self.z, self.lo = z, z.min(0)
         self.width = np.where(np.ptp(z, axis=0) > 0, np.ptp(z, axis=0), 1)
-        self.tree = KDTree(self.unit(z), balanced_tree=False)
+        # Equal starts are parted by a hair, so that each sample is its own nearest neighbour.
+        hair = np.random.default_rng(0).uniform(-1e-7, 1e-7, z.shape)
+        self.tree = KDTree(self.unit(z) + hair, balanced_tree=False)
         # The tree's own order runs through space, so every k-th sample in it is evenly spread.
         centres = {size: self.tree.indices[:: size // OVERLAP] for size in WINDOWS if 6 * size <= len(z)}
         self.windows = [self.neighbours(self.tree.data[index], size) for size, index in centres.items()]
