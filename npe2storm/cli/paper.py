@@ -1,0 +1,27 @@
+"""The command for the paper's Algorithm 1."""
+
+from dataclasses import asdict
+
+from npe2storm.cli.options import Json, ProblemArgument, Scheduler, Workers, print_json
+
+
+def lipschitz(
+    problem: ProblemArgument, json: Json = False, workers: Workers = 1, scheduler: Scheduler = None
+) -> None:
+    """Estimate the Lipschitz constant of the transition density (the paper's Algorithm 1)."""
+    from npe2storm.executors import open_executor
+    from npe2storm.lipschitz import estimate_lipschitz
+
+    with open_executor(workers, scheduler) as executor:
+        constant = estimate_lipschitz(problem, executor=executor)
+    if json:
+        print_json(asdict(constant))
+        return
+    print(f"Lipschitz constant of the transition density: about {constant.estimate:.4g}")
+    if constant.upper is not None:
+        print(f"Asymptotic range, not a confidence interval: [{constant.lower:.4g}, {constant.upper:.4g}]")
+    for name, action in constant.actions.items():
+        slopes = ", ".join(f"{variable} {slope:.4g}" for variable, slope in action.by_variable.items())
+        print(f"  {name}: {slopes} (from {constant.repeats} x {action.samples:,} samples)")
+    for note in constant.notes:
+        print(note)
