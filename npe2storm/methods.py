@@ -10,12 +10,11 @@ from npe2storm.abstraction.states import StateSpace
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
 from npe2storm.estimation.bernstein import Design
-from npe2storm.lipschitz import estimate_lipschitz, rules_of
 from npe2storm.pctl.syntax import Probability, operands, subformulas
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
 
-MOST_TRANSITIONS = 30_000_000
+MOST_TRANSITIONS = 15_000_000  # in a run; Storm takes about 125 bytes for each
 HOW_TO_BOUND = "give lipschitz in [assumptions], or density and third_derivative for Algorithm 1 to bound it"
 
 
@@ -28,6 +27,7 @@ def abstract(problem: Problem, data: Transitions) -> tuple[StateSpace, Abstracti
     method: Abstraction
     if estimator.method == "paper":
         from npe2storm.abstraction.paper import PaperAbstraction
+        from npe2storm.lipschitz import rules_of
 
         with located(problem.source, "estimator"):
             method = paper = PaperAbstraction(space, data, estimator.kernel, *rules_of(estimator.bandwidth))
@@ -54,6 +54,8 @@ def lipschitz_bound(problem: Problem, data: Transitions) -> float | None:
     known = problem.assumptions
     if known.lipschitz is not None or known.density is None or known.third_derivative is None:
         return known.lipschitz
+    from npe2storm.lipschitz import estimate_lipschitz
+
     return estimate_lipschitz(problem, data).upper
 
 

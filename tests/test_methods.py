@@ -29,7 +29,7 @@ def test_a_grid_that_cannot_fit_names_the_smallest_error_that_can():
     with pytest.raises(InputError, match="smallest error that fits") as refusal:
         cells_of(problem)
     least = float(re.search(r"fits is ([\d.]+)", str(refusal.value))[1])
-    assert np.prod(cells_of(problem.changed(estimator={"error": least}))) > 5000
+    assert np.prod(cells_of(problem.changed(estimator={"error": least}))) > 3500
     with pytest.raises(InputError):
         cells_of(problem.changed(estimator={"error": least * 0.98}))
 
