@@ -37,8 +37,8 @@ RECENT = Fault(
 )
 # A slow cause acts on every step of a run in the same direction, so a weak one matters already.
 SLOW = Fault(
-    0.04,
-    "The state is not Markov: {name} is drawn to its own past level (correlation {correlation:.2f}), "
+    0.03,
+    "The state is not Markov: {name} errs to one side for long spells (correlation {correlation:.2f}), "
     "as when a slow variable is missing. Add that variable to [state], or else a lagged copy (lag = 1), "
     "or raise `every`.",
 )
@@ -97,16 +97,18 @@ def measure(data: Transitions, residuals: Floats) -> list[list[tuple[Fault, floa
             tests.append([])
             continue
         level = np.c_[smooth, score[near].mean(1)]
-        size = np.abs(_remainder(score, level))
+        surprise = _remainder(score, level)
+        size, earlier = np.abs(surprise), _fading(np.roll(surprise, 1)[:, None])
         scale = np.c_[level, size[near].mean(1)]
         weight = 1 / np.maximum(size - _remainder(size, scale), 0.2 * size.mean() + 1e-12)
-        spells = np.c_[time, _fading(size[:, None] - size.mean())]
         tests.append(
             [
                 (DRIFT, *_correlation(score, time, level, weight)),
                 (RECENT, *_correlation(score, past, level, weight * (age > 0))),
                 (SLOW, *_attraction(score, _fading(x[:, None]), level, weight)),
-                (SPREAD, *_correlation(size, spells, scale, weight)),
+                (SLOW, *_attraction(surprise, earlier, smooth[:, :1], weight)),
+                (SPREAD, *_correlation(size, time, scale, weight)),
+                (SPREAD, *_attraction(size, _fading(size[:, None] - size.mean()), scale, weight)),
             ]
         )
     return tests
@@ -148,10 +150,10 @@ def _fading(series: Floats) -> Floats:
     """Exponentially weighted means of the values before each step, over several spans."""
     before = np.roll(series, 1, 0)
     before[0] = 0
-    bands = (np.tile([[1], [1 / span - 1]], len(series)) for span in SLOW_SPANS)
-    return np.hstack(
-        [solve_banded((1, 0), band, before) / span**0.5 for band, span in zip(bands, SLOW_SPANS)]
-    )
+    # A span near the log's length would see the fit's own centring as a pull.
+    spans = np.unique(np.minimum(SLOW_SPANS, len(series) // 10))
+    bands = (np.tile([[1], [1 / span - 1]], len(series)) for span in spans)
+    return np.hstack([solve_banded((1, 0), band, before) / span**0.5 for band, span in zip(bands, spans)])
 
 
 def _neighbours(points: Floats) -> Ints:

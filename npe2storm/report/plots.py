@@ -118,7 +118,7 @@ def plot_data(result: Result, at: Position = None) -> Figure:
             axes.stairs(values, grid.axes[0].lines, fill=True, color=BLUE, alpha=0.6)
             axes.set_ylabel(title)
         else:
-            mesh = view.paint(axes, view.cut(values), title, cmap="Greens", vmin=0, vmax=max(1, values.max()))
+            mesh = view.paint(axes, view.cut(values), title, cmap="PuBu", vmin=0, vmax=max(1, values.max()))
             colour_bar(axes, mesh, whole=True)
         view.mark(axes, unknown=True)
     add_legend(figure, view.handles(unknown=True))

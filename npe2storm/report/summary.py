@@ -74,12 +74,12 @@ def verdict_counts(result: Result, answer: Answer) -> dict[str, int] | None:
 
 
 def extreme_cells(result: Result, answer: Answer) -> tuple[int, int]:
-    """The worst and the best initial cell. The best is one that the property does not settle at once."""
+    """The worst and the best initial cell. The best is one with data, and not settled at once."""
     initial = result.space.initial
     lower, upper = answer.lower.ravel()[initial], answer.upper.ravel()[initial]
     assured, hoped = (1 - upper, 1 - lower) if _wants_small(result, answer) else (lower, upper)
     order = np.lexsort((hoped, assured))
-    unsettled = order[assured[order] < 1]
+    unsettled = order[(assured[order] < 1) & result.supported.any(-1).ravel()[initial[order]]]
     return int(initial[order[0]]), int(initial[unsettled[-1] if len(unsettled) else order[-1]])
 
 
@@ -143,30 +143,15 @@ def _finding(result: Result, answer: Answer) -> Finding:
     facts: list[Fact] = []
     headline, status = _verdict(result, answer)
     if isinstance(formula, Probability):
-        worst, best = extreme_cells(result, answer)
-        directed = formula.policy or formula.threshold
-        titles = ("Worst start", "Best start") if directed else ("Lowest start", "Highest start")
-        starts = {worst: "Start"} if len(initial) == 1 else {best: titles[1], worst: titles[0]}
-        for cell, title in reversed(starts.items()):
-            bounds = interval(answer.lower.flat[cell], answer.upper.flat[cell])
-            where = cell_text(result.space.grid, cell)
-            facts.append((title, f"{where}: {bounds}, estimate {answer.estimate.flat[cell]:.3g}"))
-        if not headline:
-            overall = interval(answer.lower.flat[initial].min(), answer.upper.flat[initial].max())
-            headline = f"The probability is in {overall}"
-            if len(initial) > 1:
-                headline = f"From each of the {len(initial):,} initial cells, the probability is in {overall}"
+        headline, facts = headline or _range(result, answer, formula), _starts(result, answer, formula)
         if answer.horizon is not None:
             facts.append(("Horizon", duration(answer.horizon, result.data)))
         if answer.policy is not None and len(answer.policy):
-            first = answer.policy[0].flat[worst]
+            cell = extreme_cells(result, answer)[1]
+            first = answer.policy[0].flat[cell]
             action = "no action has data" if first < 0 else f"take {result.data.actions.names[first]}"
-            facts.append(
-                (
-                    "Policy",
-                    f"from {'that start' if len(initial) == 1 else 'the worst start'}, at step 0: {action}",
-                )
-            )
+            start = "that start" if len(initial) == 1 else "the best start"
+            facts.append(("Policy", f"from {start}, at step 0: {action}"))
     if (width := sum(answer.gap.values())) > 1e-12:
         shares = sorted(
             ((answer.gap.get(key, 0) / width, text) for key, text in GAP_PARTS.items()), reverse=True
@@ -176,6 +161,34 @@ def _finding(result: Result, answer: Answer) -> Finding:
     if answer.advice:
         facts.append(("Advice", answer.advice))
     return Finding(answer.name, answer.text, headline, status, facts)
+
+
+def _range(result: Result, answer: Answer, formula: Probability) -> str:
+    worst, best = (
+        interval(answer.lower.flat[i], answer.upper.flat[i]) for i in extreme_cells(result, answer)
+    )
+    if (cells := len(result.space.initial)) == 1:
+        return f"The probability is in {worst}"
+    if formula.policy:
+        return f"From the worst of the {cells:,} initial cells, the probability is in {worst}"
+    return f"Over the {cells:,} initial cells, the probability runs from {worst} to {best}"
+
+
+def _starts(result: Result, answer: Answer, formula: Probability) -> list[Fact]:
+    titles = (
+        ["Worst start", "Best start"]
+        if formula.policy or formula.threshold
+        else ["Lowest start", "Highest start"]
+    )
+    facts = []
+    for title, cell in zip(
+        titles if len(result.space.initial) > 1 else ["Start"], extreme_cells(result, answer)
+    ):
+        known = result.supported.any(-1).flat[cell]
+        value = f"estimate {answer.estimate.flat[cell]:.3g}" if known else "no data there"
+        bounds = interval(answer.lower.flat[cell], answer.upper.flat[cell])
+        facts.append((title, f"{cell_text(result.space.grid, cell)}: {bounds}, {value}"))
+    return facts
 
 
 def _verdict(result: Result, answer: Answer) -> tuple[str, str]:
