@@ -1,5 +1,6 @@
 """The commands that work on a problem."""
 
+import logging
 from importlib import import_module
 from pathlib import Path
 from shlex import quote
@@ -92,6 +93,7 @@ def validate(
     """Hold predictions against what happens, on the simulator or on held-out data."""
     import npe2storm.validation as validation
 
+    logging.getLogger("npe2storm").setLevel(logging.WARNING)  # or every block would announce its model's size
     found = validation.validate(
         problem, runs=runs, cells=cells, folds=folds, workers=workers, scheduler=scheduler
     )

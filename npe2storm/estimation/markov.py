@@ -57,14 +57,22 @@ SPREAD = Fault(
 
 def diagnose(data: Transitions, residuals: Floats, names: Sequence[str] = ()) -> list[str]:
     """Sentences that name a fault and its mend; none unless the log is clearly not Markov or not steady."""
-    found = []
+    return [
+        fault.sentence.format(
+            name=names[axis] if names else f"state variable {axis + 1}", correlation=correlation
+        )
+        for axis, (fault, correlation) in find_faults(data, residuals).items()
+    ]
+
+
+def find_faults(data: Transitions, residuals: Floats) -> dict[int, tuple[Fault, float]]:
+    """For each variable that has a fault, the fault and its correlation."""
+    found = {}
     for axis, tests in enumerate(measure(data, residuals)):
         faults = [(fault, correlation) for fault, correlation, least in tests if least > fault.tolerated]
         if faults:  # one cause shows in several tests; a later one must be clearly stronger to be named
             strongest = max(correlation for _, correlation in faults)
-            fault, correlation = next(pair for pair in faults if pair[1] > 0.8 * strongest)
-            name = names[axis] if names else f"state variable {axis + 1}"
-            found.append(fault.sentence.format(name=name, correlation=correlation))
+            found[axis] = next(pair for pair in faults if pair[1] > 0.8 * strongest)
     return found
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,7 @@ from npe2storm.problem.shipped import PROBLEM_FILE, example_folder, example_name
 
 CELLS = (40, 24, 12, 7)  # the most per axis, with one to four variables
 MOST_LOGGED_VARIABLES, MOST_INPUTS, INPUT_LEVELS = 4, 2, 5
+MOST_TESTED = 5000  # transitions, for the Markov property
 
 
 def init(source: Path | str, out: Path | str | None = None) -> Path:
@@ -49,18 +50,42 @@ def init(source: Path | str, out: Path | str | None = None) -> Path:
 def draft(data: Path, folder: Path) -> str:
     """The text of a problem file in `folder` that runs as it is."""
     roles = guess_roles(open_table(data))
+    text = _text(data, folder, roles, ())
+    if faulty := _not_markov(text, data, folder):
+        # A variable that depends on something unrecorded takes the guarantee from all the others.
+        aside = [column for number, column in enumerate(roles.states) if number in faulty]
+        if len(aside) < len(roles.states) <= MOST_LOGGED_VARIABLES:
+            smaller = _text(data, folder, roles, aside)
+            return text if _not_markov(smaller, data, folder) else smaller
+    return text
+
+
+def _not_markov(text: str, data: Path, folder: Path) -> Collection[int]:
+    """The variables at fault. Reading the data this way also shows that the draft works."""
+    from npe2storm.abstraction.adaptive import fit_actions
+    from npe2storm.estimation.markov import find_faults
+
+    problem = build(tomllib.loads(text), folder.resolve(), f"the draft for {data}", None)
+    log = load_transitions(problem)
+    if log.stretch is None or len(problem.names) == 1 or len(log.actions) > 1:
+        return ()
+    log = log.only(np.arange(len(log)) < MOST_TESTED)
+    return find_faults(log, fit_actions(problem.space(), log)[1])
+
+
+def _text(data: Path, folder: Path, roles: Roles, aside: Collection[str]) -> str:
     names = _identifiers([*roles.states, *roles.inputs])
     file = data.resolve()
     if len(os.path.commonprefix([file.parts, folder.resolve().parts])) > 2:  # type: ignore[type-var]
         file = Path(os.path.relpath(file, folder.resolve()))
-    first, values = next(iter(roles.states.items()))
+    first, values = next(item for item in roles.states.items() if item[0] not in aside)
     lines = _lines(values, 10)
     operator = "Pmax" if roles.inputs or "action" in roles.named else "P"
-    text = "\n".join(
+    return "\n".join(
         [
             f"# Drafted from {_quoted(data.name)}. Every choice below is a guess: look it over.",
             *(f"# Not used: {_quoted(name)} ({why})." for name, why in roles.unused.items()),
-            *_state(roles, names),
+            *_state(roles, names, aside),
             *_inputs(roles, names),
             "",
             "[data]",
@@ -78,27 +103,28 @@ def draft(data: Path, folder: Path) -> str:
             "",
         ]
     )
-    load_transitions(build(tomllib.loads(text), folder.resolve(), f"the draft for {data}", None))
-    return text
 
 
-def _state(roles: Roles, names: dict[str, str]) -> Iterable[str]:
+def _state(roles: Roles, names: dict[str, str], aside: Collection[str]) -> Iterable[str]:
     yield from (
         "",
         "[state]",
         "# All that the next step depends on, and no more: each variable needs far more data.",
     )
-    used = len(roles.states) if roles.paired else min(len(roles.states), MOST_LOGGED_VARIABLES)
-    most = CELLS[used - 1] if used <= len(CELLS) else max(2, int(3000 ** (1 / used)))
-    entries = []
+    used = [column for column in roles.states if column not in aside][
+        : None if roles.paired else MOST_LOGGED_VARIABLES
+    ]
+    most = CELLS[len(used) - 1] if len(used) <= len(CELLS) else max(2, int(3000 ** (1 / len(used))))
+    entries = {}
     for column, values in roles.states.items():
-        lines = _lines(values, int(np.clip(3 * len(values) ** (1 / (used + 1)), 2, most)))
-        entries.append(f"range = [{lines[0]:.15g}, {lines[-1]:.15g}], cells = {len(lines) - 1}")
-        yield "# " * (len(entries) > used) + _entry(names[column], column, entries[-1])
+        lines = _lines(values, int(np.clip(3 * len(values) ** (1 / (len(used) + 1)), 2, most)))
+        entries[column] = f"range = [{lines[0]:.15g}, {lines[-1]:.15g}], cells = {len(lines) - 1}"
+        if column in aside:
+            yield f"# Left out: the state passes the Markov test only without {names[column]}."
+        yield "# " * (column not in used) + _entry(names[column], column, entries[column])
     if not roles.paired:
-        name = names[next(iter(roles.states))]
         yield "# If a run says that the state is not Markov, a lagged copy may mend it:"
-        yield "# " + _entry(f"{name}_before", name, f"lag = 1, {entries[0]}")
+        yield "# " + _entry(f"{names[used[0]]}_before", used[0], f"lag = 1, {entries[used[0]]}")
 
 
 def _inputs(roles: Roles, names: dict[str, str]) -> Iterable[str]:

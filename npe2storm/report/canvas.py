@@ -134,7 +134,6 @@ class View:
         else:
             rows = self.axes[1].lines
         axes.set_title(literal(title), y=1, fontsize=11)
-        axes.set_facecolor(NO_DATA)
         return axes.pcolormesh(self.axes[0].lines, rows, values.T, rasterized=True, **style)
 
     def mark(self, axes: Axes, unknown: bool = False) -> None:

@@ -20,6 +20,7 @@ from npe2storm.result import Answer, Result
 Position = Mapping[str, float] | None
 MOST_POINTS = 2000  # drawn in a scatter plot
 MOST_NAMED_ACTIONS = 10
+DECIDED = -2  # in place of an action, where it no longer matters
 BLUE = "#2a6fb0"
 
 
@@ -34,7 +35,9 @@ def plot_bounds(result: Result, name: str | None = None, at: Position = None) ->
         axes.stairs(
             answer.upper, lines, baseline=answer.lower, fill=True, color=BLUE, alpha=0.35, label="bounds"
         )
-        axes.plot(view.axes[0].centres, answer.estimate, ".-", color=BLUE, markersize=4, label="estimate")
+        estimate = np.where(view.unknown & (answer.lower < answer.upper), np.nan, answer.estimate)
+        style = "." if len(lines) < 100 else "-"
+        axes.plot(view.axes[0].centres, estimate, style, color=BLUE, label="estimate")
         formula: Any = result.problem.properties[answer.name].formula
         if threshold := getattr(formula, "threshold", None):
             axes.axhline(threshold.value, color=INK, linestyle="--", linewidth=1, label="threshold")
@@ -65,7 +68,10 @@ def plot_policy(result: Result, name: str | None = None, at: Position = None) ->
     if answer.policy is None or not len(answer.policy):
         raise InputError(f"{answer.name} has no policy; that takes several actions and Pmax or Pmin")
     view = _view(result, answer, at)
-    used = np.unique(answer.policy[answer.policy >= 0])
+    formula: Any = result.problem.properties[answer.name].formula
+    decided = (answer.lower == answer.upper) & (formula.path.first == 0)
+    shown = np.where(decided, DECIDED, answer.policy)
+    used = np.unique(shown[shown >= 0])
     by_input = actions.pooled and len(used) > MOST_NAMED_ACTIONS
     steps = sorted({0, len(answer.policy) // 2, len(answer.policy) - 1})
     if by_input:  # too many actions for a legend: a colour scale for each input, at the first step
@@ -89,14 +95,17 @@ def plot_policy(result: Result, name: str | None = None, at: Position = None) ->
         style: dict[str, Any] = {"cmap": ListedColormap(palette), "vmin": -0.5, "vmax": len(palette) - 0.5}
         if by_input:
             style = {"cmap": "coolwarm", "vmin": value_of.min(), "vmax": value_of.max()}
-        chosen = answer.policy.T if view.is_line else view.cut(answer.policy[step])
+        chosen = shown.T if view.is_line else view.cut(shown[step])
+        view.paint(axes, np.where(chosen == -1, 1.0, np.nan), title, cmap=ListedColormap([NO_DATA]))
         mesh = view.paint(axes, np.where(chosen < 0, np.nan, value_of[chosen]), title, **style)
         if by_input:
             colour_bar(axes, mesh)
         view.mark(axes)
     named = [] if by_input else used[:MOST_NAMED_ACTIONS]
     handles = [Patch(color=colour, label=literal(actions.names[i])) for i, colour in zip(named, palette)]
-    if (answer.policy < 0).any():
+    if decided.any():
+        handles.append(Patch(facecolor="white", edgecolor=NO_DATA, label="already decided"))
+    if (shown == -1).any():
         handles.append(Patch(color=NO_DATA, label="no action has data"))
     add_legend(figure, [*handles, *view.handles()])
     return figure
@@ -133,7 +142,7 @@ def plot_fit(result: Result) -> Figure:
     shown = np.linspace(0, len(result.data) - 1, min(MOST_POINTS, len(result.data))).astype(int)
     figure, row = panels(len(names), "", wide=len(names) == 1)
     for axes, name, y, residual in zip(row, names, result.data.y[shown].T, result.residuals[shown].T):
-        axes.plot(y - residual, residual, ".", color=BLUE, markersize=3, alpha=0.4, mew=0, rasterized=True)
+        axes.plot(y - residual, residual, ".", color=BLUE, markersize=4, alpha=0.5, mew=0, rasterized=True)
         axes.axhline(0, color=INK, linewidth=0.8)
         low, high = np.quantile(np.nan_to_num(residual), [0.01, 0.99])  # heavy tails would flatten the rest
         reach = max(1.6 * max(-low, high), 1e-6 * np.ptp(y)) or 1

@@ -104,13 +104,20 @@ def remarks(result: Result) -> list[str]:
 
 def interval(lower: float, upper: float) -> str:
     """Rounded outwards, with enough digits to show the distance from 0 and from 1."""
-    distance = min(upper, 1 - lower)
-    places = int(np.clip(2 - np.floor(np.log10(distance)), 3, 8)) if distance > 0 else 3
+    places = _places(min(upper, 1 - lower))
     ends = (
         Decimal(f"{value:.14f}").quantize(Decimal(10) ** -places, rounding)
         for value, rounding in ((lower, ROUND_FLOOR), (upper, ROUND_CEILING))
     )
     return "[" + ", ".join(f"{end.normalize() + 0:f}" for end in ends) + "]"
+
+
+def probability(value: float) -> str:
+    return np.format_float_positional(value, _places(min(value, 1 - value)), trim="-")
+
+
+def _places(distance: float) -> int:
+    return int(np.clip(2 - np.floor(np.log10(distance)), 3, 6)) if distance > 0 else 3
 
 
 def cell_text(grid: Grid, cell: int) -> str:
@@ -185,7 +192,7 @@ def _starts(result: Result, answer: Answer, formula: Probability) -> list[Fact]:
         titles if len(result.space.initial) > 1 else ["Start"], extreme_cells(result, answer)
     ):
         known = result.supported.any(-1).flat[cell]
-        value = f"estimate {answer.estimate.flat[cell]:.3g}" if known else "no data there"
+        value = f"estimate {probability(answer.estimate.flat[cell])}" if known else "no data there"
         bounds = interval(answer.lower.flat[cell], answer.upper.flat[cell])
         facts.append((title, f"{cell_text(result.space.grid, cell)}: {bounds}, {value}"))
     return facts

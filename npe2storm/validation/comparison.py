@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import betaincinv
 
 from npe2storm.arrays import Bools, Floats
-from npe2storm.report.summary import count, interval
+from npe2storm.report.summary import count, interval, probability
 
 CONFIDENCE = 0.99  # of all of a validation's intervals together
 FEW_EVENTS = 10
@@ -134,11 +134,11 @@ class Validation:
 
     def _cells(self, row: Comparison) -> list[str]:
         counts = (f"{number:,}" for number in (row.runs, row.events, row.open))
-        observed = f"{row.events / row.runs:.3g}", interval(row.observed_lower, row.observed_upper)
+        observed = probability(row.events / row.runs), interval(row.observed_lower, row.observed_upper)
         return [
             row.group,
             interval(row.lower, row.upper),
-            f"{row.estimate:.3g}",
+            probability(row.estimate),
             *counts,
             *observed,
             self._remark(row),

@@ -34,7 +34,7 @@ def hold_out(solved: Solved, folds: int) -> Validation:
     block = np.arange(len(data)) * folds // len(data)
     if not is_log:  # such a file may be sorted by action or by state
         np.random.default_rng(0).shuffle(block)
-    whole_runs = is_log and len(data.actions) == 1 and (data.action == 0).all()
+    whole_runs = is_log and len(data.actions) == 1 and not data.action.any()
     used = set().union(*map(labels_of, solved.operators.values()))
     targets = [name for name in problem.regions if name in used] + ["outside"] * (
         "outside" in used or not used
