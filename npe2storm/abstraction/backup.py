@@ -5,21 +5,23 @@ The expectation is the value function convolved with the residual law, read at t
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import partial, reduce
 
 import numpy as np
-from numba import njit
 from scipy import fft
 
 from npe2storm.abstraction.grid import mesh
 from npe2storm.abstraction.images import ActionLaw
+from npe2storm.abstraction.lookup import block_minima, look_up
 from npe2storm.abstraction.subcells import SubAxis, soften
-from npe2storm.arrays import Floats, Ints
+from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.estimation.polynomial import chunks
 from npe2storm.threads import CORES, in_threads
 
 ROUGHNESS = 0.6  # of noise whose grain is one sub-cell; a little more than its variation under that shift
 ROUNDING = 1e-6  # bounds the error of single-precision transforms
-MOST_PROBES = 4096  # of one box; a larger box gets the worst value
+FEWEST_TO_COMPARE = 10  # samples of a node, for its difference from the others to count as bias
+BLOCKS_PER_POINT = 150  # that the searches of large boxes may read, on average
 
 
 class Allowance(Enum):
@@ -63,19 +65,33 @@ class Backup:
             for index, ends in enumerate((forecast.mean, forecast.lo, forecast.hi)):
                 images[:, index] = (ends - origin) / self.spacing
         self.images = self.images.reshape(-1, 3, len(axes))
+        self.large, self.block = self._large_boxes()
 
-        self.bias_share = None
-        members = [(np.arange(len(self.images), dtype=np.int32), np.ones(len(self.images), np.float32))]
+        self.bias_share: Floats | None = None
+        members: list[tuple[Ints, Floats]]
         if len(noise.nodes) > 1:
-            z = np.concatenate([action.coordinates(mesh(lattice)).astype(float) for action in actions])
+            z = np.concatenate([action.coordinates(mesh(lattice)) for action in actions])
             members, self.bias_share = noise.nodes.members(z), noise.nodes.bias_share(z).astype(np.float32)
+        else:
+            members = [(np.arange(len(self.images), dtype=np.int32), np.ones(len(self.images), np.float32))]
         self.nodes = [self._node(node, *member) for node, member in enumerate(members) if len(member[0])]
         self.first = np.min([node.block_start for node in self.nodes], axis=0)
         last = np.max([node.block_start + node.block_size - 1 for node in self.nodes], axis=0)
         self.overlaps = [
-            axis.overlaps(*ends, limits)
-            for axis, *ends, limits in zip(axes, self.first, last, self.law.limits.T)
+            axis.overlaps(start, end, limits)
+            for axis, start, end, limits in zip(axes, self.first, last, self.law.limits.T)
         ]
+
+    def _large_boxes(self) -> tuple[Bools, Ints]:
+        """The points whose image is uncertain by more than the noise smooths over, and the size of the
+        blocks of lattice cells by which their boxes are searched."""
+        grain = np.maximum(self.law.noise.grain / self.spacing, 1)
+        extent = self.images[:, 2] - self.images[:, 1]
+        large = np.any(extent > 2.5 * grain, axis=1)
+        extent, block = extent[large].clip(max=[5 * axis.size for axis in self.axes]), grain / 4
+        while np.prod(extent / block.clip(1) + 1, axis=1).sum() > BLOCKS_PER_POINT * len(large):
+            block *= 1.3
+        return large, np.rint(block).clip(1).astype(int)
 
     def _node(self, node: int, points: Ints, weights: Floats) -> _Node:
         cloud, cloud_weights = self.law.noise.cloud(node)
@@ -111,45 +127,45 @@ class Backup:
     def __call__(self, slots: Floats, unknown: float, allowance: Allowance) -> Floats:
         """From values on the sub-cells and the slots beyond the ranges, to (actions, *vertices)."""
         roughness = self.roughness * (allowance is not Allowance.NOTHING)
-        for axis, ((index, share), rough) in enumerate(zip(self.overlaps, roughness)):
-            taken = [slots.take(row, axis) for row in index]
-            slots = taken[0]
-            if len(taken) > 1:
-                along = share.reshape(*share.shape, *[1] * (slots.ndim - axis - 1))
-                slots = soften(
-                    sum(map(np.multiply, taken, along), np.float32(0)), np.minimum.reduce(taken), rough
-                )
-
+        values = self._on_lattice(slots, roughness)
         careful = allowance is Allowance.EVERYTHING
         # Per point: the weighted sum over its nodes, and the least and greatest of their expectations.
         totals = np.zeros((3 if careful and self.bias_share is not None else 1, len(self.images)), np.float32)
         totals[1:2] = 1
-        stride = tuple(np.maximum(self.law.noise.grain / self.spacing, 1))
-        many = len(self.nodes) > 4
+        together = 32 if len(self.nodes) > 4 and len(self.axes) < 3 else 1  # small transforms share the cores
 
-        def fields(node: _Node) -> tuple[Floats, Floats]:
-            return self._fields(node, slots, unknown, careful, 1 if many else CORES)
+        def fields(node: _Node) -> tuple[Floats, Floats, Floats]:
+            return self._fields(node, values, unknown, careful, CORES if together == 1 else 1)
 
-        for batch in chunks(len(self.nodes), 32 if many and len(self.axes) < 3 else 1):
-            for node, (mean, margin) in zip(self.nodes[batch], in_threads(fields, self.nodes[batch])):
+        def add(node: _Node, fields: tuple[Floats, Floats, Floats], part: slice) -> None:
+            window = tuple(node.start), tuple(node.size), tuple(self.block), tuple(roughness)
+            points = self.images, self.large, node.points[part], node.weights[part]
+            look_up(*fields, *window, *points, careful, node.samples >= FEWEST_TO_COMPARE, totals)
 
-                def read(
-                    part: slice, node: _Node = node, mean: Floats = mean, margin: Floats = margin
-                ) -> None:
-                    _read(
-                        mean, margin, tuple(node.start), tuple(node.size), tuple(roughness), stride, self.images,
-                        node.points[part], node.weights[part], careful, node.samples >= 10, totals,
-                    )  # fmt: skip
-
-                in_threads(read, chunks(len(node.points), max(len(node.points) // (4 * CORES) + 1, 1 << 15)))
+        for batch in chunks(len(self.nodes), together):
+            for node, read in zip(self.nodes[batch], in_threads(fields, self.nodes[batch])):
+                size = max(len(node.points) // (4 * CORES) + 1, 1 << 15)
+                in_threads(partial(add, node, read), chunks(len(node.points), size))
         if len(totals) > 1:
             totals[0] -= self.bias_share * (totals[2] - totals[1]).clip(0)
         return totals[0].clip(0, 1).reshape(self.shape)
 
+    def _on_lattice(self, values: Floats, roughness: Floats) -> Floats:
+        for axis, ((index, share), rough) in enumerate(zip(self.overlaps, roughness)):
+            taken = [values.take(row, axis) for row in index]
+            values = taken[0]
+            if len(taken) > 1:
+                along = share.reshape(*share.shape, *[1] * (values.ndim - axis - 1))
+                values = soften(
+                    reduce(np.add, map(np.multiply, taken, along)), reduce(np.minimum, taken), rough
+                )
+        return values
+
     def _fields(
         self, node: _Node, values: Floats, unknown: float, careful: bool, workers: int
-    ) -> tuple[Floats, Floats]:
-        """Flat on the node's window: the expectation, and its squared margin for sampling error."""
+    ) -> tuple[Floats, Floats, Floats]:
+        """Flat on the node's window: the expectation, its squared margin for sampling error, and the least
+        bound in each block."""
         block = values[tuple(slice(a, a + n) for a, n in zip(node.block_start - self.first, node.block_size))]
 
         def expect(values: Floats) -> Floats:
@@ -160,81 +176,10 @@ class Backup:
 
         mean = expect(block)
         if not careful:
-            return (mean if node.samples else np.full_like(mean, unknown)), mean
+            return (mean if node.samples else np.full_like(mean, unknown)), mean, mean
         unseen = np.float32(min(self.sigmas**2 / max(node.samples, 1e-9) + ROUNDING, 1))
         margin = unseen * (expect(block * block) - mean * mean).clip(0)
-        return mean + unseen * (np.float32(unknown) - mean), margin
-
-
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-def _read(
-    mean: Floats, margin: Floats, start: tuple[int, ...], size: tuple[int, ...], roughness: tuple[float, ...],
-    stride: tuple[float, ...], images: Floats, points: Ints, weights: Floats, careful: bool, informed: bool,
-    totals: Floats,
-) -> None:  # fmt: skip
-    """Add one node's bound at each of its points to `totals`.
-
-    The trend's error is probed at both ends of each axis, and joins the margin as an independent error.
-    On axes where it exceeds `stride` it is no small error, and the whole box is searched.
-    """
-    d = len(size)  # a tuple's length is known when compiling, so the loops over it unroll
-    corners, offsets = np.empty(1 << d), np.zeros(1 << d, np.int64)
-    position, fraction, loss, steps = np.empty(d), np.empty(d), np.empty(d), np.empty(d, np.int64)
-    for corner in range(1 << d):
-        for axis in range(d):
-            offsets[corner] = offsets[corner] * size[axis] + (corner >> (d - 1 - axis) & 1)
-    for member in range(len(points)):
-        point, in_box = points[member], 1
-        for axis in range(d):
-            extent = images[point, 2, axis] - images[point, 1, axis]
-            steps[axis] = (
-                min(int(extent / stride[axis] * 1.5) + 2, MOST_PROBES) if extent > 2 * stride[axis] else 1
-            )
-            in_box, loss[axis] = min(in_box * steps[axis], MOST_PROBES + 1), 0
-        central, least, variance = 0.0, 0.0 if in_box > MOST_PROBES and careful else 1.0, 0.0
-        for probe in range(1 + 2 * d + (in_box if 1 < in_box <= MOST_PROBES else 0) if careful else 1):
-            for axis in range(d):
-                position[axis] = images[point, 0, axis]
-            if probe > 2 * d:
-                rest = probe - 2 * d - 1
-                for axis in range(d):
-                    if steps[axis] > 1:
-                        extent = images[point, 2, axis] - images[point, 1, axis]
-                        position[axis] = images[point, 1, axis] + extent * (rest % steps[axis]) / (
-                            steps[axis] - 1
-                        )
-                        rest //= steps[axis]
-            elif probe:
-                position[(probe - 1) >> 1] = images[point, 1 + (probe & 1), (probe - 1) >> 1]
-
-            flat, nearest = 0, 0
-            for axis in range(d):
-                inside = min(max(position[axis] - start[axis], 0.0), size[axis] - 1.0)
-                left = min(int(inside), size[axis] - 2)
-                fraction[axis] = inside - left
-                flat, nearest = flat * size[axis] + left, nearest * size[axis] + int(inside + 0.5)
-            for corner in range(1 << d):
-                corners[corner] = mean[np.uint64(flat + offsets[corner])]
-            for axis in range(d):
-                half = 1 << (d - 1 - axis)
-                for corner in range(half):
-                    a, b = corners[corner], corners[corner + half]
-                    between = a + fraction[axis] * (b - a)
-                    corners[corner] = between + roughness[axis] * (min(a, b) - between)
-
-            if probe == 0:
-                central, least, variance = corners[0], min(least, corners[0]), margin[nearest]
-            elif probe <= 2 * d and steps[(probe - 1) >> 1] == 1:
-                loss[(probe - 1) >> 1] = max(loss[(probe - 1) >> 1], central - corners[0])
-            elif corners[0] < least:
-                least, variance = corners[0], margin[nearest]
-        if careful:
-            for axis in range(d):
-                variance += loss[axis] ** 2
-            least -= np.sqrt(variance)
-        totals[0, point] += weights[member] * least
-        if len(totals) > 1 and informed:
-            totals[1, point], totals[2, point] = (
-                min(totals[1, point], central),
-                max(totals[2, point], central),
-            )
+        mean += unseen * (np.float32(unknown) - mean)
+        if not self.large.any():
+            return mean, margin, mean
+        return mean, margin, block_minima((mean - np.sqrt(margin)).reshape(node.size), self.block)

@@ -75,11 +75,11 @@ def vertices(grid: Grid, widths: Floats) -> int:
 
 
 def sub_widths(grid: Grid, grain: Floats, budget: float) -> Floats:
-    """Sub-cells an eighth of a grain wide, or as near to that as `budget` vertices allow. So the budget
+    """Sub-cells a small part of a grain wide, or as near to that as `budget` vertices allow. So the budget
     goes to the axes where the noise is smallest against a cell."""
     cell = np.array([np.diff(axis.lines).max() for axis in grid.axes])
     floor = (grid.hi - grid.lo) / (200 if len(cell) > 1 else 2000)  # or an axis without noise would take all
-    widths = np.minimum(np.maximum(grain, floor) / 8, cell / 2)
+    widths = np.minimum(np.maximum(grain, floor) / (8 if len(cell) < 3 else 4), cell / 2)
     while vertices(grid, widths) > budget and (widths < cell).any():
         widths *= 1.03
     return widths
