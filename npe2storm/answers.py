@@ -77,8 +77,7 @@ class Answerer:
     def _best_pair(self, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
         assert self.abstraction.tighter
         worst, best = self.abstraction.tighter(pessimistic, optimistic)
-        # A certificate spends all of its risk on its own bounds, and leaves none to borrow the model's.
-        if not self.engine or self.abstraction.guarantee.kind != "approximate":
+        if not self.engine:
             return worst, best
         model_worst, model_best = self._model_pair(pessimistic, optimistic)
         lower, upper = (

@@ -14,12 +14,12 @@ from npe2storm.executors import open_executor
 from npe2storm.exports import default_files, interval_model, write_exports
 from npe2storm.files import refuse_to_overwrite, result_folder, staged
 from npe2storm.formats import format_of, writer
+from npe2storm.methods import MOST_TRANSITIONS
 from npe2storm.problem import Problem, load_problem, load_transitions
 from npe2storm.result import Result
 from npe2storm.trust import abstract
 
-MOST_CHECKED = 15_000_000  # transitions; Storm takes about 125 bytes for each
-MOST_EXPORTED = 100_000_000
+MOST_EXPORTED = 100_000_000  # transitions; a run builds fewer, since Storm must load them too
 
 
 def run(
@@ -50,7 +50,7 @@ def run(
             space, abstraction, residuals = abstract(problem, data)
         with timings("abstraction"):
             model = interval_model(
-                space, data, abstraction, executor, MOST_CHECKED, needed=not abstraction.tighter
+                space, data, abstraction, executor, MOST_TRANSITIONS, needed=not abstraction.tighter
             )
         with timings("export"):
             files: tuple[str, ...] = ()

@@ -50,7 +50,8 @@ class _Node:
 class Backup:
     """For the actions that share one law. Points are the sub-cells' vertices, action by action."""
 
-    def __init__(self, axes: list[SubAxis], actions: list[ActionLaw], sigmas: float) -> None:
+    def __init__(self, axes: list[SubAxis], actions: list[ActionLaw], wanted: Bools, sigmas: float) -> None:
+        """Only the `wanted` points get a value."""
         self.axes, self.sigmas, self.law = axes, sigmas, actions[0].law
         noise, lattice = self.law.noise, [axis.fine.lines for axis in axes]
         self.spacing = np.array([axis.spacing for axis in axes])
@@ -58,36 +59,40 @@ class Backup:
         self.shape = (len(actions), *map(len, lattice))
 
         # Mean, least and greatest image of each point, as lattice coordinates.
-        self.images = np.empty((len(actions), np.prod(self.shape[1:]), 3, len(axes)), np.float32)
+        self.images = np.zeros((len(actions), np.prod(self.shape[1:]), 3, len(axes)), np.float32)
         origin = np.array([axis.fine.lo for axis in axes]) + self.spacing / 2
-        for images, action in zip(self.images, actions):
+        for images, action, where in zip(self.images, actions, wanted):
+            if not where.any():
+                continue
             forecast = action.images(lattice, sigmas, np.maximum(noise.grain, 2 * self.spacing), share=1)
             for index, ends in enumerate((forecast.mean, forecast.lo, forecast.hi)):
                 images[:, index] = (ends - origin) / self.spacing
         self.images = self.images.reshape(-1, 3, len(axes))
-        self.large, self.block = self._large_boxes()
+        points = np.flatnonzero(wanted).astype(np.int32)
+        self.large, self.block = self._large_boxes(wanted.ravel())
 
         self.bias_share: Floats | None = None
         members: list[tuple[Ints, Floats]]
         if len(noise.nodes) > 1:
             z = np.concatenate([action.coordinates(mesh(lattice)) for action in actions])
-            members, self.bias_share = noise.nodes.members(z), noise.nodes.bias_share(z).astype(np.float32)
+            members = [(points[index], weights) for index, weights in noise.nodes.members(z[points])]
+            self.bias_share = noise.nodes.bias_share(z).astype(np.float32)
         else:
-            members = [(np.arange(len(self.images), dtype=np.int32), np.ones(len(self.images), np.float32))]
+            members = [(points, np.ones(len(points), np.float32))]
         self.nodes = [self._node(node, *member) for node, member in enumerate(members) if len(member[0])]
-        self.first = np.min([node.block_start for node in self.nodes], axis=0)
-        last = np.max([node.block_start + node.block_size - 1 for node in self.nodes], axis=0)
+        self.first = np.min([node.block_start for node in self.nodes] or [[0] * len(axes)], axis=0)
+        last = np.max([node.block_start + node.block_size - 1 for node in self.nodes] or [self.first], axis=0)
         self.overlaps = [
             axis.overlaps(start, end, limits)
             for axis, start, end, limits in zip(axes, self.first, last, self.law.limits.T)
         ]
 
-    def _large_boxes(self) -> tuple[Bools, Ints]:
+    def _large_boxes(self, wanted: Bools) -> tuple[Bools, Ints]:
         """The points whose image is uncertain by more than the noise smooths over, and the size of the
         blocks of lattice cells by which their boxes are searched."""
         grain = np.maximum(self.law.noise.grain / self.spacing, 1)
         extent = self.images[:, 2] - self.images[:, 1]
-        large = np.any(extent > 2.5 * grain, axis=1)
+        large = wanted & np.any(extent > 2.5 * grain, axis=1)
         extent, block = extent[large].clip(max=[5 * axis.size for axis in self.axes]), grain / 4
         while np.prod(extent / block.clip(1) + 1, axis=1).sum() > BLOCKS_PER_POINT * len(large):
             block *= 1.3
@@ -106,7 +111,7 @@ class Backup:
                 offset = (offset + axis.size // 2) % axis.size - axis.size // 2
                 start, end = np.clip([start, end], -3 * axis.size, 4 * axis.size)
             else:
-                # Beyond the range values no longer change, so neither far images nor far noise need room.
+                # Beyond the range values no longer change, so far images and far noise need no room.
                 nearest = max(-offset.max() - 1, -2 * axis.size), min(axis.size - offset.min(), 3 * axis.size)
                 start, end = np.clip([start, end], min(nearest[0], -1), max(nearest[1], axis.size))
                 offset = offset.clip(-end - 2, axis.size + 1 - start)

@@ -30,8 +30,14 @@ class SubcellEngine:
         self.space, self.supported = space, supported.T.reshape(-1, *space.grid.shape)
         limits = np.concatenate([action.law.limits for action in actions]).T
         self.axes = [SubAxis.of(*each) for each in zip(space.grid.axes, widths, limits)]
-        sharing = [list(group) for _, group in groupby(actions, lambda action: action.law)]
-        self.backups = [Backup(self.axes, group, sigmas) for group in track(sharing, "Placing sub-cells")]
+        wanted = self.spread(self.supported)
+        for index in range(1, wanted.ndim):  # from sub-cells to their vertices
+            wanted = np.insert(wanted, 0, False, index) | np.insert(wanted, wanted.shape[index], False, index)
+        sharing = [list(group) for _, group in groupby(range(len(actions)), lambda index: actions[index].law)]
+        self.backups = [
+            Backup(self.axes, [actions[index] for index in group], wanted[group], sigmas)
+            for group in track(sharing, "Placing sub-cells", len(sharing))
+        ]
         self.roughness = np.max([backup.roughness for backup in self.backups], axis=0)
         self.points = sum(len(backup.images) for backup in self.backups)
         slots = [np.r_[0, axis.owner + 1, axis.coarse.cells + 1] for axis in self.axes]

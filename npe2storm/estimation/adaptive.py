@@ -13,13 +13,15 @@ import numpy as np
 
 from npe2storm.arrays import Bools, Floats
 from npe2storm.estimation import scan
-from npe2storm.estimation.limits import find_limits, unsaturated, unwrapped
-from npe2storm.estimation.noise import Nodes, Noise, choose_nodes, fit_noise
+from npe2storm.estimation.limits import freed
+from npe2storm.estimation.noise import Nodes, Noise, blurred, choose_nodes, fit_noise
 from npe2storm.estimation.support import Support
 from npe2storm.estimation.trend import Trend, fit_trend, parameters, pieces, thinned, trend_at, trend_interval
+from npe2storm.threads import in_threads
 
 RESOLUTION = 1e-6  # of a variable's range: residuals below this are rounding, not noise
 PATCH_SHARE = 0.06  # a misfit on more of the samples than this is no patch, but noise that varies
+SMALL_PIECE = 0.03  # of the samples
 LANDMARKS = 20_000
 
 
@@ -38,6 +40,7 @@ class AdaptiveLaw:
     noise: Noise
     limits: Floats  # (2, d) saturations; infinite where there is none
     patches: scan.Patches | None
+    diffuse_bias: Floats  # per axis, the root mean square of what the trend misses everywhere
     support: Support | None  # None where we drew the samples evenly ourselves
     landmarks: Floats  # samples in places so small that a lattice of points could step over them
     residuals: Floats  # of every sample, in order
@@ -46,6 +49,7 @@ class AdaptiveLaw:
         ends = np.stack(
             [trend_interval(trend, z, sigmas, len(self.noise.z)) for trend in self.trends], axis=-1
         )
+        ends[1:] += [[-sigmas * self.diffuse_bias], [sigmas * self.diffuse_bias]]
         if self.patches:
             index, shifts, _ = self.patches.at(z)
             ends[:, index] += shifts
@@ -80,6 +84,7 @@ class AdaptiveLaw:
                 [float(end) if np.isfinite(end) else None for end in pair] for pair in self.limits.T
             ],
             "misfit_share": float(self.patches.flagged.mean()) if self.patches else 0.0,
+            "diffuse_bias": self.diffuse_bias.tolist(),
             "smallest_visible_share": scan.FEWEST_VISIBLE / min(len(self.residuals), scan.MOST_SAMPLES),
         }
 
@@ -89,60 +94,64 @@ def fit_law(
 ) -> AdaptiveLaw:
     """The first columns of `z` are the state; `ranges` is (2, d), `edges` each axis's edge rule."""
     least_scale = RESOLUTION * (ranges[1] - ranges[0])
-    limits = np.tile([[-np.inf], [np.inf]], len(edges))
-    free = np.empty(y.shape[::-1])
-    for axis, (edge, column, (lo, hi)) in enumerate(zip(edges, y.T, ranges.T)):
-        if edge == "wrap":
-            free[axis] = unwrapped(z[:, axis], column, hi - lo)
-        else:
-            limits[:, axis] = np.clip(
-                find_limits(column), *((lo, hi) if edge == "clip" else (-np.inf, np.inf))
-            )
-            free[axis] = unsaturated(z, column, tuple(limits[:, axis]), least_scale[axis])
-
-    def fit(kept: Bools | slice) -> tuple[tuple[Trend, ...], Floats]:
-        trends = tuple(fit_trend(z[kept], column[kept], least) for column, least in zip(free, least_scale))
-        residuals = np.empty(y.shape, np.float32)
-        for axis, trend in enumerate(trends):
-            residuals[:, axis] = free[axis] - trend_at(trend, z)
-        return trends, residuals
-
-    kept: Bools | slice = slice(None)
-    trends, residuals = fit(kept)
+    limits, free = freed(z, y, ranges, edges, least_scale)
     scanned = thinned(len(z), scan.MOST_SAMPLES)
     windows = scan.Scan(z[scanned])
-    trusted = np.ones(len(windows.z), bool)
-    pooled = Nodes(z.min(0), z.max(0), (1,) * z.shape[1])
-    patches = windows.test(residuals[scanned], pooled, trusted, least_scale)
 
-    def outside_patches() -> Bools:
-        if len(trusted) == len(z):
-            return ~patches.flagged
+    def outside(patches: scan.Patches) -> Bools:
+        if len(windows.z) == len(z) or not patches.flagged.any():
+            return np.resize(~patches.flagged, len(z))
         return ~np.isin(np.arange(len(z)), patches.at(z)[0])
 
+    kept: Bools | slice = slice(None)
+    fit = _Fit.of(z, free, kept, least_scale)
+    trusted = np.ones(len(windows.z), bool)
+    patches = windows.test(fit.blurred[scanned], Nodes.single(z), trusted, least_scale)
     # Set a small patch aside first, or it would bend the trend and split the pool everywhere.
     if 0 < patches.flagged.sum() <= min(max(PATCH_SHARE * len(trusted), 60), len(trusted) / 4):
-        trusted, kept = ~patches.flagged, outside_patches()
-        trends, residuals = fit(kept)
-    nodes = choose_nodes(z[kept], residuals[kept], least_scale)
+        trusted, kept = ~patches.flagged, outside(patches)
+        fit = _Fit.of(z, free, kept, least_scale)
+    nodes = choose_nodes(z[kept], fit.blurred[kept], least_scale)
     if len(nodes) > 1 or not trusted.all():
-        patches = windows.test(residuals[scanned], nodes, trusted, least_scale)
+        patches = windows.test(fit.blurred[scanned], nodes, trusted, least_scale)
     if isinstance(kept, np.ndarray):  # what now passes the test belongs to the law after all
-        kept |= outside_patches()
+        kept |= outside(patches)
 
-    small = [
-        index for trend in trends for _, index in pieces(trend, windows.z) if len(index) < 0.03 * len(trusted)
-    ]
+    every_piece = (index for trend in fit.trends for _, index in pieces(trend, windows.z))
+    small = [index for index in every_piece if len(index) < SMALL_PIECE * len(trusted)]
     landmarks = np.unique(np.concatenate([np.flatnonzero(patches.flagged), *small]))
     # Residuals are smaller than the noise by what the fit absorbed.
-    absorbed = np.array([parameters(trend) for trend in trends]) / len(z)
-    inflated = residuals[kept] / np.sqrt(1 - absorbed.clip(max=0.5)).astype(np.float32)
+    inflated = fit.residuals[kept] / np.sqrt(1 - fit.absorbed.clip(max=0.5)).astype(np.float32)
     return AdaptiveLaw(
-        trends,
+        fit.trends,
         fit_noise(z[kept], inflated, nodes, least_scale),
         limits,
         patches if patches.flagged.any() else None,
+        windows.diffuse_bias(fit.residuals[scanned], ~patches.flagged, least_scale),
         None if evenly_spread else Support(z),
         windows.z[landmarks[thinned(len(landmarks), LANDMARKS)], : len(edges)],
-        residuals,
+        fit.residuals,
     )
+
+
+@dataclass(frozen=True, eq=False)
+class _Fit:
+    """Trends from the `kept` samples, and the residuals of all."""
+
+    trends: tuple[Trend, ...]
+    absorbed: Floats  # parameters per sample
+    residuals: Floats
+    blurred: Floats
+
+    @classmethod
+    def of(cls, z: Floats, columns: list[Floats], kept: Bools | slice, least_scale: Floats) -> "_Fit":
+        residuals = np.empty((len(z), len(columns)), np.float32)
+
+        def fit(axis: int) -> Trend:
+            trend = fit_trend(z[kept], columns[axis][kept], least_scale[axis])
+            residuals[:, axis] = columns[axis] - trend_at(trend, z)
+            return trend
+
+        trends = tuple(in_threads(fit, range(len(columns))))
+        absorbed = np.array([parameters(trend) for trend in trends]) / len(z)
+        return cls(trends, absorbed, residuals, blurred(residuals, absorbed))

@@ -10,8 +10,10 @@ from scipy.special import expit
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.estimation.polynomial import HUBER, Polynomial, huber_influence
 
+PROPOSAL_SAMPLES = 10_000  # enough to choose among directions
 PROPOSALS = 48  # places tried across each direction
 BAND_DEVIANCE = 12.0  # a border may lie wherever the fit is at most this much worse, in chi-square units
+KINK_DEVIANCE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +36,8 @@ class BorderSearch:
         self.linear = np.vstack([np.ones(len(z)), ((z - whole.centre) / whole.half_width).T])
         self.fewest = 5 * len(self.linear)
         self.residual = y - whole(z)
-        self.influence, self.variance = huber_influence(self.residual, whole.scale)
+        influence, self.variance = huber_influence(self.residual, whole.scale)
+        self.robust_y = y - self.residual + influence
         self.price = log(len(z)) + 2  # of one more parameter, as deviance
 
     def deviance(self, residual: Floats) -> Floats:
@@ -46,30 +49,47 @@ class BorderSearch:
         )
 
     def promising(self) -> Border | None:
-        """The border across which the fit seems to change most, if it changes at all."""
+        """The border across which the fit seems to change most, unless a simple fit shows no change."""
         if len(self.z) < 3 * self.fewest:
             return None
         axes = np.diag(1 / self.whole.half_width)
-        basis = self.whole.basis(self.z, self.whole.size)
-        orthonormal = np.linalg.inv(np.linalg.cholesky(basis @ basis.T)) @ basis
-        proposals = [self.propose(normal, orthonormal) for normal in axes]
-        if max(gain for gain, _ in proposals) < 14 + 2 * len(self.linear):
+        gain, border = self.best_of(list(axes), self.whole.size)
+        # Many terms may be a polynomial's way round a jump, which then no longer shows in its residuals.
+        intricate = self.whole.size > len(self.linear) + 1
+        if gain < 14 + 2 * len(self.linear) and not intricate:
             return None
-        slopes = (-2, -1, -0.5, 0.5, 1, 2) if len(axes) <= 3 else (-1, 1)
-        for first, second in combinations(axes, 2):
-            slanted = (self.propose(first + slope * second, orthonormal) for slope in slopes)
-            proposals += [(gain - 2 * self.price, border) for gain, border in slanted]
-        return max(proposals, key=lambda proposal: proposal[0])[1]
+        slopes = (-2, -1, -0.5, 0.5, 1, 2) if len(axes) <= 3 else (-1, 1) if len(axes) <= 4 else ()
+        normals = [*axes, *(a + slope * b for a, b in combinations(axes, 2) for slope in slopes)]
+        return self.best_of(normals, min(self.whole.size, len(self.linear) + 3))[1]
+
+    def best_of(self, normals: list[Floats], terms: int) -> tuple[float, Border | None]:
+        """The border that adds most to the first `terms` terms of the fit, and the deviance it saves."""
+        some = slice(None, None, len(self.z) // PROPOSAL_SAMPLES + 1 if len(normals) > self.z.shape[1] else 1)
+        basis = self.whole.basis(self.z[some], terms)
+        orthonormal = np.linalg.inv(np.linalg.cholesky(basis @ basis.T + 1e-9 * np.eye(terms))) @ basis
+        response = self.robust_y[some] - (orthonormal @ self.robust_y[some]) @ orthonormal
+        rows, size = np.vstack([self.linear[:, some], orthonormal, response]), len(self.linear)
+        best: tuple[float, Border | None] = (-np.inf, None)
+        for normal in normals:  # the score test for a change of the linear terms across each border
+            order, position, counts = self.ordered(self.z[some] @ normal, PROPOSALS)
+            if len(counts):
+                sums = _running_products(rows.take(order, axis=1), size, counts)
+                overlap, score = sums[:, :, size:-1], sums[:, :, -1:]
+                information = sums[:, :, :size] - overlap @ overlap.transpose(0, 2, 1) + 1e-6 * np.eye(size)
+                gains = np.sum(score * np.linalg.solve(information, score), axis=(1, 2)) / self.variance
+                if (gain := gains.max() - 2 * self.price * (np.count_nonzero(normal) > 1)) > best[0]:
+                    best = gain, _between(normal, position, counts[gains.argmax()])
+        return best
 
     def strip(self, normal: Floats) -> Border | None:
         """The lower border of the best three linear pieces across `normal`. One border at a time would
         cut a dead zone or a saturation in its middle."""
-        order, position, counts = self.ordered(normal, PROPOSALS)
+        order, position, counts = self.ordered(self.z @ normal, PROPOSALS)
         if len(counts) < 2:
             return None
-        rows = np.vstack([self.linear, self.y - self.residual + self.influence]).take(order, axis=1)
+        rows = np.vstack([self.linear, self.robust_y]).take(order, axis=1)
         ends = np.r_[0, counts, len(order)]
-        sums = np.cumsum([rows[:, a:b] @ rows[:, a:b].T for a, b in zip([0, *ends], ends)], axis=0)
+        sums = _running_products(rows, len(rows), ends)
 
         def explained(part: Floats) -> Floats:
             gram, moments = part[:, :-1, :-1] + 1e-9 * np.eye(len(self.linear)), part[:, :-1, -1:]
@@ -86,16 +106,16 @@ class BorderSearch:
     def improved(self, border: Border, lower_fit: Floats, upper_fit: Floats) -> tuple[Border, float]:
         """The best border between two pieces, and the deviance that it saves over `border`."""
         advantage = self.deviance(self.y - upper_fit) - self.deviance(self.y - lower_fit)
-        saving, best = self.place(border.normal, advantage)
+        saving, best = self.place(border.normal, advantage, upper_fit - lower_fit)
         if len(border.normal) > 1:
-            tilted_saving, tilted = self.place(self.tilt(advantage), advantage)
+            tilted_saving, tilted = self.place(self.tilt(advantage), advantage, upper_fit - lower_fit)
             if tilted_saving > saving + self.price * (np.count_nonzero(border.normal) == 1):
                 saving, best = tilted_saving, tilted
         return best, saving - advantage[border.below(self.z)].sum()
 
-    def ordered(self, normal: Floats, most: int | None = None) -> tuple[Ints, Floats, Ints]:
-        """The samples along `normal`, their positions, and how many of them may lie below a border."""
-        order = np.argsort(position := self.z @ normal)
+    def ordered(self, position: Floats, most: int | None = None) -> tuple[Ints, Floats, Ints]:
+        """The samples by position, those positions, and how many of them may lie below a border."""
+        order = np.argsort(position)
         position = position[order]
         counts = np.flatnonzero(np.diff(position) > 1e-9) + 1
         counts = counts[(counts >= self.fewest) & (counts <= len(order) - self.fewest)]
@@ -103,29 +123,19 @@ class BorderSearch:
             counts = counts[np.linspace(0, len(counts) - 1, most).astype(int)]
         return order, position, counts
 
-    def propose(self, normal: Floats, orthonormal: Floats) -> tuple[float, Border]:
-        """The best of a few borders by the score test for a change of the linear terms across it."""
-        order, position, counts = self.ordered(normal, PROPOSALS)
-        if not len(counts):
-            return -np.inf, Border(normal, 0, (0, 0))
-        size = len(self.linear)
-        rows = np.vstack([self.linear, orthonormal, self.influence]).take(order, axis=1)
-        sums = np.cumsum([rows[:size, a:b] @ rows[:, a:b].T for a, b in zip([0, *counts], counts)], axis=0)
-        overlap, score = sums[:, :, size:-1], sums[:, :, -1]
-        score = score - overlap @ (orthonormal @ self.influence)
-        information = sums[:, :, :size] - overlap @ overlap.transpose(0, 2, 1) + 1e-6 * np.eye(size)
-        gains = np.sum(score * np.linalg.solve(information, score[..., None])[..., 0], axis=1) / self.variance
-        return gains.max(), _between(normal, position, counts[gains.argmax()])
-
-    def place(self, normal: Floats, advantage: Floats) -> tuple[float, Border]:
+    def place(self, normal: Floats, advantage: Floats, jump: Floats) -> tuple[float, Border]:
         """The border across `normal` that gathers the most of the lower piece's `advantage` below it."""
-        order, position, counts = self.ordered(normal)
+        order, position, counts = self.ordered(self.z @ normal)
         if not len(counts):
             return -np.inf, Border(normal, 0, (0, 0))
         savings = np.cumsum(advantage[order])[counts - 1]
         count = counts[savings.argmax()]
         # A slanted border's direction is uncertain too.
         plausible = counts[savings >= savings.max() - BAND_DEVIANCE * np.count_nonzero(normal) ** 2]
+        # Pieces that cross within the band meet in a kink, whose place their own errors account for.
+        thirds = np.array_split(jump[order[plausible[0] - 1 : plausible[-1] + 1]], 3)
+        if len(thirds[2]) > 3 and np.sign(thirds[0]).mean() * np.sign(thirds[2]).mean() < -0.5:
+            plausible = counts[savings >= savings.max() - KINK_DEVIANCE]
         gap = position[[plausible[0] - 1, plausible[-1]]]
         # The samples at the ends of the band are on a known side, which matters for discrete inputs.
         band = (float(gap[0] + 1e-10), float(gap[1] - 1e-10))
@@ -147,3 +157,8 @@ class BorderSearch:
 def _between(normal: Floats, position: Floats, count: int) -> Border:
     offset = (position[count - 1] + position[count]) / 2
     return Border(normal, offset, (offset, offset))
+
+
+def _running_products(rows: Floats, size: int, ends: Ints) -> Floats:
+    """The products of the first `size` rows with all rows, over the columns up to each of `ends`."""
+    return np.cumsum([rows[:size, a:b] @ rows[:, a:b].T for a, b in zip([0, *ends], ends)], axis=0)

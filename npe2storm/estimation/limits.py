@@ -7,6 +7,20 @@ from npe2storm.estimation.polynomial import MAX_DEGREE, fit_polynomial
 from npe2storm.estimation.trend import SEARCH_SAMPLES, thinned
 
 
+def freed(
+    z: Floats, y: Floats, ranges: Floats, edges: list[str], least_scale: Floats
+) -> tuple[Floats, list[Floats]]:
+    """The limits, (2, d) and infinite where there is none; and the columns of `y` without them."""
+    limits, columns = np.tile([[-np.inf], [np.inf]], len(edges)), []
+    for axis, (edge, column, (lo, hi)) in enumerate(zip(edges, y.T, ranges.T)):
+        if edge == "wrap":
+            columns.append(unwrapped(z[:, axis], column, hi - lo))
+        else:
+            limits[:, axis] = np.clip(find_limits(column), lo, hi) if edge == "clip" else find_limits(column)
+            columns.append(unsaturated(z, column, tuple(limits[:, axis]), least_scale[axis]))
+    return limits, columns
+
+
 def find_limits(y: Floats) -> tuple[float, float]:
     """The saturations of one coordinate, or infinities: extremes that repeat more than rounding explains."""
     values, counts = np.unique(y, return_counts=True)

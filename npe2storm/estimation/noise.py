@@ -27,6 +27,10 @@ class Nodes:
     hi: Floats
     counts: tuple[int, ...]
 
+    @classmethod
+    def single(cls, z: Floats) -> "Nodes":
+        return cls(z[0], z[0], (1,) * z.shape[1])
+
     def __len__(self) -> int:
         return prod(self.counts)
 
@@ -106,9 +110,7 @@ def fit_noise(z: Floats, residuals: Floats, nodes: Nodes, least_scale: Floats) -
     some = residuals[thinned(len(z), SELECTION_SAMPLES)]
     ordered = np.sort(some, axis=0)
     scale = np.array([robust_scale(column - np.median(column)) for column in some.T]).clip(least_scale)
-    # The narrowest stretch with a fifth of the mass sees through mixtures and point masses.
-    fifth = max(len(some) // 5, 1)
-    grain = np.minimum((ordered[fifth:] - ordered[:-fifth]).min(0) / 0.48, scale)
+    grain = np.minimum([_narrowest(column) for column in ordered.T], scale)
 
     standard = ((some - np.median(some, axis=0)) / scale).clip(-3, 3)
     covariance = standard.T @ standard / len(some) + 1e-9 * np.eye(len(scale))
@@ -118,6 +120,22 @@ def fit_noise(z: Floats, residuals: Floats, nodes: Nodes, least_scale: Floats) -
     grain = grain / np.sqrt(np.linalg.inv(correlation).diagonal())
     jitter = bandwidth[:, None] * np.linalg.cholesky(correlation)
     return Noise(nodes, z, residuals, grain.clip(least_scale), jitter)
+
+
+def blurred(residuals: Floats, absorbed: Floats) -> Floats:
+    """Residuals for tests, with a little noise added. Otherwise a sharp edge of their law would show the
+    trend's own small error as a change of law. `absorbed` is parameters per sample, for each axis."""
+    some = residuals[thinned(len(residuals), SELECTION_SAMPLES)].T
+    grain, scale = np.transpose([(_narrowest(np.sort(column)), robust_scale(column)) for column in some])
+    blur = np.maximum(0.12 * grain, np.minimum(4 * np.sqrt(absorbed), 0.4) * scale).astype(np.float32)
+    return residuals + blur * np.random.default_rng(0).standard_normal(residuals.shape, np.float32)
+
+
+def _narrowest(ordered: Floats) -> float:
+    """A Gaussian's standard deviation, judged by the narrowest stretch with a fifth of the mass. That
+    sees through mixtures and point masses."""
+    fifth = max(len(ordered) // 5, 1)
+    return float((ordered[fifth:] - ordered[:-fifth]).min() / 0.48)
 
 
 def _bandwidth(ordered: Floats, grain: float, dimension: int) -> float:

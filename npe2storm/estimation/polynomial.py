@@ -16,7 +16,7 @@ from numpy.polynomial.legendre import legvander
 from npe2storm.arrays import Floats, Ints
 
 HUBER = 1.5  # residuals count in full up to this many robust standard deviations
-MAX_DEGREE = 10
+MAX_DEGREE = 12
 MAX_TERMS = 220
 SAMPLES_PER_TERM = 6
 CHUNK = 1 << 15

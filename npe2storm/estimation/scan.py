@@ -6,6 +6,7 @@ that are too narrow, so such a window counts as having no data.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -13,7 +14,7 @@ from scipy.special import bdtrc, ndtri
 
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.estimation.noise import Nodes
-from npe2storm.estimation.polynomial import chunks, robust_scale
+from npe2storm.estimation.polynomial import chunks, huber_influence, robust_scale
 
 MOST_SAMPLES = 400_000
 WINDOWS = (8, 24, 72, 216, 648)  # samples in a window
@@ -44,9 +45,9 @@ class Patches:
         likeliest = np.median(self.deviation[nearest], axis=1)
         least, greatest = self.shift[0][nearest].min(1), self.shift[1][nearest].max(1)
         shifts = np.stack([likeliest.clip(least, greatest), least, greatest])
-        return close[hit], shifts, self.too_narrow[nearest].any(1)
+        return close[hit], shifts, self.too_narrow[nearest].sum(1) > 0
 
-    @property
+    @cached_property
     def reach(self) -> float:
         """How far a flagged sample can be among a point's nearest."""
         tree = self.scan.tree
@@ -97,7 +98,7 @@ class Scan:
             shift[0, around] = np.minimum(shift[0, around], shifts.min(0) - slack)
             shift[1, around] = np.maximum(shift[1, around], shifts.max(0) + slack)
 
-        for event in np.flatnonzero(kinds == "gross"):
+        for event in np.flatnonzero(kinds == "gross").tolist():
             for window in self._clusters(events[:, event], chance[:, event]):
                 flag(window, event)
         # Small windows first, so that a sharp patch does not also condemn the large ones around it.
@@ -106,6 +107,23 @@ class Scan:
             for window, event in _excesses(windows, events, chance, ~flagged, level):
                 flag(window, event)
         return Patches(self, flagged, shift, too_narrow, deviation)
+
+    def diffuse_bias(self, residuals: Floats, passed: Bools, least_scale: Floats) -> Floats:
+        """Per axis, the typical error of the trend that no single window shows: by how much the windows'
+        mean residuals scatter beyond chance. Zero unless they clearly do."""
+        bias = np.zeros(residuals.shape[1])
+        for axis, (column, least) in enumerate(zip(residuals.T, least_scale)):
+            influence = huber_influence(column, max(robust_scale(column[passed]), least))[0].astype(
+                np.float32
+            )
+            influence -= influence[passed].mean()
+            for windows in self.windows[1:]:
+                values = influence[windows[passed[windows].mean(1) > 0.5]]
+                if len(values) >= 10 * OVERLAP:
+                    excess = values.mean(1) ** 2 - values.var(1, ddof=1) / windows.shape[1]
+                    if excess.mean() > 3 * excess.std() * np.sqrt(OVERLAP / len(values)):
+                        bias[axis] = max(bias[axis], np.sqrt(excess.mean()))
+        return bias
 
     def _clusters(self, gross: Bools, chance: Floats) -> list[Ints]:
         """Windows around gross outliers that lie closer to each other than chance allows.

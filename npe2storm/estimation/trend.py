@@ -9,7 +9,7 @@ from npe2storm.arrays import Floats, Ints
 from npe2storm.estimation.borders import Border, BorderSearch
 from npe2storm.estimation.polynomial import Polynomial, fit_polynomial
 
-SEARCH_SAMPLES = 60_000  # the pieces are found on at most this many; all samples then refine them
+SEARCH_SAMPLES = 50_000  # the pieces are found on at most this many; all samples then refine them
 MAX_DEPTH = 5
 
 
@@ -105,7 +105,7 @@ def _divide(z: Floats, y: Floats, whole: Polynomial, least_scale: float, strips:
         return whole
 
     def settled(border: Border, divide_above: bool) -> Split:
-        for _ in range(6):
+        for _ in range(4):
             below = border.below(z)
             first = fit_polynomial(z[below], y[below], least_scale)
             above = fit_polynomial(z[~below], y[~below], least_scale)
