@@ -25,8 +25,8 @@ class InProcess(Executor):
         future.set_result(function(*args, **kwargs))
         return future
 
-    def map(self, function: Callable[..., T], *iterables: Iterable[Any], **_: Any) -> Iterator[T]:
-        return map(function, *iterables)
+    def map(self, fn: Callable[..., T], *iterables: Iterable[Any], **_: Any) -> Iterator[T]:
+        return map(fn, *iterables)
 
 
 @contextmanager
@@ -53,16 +53,13 @@ def in_order(executor: Executor | None, function: Callable[[Any], T], items: Ite
         return
     window = TASKS_PER_WORKER * getattr(executor, "workers", 2)
     pending: deque[Future[T]] = deque()
-    try:
-        for item in items:
-            pending.append(executor.submit(function, item))
-            if len(pending) >= window:
-                yield pending.popleft().result()
-        while pending:
+    # After an error the tasks in flight end with the executor. Cancelling them can hang a process pool.
+    for item in items:
+        pending.append(executor.submit(function, item))
+        if len(pending) >= window:
             yield pending.popleft().result()
-    finally:
-        for future in pending:
-            future.cancel()
+    while pending:
+        yield pending.popleft().result()
 
 
 class LocalProcesses(ProcessPoolExecutor):

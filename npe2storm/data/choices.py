@@ -1,6 +1,7 @@
 """Which action each recorded row was taken under."""
 
 from contextlib import suppress
+from unicodedata import normalize
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from npe2storm.errors import InputError, suggest
 from npe2storm.files import as_text
 
 MOST_FOUND_ACTIONS = 200
+MISSING = ("nan", "na", "n/a", "#n/a", "null")
 
 
 def actions_in(tables: list[tuple[Table, pl.DataFrame]]) -> Actions:
@@ -26,12 +28,10 @@ def actions_in(tables: list[tuple[Table, pl.DataFrame]]) -> Actions:
         values = frame["action"].cast(pl.String).drop_nulls().unique().sort()
         for value in values.head(MOST_FOUND_ACTIONS + 1):
             meaning = _meaning(value)
-            name = value if isinstance(meaning, str) else repr(meaning).removesuffix(".0")
+            name = normalize("NFC", value) if isinstance(meaning, str) else repr(meaning).removesuffix(".0")
             if not name.isprintable() or "\ufffd" in name:
-                raise InputError(
-                    f"{table.source}: the action {name!r} is not one line of UTF-8 text; rename it"
-                )
-            if meaning != "nan" and names.setdefault(meaning, name) != name:
+                raise InputError(f"{table.source}: the action {name!r} has unprintable characters; rename it")
+            if meaning not in MISSING and names.setdefault(meaning, name) != name:
                 raise InputError(
                     f"{table.source} has the actions {names[meaning]!r} and {name!r}; list one of them "
                     "under [actions] if they are the same, or both if they are not"
@@ -56,7 +56,7 @@ def index_of_names(table: Table, frame: pl.DataFrame, actions: Actions) -> Float
             index[value] = exact[value]
         elif meanings.count(meaning := _meaning(value)) == 1:
             index[value] = meanings.index(meaning)
-        elif meaning == "nan":
+        elif meaning in MISSING:
             index[value] = None
         else:
             place = frame.filter(column == value)[PLACE][0]
@@ -83,4 +83,4 @@ def _meaning(name: str) -> float | str:
     with suppress(ValueError):
         if "_" not in name and np.isfinite(number := float(name.replace(",", "."))):
             return number + 0.0
-    return name.casefold()
+    return normalize("NFKC", name).casefold().removesuffix(".")

@@ -100,8 +100,8 @@ def in_time_order(times: Floats, episode: Ints, source: str) -> tuple[Ints, Bool
 def in_units(step: float, calendar: bool, column: str) -> tuple[float, str]:
     """A duration and its unit: the calendar's, or the one in brackets in the column's name."""
     if not calendar:
-        unit = re.search(r"[(\[]([^)\]]+)[)\]]\s*$", column)
-        return float(f"{step:.3g}"), unit[1] if unit else ""
+        bracketed = re.search(r"[(\[]([^)\]]+)[)\]]\s*$", column)
+        return float(f"{step:.3g}"), bracketed[1] if bracketed else ""
     for unit, length in UNITS:
         if (count := round(step / length)) and abs(step / length - count) < 0.012:
             return float(count), unit

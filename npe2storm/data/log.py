@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from npe2storm.abstraction.grid import ROUNDING, Grid
-from npe2storm.arrays import Bools, Floats
-from npe2storm.data.choices import actions_in, index_of_inputs, index_of_names
+from npe2storm.abstraction.grid import Grid
+from npe2storm.data.choices import actions_in, index_of_names
 from npe2storm.data.clock import ClockError, in_time_order, in_units, read_clock
 from npe2storm.data.delimited import plain
-from npe2storm.data.tables import PLACE, Table, open_table
+from npe2storm.data.pairs import Rows, as_transitions, consecutive_pairs, count_incomplete, given_pairs
+from npe2storm.data.sources import open_table
+from npe2storm.data.tables import PLACE, Table
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.errors import InputError
 from npe2storm.progress import track
@@ -23,28 +24,6 @@ OBVIOUS = {
     "time": r"(time|time_?stamp|date|date_?time)(_?[(\[].*|_(s|ms|sec|min|h))?",
     "episode": r"(episode|run|trial|traj|trajectory)(_?id)?",
 }
-
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """One table in time order, with NaN for empty cells."""
-
-    state: Floats
-    following: Floats | None  # the `_next` columns
-    choice: Floats  # (rows, inputs) where the actions are pooled; otherwise one column, the action's index
-    joined: Bools  # whether row i + 1 comes one tick after row i
-    untimed: int = 0  # rows left out for want of a time or an episode
-    tick: float = np.nan
-    calendar: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Pairs:
-    x: Floats
-    y: Floats
-    choice: Floats
-    continues: Bools  # whether the pair starts where the one before it ended
-    switched: int = 0  # steps within which the choice changed
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,12 +74,16 @@ class Log:
         parts, ticks, skipped = [], [], 0
         while tables:  # one at a time, to free each frame early
             rows = self._rows(*tables.pop(0), actions)
-            parts.append(self._pair(rows, actions) if rows.following is None else _given_pairs(rows))
-            skipped += rows.untimed + _count_incomplete(rows)
-            ticks += [(rows.tick, rows.calendar)] if np.isfinite(rows.tick) else []
             independent = rows.following is not None
+            parts.append(
+                given_pairs(rows)
+                if independent
+                else consecutive_pairs(rows, self.every, self.lags, actions.pooled)
+            )
+            skipped += rows.untimed + count_incomplete(rows)
+            ticks += [(rows.tick, rows.calendar)] if np.isfinite(rows.tick) else []
             del rows
-        data = self._within_ranges(parts, actions, independent)
+        data = as_transitions(parts, self.domain, actions, independent)
         if len(data) < FEWEST_PAIRS:
             raise InputError(self._too_few(len(data), skipped, data.started_outside))
         data = replace(data, skipped_rows=skipped)
@@ -123,15 +106,20 @@ class Log:
     def _read_table(self, table: Table) -> tuple[Table, pl.DataFrame]:
         """With the columns named by their roles: x0, ..., y0, ..., u0, ..., action, time, episode."""
         numbers = {
-            f"x{i}": table.require(column, f"the state variable {name}")
+            f"x{i}": table.require(column, f"the state variable {name}", self._wanted())
             for i, (name, column) in enumerate(zip(self.domain.names, self.columns))
         }
         numbers |= {f"y{i}": column for i, column in enumerate(self._next_columns(table))}
-        numbers |= {f"u{i}": table.require(name, "an input") for i, name in enumerate(self.input_columns)}
+        numbers |= {
+            f"u{i}": table.require(name, "an input", self._wanted())
+            for i, name in enumerate(self.input_columns)
+        }
         named = {"time": self.time, "episode": self.episode, "action": self.action}
         if not self.input_columns and (table.find("action") is not None or len(self.actions or ()) > 1):
             named["action"] = self.action or "action"
-        others = {role: table.require(name, f"the {role}") for role, name in named.items() if name}
+        others = {
+            role: table.require(name, f"the {role}", self._wanted()) for role, name in named.items() if name
+        }
         frame = table.read(set(numbers.values()), set(others.values()), self.decimal)
         return table, frame.select(
             PLACE, **{role: str(column) for role, column in (numbers | others).items()}
@@ -155,7 +143,7 @@ class Log:
                 f"{table.source} has _next columns, so `every` and `lag` cannot apply; remove them"
             )
         return [
-            table.require(f"{name}_next", "the next state") if column is None else column
+            table.require(f"{name}_next", "the next state", self._wanted()) if column is None else column
             for column, name in zip(found, self.columns)
         ]
 
@@ -196,68 +184,6 @@ class Log:
         after = None if rows.following is None else rows.following[order]
         return replace(rows, state=state[order], following=after, choice=choice[order], joined=joined)
 
-    def _pair(self, rows: Rows, actions: Actions) -> Pairs:
-        """Steps do not overlap, since overlapping ones would count the same noise several times."""
-        n, every = len(rows.state), self.every
-        segment = np.r_[0, np.cumsum(~rows.joined)][:n]
-        complete = np.flatnonzero(np.isfinite(rows.state).all(1))
-        first = complete[np.diff(segment[complete], prepend=-1) > 0]  # of each segment
-        origin = np.full(n, n)
-        origin[segment[first]] = first
-        since = np.arange(n) - origin[segment]
-        start = np.flatnonzero((since >= every * max(self.lags)) & (since % every == 0))
-        start = start[start + every < n]
-        start = start[segment[start + every] == segment[start]]
-        read_at = start[:, None] - every * np.array(self.lags), np.arange(len(self.lags))
-        x, y = rows.state[read_at], rows.state[read_at[0] + every, read_at[1]]
-
-        during = rows.choice[start[:, None] + np.arange(every if len(start) else 1)]
-        kept = np.isfinite(x).all(1) & np.isfinite(y).all(1) & np.isfinite(during).all((1, 2))
-        held = (during == during[:, :1]).all((1, 2))
-        switched = int(np.sum(kept & ~held))
-        if not actions.pooled:
-            kept &= held
-        choice = np.where(held[:, None], during[:, 0], during.mean(1))
-        continues = np.diff(start[kept], prepend=-2 * every) == every
-        return Pairs(x[kept], y[kept], choice[kept], continues, switched)
-
-    def _within_ranges(self, parts: list[Pairs], actions: Actions, independent: bool) -> Transitions:
-        x, y, choice, continues = (
-            np.concatenate([getattr(part, field) for part in parts])
-            if len(parts) > 1
-            else getattr(parts[0], field)
-            for field in ("x", "y", "choice", "continues")
-        )
-        switched = sum(part.switched for part in parts)
-        parts.clear()
-        if any(axis.edge != "leave" for axis in self.domain.axes):
-            x, y = self.domain.fold(x), self.domain.fold(y)
-        inside = ((self.domain.lo <= x) & (x <= self.domain.hi)).all(1)
-        is_log = not independent or continues.sum() > len(continues) / 4
-        stretch = np.cumsum(~(continues & np.r_[False, inside[:-1]]))[inside] if is_log else None
-        if not inside.all():
-            x, y, choice = x[inside], y[inside], choice[inside]
-        notes = []
-        if switched and actions.pooled:
-            notes.append(
-                f"The inputs changed within {switched:,} of the steps; their mean over the step was used."
-            )
-        elif switched:
-            notes.append(
-                f"The action changed within {switched:,} of the steps, which were left out. If it changed in "
-                "response to the state, the remaining steps are not typical: lower `every`."
-            )
-        return Transitions(
-            x,
-            y,
-            actions,
-            action=index_of_inputs(choice, actions) if actions.pooled else choice[:, 0].astype(np.int32),
-            u=choice if actions.pooled else None,
-            stretch=stretch,
-            started_outside=int(np.sum(~inside)),
-            notes=tuple(notes),
-        )
-
     def _too_few(self, pairs: int, skipped: int, outside: int) -> str:
         causes = [
             f"{outside:,} start beyond the state ranges, so widen those" if outside else "",
@@ -269,22 +195,3 @@ class Log:
         return (
             f"{files}: too few samples, {pairs} usable transitions where {FEWEST_PAIRS} is the least; {why}"
         )
-
-
-def _given_pairs(rows: Rows) -> Pairs:
-    assert rows.following is not None
-    x, y, choice = rows.state, rows.following, rows.choice
-    kept = np.isfinite(x).all(1) & np.isfinite(y).all(1) & np.isfinite(choice).all(1)
-    continues = np.r_[False, rows.joined & kept[:-1] & np.isclose(x[1:], y[:-1], ROUNDING, 0).all(1)][
-        : len(x)
-    ]
-    return (
-        Pairs(x, y, choice, continues)
-        if kept.all()
-        else Pairs(x[kept], y[kept], choice[kept], continues[kept])
-    )
-
-
-def _count_incomplete(rows: Rows) -> int:
-    arrays = [array for array in (rows.state, rows.following, rows.choice) if array is not None]
-    return int(np.any([np.isnan(array).any(1) for array in arrays], axis=0).sum())

@@ -12,7 +12,7 @@ import numpy as np
 
 from npe2storm.arrays import Floats
 from npe2storm.data.roles import FEW_LEVELS, Roles, guess_roles
-from npe2storm.data.tables import open_table
+from npe2storm.data.sources import open_table
 from npe2storm.errors import InputError, suggest
 from npe2storm.files import staged
 from npe2storm.problem.build import build
@@ -76,7 +76,7 @@ def _not_markov(text: str, data: Path, folder: Path) -> Collection[int]:
 def _text(data: Path, folder: Path, roles: Roles, aside: Collection[str]) -> str:
     names = _identifiers([*roles.states, *roles.inputs])
     file = data.resolve()
-    if len(os.path.commonprefix([file.parts, folder.resolve().parts])) > 2:  # type: ignore[type-var]
+    if len(os.path.commonprefix([file.parts, folder.resolve().parts])) > 2:
         file = Path(os.path.relpath(file, folder.resolve()))
     first, values = next(item for item in roles.states.items() if item[0] not in aside)
     lines = _lines(values, 10)

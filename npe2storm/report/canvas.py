@@ -128,7 +128,7 @@ class View:
     def paint(self, axes: Axes, values: Any, title: str, **style: Any) -> QuadMesh:
         """A map of the values. In one dimension their second axis is the step."""
         if self.is_line:
-            rows = np.arange(values.shape[1] + 1) - 0.5
+            rows: Floats = np.arange(values.shape[1] + 1) - 0.5
             axes.set_ylabel("step")
             axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         else:
@@ -141,7 +141,7 @@ class View:
         first = self.axes[0]
         axes.set(xlabel=literal(first.name), xlim=(first.lo, first.hi))
         if self.is_line:
-            band = {"transform": axes.get_xaxis_transform(), "fill": True, "linewidth": 0}
+            band: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "fill": True, "linewidth": 0}
             if unknown and self.unknown.any():
                 axes.stairs(self.unknown * 1.0, first.lines, color=NO_DATA, zorder=0, **band)
             for level, (_, colour, lines, inside) in enumerate(self._outlined):

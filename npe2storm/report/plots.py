@@ -101,7 +101,7 @@ def plot_policy(result: Result, name: str | None = None, at: Position = None) ->
         if by_input:
             colour_bar(axes, mesh)
         view.mark(axes)
-    named = [] if by_input else used[:MOST_NAMED_ACTIONS]
+    named = used[: 0 if by_input else MOST_NAMED_ACTIONS]
     handles = [Patch(color=colour, label=literal(actions.names[i])) for i, colour in zip(named, palette)]
     if decided.any():
         handles.append(Patch(facecolor="white", edgecolor=NO_DATA, label="already decided"))

@@ -16,6 +16,7 @@ GAP_PARTS = {
     "no_data": "places without data",
     "leaving": "runs that leave the ranges",
 }
+Real = float | np.floating
 Fact = tuple[str, str]  # a heading and its text
 
 
@@ -102,7 +103,7 @@ def remarks(result: Result) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def interval(lower: float, upper: float) -> str:
+def interval(lower: Real, upper: Real) -> str:
     """Rounded outwards, with enough digits to show the distance from 0 and from 1."""
     places = _places(min(upper, 1 - lower))
     ends = (
@@ -112,11 +113,11 @@ def interval(lower: float, upper: float) -> str:
     return "[" + ", ".join(f"{end.normalize() + 0:f}" for end in ends) + "]"
 
 
-def probability(value: float) -> str:
+def probability(value: Real) -> str:
     return np.format_float_positional(value, _places(min(value, 1 - value)), trim="-")
 
 
-def _places(distance: float) -> int:
+def _places(distance: Real) -> int:
     return int(np.clip(2 - np.floor(np.log10(distance)), 3, 6)) if distance > 0 else 3
 
 

@@ -66,7 +66,7 @@ def _starts(
     """Spread over the initial set; then one point in each of some cells, from low estimates to high ones."""
     grid = result.space.grid
     lo, hi = np.clip(result.problem.initial or (grid.lo, grid.hi), grid.lo, grid.hi)
-    starts = {"initial set": rng.uniform(lo, hi, (runs, len(lo)))}
+    starts: dict[str, Floats] = {"initial set": rng.uniform(lo, hi, (runs, len(lo)))}
     width = (answer.upper - answer.lower).ravel()
     telling = np.flatnonzero((width > 0) & (width < 1))
     if not len(telling):

@@ -1,0 +1,147 @@
+import json
+import re
+from base64 import b64decode
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import numpy as np
+import polars as pl
+import pytest
+from small_problems import walk_problem
+
+from npe2storm.errors import InputError
+from npe2storm.pipeline import run
+from npe2storm.policy import load_policy
+from npe2storm.report import plots
+from npe2storm.report.summary import exit_status, interval, summarise
+
+HOSTILE = "=<script>$\\x{_"
+PROPERTIES = {"reach": 'Pmax=? [ !"outside" U<=3 "goal" ]', HOSTILE: 'Pmax>=0.9 [ !"outside" U "goal" ]'}
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    """The walk, recorded above 0.2 under "right" and above 0.5 under the other action too."""
+    rng = np.random.default_rng(0)
+    x, u = np.r_[rng.uniform(0.5, 1, 1000), rng.uniform(0.2, 1, 1000)], np.repeat([-0.1, 0.1], 1000)
+    data = {"x": x, "x_next": x + u + rng.normal(0, 0.1, 2000), "action": np.repeat([HOSTILE, "right"], 1000)}
+    problem = walk_problem(data=data, actions={HOSTILE: -0.1, "right": 0.1}, properties=PROPERTIES)
+    folder = tmp_path_factory.mktemp("out")
+    return run(problem, folder, engine="native"), folder
+
+
+def test_the_tables_hold_the_results_exact_numbers(written):
+    result, folder = written
+    bounds = pl.read_csv(folder / "bounds.csv")
+    assert (
+        ",".join(bounds.columns)
+        == "property,state,x_lo,x_hi,lower,upper,estimate,imdp_lower,imdp_upper,verdict"
+    )
+    assert bounds["property"].to_list() == ["reach"] * 10 + ["'" + HOSTILE] * 10
+    for key in ("lower", "upper", "estimate", "imdp_lower", "imdp_upper"):
+        assert bounds[key].to_list() == [
+            value for answer in result.answers.values() for value in getattr(answer, key)
+        ]
+    assert bounds["verdict"].to_list() == [None] * 10 + result.answers[HOSTILE].verdict.tolist()
+    states = (folder / "model.states.csv").read_text().splitlines()
+    assert states[-3:] == ["9,0.9,1.0,goal start", "10,,,outside", "11,,,unknown"]
+
+
+def test_the_policy_table_has_steps_inputs_and_empty_cells(written):
+    lines = (written[1] / "policy.csv").read_text().splitlines()
+    assert lines[:2] == ["property,step,state,x_lo,x_hi,action,u1", "reach,0,0,0.0,0.1,,"]
+    assert len(lines) == 1 + 30 + 10 and lines[27] == "reach,2,6,0.6,0.7,right,0.1"
+    assert lines[37] == f"'{HOSTILE},,6,0.6,0.7,right,0.1"
+
+
+def test_a_loaded_policy_is_the_results(written):
+    result, folder = written
+    for name in PROPERTIES:
+        assert np.array_equal(load_policy(folder, name).table, result.answers[name].policy)
+    policy = load_policy(folder, "reach")
+    assert policy([0.65], 2).tolist() == [0.1] and policy.action(0.65) == "right"
+    assert policy([0.05]) is None and policy([1.5]) is None
+    assert load_policy(result, HOSTILE)([0.65], step=10**6).tolist() == [0.1]
+    for misuse, message in (
+        (lambda: policy([0.5], 3), "no step 3"),
+        (lambda: policy([0.5, 0.5]), "one finite number for each of x"),
+        (lambda: load_policy(folder), "several policies"),
+        (lambda: load_policy(folder.parent), "has no result.json"),
+    ):
+        with pytest.raises(InputError, match=message):
+            misuse()
+
+
+def test_a_truncated_policy_is_refused(written, tmp_path):
+    (tmp_path / "result.json").write_bytes((written[1] / "result.json").read_bytes())
+    (tmp_path / "policy.csv").write_text("\n".join((written[1] / "policy.csv").read_text().splitlines()[:20]))
+    with pytest.raises(InputError, match="for each step and cell"):
+        load_policy(tmp_path, "reach")
+
+
+def test_result_json_is_strict_json_and_lists_the_files(written):
+    result, folder = written
+    document = json.loads((folder / "result.json").read_text(), parse_constant=pytest.fail)
+    assert {*document["files"], "result.json"} == {file.name for file in folder.iterdir()}
+    assert document["data"]["samples_per_action"] == {HOSTILE: 1000, "right": 1000}
+    assert document["guarantee"]["kind"] == "approximate" and document["settings"]["confidence"] == 0.95
+    assert [entry["holds"] for entry in document["properties"].values()] == [None, False]
+
+
+def test_the_page_is_offline_and_names_stay_text(written):
+    result, folder = written
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    for html in (page, result._repr_html_()):
+        assert (
+            "<script" not in html
+            and "=&lt;script&gt;" in html
+            and not re.search(r'(src|href)="(?!data:)', html)
+        )
+    pictures = [ElementTree.fromstring(b64decode(code)) for code in re.findall(r'base64,([^"]+)', page)]
+    assert len(pictures) == 6 and any(HOSTILE in list(picture.itertext()) for picture in pictures)
+    assert (
+        page.index("Guarantee: approximate")
+        < page.index("<img")
+        < page.index("prism model.prism prism.props")
+    )
+
+
+def test_an_action_that_wins_for_want_of_rivals_is_pointed_out(written):
+    result, folder = written
+    alone = np.sum(result.supported.sum(1) == 1)
+    assert alone >= 2
+    sentence = f"in {alone} cells the policy's action wins only because it is the only one tried"
+    assert sentence in " ".join(summarise(result).remarks)
+    assert "the only one tried" in (folder / "report.html").read_text(encoding="utf-8")
+
+
+def test_exit_statuses(written):
+    result = written[0]
+    answer = result.answers[HOSTILE]
+
+    def status(verdict):
+        return exit_status(replace(result, answers={HOSTILE: replace(answer, verdict=verdict)}))
+
+    assert [status(np.full(10, "holds")), status(np.array(["undecided"] + ["holds"] * 9)), status(None)] == [
+        0,
+        1,
+        1,
+    ]
+    disagreeing = replace(result, cross_check=replace(result.cross_check, agree=False))
+    assert exit_status(disagreeing) == 3 and "do not use" in summarise(disagreeing).alarm
+
+
+def test_printed_bounds_are_rounded_outwards():
+    assert interval(0.12399, 0.45601) == "[0.123, 0.457]"
+    assert interval(0.99999991, 1) == "[0.999999, 1]" and interval(0, 1e-9) == "[0, 0.000001]"
+    assert interval(0.3, 0.1 + 0.2) == "[0.3, 0.3]"
+
+
+def test_a_slice_shows_the_cells_that_it_names():
+    state = {name: {"range": [0, 1], "cells": cells} for name, cells in zip("xyz", (5, 3, 4))}
+    problem = walk_problem(state=state, regions={"goal": "x + y + z > 2"}, estimator={"method": "empirical"})
+    result = run(problem, engine="native")
+    figure = plots.plot_bounds(result, at={"y": 0.9})
+    assert np.array_equal(figure.axes[1].collections[0].get_array(), result.answers["reach"].upper[:, 2, :].T)
+    assert figure.texts[0].get_text() == "slice at y 0.6667 to 1" and figure.axes[0].get_ylabel() == "z"
+    assert [axes.get_title() for axes in plots.plot_policy(result).axes] == ["step 0", "step 1", "step 2"]
