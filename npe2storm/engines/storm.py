@@ -57,7 +57,7 @@ class StormEngine:
         elif suffix == ".tra" or file.suffix.lower() == ".gz":
             raise RuntimeError("it does not read such files")
         elif suffix == ".drn":
-            loaded = stormpy.build_model_from_drn[stormpy.Interval](str(file))
+            loaded = read_drn(file)
         elif model.n_transitions > _LARGEST_PROGRAM:
             raise RuntimeError("it is slow to build so large a program")
         else:
@@ -168,6 +168,14 @@ def build_program(file: Path, constants: Mapping[str, float]) -> IntervalMDP:
 
 def _constant(value: float, kind: Any) -> str:
     return str(bool(value)).lower() if kind.is_boolean else repr(value).removesuffix(".0")
+
+
+def read_drn(file: Path) -> Any:
+    return stormpy.build_model_from_drn[stormpy.Interval](str(file))
+
+
+def write_drn(model: Any, file: Path) -> None:
+    stormpy.io.export_to_drn(model, str(file))
 
 
 def _read_umb(file: Path, intervals: bool, actions: bool = False) -> Any:

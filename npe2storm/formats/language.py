@@ -11,7 +11,7 @@ from lark import Lark, Token, Tree, UnexpectedInput
 from npe2storm.arrays import Bools
 from npe2storm.formats import text
 from npe2storm.formats.explicit import from_entries
-from npe2storm.formats.parts import NotFlat, blank_labels, legal_actions, legal_labels, legal_names
+from npe2storm.formats.parts import NotFlat, blank_labels, legal_actions, legal_labels
 from npe2storm.imdp import IntervalMDP, ModelError
 
 # Only `init true endinit` makes Storm and PRISM keep every state and their order.
@@ -31,8 +31,9 @@ def write(model: IntervalMDP, path: Path) -> list[Path]:
     heads = text.row_table(model, actions).select(pl.format("  [{}] s={} -> ", "action", "state")).to_series()
     with text.create(path) as file:
         file.write(
-            f"{text.comment_lines(model)}// {_INITIAL.format(start)}\n{'dtmc' if model.is_chain else 'mdp'}\n\n"
-            f"module {legal_names([*actions, 'module'])['module']}\n  s : [0..{model.n_states - 1}];\n".encode()
+            f"{text.comment_lines(model)}// {_INITIAL.format(start)}\n"
+            f"{'dtmc' if model.is_chain else 'mdp'}\n\n"
+            f"module imdp\n  s : [0..{model.n_states - 1}];\n".encode()
         )
         parts = (
             pl.when("opens").then("head"),

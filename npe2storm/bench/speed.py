@@ -1,0 +1,114 @@
+"""The native solver and the DRN code beside Storm, measured in one run."""
+
+import time
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from npe2storm.bench.tables import Row, write_table
+from npe2storm.engines.crosscheck import import_storm
+from npe2storm.engines.native import NativeEngine
+from npe2storm.errors import InputError
+from npe2storm.formats import read_model, write_model
+from npe2storm.imdp import IntervalMDP
+from npe2storm.pctl.task import Task
+from npe2storm.progress import track
+
+ACTIONS = 2
+STEPS = 2, 22  # a step's cost is the difference between these horizons, which leaves out all setup
+
+
+def random_model(states: int, successors: int, seed: int = 0) -> IntervalMDP:
+    """Two thirds of the lower bounds are 0. Goal and avoid states are few enough to keep values moving."""
+    rng, shape = np.random.default_rng(seed), (states * ACTIONS, successors)
+    stride = states // successors
+    target = np.arange(successors) * stride + rng.integers(stride, size=shape)
+    nominal = rng.exponential(size=shape)
+    nominal /= nominal.sum(axis=1, keepdims=True)
+    lower = nominal * rng.uniform(0.5, 1, shape) * (rng.random(shape) < 1 / 3)
+    upper = np.minimum(nominal * rng.uniform(1, 1.5, shape), 1)
+    role = rng.permutation(states) / states
+    return IntervalMDP(
+        state_start=np.arange(states + 1) * ACTIONS,
+        row_start=np.arange(shape[0] + 1) * successors,
+        target=target.ravel(),
+        lower=lower.ravel(),
+        upper=upper.ravel(),
+        labels={"goal": role < 0.02, "avoid": role >= 0.98},
+        initial=np.zeros(1, int),
+        action_names=tuple(f"a{action}" for action in range(ACTIONS)),
+        action=np.tile(np.arange(ACTIONS), states),
+    )
+
+
+def run(out: Path, quick: bool) -> None:
+    if not (storm := import_storm()):
+        raise InputError("this suite compares against Storm; install stormpy")
+    sizes = [(500, 500), (20_000, 10)]
+    if not quick:
+        sizes = [(500, 500), (1000, 1000), (2500, 2500), (10_000, 300), (100_000, 10)]
+    solving = [_solving(storm, random_model(*size)) for size in track(sizes, "Timing the solvers")]
+    files = _files(storm, random_model(*[300 if quick else 700] * 2))
+    write_table(solving, out, "solving", "One step of a bounded until, in ns per transition")
+    write_table(files, out, "files", "DRN files, in seconds per million transitions")
+
+
+def _solving(storm: Any, model: IntervalMDP) -> Row:
+    stay, goal = ~model.labels["avoid"], model.labels["goal"]
+    short, long = (Task(stay, goal, 0, steps, True, False) for steps in STEPS)
+    ours, theirs = NativeEngine(model), storm.StormEngine(model)
+    difference = np.max(np.abs(ours.solve(long).low - theirs.values(long)))
+    work = np.mean(stay & ~goal) * model.n_transitions * (STEPS[1] - STEPS[0])
+    (native_short, native_long), (storm_short, storm_long) = (
+        [_seconds(partial(solve, task), repeats) for task in (short, long)]
+        for solve, repeats in ((ours.solve, 5), (theirs.values, 2))
+    )
+    native, other = 1e9 * (native_long - native_short) / work, 1e9 * (storm_long - storm_short) / work
+    reading = 1e9 * _seconds(lambda: (model.lower.max(), model.upper.max()), 20) / model.n_transitions
+    tracemalloc.start()
+    ours.solve(short)
+    working_memory = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    memory = working_memory + sum(a.nbytes for a in vars(model).values() if isinstance(a, np.ndarray))
+    return {
+        "states": model.n_states,
+        "successors": model.n_transitions // model.n_rows,
+        "Storm": other,
+        "native": native,
+        "speed-up": other / native,
+        "speed-up, whole query": storm_long / native_long,
+        "native / reading": native / reading,
+        "bytes per transition": memory / model.n_transitions,
+        "largest difference": difference,
+    }
+
+
+def _files(storm: Any, model: IntervalMDP) -> list[Row]:
+    with TemporaryDirectory() as folder:
+        file, copy = Path(folder) / "ours.drn", Path(folder) / "theirs.drn"
+        calls = {
+            "write": (
+                partial(write_model, model, file),
+                partial(storm.write_drn, storm.to_stormpy(model), copy),
+            ),
+            "read": (partial(read_model, file), partial(storm.read_drn, file)),
+        }
+        seconds = {job: [1e6 * _seconds(call) / model.n_transitions for call in calls[job]] for job in calls}
+    return [
+        {"job": job, "Storm": other, "native": native, "speed-up": other / native}
+        for job, (native, other) in seconds.items()
+    ]
+
+
+def _seconds(call: Callable[[], object], repeats: int = 2) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
