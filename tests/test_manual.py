@@ -1,0 +1,71 @@
+"""Runs the manual. Each page gets an empty folder, and its code blocks are taken in order:
+
+- `sh` is run and must succeed;
+- `python` is run, in one namespace for the page;
+- a block with title="NAME" is written to that file;
+- any other, such as `bash`, `py` or `text`, is only shown.
+"""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+from small_problems import command
+
+ROOT = Path(__file__).parents[1]
+PAGES = sorted((ROOT / "docs").glob("*.md"))
+BLOCK = re.compile(r'^ *```(\w*)(?: title="(.+?)")?\n(.*?)^ *```$', re.MULTILINE | re.DOTALL)
+PLAIN_COMMAND = re.compile(r"npe2storm( +([\w./=-]+|'[^']*'))+( +#.*)?")
+
+
+def run_shell(script, capsys):
+    lines = script.strip().splitlines()
+    if all(map(PLAIN_COMMAND.fullmatch, lines)):  # in this process, which spares the imports
+        for line in lines:
+            status, out, err = command(capsys, *shlex.split(line, comments=True)[1:])
+            assert status == 0, f"{line}\n{out}{err}"
+        return
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = subprocess.run(
+        ["bash", "-e", "-c", script], env=os.environ | {"PATH": path}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, f"{script}{done.stdout}{done.stderr}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
+    for block in BLOCK.finditer(text):
+        language, title, code = block[1], block[2], dedent(block[3])
+        if title:
+            Path(title).parent.mkdir(parents=True, exist_ok=True)
+            Path(title).write_text(code, encoding="utf-8")
+        elif language == "sh":
+            run_shell(code, capsys)
+        elif language == "python":
+            above = "\n" * text.count("\n", 0, block.start(3))  # so that a traceback has the page's lines
+            exec(compile(above + code, page, "exec"), names)
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.+)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=lambda page: page.stem)
+def test_the_links_lead_somewhere(page):
+    outside_code = re.sub(r"`[^`]*`", "", prose(page))
+    for file, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", outside_code):
+        target = page.parent / file if file else page
+        assert target.exists(), f"{page.name} links to {file}"
+        assert not anchor or anchor in anchors(target), f"{page.name} links to {file}#{anchor}"
