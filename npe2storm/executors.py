@@ -4,7 +4,7 @@ import os
 import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
 from contextlib import contextmanager
 from multiprocessing import get_context, parent_process
 from threading import Thread
@@ -57,9 +57,16 @@ def in_order(executor: Executor | None, function: Callable[[Any], T], items: Ite
     for item in items:
         pending.append(executor.submit(function, item))
         if len(pending) >= window:
-            yield pending.popleft().result()
+            yield awaited(pending.popleft())
     while pending:
-        yield pending.popleft().result()
+        yield awaited(pending.popleft())
+
+
+def awaited(future: Future[T]) -> T:
+    """Its result. Polars makes an endless wait restart after Ctrl-C, so this one looks up now and then."""
+    while not future.done():
+        wait([future], timeout=0.2)
+    return future.result()
 
 
 class LocalProcesses(ProcessPoolExecutor):
