@@ -7,7 +7,7 @@ import numpy as np
 from npe2storm.abstraction.method import Abstraction
 from npe2storm.abstraction.states import StateSpace
 from npe2storm.advice import advise, split_gap
-from npe2storm.arrays import Floats, Ints
+from npe2storm.arrays import Ints
 from npe2storm.pctl.evaluate import Bounds, bound
 from npe2storm.pctl.parser import Property
 from npe2storm.pctl.syntax import horizon
@@ -53,7 +53,7 @@ class Answerer:
             name, entry.text, lower, upper, estimate, imdp_lower, imdp_upper,
             verdict=None if verdict is None else self._shaped(verdict),
             horizon=horizon(entry.formula),
-            tighter=not (np.array_equal(lower, imdp_lower) and np.array_equal(upper, imdp_upper)),  # type: ignore[arg-type]
+            tighter=bool(np.any(lower != imdp_lower) or np.any(upper != imdp_upper)),
             policy=self._policy(bounds.policy),
             gap=gap,
             advice=advise(gap, self.abstraction.guarantee.kind, for_ever),
@@ -95,7 +95,7 @@ class Answerer:
         values = sign * np.maximum(one, other)
         return replace(first, low=values, high=values)
 
-    def _shaped(self, per_state: Floats) -> Floats:
+    def _shaped(self, per_state: np.ndarray) -> np.ndarray:
         return per_state[: self.space.n_cells].reshape(self.space.grid.shape)
 
     def _policy(self, policy: Ints | None) -> Ints | None:

@@ -83,10 +83,12 @@ def write_exports(
 def _header(space: StateSpace, abstraction: Abstraction) -> str:
     first, last = space.n_cells, space.unknown - 1
     outside = f"State {first} is" if first == last else f"States {first} to {last} are"
+    grid = " x ".join(map(str, space.grid.shape))
     return (
         f"Written by npe2storm. Guarantee: {abstraction.guarantee.kind}. {abstraction.guarantee.statement}\n"
-        f"States 0 to {first - 1} are the cells of a {' x '.join(map(str, space.grid.shape))} grid, in row-major order.\n"
+        f"States 0 to {first - 1} are the cells of a {grid} grid, in row-major order.\n"
         f'{outside} "outside": the run has left the state ranges. It moves on to "unknown".\n'
-        f'State {space.unknown} is "unknown": the data say nothing of the run, so any label may or may not hold.\n'
+        f'State {space.unknown} is "unknown": the data say nothing of the run, '
+        "so any label may or may not hold.\n"
         f"A lower bound of {SMALLEST_BOUND:g} stands for 0."
     )

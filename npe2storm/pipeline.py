@@ -37,7 +37,8 @@ def run(
     problem, timings = load_problem(problem), _Timings()
     if not problem.properties:
         raise InputError(
-            f"{problem.source}: properties: there are none; add one, as in safe = 'Pmax=? [ G<=10 !\"outside\" ]'"
+            f"{problem.source}: properties: there are none; "
+            "add one, as in safe = 'Pmax=? [ G<=10 !\"outside\" ]'"
         )
     default_files(0, format)  # refuse a wrong format before the work
     with (
@@ -57,9 +58,8 @@ def run(
             if model and folder:
                 files = default_files(model.n_transitions, format)
                 model = write_exports(problem, space, model, folder, files, ("storm.props", "prism.props"))
-        checker = model and CrossCheckEngine(
-            model, folder / files[0] if folder else None, engine, SMALLEST_BOUND
-        )
+        written = folder / files[0] if folder and files else None
+        checker = CrossCheckEngine(model, written, engine, SMALLEST_BOUND) if model else None
         answerer = Answerer(space, abstraction, checker)
         with timings("checking"):
             on_model = {name: answerer.on_model(entry) for name, entry in problem.properties.items()}

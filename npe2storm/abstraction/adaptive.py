@@ -48,8 +48,8 @@ class AdaptiveAbstraction:
             count = len(data) if data.u is not None else np.bincount(data.action, minlength=1).max()
             raise InputError(
                 f"[data]: too few samples: {count} transitions start within the state ranges"
-                f"{' under the commonest action' * int(count < len(data))}, and the estimator needs {fewest}; "
-                "bring more samples or widen the ranges"
+                f"{' under the commonest action' * int(count < len(data))}, and the estimator needs "
+                f"{fewest}; bring more samples or widen the ranges"
             )
         self.notes = [
             f"Action {name!r} has fewer than {fewest} samples, so it counts as untried."
@@ -73,8 +73,9 @@ class AdaptiveAbstraction:
         self.guarantee = Guarantee(
             "approximate",
             confidence,
-            f"Each cell's bounds hold for all of its points with about {100 * confidence:g}% confidence, if the "
-            "state is Markov and measured exactly. That level is measured on known systems, not proved.",
+            f"Each cell's bounds hold for all of its points with about {100 * confidence:g}% confidence, "
+            "if the state is Markov and measured exactly. That level is measured on known systems, "
+            "not proved.",
         )
         self.tighter: PairSolver | None = self._bound
         self._engines: dict[tuple[float, ...], SubcellEngine] = {}
@@ -194,10 +195,12 @@ def _sided_limits(space: StateSpace, limits: Floats, y: Floats) -> Floats:
 def _fit_notes(summaries: dict[str, dict[str, Any]]) -> list[str]:
     smallest = max(summary["smallest_visible_share"] for summary in summaries.values())
     notes = [
-        f"A place that behaves differently but holds under {100 * smallest:.2g}% of the samples could go unseen."
+        f"A place that behaves differently but holds under {100 * smallest:.2g}% of the samples "
+        "could go unseen."
     ]
     if misfit := max(summary["misfit_share"] for summary in summaries.values()):
         notes.append(
-            f"The fit failed its local test around {100 * misfit:.2g}% of the samples; the bounds are widened there."
+            f"The fit failed its local test around {100 * misfit:.2g}% of the samples; "
+            "the bounds are widened there."
         )
     return notes

@@ -74,13 +74,15 @@ class RowPlanner:
             curvature += ((step / noise.grain).clip(max=SMOOTH) ** 2).sum(1) / 8
         error = (weight / np.sqrt(noise.effective_samples.clip(1e-9))[node]).sum(2).max(1)
         weight /= weight.sum(2, keepdims=True)
-        centre, radius, node, weight = (
-            array.reshape(-1, array.shape[2]) for array in (centre, (hi - lo) / 2, node, weight)
-        )
+        centre, radius, node, weight = map(_per_probe, (centre, (hi - lo) / 2, node, weight))
         probes = Probes(np.arange(len(mean) + 1) * mean.shape[1], centre, radius, node, weight, nudge)
-        for index in np.flatnonzero(gentle):
+        for index in np.flatnonzero(gentle).tolist():
             probes = _subdivided(probes, index, SMOOTH * noise.grain[index], MOST_PARTS.get(len(shape), 1))
         return RowJob(probes, self.table, self.targets, supported, error**-2.0, curvature, self.sigmas)
+
+
+def _per_probe(by_cell: np.ndarray) -> np.ndarray:
+    return by_cell.reshape(-1, by_cell.shape[2])
 
 
 def _subdivided(probes: Probes, axis: int, spacing: float, most: int) -> Probes:

@@ -80,7 +80,7 @@ class Backup:
         else:
             members = [(points, np.ones(len(points), np.float32))]
         self.nodes = [self._node(node, *member) for node, member in enumerate(members) if len(member[0])]
-        self.first = np.min([node.block_start for node in self.nodes] or [[0] * len(axes)], axis=0)
+        self.first = np.min([node.block_start for node in self.nodes] or [np.zeros(len(axes), int)], axis=0)
         last = np.max([node.block_start + node.block_size - 1 for node in self.nodes] or [self.first], axis=0)
         self.overlaps = [
             axis.overlaps(start, end, limits)
@@ -143,9 +143,11 @@ class Backup:
             return self._fields(node, values, unknown, careful, CORES if together == 1 else 1)
 
         def add(node: _Node, fields: tuple[Floats, Floats, Floats], part: slice) -> None:
-            window = tuple(node.start), tuple(node.size), tuple(self.block), tuple(roughness)
-            points = self.images, self.large, node.points[part], node.weights[part]
-            look_up(*fields, *window, *points, careful, node.samples >= FEWEST_TO_COMPARE, totals)
+            look_up(
+                *fields, tuple(node.start), tuple(node.size), tuple(self.block), tuple(roughness),
+                self.images, self.large, node.points[part], node.weights[part],
+                careful, node.samples >= FEWEST_TO_COMPARE, totals,
+            )  # fmt: skip
 
         for batch in chunks(len(self.nodes), together):
             for node, read in zip(self.nodes[batch], in_threads(fields, self.nodes[batch])):

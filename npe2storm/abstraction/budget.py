@@ -9,6 +9,7 @@ from npe2storm.abstraction.images import ActionLaw
 from npe2storm.abstraction.subcells import sub_widths
 from npe2storm.arrays import Floats
 from npe2storm.errors import InputError
+from npe2storm.estimation.noise import Nodes
 
 READS = 6e8  # lattice values read in one backup of a short recursion
 SHORT = 12  # steps; longer recursions get a smaller budget
@@ -31,11 +32,7 @@ def widths_for(grid: Grid, actions: list[ActionLaw], horizon: int | None) -> Flo
     grain = np.min([np.minimum(law.noise.grain, law.source_grain) for law in laws], axis=0)
     corners = max(2 ** sum(count > 1 for count in law.noise.nodes.counts) for law in laws)
     reach = np.max([np.ptp(law.noise.residuals, axis=0) for law in laws], axis=0) / (grid.hi - grid.lo)
-    # A node's transform covers its share of the ranges, and all that its noise reaches from there.
-    padding = max(
-        len(law.noise.nodes) * np.prod(np.minimum(3 / np.array(law.noise.nodes.counts[: len(reach)]), 1) + reach.clip(max=2))
-        for law in laws
-    ) * len(laws) ** 0.5  # fmt: skip
+    padding = max(_padding(law.noise.nodes, reach) for law in laws) * len(laws) ** 0.5
     if grid.n_cells * padding > MOST_LATTICE:
         raise _too_large(grid, len(actions), grid.n_cells * padding / MOST_LATTICE)
     effort = SHORT / max(UNBOUNDED_STEPS if horizon is None else horizon, SHORT)
@@ -53,6 +50,12 @@ def widths_for(grid: Grid, actions: list[ActionLaw], horizon: int | None) -> Flo
 def require_room(grid: Grid, actions: int) -> None:
     if (excess := _excess(grid.shape, actions)) > 1:
         raise _too_large(grid, actions, excess)
+
+
+def _padding(nodes: Nodes, reach: Floats) -> float:
+    """A node's transform covers its share of the ranges, and all that its noise reaches from there."""
+    share = np.minimum(3 / np.array(nodes.counts[: len(reach)]), 1)
+    return len(nodes) * float(np.prod(share + reach.clip(max=2)))
 
 
 def _reads(grid: Grid) -> int:
@@ -73,5 +76,6 @@ def _too_large(grid: Grid, actions: int, excess: float) -> InputError:
         f"{' x '.join(map(str, shape))} cells would fit" if fits else "use fewer state variables or actions"
     )
     return InputError(
-        f"[state]: {' x '.join(map(str, grid.shape))} cells with {actions} action(s) do not fit in memory; {mend}"
+        f"[state]: {' x '.join(map(str, grid.shape))} cells with {actions} action(s) "
+        f"do not fit in memory; {mend}"
     )

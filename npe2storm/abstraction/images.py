@@ -53,7 +53,7 @@ class ActionLaw:
         per_cell = int(np.clip((points / grid.n_cells) ** (1 / len(grid.axes)), 2, 32))
         lattice = [spread(axis.lines[:-1], axis.lines[1:], per_cell) for axis in grid.axes]
         known = self.law.knows(self.coordinates(mesh(lattice)))
-        supported = by_cell(known, grid.shape, (per_cell,) * len(grid.axes)).all(1)
+        supported = np.asarray(by_cell(known, grid.shape, (per_cell,) * len(grid.axes)).all(1))
         marks = self.law.landmarks
         supported[grid.cell_of(marks[~self.law.knows(self.coordinates(marks))])] = False
         return supported

@@ -66,10 +66,11 @@ def probe_entries(probes: Probes, table: NoiseTable, targets: Targets) -> Entrie
 
     def fill(rows: Ints) -> None:
         _fill(
-            rows, probes.start, probes.centre, probes.radius, probes.nudge, probes.node, probes.weight, table.cdf, table.knots,
-            targets.lines, targets.slot, targets.state_of_slot, first, count, room, lengths, target, values,
-            np.empty((2, scratch)), np.empty((6, scratch)), np.empty(scratch, int), np.full(targets.n_states, -1),
-            np.zeros((3, len(table.knots))),
+            rows, probes.start, probes.centre, probes.radius, probes.nudge, probes.node, probes.weight,
+            table.cdf, table.knots, targets.lines, targets.slot, targets.state_of_slot,
+            first, count, room, lengths, target, values,
+            np.empty((2, scratch)), np.empty((4, scratch)), np.empty(scratch, int),
+            np.full(targets.n_states, -1), np.zeros((2, len(table.knots))),
         )  # fmt: skip
 
     in_threads(fill, np.array_split(np.arange(len(first)), 4 * CORES if len(first) > 64 else 1))
@@ -79,9 +80,9 @@ def probe_entries(probes: Probes, table: NoiseTable, targets: Targets) -> Entrie
 
 @njit(cache=True, nogil=True)
 def _fill(
-    rows: Ints, first_probe: Ints, centre: Floats, radius: Floats, nudge: Floats, node: Ints, weight: Floats, cdf: Floats, knots: Floats,
-    lines: Floats, slot: Ints, state_of_slot: Ints, first: Ints, count: Ints, room: Ints,
-    lengths: Ints, target: Ints, values: Floats,
+    rows: Ints, first_probe: Ints, centre: Floats, radius: Floats, nudge: Floats, node: Ints, weight: Floats,
+    cdf: Floats, knots: Floats, lines: Floats, slot: Ints, state_of_slot: Ints,
+    first: Ints, count: Ints, room: Ints, lengths: Ints, target: Ints, values: Floats,
     scratch: Floats, work: Floats, entry_of_box: Ints, entry_of_state: Ints, vectors: Floats,
 ) -> None:  # fmt: skip
     d = centre.shape[1]

@@ -35,7 +35,8 @@ class Boxes:
     hi: Floats
 
     def contains(self, points: Floats) -> Bools:
-        return ((self.lo <= points[:, None]) & (points[:, None] <= self.hi)).all(2).any(1)
+        within = (self.lo <= points[:, None]) & (points[:, None] <= self.hi)
+        return np.asarray(within.all(2)).any(1)
 
     def cuts(self, axis: int) -> list[float]:
         return [*self.lo[:, axis], *self.hi[:, axis]]
