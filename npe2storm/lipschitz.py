@@ -15,7 +15,7 @@ from npe2storm.estimation.bandwidths import Rule, select_bandwidth
 from npe2storm.estimation.bernstein import Design
 from npe2storm.estimation.density import ConditionalDensity
 from npe2storm.estimation.kernels import Kernel, kernel_named
-from npe2storm.estimation.lipschitz import noise_scales, steepest
+from npe2storm.estimation.lipschitz import scaled_rate, steepest
 from npe2storm.problem import Problem, load_problem, load_transitions
 from npe2storm.problem.definition import located
 from npe2storm.problem.schema import KNOWN_LAW_METHODS, Bandwidth
@@ -71,7 +71,7 @@ def estimate_lipschitz(
                         f"action {data.actions.names[action]!r} has {len(x)} samples per repeat, and a slope "
                         f"needs at least {FEWEST_SAMPLES}; give more samples or fewer repeats"
                     )
-                h_x, h_y = _bandwidths(problem, x, y, kernel, designs[action])
+                h_x, h_y = _bandwidths(problem, x, y, box, kernel, designs[action])
                 designs[action].append(Design(len(x), problem.hi - problem.lo, h_x, h_y, kernel))
                 estimate = ConditionalDensity(
                     x, _without_atoms(problem.domain, y, box, h_y), h_x, h_y, kernel
@@ -117,18 +117,13 @@ def _repeats(
 
 
 def _bandwidths(
-    problem: Problem, x: Floats, y: Floats, kernel: Kernel, earlier: list[Design]
+    problem: Problem, x: Floats, y: Floats, box: Floats, kernel: Kernel, earlier: list[Design]
 ) -> tuple[Floats, Floats]:
-    x_rule, y_rule = rules_of(problem.lipschitz.bandwidth)
-    h_x, h_y = select_bandwidth(x, x_rule, kernel), select_bandwidth(y, y_rule, kernel)
-    if problem.estimator.method != "paper" and not problem.keys.lipschitz.given("bandwidth"):
-        if earlier:
-            return earlier[0].h_x, earlier[0].h_y
-        # The rate is a pure number. Give it the units of the noise, and of the step in x that moves the
-        # next state by as much.
-        noise, overall = noise_scales(x, y)
-        share = np.min(noise / np.where(overall > 0, overall, 1), initial=1)
-        h_x, h_y = h_x * (problem.hi - problem.lo) / 2 * share, h_y * noise
+    if problem.estimator.method == "paper" or problem.keys.lipschitz.given("bandwidth"):
+        x_rule, y_rule = rules_of(problem.lipschitz.bandwidth)
+        h_x, h_y = select_bandwidth(x, x_rule, kernel), select_bandwidth(y, y_rule, kernel)
+    else:
+        h_x, h_y = (earlier[0].h_x, earlier[0].h_y) if earlier else scaled_rate(x, y, box, kernel)
     if not np.all(h_y > 0) or not np.all(h_x > 0):
         name = problem.names[int(np.argmin(h_y if not np.all(h_y > 0) else h_x))]
         raise InputError(

@@ -21,7 +21,10 @@ class PointModel:
         self, space: StateSpace, actions: tuple[str, ...], rows: Iterable[Rows], sampling_error: bool
     ) -> None:
         self.space, self.sampling_error = space, sampling_error
-        self.engine = NativeEngine(assemble(space, actions, rows, ""), zero=SMALLEST_BOUND, policies=False)
+        model = assemble(space, actions, rows, "")
+        self.engine = NativeEngine(model, zero=SMALLEST_BOUND, policies=False)
+        own = slice(model.row_start[model.state_start[space.n_cells]])
+        self.complete = not (model.upper[own][model.target[own] == space.unknown] > 0.5).any()
 
     def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate:
         def solve(task: Task) -> Floats:
@@ -29,7 +32,16 @@ class PointModel:
             return (solution.low + solution.high) / 2
 
         grid = np.full(self.space.n_cells, float(not self.sampling_error))
+        if self.complete and alike(self.space, pessimistic, optimistic):
+            return Estimate(solve(pessimistic)[: len(grid)], 0 * grid, 0 * grid, grid)
         return split_gap(self.space, pessimistic, optimistic, solve, grid)
+
+
+def alike(space: StateSpace, one: Task, other: Task) -> bool:
+    """Whether the tasks differ only in `unknown`, and no outside state's value depends on it."""
+    decided = ~one.stay | (one.goal & (one.first == 0))
+    same = (one.stay == other.stay) & (one.goal == other.goal)
+    return bool(same[:-1].all() and decided[space.labels["outside"]].all())
 
 
 def split_gap(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from npe2storm.abstraction.centres import split_gap
+from npe2storm.abstraction.centres import alike, split_gap
 from npe2storm.abstraction.method import Estimate
 from npe2storm.abstraction.states import StateSpace
 from npe2storm.abstraction.windows import Windows, landing_places, on_clipped_edge, subdivide, window_spans
@@ -99,7 +99,7 @@ class Certificate:
                 self._enclose(pessimistic, pessimistic)[0],
                 self._enclose(optimistic, optimistic, policy)[1],
             )
-        elif self.nested or self._alike(pessimistic, optimistic):
+        elif self.nested or alike(self.space, pessimistic, optimistic):
             lower, upper = self._enclose(pessimistic, optimistic)
         else:
             lower, upper = (
@@ -184,12 +184,6 @@ class Certificate:
         for time in track(range(first if last is None else last)[::-1], "Certifying"):
             values = earlier(values, time)
         return values
-
-    def _alike(self, one: Task, other: Task) -> bool:
-        """Whether the tasks differ only in `unknown`, and no outside state's value depends on it."""
-        decided = ~one.stay | (one.goal & (one.first == 0))
-        same = (one.stay == other.stay) & (one.goal == other.goal)
-        return bool(same[:-1].all() and decided[self.space.labels["outside"]].all())
 
     def _smoothing_size(self, windows: Windows) -> int:
         wanted = windows.moves.sum() ** (4 / (4 + len(self.fine.axes))) / 2

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property, partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -28,9 +29,10 @@ from npe2storm.executors import in_order
 from npe2storm.pctl.task import PairSolver, Task
 from npe2storm.progress import track
 
-WORK = 4e7  # pieces times transitions
+WORK = 4e8  # products of masses, over all pieces
+CDF_COST = 20  # of a slot's masses along one axis, in products
 MOST_PIECES = 8  # per axis
-BLOCK = 2**21  # pieces times transitions, at a time
+BLOCK = 2**21  # products at a time
 MOST_TURNS = 8  # around a wrapped axis; what goes further goes to `unknown`
 INTERVALS = Guarantee(
     "model-based",
@@ -58,7 +60,8 @@ class KnownLawAbstraction:
         probes = np.unique(np.random.default_rng(0).integers(space.n_cells, size=16))
         probed = self.builders[:: len(actions) // 4 + 1]
         self.row_length = np.mean([builder.rows(probes, int(not centres)).lengths for builder in probed])
-        affordable = (WORK / self.expected_transitions()) ** (1 / len(space.grid.axes))
+        self.cost = max(builder.cost(probes) for builder in probed)
+        affordable = (WORK / (self.cost * self.supported.size)) ** (1 / len(space.grid.axes))
         self.pieces = 0 if centres else int(np.clip(affordable, 1, MOST_PIECES))
         self.settings: dict[str, Any] = {"method": "point-mdp"}
         if not centres:
@@ -80,7 +83,7 @@ class KnownLawAbstraction:
 
     def _rows(self, executor: Executor | None, pieces: int) -> Iterable[Rows]:
         cells, d = self.space.n_cells, len(self.space.grid.axes)
-        per_cell = max(1, pieces) ** d * self.row_length * 2 + (2 * pieces + 1) ** d * d
+        per_cell = max(1, pieces) ** d * self.cost + (2 * pieces + 1) ** d * d
         blocks = np.array_split(np.arange(cells), min(cells, int(cells * per_cell / BLOCK) + 1))
         built = in_order(executor, partial(_all_actions, self.builders, pieces), blocks)
         return track(built, "Integrating the law", len(blocks))
@@ -100,13 +103,16 @@ class _Moving:
 
     def masses(self, lines: Floats) -> Floats:
         """The least and the greatest mass between successive lines, stacked."""
+        if np.array_equal(self.least, self.most):
+            return np.stack([np.diff(self.noise.cdf(lines - self.least))] * 2)
         ends = [np.diff(self.noise.cdf(lines - mean)) for mean in (self.least, self.most)]
         starts, stops = lines[..., :-1], lines[..., 1:]
         bounded = np.isfinite(stops - starts)
         widths, index = np.unique(np.where(bounded, stops - starts, 0), return_inverse=True)
-        best = np.where(bounded, starts - self.noise.best_start(widths)[index], 0).clip(self.least, self.most)
+        best = np.where(bounded, starts - self.noise.best_start(widths)[index], np.nan)
         peak = self.noise.cdf(stops - best) - self.noise.cdf(starts - best)
-        return np.stack([np.minimum(*ends), np.maximum(np.maximum(*ends), peak)])
+        between = np.where((self.least < best) & (best < self.most), peak, 0)
+        return np.stack([np.minimum(*ends), np.maximum(np.maximum(*ends), between)])
 
     def beyond(self, lines: Floats) -> Floats:
         """Per cell, the most mass that misses all the intervals."""
@@ -124,6 +130,13 @@ class _Builder:
         self.space, self.law, self.u = space, law, u
         self.mixture = components(law, space.grid.centres[:2], u)
         self.noises = [part.noises() for part in self.mixture]
+
+    def cost(self, cells: Ints) -> int:
+        """Of one piece of a row."""
+        widths = [
+            slots.shape[1] for _, slots in map(_window, self.space.grid.axes, zip(*self._means(cells, 1)))
+        ]
+        return len(self.mixture) * (prod(widths) + CDF_COST * sum(widths))
 
     def rows(self, cells: Ints, pieces: int) -> Rows:
         """With no pieces, the rows of the cells' centres."""
@@ -146,9 +159,11 @@ class _Builder:
         for count, window in zip(space.state_of_slot.shape, slots):
             flat = (flat[:, :, None] * count + window[:, None]).reshape(len(cells), -1)
         states, rows = space.state_of_slot.ravel()[flat], np.arange(len(cells))
-        joint = _per_state(joint, states)
+        single_outside = space.unknown == space.n_cells + 1
+        if not single_outside or any(axis.edge == "wrap" for axis in space.grid.axes):
+            joint = _per_state(joint, states)
         lower, upper = joint[0].min(0), joint[1].max(0)
-        if space.unknown == space.n_cells + 1:  # a single outside state takes all that does not stay
+        if single_outside:  # it takes all that does not stay
             lower[states == space.n_cells] = upper[states == space.n_cells] = 0
             entries.add(rows, np.array([space.n_cells]), 1 - inside[1].max(0), 1 - inside[0].min(0))
         entries.add(rows, states, lower, upper)
@@ -175,8 +190,6 @@ def _per_state(masses: Floats, states: Ints) -> Floats:
     """In each row, the masses of a state's slots are summed in its first one."""
     keys = (np.arange(len(states))[:, None] * (states.max() + 1) + states).ravel()
     _, first, group = np.unique(keys, return_index=True, return_inverse=True)
-    if len(first) == len(keys):
-        return masses
     merge = coo_array((np.ones(len(keys)), (np.arange(len(keys)), first[group])), (len(keys),) * 2)
     return (masses.reshape(-1, len(keys)) @ merge).reshape(masses.shape)
 

@@ -18,13 +18,12 @@ from npe2storm.abstraction.grid import Axis
 from npe2storm.abstraction.rows import Rows
 from npe2storm.abstraction.states import StateSpace
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.estimation.binning import Nodes, along_axes, node_counts, spread
+from npe2storm.estimation.binning import CACHED, Nodes, along_axes, node_counts, spread
 from npe2storm.estimation.density import kernel_matrix
 from npe2storm.estimation.kernels import Kernel
 
 BLOCK = 2**24  # entries of a nodes-by-targets array
 HISTOGRAM = 2**26  # the most nodes in x and y together, for the samples to be spread in y too
-CACHED = 2**19  # entries that stay in the processor's cache from one pass to the next
 LEAST_WEIGHT = np.exp(-8)  # what a single sample gives, four deviations of a Gaussian kernel away
 Box = tuple[slice, ...]
 
@@ -134,10 +133,10 @@ class Smoother:
         """Boxes of target slots, each with a box of nodes and the mass that goes from those to them."""
         axes = self.space.grid.axes
         slots = tuple(slice(0, a.cells + 2) if a.edge == "leave" else slice(1, a.cells + 1) for a in axes)
-        y_nodes = []
+        y_nodes, fineness = [], max(1, 0.75 * self.fineness)  # a mass is smoother than a density
         for axis, h in zip(axes, self.h_y):
             margin = 0 if axis.edge == "wrap" else h * self.kernel.reach
-            y_nodes.append(Nodes.covering(axis.lo - margin, axis.hi + margin, h, self.kernel, self.fineness))
+            y_nodes.append(Nodes.covering(axis.lo - margin, axis.hi + margin, h, self.kernel, fineness))
         widest = prod(max(nodes.count, _size([span])) for nodes, span in zip(y_nodes, slots))
         if _size(self._all_nodes) * widest > HISTOGRAM:
             order = np.argsort(self.x[:, 0], kind="stable")  # so that successive samples share memory

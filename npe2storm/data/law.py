@@ -47,7 +47,10 @@ class Noise:
         """Where an interval of each width starts when it holds the most mass."""
         start, step = self.mode - widths / 2, widths / 4
         for _ in range(32):
-            start, step = start + step * np.sign(self._pdf(start + widths) - self._pdf(start)), step / 2
+            rise = np.diff(self._pdf([start, start + widths]), axis=0)[0]
+            if not rise.any():
+                break
+            start, step = start + step * np.sign(rise), step / 2
         return start
 
 

@@ -15,6 +15,8 @@ from numba import njit
 from npe2storm.arrays import Floats, Ints
 from npe2storm.estimation.kernels import Kernel
 
+CACHED = 2**19  # entries that stay in the processor's cache from one pass to the next
+
 
 @dataclass(frozen=True)
 class Nodes:
@@ -73,6 +75,9 @@ def spread(points: Floats, nodes: Sequence[Nodes], values: Floats, out: Floats |
     A point beyond the nodes counts as being at their end."""
     if out is None:
         out = np.zeros((*node_counts(nodes), values.shape[1]))
+    if out.size > CACHED:
+        order = _memory_order(points, nodes)
+        points, values = points.take(order, 0), values.take(order, 0)
     _spread(
         np.ascontiguousarray(points, float),
         np.array([axis.first for axis in nodes]),
@@ -96,6 +101,15 @@ def along_axes(matrices: Sequence[Floats], tensor: Floats, start: int = 0) -> Fl
     return tensor
 
 
+def _memory_order(points: Floats, nodes: Sequence[Nodes]) -> Ints:
+    """An order in which successive points touch the same memory. 16-bit keys sort in linear time."""
+    key = np.zeros(len(points), np.uint16)
+    for axis, column in zip(nodes[:2], points.T):
+        place = (column - axis.first) / (axis.step * max(1, axis.count / 256))
+        key = key * 256 + place.clip(0, 255).astype(np.uint16)
+    return np.argsort(key, kind="stable")
+
+
 @njit(cache=True, nogil=True)
 def _spread(points: Floats, first: Floats, step: Floats, count: Ints, values: Floats, out: Floats) -> None:
     d, columns = points.shape[1], values.shape[1]
@@ -116,8 +130,9 @@ def _spread(points: Floats, first: Floats, step: Floats, count: Ints, values: Fl
                 weight[3 * k], weight[3 * k + 1], weight[3 * k + 2] = w * left, w * middle, w * right
             filled *= 3
         if columns == 1:
+            value = values[i, 0]
             for k in range(filled):
-                out[corner + offset[k]] += weight[k] * values[i, 0]
+                out[np.uint64(corner + offset[k])] += weight[k] * value
         else:
             for k in range(filled):
                 row, w = out[(corner + offset[k]) * columns :], weight[k]

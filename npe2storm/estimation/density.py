@@ -22,7 +22,8 @@ def kernel_matrix(points: Floats, samples: Floats, bandwidth: Floats, kernel: Ke
     """K_H(point - sample), of shape (points, samples)."""
     matrix = np.full((len(points), len(samples)), 1 / np.prod(bandwidth))
     for at, column, h in zip(points.T, samples.T, bandwidth):
-        matrix *= kernel.density((at[:, None] - column) / h)
+        distinct, index = np.unique(at, return_inverse=True)  # few, on a lattice
+        matrix *= kernel.density((distinct[:, None] - column) / h)[index]
     return matrix
 
 

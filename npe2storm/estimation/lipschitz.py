@@ -14,14 +14,17 @@ from scipy.ndimage import maximum_filter
 from npe2storm.abstraction.grid import mesh
 from npe2storm.arrays import Bools, Floats
 from npe2storm.errors import InputError
+from npe2storm.estimation.bandwidths import select_bandwidth
+from npe2storm.estimation.bernstein import Design
 from npe2storm.estimation.binning import Nodes, node_counts
 from npe2storm.estimation.density import ConditionalDensity
-from npe2storm.estimation.kernels import KERNELS
+from npe2storm.estimation.kernels import KERNELS, Kernel
 from npe2storm.estimation.slopes import BinnedSlopes, slopes_at
 
 PEAKS, HALVINGS = 4, 6
 CHEAP_NODES, MOST_NODES = 2**16, 2**23
 SCANNED_SAMPLES = 400  # where a lattice does not fit
+WANTED_ERROR = 0.035  # the noise in a maximum then about offsets the smoothing
 Surface = Callable[[Sequence[Floats]], tuple[Floats, Bools]]
 
 
@@ -63,7 +66,24 @@ def steepest(estimate: ConditionalDensity, box: Floats, edge_free: bool = False)
     return Steepest(np.where(exact > np.divide(highest, 2), exact, highest), float(known.mean()))
 
 
-def noise_scales(x: Floats, y: Floats, most: int = 20_000) -> tuple[Floats, Floats]:
+def scaled_rate(x: Floats, y: Floats, box: Floats, kernel: Kernel) -> tuple[Floats, Floats]:
+    """The bandwidth n^(-1/(6 + 2d)) in units of the data's own: the noise's scale in y, and in x the step
+    that moves the next state by as much. A pilot search then sets its size, so that a slope's standard
+    error is a small part of the largest slope. Zero where y has no noise."""
+    d, lengths, rate = x.shape[1], (box[1] - box[0])[: x.shape[1]], select_bandwidth(x, "rate", kernel)
+    noise, overall = _deviations(x, y)
+    h_x, h_y = rate * lengths / 2 * np.min(noise / np.where(overall > 0, overall, 1), initial=1), rate * noise
+    if not noise.all():
+        return h_x, h_y
+    pilot = steepest(ConditionalDensity(x, y, h_x, h_y, kernel), box, edge_free=True).slopes
+    density = np.exp(-0.5) / np.prod(noise * np.sqrt(2 * np.pi))  # of Gaussian noise, where it is steepest
+    design = Design(len(x), lengths, h_x, h_y, kernel)
+    error = np.sqrt(design.joint_slope(density).variance / len(x)) * design.volume * h_x.min()
+    factor = np.clip((error / max(np.max(pilot * h_x), 1e-300) / WANTED_ERROR) ** (1 / (d + 1)), 0.5, 2)
+    return h_x * factor, h_y * factor
+
+
+def _deviations(x: Floats, y: Floats, most: int = 20_000) -> tuple[Floats, Floats]:
     """Per axis, robust deviations of y: between the successors of neighbouring states, and overall."""
     from scipy.spatial import KDTree
 
@@ -114,7 +134,7 @@ def _scan_samples(estimate: ConditionalDensity, box: Floats, edge_free: bool) ->
 def _near(estimate: ConditionalDensity, start: Floats, edge_free: bool) -> Surface:
     """Direct sums over the samples that a climb from `start` can meet."""
     d, kernel = len(estimate.h_x), estimate.kernel
-    close = (np.abs(estimate.x - start[:d]) < estimate.h_x * (kernel.reach + 2 * kernel.deviation)).all(1)
+    close = (np.abs(estimate.x - start[:d]) < estimate.h_x * kernel.deviation * 5).all(1)
     local = replace(estimate, x=estimate.x[close], y=estimate.y[close])
     return lambda coordinates: slopes_at(local, mesh(coordinates[:d]), mesh(coordinates[d:]), edge_free)
 

@@ -50,7 +50,7 @@ def slopes_at(
     estimate: ConditionalDensity, x: Floats, y: Floats, edge_free: bool = False
 ) -> tuple[Floats, Bools]:
     """By direct sums; also which points in x have weight enough."""
-    d, kernel, size = x.shape[1], estimate.kernel, 2**20 // max(len(x), len(y)) + 1
+    d, kernel, size = x.shape[1], estimate.kernel, 2**17 // max(len(x), len(y)) + 1
     weight, lever, products = np.zeros(len(x)), np.zeros((d, len(x))), np.zeros((d, d, len(x)))
     joint, joint_lever = np.zeros((len(x), len(y))), np.zeros((d, len(x), len(y)))
     for first in range(0, len(estimate.x), size):

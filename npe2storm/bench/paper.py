@@ -1,0 +1,25 @@
+"""`npe2storm bench paper`: the paper's Examples 5.1 to 5.6, the certificate, and the estimator's speed."""
+
+from pathlib import Path
+
+from npe2storm.bench import paper_constants, paper_verification
+from npe2storm.bench.paper_certified import certified_widths
+from npe2storm.bench.paper_speed import speed
+from npe2storm.bench.tables import write_table
+
+
+def run(out: Path, quick: bool) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    examples = [
+        paper_constants.example_5_1,
+        paper_constants.example_5_2,
+        paper_constants.example_5_3,
+        paper_verification.example_5_4,
+        paper_verification.example_5_5,
+        paper_verification.example_5_6,
+    ]
+    for number, example in enumerate(examples, 1):
+        write_table(example(out, quick), out, f"example_5_{number}", f"Example 5.{number}")
+    write_table(paper_constants.constant_of_5_6(quick), out, "example_5_6_constant", "Example 5.6, constant")
+    write_table(certified_widths(quick), out, "certified", "Certified bounds on the bistable switch, L = 3.3")
+    write_table(speed(quick), out, "speed", "The paper's abstraction on 40 x 40 cells")

@@ -1,0 +1,70 @@
+"""The binned abstraction against the estimator (2.7) by dense matrix products at the same points."""
+
+from time import perf_counter
+
+import numpy as np
+
+from npe2storm.abstraction.extremes import cell_extremes, lattice
+from npe2storm.abstraction.paper import PaperAbstraction
+from npe2storm.abstraction.rows import Rows
+from npe2storm.abstraction.smoothing import Smoother
+from npe2storm.arrays import Floats
+from npe2storm.bench.tables import Row
+from npe2storm.executors import InProcess
+from npe2storm.problem import load_problem, load_transitions
+
+COMPARED = 100_000  # samples
+CHUNK = 2000  # samples per matrix product
+
+
+def speed(quick: bool) -> list[Row]:
+    problem, table, before = load_problem("bistable"), [], np.nan
+    space = problem.space((40, 40))
+    for samples in (COMPARED // 10, COMPARED, COMPARED * 10):
+        data, times = load_transitions(problem.changed(data={"samples": samples})), []
+        for _ in range(5):
+            start = perf_counter()
+            paper = PaperAbstraction(space, data)
+            (rows,) = paper.rows(InProcess())
+            times.append(perf_counter() - start)
+        row = {"samples": samples, "transitions": len(rows.target), "seconds": min(times)}
+        row["against a tenth of the samples"], before = min(times) / before, min(times)
+        if samples == COMPARED:
+            row |= _against_dense(paper.smoothers[0], rows, min(times), 10 if quick else 1)
+        table.append(row)
+    return list(table)
+
+
+def _against_dense(smoother: Smoother, rows: Rows, seconds: float, thinning: int) -> dict[str, float]:
+    """The dense time is linear in the samples, so a quick run times a part of them and scales that up."""
+    start = perf_counter()
+    chances = _dense(smoother, smoother.x[::thinning], smoother.y[::thinning])
+    dense = (perf_counter() - start) * thinning
+    figures = {"dense seconds" + ", scaled" * (thinning > 1): dense, "speed-up": dense / seconds}
+    if thinning == 1:
+        n = smoother.space.n_cells
+        lower, upper = (bound.reshape(n, n).clip(0) for bound in cell_extremes(chances, smoother.pieces))
+        inside = rows.target < n
+        entry = np.repeat(np.arange(n), rows.lengths)[inside], rows.target[inside]
+        figures["largest difference"] = max(
+            np.abs(rows.lower[inside] - lower[entry]).max(), np.abs(rows.upper[inside] - upper[entry]).max()
+        )
+    return figures
+
+
+def _dense(smoother: Smoother, x: Floats, y: Floats) -> Floats:
+    """Of shape (*lattice, cells). The kernels' factors are found per axis, so the products dominate."""
+    axes, kernel = smoother.space.grid.axes, smoother.kernel
+    points = [lattice(axis.lines, pieces) for axis, pieces in zip(axes, smoother.pieces)]
+    sums = np.zeros((len(points[0]) * len(points[1]), smoother.space.n_cells))
+    totals = np.zeros((len(sums), 1))
+    for first in range(0, len(x), CHUNK):
+        starts, ends = x[first : first + CHUNK].T, y[first : first + CHUNK].T
+        a, b = (kernel.density((at[:, None] - s) / h) for at, s, h in zip(points, starts, smoother.h_x))
+        c, d = (
+            np.diff(kernel.cdf((ax.lines - e[:, None]) / h)) for ax, e, h in zip(axes, ends, smoother.h_y)
+        )
+        weights = (a[:, None] * b).reshape(len(sums), -1)
+        sums += weights @ (c[:, :, None] * d[:, None]).reshape(len(c), -1)
+        totals += weights.sum(1, keepdims=True)
+    return (sums / totals).reshape(*map(len, points), -1)
