@@ -17,6 +17,7 @@ from npe2storm.formats import format_of, writer
 from npe2storm.methods import MOST_TRANSITIONS
 from npe2storm.problem import Problem, load_problem, load_transitions
 from npe2storm.result import Result
+from npe2storm.threads import one_blas_thread
 from npe2storm.trust import abstract
 
 MOST_EXPORTED = 100_000_000  # transitions; a run builds fewer, since Storm must load them too
@@ -44,6 +45,7 @@ def run(
     with (
         result_folder(Path(out)) if out is not None else nullcontext() as folder,
         open_executor(workers, scheduler) as executor,
+        one_blas_thread(),
     ):
         with timings("data"):
             data = load_transitions(problem, executor) if data is None else data
@@ -102,7 +104,7 @@ def export(
     problem, path = load_problem(problem), Path(path)
     writer(path)  # refuse a wrong suffix before the work
     stem = path.name[: path.name.lower().rindex(format_of(path))]
-    with staged(path.parent) as folder, open_executor(workers, scheduler) as executor:
+    with staged(path.parent) as folder, open_executor(workers, scheduler) as executor, one_blas_thread():
         data = load_transitions(problem, executor)
         space, abstraction, _ = abstract(problem, data)
         model = interval_model(space, data, abstraction, executor, MOST_EXPORTED, needed=True)

@@ -36,7 +36,7 @@ class Boxes:
 
     def contains(self, points: Floats) -> Bools:
         within = (self.lo <= points[:, None]) & (points[:, None] <= self.hi)
-        return np.asarray(within.all(2)).any(1)
+        return np.asarray(np.any(within.all(2), axis=1))
 
     def cuts(self, axis: int) -> list[float]:
         return [*self.lo[:, axis], *self.hi[:, axis]]
