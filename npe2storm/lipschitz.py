@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from math import log
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from npe2storm.problem import Problem, load_problem, load_transitions
 from npe2storm.problem.definition import located
 from npe2storm.problem.schema import KNOWN_LAW_METHODS, Bandwidth
 from npe2storm.progress import track
+from npe2storm.threads import one_blas_thread
 
 FEWEST_SAMPLES = 50  # per action and repeat
 EDGE_SHIFT = 1.1  # on the edge, a linear fit sees the slope this many deviations of the kernel inside
@@ -29,6 +31,9 @@ EDGE_SHIFT = 1.1  # on the edge, a linear fit sees the slope this many deviation
 class ActionConstant:
     estimate: float
     margin: float | None  # the half-width of Theorem 3.14's range; None without [assumptions]
+    # Asymptotic bounds at the problem's confidence, away from the edge; None without [assumptions].
+    error_at_a_point: float | None  # of one slope: Theorem 3.8
+    error_everywhere: float | None  # of the estimate: Corollary 3.11
     by_variable: dict[str, float]
     samples: int  # per repeat
     bandwidth: dict[str, list[float]]
@@ -61,8 +66,10 @@ def estimate_lipschitz(
     box = np.hstack([[problem.lo, problem.hi], np.transpose([settings.next[name] for name in problem.names])])
     designs: list[list[Design]] = [[] for _ in data.actions.names]
     slopes, searched = np.zeros((repeats, len(data.actions), d)), 1.0
-    with located(problem.source, "lipschitz"):
-        kernel = kernel_named(settings.kernel)
+    with located(problem.source, "lipschitz"), one_blas_thread():
+        kernel = kernel_named(
+            (settings if problem.keys.lipschitz.given("kernel") else problem.estimator).kernel
+        )
         parts = track(_repeats(problem, data, repeats, executor), "Searching for the steepest slope", repeats)
         for repeat, part in enumerate(parts):
             for action, (x, y) in enumerate(part):
@@ -79,14 +86,9 @@ def estimate_lipschitz(
                 found = steepest(estimate, box, edge_free=not published)
                 slopes[repeat, action], searched = found.slopes, min(searched, found.searched)
 
+    risk = (1 - problem.estimator.confidence) / (repeats * len(data.actions))
     actions = {
-        name: ActionConstant(
-            float(means.max()),
-            _margin(problem, design, published),
-            dict(zip(problem.names, means.tolist())),
-            int(design.n),
-            {"x": design.h_x.tolist(), "y": design.h_y.tolist()},
-        )
+        name: _action_constant(problem, design, means, risk)
         for name, means, (design, *_) in zip(data.actions.names, slopes.mean(0), designs)
     }
     ranges = [
@@ -138,14 +140,19 @@ def _without_atoms(domain: Grid, y: Floats, box: Floats, h_y: Floats) -> Floats:
     return np.where(on_clipped_edge(domain, y)[:, None], box[1, len(h_y) :] + 100 * h_y, y)
 
 
-def _margin(problem: Problem, design: Design, published: bool) -> float | None:
-    known = problem.assumptions
-    if known.density is None or known.third_derivative is None:
-        return None
-    edge = 0 if published else EDGE_SHIFT * design.kernel.deviation * design.h_x.sum()
-    return design.lipschitz_margin(known.density, known.third_derivative, published) + float(
-        edge * (known.second_derivative or 0)
-    )
+def _action_constant(problem: Problem, design: Design, slopes: Floats, risk: float) -> ActionConstant:
+    known, published = problem.assumptions, problem.estimator.method == "paper"
+    estimate, density, third = float(slopes.max()), known.density, known.third_derivative
+    margin = at_a_point = everywhere = None
+    if density is not None and third is not None:
+        margin = design.lipschitz_margin(density, third, published)
+        if not published and known.second_derivative:
+            margin += EDGE_SHIFT * design.kernel.deviation * float(design.h_x.sum()) * known.second_derivative
+        at_a_point = design.slope_error(density, third, estimate + margin, log(6 / risk))
+        everywhere = design.lipschitz_error(density, third, estimate + margin, risk)
+    bandwidth = {"x": design.h_x.tolist(), "y": design.h_y.tolist()}
+    by_variable = dict(zip(problem.names, slopes.tolist()))
+    return ActionConstant(estimate, margin, at_a_point, everywhere, by_variable, int(design.n), bandwidth)
 
 
 def _notes(problem: Problem, data: Transitions, searched: float) -> list[str]:
@@ -156,7 +163,8 @@ def _notes(problem: Problem, data: Transitions, searched: float) -> list[str]:
         notes.append("With second_derivative in [assumptions], the range also allows for a peak on the edge.")
     if problem.estimator.method == "paper":
         notes.append(
-            "As published, the estimate is too low where the steepest slope lies on the ranges' edge."
+            "As published, the estimate is too low, even many times, unless the bandwidth is small against "
+            "the noise and the steepest slope lies well inside the ranges. Other methods allow for both."
         )
     if searched < 0.99:
         notes.append(f"Only {searched:.0%} of the state ranges had samples enough to be searched.")

@@ -1,10 +1,16 @@
 """From a problem's settings to its grid, and to an abstraction by any method but the adaptive one."""
 
+import logging
 from math import prod
+from typing import Any
 
-import numpy as np
-
-from npe2storm.abstraction.closeness import Closeness, cells_within, grid_error, smallest_error
+from npe2storm.abstraction.closeness import (
+    Closeness,
+    cells_within,
+    counted_samples_needed,
+    grid_error,
+    smallest_error,
+)
 from npe2storm.abstraction.method import Abstraction
 from npe2storm.abstraction.states import StateSpace
 from npe2storm.data.transitions import Transitions
@@ -14,7 +20,10 @@ from npe2storm.pctl.syntax import Probability, operands, subformulas
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
 
+log = logging.getLogger("npe2storm")
+
 MOST_TRANSITIONS = 15_000_000  # in a run; Storm takes about 125 bytes for each
+USUAL_ERROR = 0.1  # for which the samples needed are reported, unless [estimator] gives another
 HOW_TO_BOUND = "give lipschitz in [assumptions], or density and third_derivative for Algorithm 1 to bound it"
 
 
@@ -36,6 +45,10 @@ def abstract(problem: Problem, data: Transitions) -> tuple[StateSpace, Abstracti
         from npe2storm.abstraction.empirical import EmpiricalAbstraction
 
         method = EmpiricalAbstraction(space, data, estimator.confidence, estimator.margin)
+        if estimator.margin == "chebyshev" and (horizon := _horizon(problem)):
+            wanted = estimator.error or USUAL_ERROR
+            needed = counted_samples_needed(wanted, space.grid, horizon, 1 - estimator.confidence)
+            method.settings["error_bound"] = {"samples_needed_per_cell": needed, "for_sampling_error": wanted}
     elif estimator.method == "certified":
         method = _certified(problem, space, data, lipschitz)
     else:
@@ -94,6 +107,9 @@ def _cells(problem: Problem, actions: int, lipschitz: float | None) -> tuple[int
                 f"limit is {MOST_TRANSITIONS:,}. The smallest error that fits is {least:g}"
                 + (", which says nothing of a probability; remove error and give cells" if least >= 1 else "")
             )
+    shape = " x ".join(map(str, cells(error)))
+    unused = ", in place of those in [state]" * bool(problem.cells)
+    log.info("An error of %g at the Lipschitz bound %.3g takes %s cells%s.", error, lipschitz, shape, unused)
     return cells(error)
 
 
@@ -124,9 +140,12 @@ def _certified(
     )
     nested = any(isinstance(part, Probability) for part in within)
     estimated = problem.assumptions.lipschitz is None
-    return CertifiedAbstraction(
-        space, data, lipschitz, problem.estimator.confidence, max(1, len(operators)), nested, estimated
-    )
+    try:
+        return CertifiedAbstraction(
+            space, data, lipschitz, problem.estimator.confidence, max(1, len(operators)), nested, estimated
+        )
+    except InputError as error:
+        raise InputError(f"{problem.source}: {error}") from None
 
 
 def _report_closeness(
@@ -135,24 +154,28 @@ def _report_closeness(
     """Theorem 4.3 for the longest horizon, or with no samples Theorem B.1."""
     known, horizon = problem.assumptions, _horizon(problem)
     if lipschitz is None:
+        method.notes.append(f"For the paper's bound on the error, {HOW_TO_BOUND}.")
         return
     if not horizon:
         method.notes.append("The paper bounds its error only for properties with a step bound.")
         return
     total = grid = grid_error(space.grid, horizon, lipschitz)
-    terms = {"horizon": horizon, "lipschitz": lipschitz, "grid": grid}
-    text = f"Over {horizon} steps, the paper bounds the grid's error by {grid:.3g}"
+    terms: dict[str, Any] = {"horizon": horizon, "lipschitz": lipschitz, "grid": grid}
+    text = f"Over {horizon} step{'s' * (horizon > 1)}, the paper bounds the grid's error by {grid:.3g}"
     if designs and known.second_derivative is None:
         text += "; for the samples' error as well, give second_derivative in [assumptions]"
     elif designs and known.second_derivative is not None:
         confidence = problem.estimator.confidence
         risk = (1 - confidence) / len(designs)
         closeness = Closeness(space.grid, horizon, lipschitz, known.density, known.second_derivative, risk)
-        sampling = float(np.max([closeness.sampling_error(design) for design in designs]))
-        terms |= {"sampling": sampling, "confidence": confidence}
+        worst = max(designs, key=closeness.sampling_error)
+        sampling = closeness.sampling_error(worst)
+        terms |= {"sampling": sampling, "confidence": confidence, "steps": closeness.steps(worst)}
         total += sampling
-        text += f" and the samples' by {sampling:.3g} (asymptotically, with confidence {confidence:g})"
-        wanted = problem.estimator.error or 0.1
+        text += (
+            f" and the samples' by {sampling:.3g} (asymptotic, uniform samples, confidence {confidence:g})"
+        )
+        wanted = problem.estimator.error or USUAL_ERROR
         if sampling > wanted and (needed := closeness.samples_needed(wanted)):
             terms |= {"samples_needed": needed, "for_sampling_error": wanted}
             text += (

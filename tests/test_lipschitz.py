@@ -46,6 +46,17 @@ def test_the_largest_action_decides_and_the_range_holds_it():
     constant = estimate_lipschitz(problem)
     assert constant.estimate == constant.actions["fast"].estimate > 2 * constant.actions["slow"].estimate
     assert constant.lower < np.exp(-0.5) / np.sqrt(2 * np.pi) < constant.upper < 0.35
+    fast = constant.actions["fast"]
+    assert (
+        abs(fast.estimate - np.exp(-0.5) / np.sqrt(2 * np.pi)) < fast.error_at_a_point < fast.error_everywhere
+    )
+
+
+def test_the_estimators_kernel_is_used_unless_another_is_named():
+    problem = system.problem("paper", estimator={"kernel": "uniform"})
+    with pytest.raises(InputError, match="uniform kernel lacks the derivative"):
+        estimate_lipschitz(problem)
+    assert estimate_lipschitz(problem.changed(lipschitz={"kernel": "quartic"})).estimate > 0
 
 
 def test_a_file_is_split_among_the_repeats():

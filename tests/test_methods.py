@@ -8,6 +8,7 @@ from pytest import approx
 from npe2storm.abstraction.closeness import Closeness, cells_within, grid_error
 from npe2storm.errors import InputError
 from npe2storm.estimation.bernstein import Design
+from npe2storm.estimation.binomial import chebyshev_margin
 from npe2storm.methods import abstract, cells_for_error
 from npe2storm.problem import load_transitions
 
@@ -52,3 +53,15 @@ def test_both_terms_of_theorem_4_3_are_reported_and_inverted():
     assert "exceeds 1" in paper.notes[-1]
     closeness = Closeness(space.grid, 3, 2.2, 1.4, 15, 0.05)
     assert closeness.sampling_error(Design.at_rate(terms["samples_needed"], np.ones(1))) == approx(0.1)
+    steps = terms["steps"]
+    assert terms["sampling"] == approx(3 * 6 * steps["entry_everywhere"])
+    assert 0.2 * steps["density_bias"] < steps["entry_at_a_point"] < steps["entry_everywhere"]
+
+
+def test_the_empirical_method_reports_the_samples_it_would_need():
+    # 3 steps and 6 cells leave a margin of 0.1 / 36 to each entry.
+    problem = system.problem("empirical")
+    needed = abstract(problem, load_transitions(problem))[1].settings["error_bound"][
+        "samples_needed_per_cell"
+    ]
+    assert chebyshev_margin(needed, 0.05) == approx(0.1 / 36)

@@ -19,6 +19,7 @@ from npe2storm.pctl.task import Solution, Task
 from npe2storm.progress import track
 
 PLANNING_SHARE = 0.25  # of the samples; they choose the policy, and the others certify it
+SPLIT_SEED = 0x6E7065327374  # unlike a user's: the split must not repeat the draws that made the samples
 SETTLED, MOST_ITERATIONS = 1e-6, 1000  # every iterate of an unbounded task is valid; more only tighten
 
 
@@ -56,7 +57,7 @@ class Certificate:
 
         self.everything = self.planning = self.held_out = windows(np.ones(len(data), bool))
         if actions > 1:
-            plans = np.random.default_rng(0).random(len(data)) < PLANNING_SHARE
+            plans = np.random.default_rng(SPLIT_SEED).random(len(data)) < PLANNING_SHARE
             self.planning, self.held_out = windows(plans), windows(~plans)
         self.supported = np.column_stack(
             [self._per_cell(np.maximum, w.trials[-1]) > 0 for w in self.everything]

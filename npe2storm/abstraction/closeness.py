@@ -6,12 +6,13 @@ The measure of the specification set is taken as that of the state ranges.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import ceil, prod
+from math import ceil, log, prod
 
 import numpy as np
 
 from npe2storm.abstraction.grid import Grid
 from npe2storm.arrays import Floats
+from npe2storm.estimation.asymptotics import conditional_bias, conditional_variance
 from npe2storm.estimation.bernstein import Design
 
 MOST_SAMPLES = 1e100
@@ -54,11 +55,26 @@ class Closeness:
 
     def sampling_error(self, design: Design) -> float:
         """Lemma 4.1, and the second term of (4.3)."""
-        measure = float(_widest_sides(self.grid).prod())
-        entry = design.uniform_probability_error(
-            measure, self.density, self.second, self.lipschitz, self.risk
-        )
-        return self.horizon * prod(self.grid.shape) * entry
+        return self.horizon * prod(self.grid.shape) * self._entry_error(design)
+
+    def steps(self, design: Design) -> dict[str, float]:
+        """The bounds that lead up to the sampling error. Each holds on its own, but for `risk`."""
+        tau, (n, h_x, h_y) = log(2 / self.risk), (design.n, design.h_x, design.h_y)
+        terms = {
+            "marginal": design.marginal(),
+            "cross_product": design.cross_product(self.density),
+            "marginal_slope": design.marginal_slope(),
+            "joint_slope": design.joint_slope(self.density),
+        }
+        found = {name: term.radius(n, tau) for name, term in terms.items()}
+        found["entry_at_a_point"] = design.probability_error(self._measure, self.density, self.second, tau)
+        found["entry_everywhere"] = self._entry_error(design)
+        curvatures = np.full(len(h_x) + len(h_y), self.second)
+        found["density_bias"] = conditional_bias(curvatures, 0 * h_x, h_x, h_y, design.kernel)
+        # The variance is a parabola in the density, with its top here.
+        worst = min(float(np.prod(design.kernel.moment(2, 0) / h_y)) / 2, self.density or np.inf)
+        found["density_variance"] = conditional_variance(worst, 1 / design.volume, n, h_x, h_y, design.kernel)
+        return found
 
     def samples_needed(self, error: float) -> float | None:
         """Per action, for the second term to be at most `error` at the bandwidth n^(-1/(6 + 2d))."""
@@ -66,6 +82,20 @@ class Closeness:
         return _least_passing(
             lambda n: self.sampling_error(Design.at_rate(n, lengths)) <= error, 2, MOST_SAMPLES
         )
+
+    @property
+    def _measure(self) -> float:
+        return float(_widest_sides(self.grid).prod())
+
+    def _entry_error(self, design: Design) -> float:
+        return design.uniform_probability_error(
+            self._measure, self.density, self.second, self.lipschitz, self.risk
+        )
+
+
+def counted_samples_needed(error: float, grid: Grid, horizon: int, risk: float) -> float:
+    """Section 5.3: per cell and action, for Chebyshev's margins to add at most `error` to a result."""
+    return 1 / (4 * risk * (error / (2 * horizon * grid.n_cells)) ** 2)
 
 
 def _widest_sides(grid: Grid) -> Floats:

@@ -1,5 +1,6 @@
 """`npe2storm bench paper`: the paper's Examples 5.1 to 5.6, the certificate, and the estimator's speed."""
 
+import logging
 from pathlib import Path
 
 from npe2storm.bench import paper_constants, paper_verification
@@ -10,6 +11,7 @@ from npe2storm.bench.tables import write_table
 
 def run(out: Path, quick: bool) -> None:
     out.mkdir(parents=True, exist_ok=True)
+    logging.getLogger("npe2storm").setLevel(logging.WARNING)  # or each run would announce its model's size
     examples = [
         paper_constants.example_5_1,
         paper_constants.example_5_2,

@@ -20,6 +20,8 @@ def lipschitz(
     print(f"Lipschitz constant of the transition density: about {constant.estimate:.4g}")
     if constant.upper is not None:
         print(f"Asymptotic range, not a confidence interval: [{constant.lower:.4g}, {constant.upper:.4g}]")
+        error = max(action.error_everywhere or 0 for action in constant.actions.values())
+        print(f"The paper's asymptotic confidence bound on the estimate's error: {error:.3g}")
     for name, action in constant.actions.items():
         slopes = ", ".join(f"{variable} {slope:.4g}" for variable, slope in action.by_variable.items())
         print(f"  {name}: {slopes} (from {constant.repeats} x {action.samples:,} samples)")

@@ -33,22 +33,15 @@ def amise(curvatures: Floats, volume: float, n: float, bandwidth: Floats, kernel
 
 
 def conditional_bias(
-    f_x: float,
-    f_xx: float,
-    f_yy: float,
-    design_slope: float,
-    h_x: float,
-    h_y: float,
-    kernel: Kernel = GAUSSIAN,
+    curvatures: Floats, drift: Floats, h_x: Floats, h_y: Floats, kernel: Kernel = GAUSSIAN
 ) -> float:
-    """(A.2), in one dimension, from the conditional density's derivatives. `design_slope` is the
-    derivative of the logarithm of the density of X."""
-    return kernel.moment(1, 2) / 2 * (h_x**2 * (2 * design_slope * f_x + f_xx) + h_y**2 * f_yy)
+    """(A.2). `curvatures` are the conditional density's second derivatives along x and then y. Per axis
+    of x, `drift` is its first derivative times that of the logarithm of the density of X."""
+    return float(density_bias(curvatures, np.r_[h_x, h_y], kernel) + density_bias(2 * drift, h_x, kernel))
 
 
 def conditional_variance(
-    f: float, design: float, n: float, h_x: float, h_y: float, kernel: Kernel = GAUSSIAN
+    f: float, design: float, n: float, h_x: Floats, h_y: Floats, kernel: Kernel = GAUSSIAN
 ) -> float:
-    """(A.3), in one dimension, where the conditional density is `f` and that of X is `design`."""
-    roughness = kernel.moment(2, 0)
-    return roughness * f * (roughness - h_y * f) / (n * h_x * h_y * design)
+    """(A.3), where the conditional density is `f` and that of X is `design`."""
+    return density_variance(1 / design, n, h_x, kernel) * (kernel_moment(2, 0, f, h_y, kernel) - f**2)

@@ -39,7 +39,8 @@ def steepest(estimate: ConditionalDensity, box: Floats, edge_free: bool = False)
     if not kernel.differentiable:
         smooth = ", ".join(repr(name) for name, other in KERNELS.items() if other.differentiable)
         raise InputError(
-            f"the {kernel.name} kernel lacks the derivative that Algorithm 1 needs; use {smooth}"
+            f"the {kernel.name} kernel lacks the derivative that Algorithm 1 needs; "
+            f"set kernel in [lipschitz] to one of {smooth}"
         )
     spacing = np.minimum(np.r_[estimate.h_x, estimate.h_y] * kernel.deviation / 2, (box[1] - box[0]) / 4)
     if nodes := _affordable_nodes(estimate, box):

@@ -4,11 +4,14 @@ import pytest
 from linear_systems import PUSHES, dense_bounds, points_in_cells, state_chances
 from pytest import approx
 
+from npe2storm.abstraction import certificate
 from npe2storm.abstraction.refutation import least_lipschitz
 from npe2storm.abstraction.windows import Windows, landing_places, subdivide, window_spans
 from npe2storm.errors import InputError
+from npe2storm.estimation.binomial import chernoff_upper, clopper_pearson
 from npe2storm.methods import abstract
 from npe2storm.pctl.evaluate import bound
+from npe2storm.pipeline import solve
 from npe2storm.problem import load_transitions
 
 FINE = 400
@@ -97,6 +100,32 @@ def test_the_confidence_is_not_spent_twice():
     assert (solved(problem, space, method).lower == solved(problem, space, method).lower).all()
     with pytest.raises(ValueError, match="among 1 operators"):
         solved(problem.changed(properties={"p": 'P=? [ F<=2 "goal" ]'}), space, method)
+
+
+def test_the_risks_of_the_model_and_of_the_recursion_add_up_to_the_stated_one(monkeypatch):
+    spent = []
+
+    def counting(bound, sides):
+        def counted(values, trials, risk):
+            spent.append(sides * np.broadcast(values, trials).size * risk)
+            return bound(values, trials, risk)
+
+        return counted
+
+    monkeypatch.setattr(certificate, "chernoff_upper", counting(chernoff_upper, 1))
+    monkeypatch.setattr("npe2storm.abstraction.certified.clopper_pearson", counting(clopper_pearson, 2))
+    properties = {"p": 'P=? [ F<=3 "goal" ]', "q": 'P=? [ G<=2 !"goal" ]'}
+    problem = system.problem("certified", properties=properties, assumptions={"lipschitz": 2.2})
+    solve(problem, load_transitions(problem))
+    assert sum(spent) == approx(0.05)
+
+
+def test_the_split_is_not_that_of_a_users_own_seed():
+    x = np.random.default_rng(0).random((20_000, 1))
+    y = system.step(x, [], np.random.default_rng(1))
+    data = {"x": x, "x_next": y, "action": np.tile(["a", "b"], 10_000)}
+    for windows in certified(data=data)[2].certificate.held_out:
+        assert windows.trials[0].min() > 0
 
 
 @pytest.mark.parametrize("edges", [("leave",), ("clip",), ("leave", "clip"), ("wrap", "leave")])

@@ -68,14 +68,23 @@ def test_bias_and_variance_of_the_estimators():
     assert plain.mean() - f == approx(asymptotics.density_bias(np.array([-f]), h), rel=0.12)
     assert plain.var() + f**2 / n == approx(asymptotics.density_variance(f, n, h), rel=0.12)
     assert conditional.mean() - f == approx(
-        asymptotics.conditional_bias(0, -f / 4, -f, 0, 0.2, 0.2), rel=0.15
+        asymptotics.conditional_bias(np.array([-f / 4, -f]), np.zeros(1), h, h), rel=0.15
     )
-    assert conditional.var() == approx(asymptotics.conditional_variance(f, 0.5, n, 0.2, 0.2), rel=0.12)
+    assert conditional.var() == approx(asymptotics.conditional_variance(f, 0.5, n, h, h), rel=0.12)
     # Lemma 3.13 drops the integral of the squared slope, and the centring that (A.3) has.
     dropped = GAUSSIAN.slope_energy * (1 - 0.2 * f / GAUSSIAN.moment(2, 0))
     assert slope.var() == approx(design.slope_variance(f) * dropped, rel=0.15)
     assert np.abs(slope).max() < design.slope_error(f, (0.3, 0.1), 0.13, tau=8)
     assert np.abs(conditional - f).max() < design.probability_error(1, f, f, tau=8)
+
+
+def test_bias_where_the_samples_are_uneven():
+    rng, h, at, y = np.random.default_rng(0), np.array([0.2]), np.ones((1, 1)), np.full((1, 1), 2.0)
+    x = rng.normal(size=(3_000_000, 1))
+    found = ConditionalDensity(x, x + rng.normal(size=x.shape), h, h).density(at, y).item()
+    # One deviation from the mean, the density has no curvature and its slope equals its height.
+    f = norm.pdf(1)
+    assert found - f == approx(asymptotics.conditional_bias(np.zeros(2), np.array([-f]), h, h), rel=0.25)
 
 
 def test_amise_is_least_at_the_normal_reference_bandwidth():
