@@ -1,6 +1,7 @@
 """The `npe2storm` command. Modules here import the library inside their commands, so help is quick."""
 
 import sys
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -47,6 +48,8 @@ def about(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # users' names may lie beyond the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with showing_progress():
             app(arguments, prog_name="npe2storm")

@@ -101,7 +101,7 @@ def validate(
         print_json(found.document())
     else:
         typer.echo(found)
-    raise typer.Exit(int(found.contradicted))
+    raise typer.Exit(int(found.contradicted or found.not_markov))
 
 
 def init(

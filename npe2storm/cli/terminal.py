@@ -104,7 +104,7 @@ def _lines() -> Iterator[progress.Display]:
         total = _total(items, total)
         for done, item in enumerate(items, 1):
             yield item
-            if time.monotonic() - last > QUIET_SECONDS:
+            if done != total and time.monotonic() - last > QUIET_SECONDS:
                 print(f"{description}: {done:,}" + (f" of {total:,}" if total else ""), file=sys.stderr)
                 last = time.monotonic()
 

@@ -33,14 +33,14 @@ RECENT = Fault(
     0.2,
     "The state is not Markov: earlier steps predict the noise of {name} (correlation {correlation:.2f}). "
     "Add a lagged copy of it (lag = 1) or the variable that drives it; if it is measured with noise or "
-    "barely moves in one step, raise `every`.",
+    "barely moves in one step, raise `every` in [data].",
 )
 # A slow cause acts on every step of a run in the same direction, so a weak one matters already.
 SLOW = Fault(
     0.03,
     "The state is not Markov: {name} errs to one side for long spells (correlation {correlation:.2f}), "
     "as when a slow variable is missing. Add that variable to [state], or else a lagged copy (lag = 1), "
-    "or raise `every`.",
+    "or raise `every` in [data].",
 )
 DRIFT = Fault(
     0.1,

@@ -3,6 +3,7 @@
 import glob
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any, TypeVar
@@ -139,8 +140,8 @@ def _actions(keys: ProblemFile) -> Actions | None:
                 f"{count:,} combinations are beyond the limit of {MAX_ACTIONS:,}; use fewer levels"
             )
         inputs = mesh(levels)
-        names = [",".join(f"{name}={value:.15g}" for name, value in zip(keys.inputs, row)) for row in inputs]
-        return Actions(tuple(names), inputs, tuple(keys.inputs), pooled=True)
+        names = tuple(map(",".join, product(*map(_level_names, keys.inputs, levels))))
+        return Actions(names, inputs, tuple(keys.inputs), pooled=True)
     if not keys.actions:
         return None
     (first, width), *others = ((name, len(u)) for name, u in keys.actions.items())
@@ -152,6 +153,11 @@ def _actions(keys: ProblemFile) -> Actions | None:
         prefix += "_"
     inputs = np.array(list(keys.actions.values()), float)
     return Actions(tuple(keys.actions), inputs, tuple(f"{prefix}{i + 1}" for i in range(width)))
+
+
+def _level_names(name: str, levels: Floats) -> list[str]:
+    short = [f"{name}={level:g}" for level in levels]
+    return short if len(set(short)) == len(short) else [f"{name}={level}" for level in levels]
 
 
 def _region(shape: Any, domain: Grid) -> Region:

@@ -17,7 +17,7 @@ METHODS = ("adaptive", "paper", "empirical", "certified", "model-based", "point-
 KNOWN_LAW_METHODS = ("model-based", "point-mdp")
 BANDWIDTH_RULES = ("scott", "silverman", "rate", "cv")
 METHODS_USING = {
-    "confidence": ("adaptive", "empirical", "certified"),
+    "confidence": ("adaptive", "paper", "empirical", "certified"),
     "kernel": ("paper",),
     "bandwidth": ("paper",),
     "margin": ("empirical",),

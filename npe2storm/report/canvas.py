@@ -7,6 +7,7 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, QuadMesh
@@ -34,13 +35,14 @@ def literal(text: str) -> str:
 
 
 def panels(number: int, caption: str, wide: bool = False) -> tuple[Figure, list[Axes]]:
-    rows, across = -(-number // COLUMNS), min(number, COLUMNS)
+    across = number if number <= COLUMNS + 1 else COLUMNS
+    rows = -(-number // across)
     plot_width = 7.0 if wide else PLOT_SIZE
     width, height = across * (PANEL[0] - PLOT_SIZE + plot_width), rows * PANEL[1] + 0.3 * bool(caption)
     figure = Figure((width, height))
     if caption:
         figure.text(0.1 / width, 1 - 0.08 / height, caption, va="top", color="#555555")
-    for row, column in (divmod(i, COLUMNS) for i in range(number)):
+    for row, column in (divmod(i, across) for i in range(number)):
         left, bottom = column * PANEL[0] + LEFT, (rows - 1 - row) * PANEL[1] + BELOW
         axes = figure.add_axes((left / width, bottom / height, plot_width / width, PLOT_SIZE / height))
         axes.xaxis.set_major_locator(MaxNLocator(8 if wide else 4, steps=[1, 2, 2.5, 5, 10]))
@@ -50,6 +52,11 @@ def panels(number: int, caption: str, wide: bool = False) -> tuple[Figure, list[
         axes.yaxis.set_label_coords(-0.55 / plot_width, 0.5)
         axes.set_title("", y=1)
     return figure, list(figure.axes)
+
+
+def shades(name: str) -> ListedColormap:
+    """A colour map without its darkest part, on which outlines would not show."""
+    return ListedColormap(colormaps[name](np.linspace(0, 0.75, 128)))
 
 
 def colour_bar(axes: Axes, painted: QuadMesh, extend: str = "neither", whole: bool = False) -> None:
@@ -136,14 +143,14 @@ class View:
         axes.set_title(literal(title), y=1, fontsize=11)
         return axes.pcolormesh(self.axes[0].lines, rows, values.T, rasterized=True, **style)
 
-    def mark(self, axes: Axes, unknown: bool = False) -> None:
-        """The axes' names, the regions, the initial set and, if asked, the cells without data."""
+    def mark(self, axes: Axes, grey: Bools | None = None) -> None:
+        """The axes' names, the regions and the initial set. The `grey` cells are shaded."""
         first = self.axes[0]
         axes.set(xlabel=literal(first.name), xlim=(first.lo, first.hi))
         if self.is_line:
             band: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "fill": True, "linewidth": 0}
-            if unknown and self.unknown.any():
-                axes.stairs(self.unknown * 1.0, first.lines, color=NO_DATA, zorder=0, **band)
+            if grey is not None and grey.any():
+                axes.stairs(grey * 1.0, first.lines, color=NO_DATA, zorder=0, **band)
             for level, (_, colour, lines, inside) in enumerate(self._outlined):
                 base = 1 + 0.025 * level  # strips above the plot
                 axes.stairs(
@@ -152,20 +159,22 @@ class View:
             return
         second = self.axes[1]
         axes.set(ylabel=literal(second.name), ylim=(second.lo, second.hi))
-        if unknown and self.unknown.any():
-            shade = np.where(self.unknown.T, 1.0, np.nan)
+        if grey is not None and grey.any():
+            shade = np.where(grey.T, 1.0, np.nan)
             axes.pcolormesh(first.lines, second.lines, shade, cmap=ListedColormap([NO_DATA]), rasterized=True)
         for _, colour, lines, inside in self._outlined:
             border = LineCollection(list(_border(inside, *lines)), colors=colour, linewidths=1.8, zorder=3)
             border.set(clip_on=False, capstyle="projecting")
             axes.add_collection(border, autolim=False)
 
-    def handles(self, unknown: bool = False) -> list[Artist]:
+    def handles(self, grey: Bools | None = None) -> list[Artist]:
         found: list[Artist] = [
             Line2D([], [], color=colour, linewidth=4 if self.is_line else 1.8, label=literal(name))
             for name, colour, _, _ in self._outlined
         ]
-        return found + [Patch(color=NO_DATA, label="unknown: no data")] * bool(unknown and self.unknown.any())
+        return found + [Patch(color=NO_DATA, label="unknown: too few data")] * bool(
+            grey is not None and grey.any()
+        )
 
     @cached_property
     def _outlined(self) -> list[tuple[str, str, list[Floats], Bools]]:

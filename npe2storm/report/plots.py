@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from npe2storm.errors import InputError, suggest
-from npe2storm.report.canvas import INK, NO_DATA, View, add_legend, colour_bar, literal, panels
-from npe2storm.report.summary import extreme_cells
+from npe2storm.report.canvas import INK, NO_DATA, View, add_legend, colour_bar, literal, panels, shades
+from npe2storm.report.summary import decided, extreme_cells
 from npe2storm.result import Answer, Result
 
 Position = Mapping[str, float] | None
@@ -22,43 +22,50 @@ MOST_POINTS = 2000  # drawn in a scatter plot
 MOST_NAMED_ACTIONS = 10
 DECIDED = -2  # in place of an action, where it no longer matters
 BLUE = "#2a6fb0"
+VERDICT_COLOURS = {"holds": "#a6dba0", "undecided": "#fee8a8", "fails": "#f4a6a0"}
 
 
 def plot_bounds(result: Result, name: str | None = None, at: Position = None) -> Figure:
-    """The lower bound, the upper bound and their distance. Above two dimensions, `at` gives the values
+    """The two bounds, their distance and any verdict. Above two dimensions, `at` gives the values
     of the variables to hold fixed; by default the slice goes through an initial cell."""
     answer = _answer(result, name)
     view = _view(result, answer, at)
+    lower, upper = view.cut(answer.lower), view.cut(answer.upper)
+    unknown = view.unknown & (lower < upper)
     if view.is_line:
         figure, (axes,) = panels(1, view.caption, wide=True)
         lines = view.axes[0].lines
-        axes.stairs(
-            answer.upper, lines, baseline=answer.lower, fill=True, color=BLUE, alpha=0.35, label="bounds"
-        )
-        estimate = np.where(view.unknown & (answer.lower < answer.upper), np.nan, answer.estimate)
+        band = np.where(unknown & (upper - lower == 1), lower, upper)  # the grey shows those cells
+        axes.stairs(band, lines, baseline=lower, fill=True, color=BLUE, alpha=0.35, label="bounds")
+        estimate = np.where(unknown, np.nan, answer.estimate)
         style = "." if len(lines) < 100 else "-"
         axes.plot(view.axes[0].centres, estimate, style, color=BLUE, label="estimate")
         formula: Any = result.problem.properties[answer.name].formula
         if threshold := getattr(formula, "threshold", None):
             axes.axhline(threshold.value, color=INK, linestyle="--", linewidth=1, label="threshold")
         axes.set(ylabel="probability", ylim=(-0.03, 1.03))
-        view.mark(axes, unknown=True)
-        add_legend(figure, [*axes.get_legend_handles_labels()[0], *view.handles(unknown=True)])
+        view.mark(axes, unknown)
+        add_legend(figure, [*axes.get_legend_handles_labels()[0], *view.handles(unknown)])
         return figure
-    figure, row = panels(3, view.caption)
-    lower, upper = view.cut(answer.lower), view.cut(answer.upper)
+    figure, row = panels(3 + (answer.verdict is not None), view.caption)
     # Cells that are settled, like the goal's, would use up the colours that the others need.
     unsettled = (lower < upper) & ~view.unknown
     top = float(upper[unsettled].max()) if unsettled.any() else 1.0
     widest = float((upper - lower)[unsettled].max()) if unsettled.any() else 1.0
     maps = {"lower bound": (lower, top), "upper bound": (upper, top), "width": (upper - lower, widest)}
     for axes, (title, (values, limit)) in zip(row, maps.items()):
-        mesh = view.paint(
-            axes, values, title, cmap="Oranges" if title == "width" else "Blues", vmin=0, vmax=limit
-        )
-        colour_bar(axes, mesh, extend="max" if values[~view.unknown].max(initial=0) > limit else "neither")
-        view.mark(axes, unknown=True)
-    add_legend(figure, view.handles(unknown=True))
+        colours = shades("Oranges" if title == "width" else "Blues")
+        mesh = view.paint(axes, values, title, cmap=colours, vmin=0, vmax=limit)
+        colour_bar(axes, mesh, extend="max" if values[~unknown].max(initial=0) > limit else "neither")
+        view.mark(axes, unknown)
+    handles = view.handles(unknown)
+    if answer.verdict is not None:
+        verdict = view.cut(answer.verdict)
+        index = np.select([verdict == word for word in VERDICT_COLOURS], range(3))
+        view.paint(row[3], index, "verdict", cmap=ListedColormap([*VERDICT_COLOURS.values()]), vmin=0, vmax=2)
+        view.mark(row[3], unknown)
+        handles += [Patch(color=colour, label=word) for word, colour in VERDICT_COLOURS.items()]
+    add_legend(figure, handles)
     return figure
 
 
@@ -68,9 +75,7 @@ def plot_policy(result: Result, name: str | None = None, at: Position = None) ->
     if answer.policy is None or not len(answer.policy):
         raise InputError(f"{answer.name} has no policy; that takes several actions and Pmax or Pmin")
     view = _view(result, answer, at)
-    formula: Any = result.problem.properties[answer.name].formula
-    decided = (answer.lower == answer.upper) & (formula.path.first == 0)
-    shown = np.where(decided, DECIDED, answer.policy)
+    shown = np.where(decided(result, answer), DECIDED, answer.policy)
     used = np.unique(shown[shown >= 0])
     by_input = actions.pooled and len(used) > MOST_NAMED_ACTIONS
     steps = sorted({0, len(answer.policy) // 2, len(answer.policy) - 1})
@@ -103,10 +108,10 @@ def plot_policy(result: Result, name: str | None = None, at: Position = None) ->
         view.mark(axes)
     named = used[: 0 if by_input else MOST_NAMED_ACTIONS]
     handles = [Patch(color=colour, label=literal(actions.names[i])) for i, colour in zip(named, palette)]
-    if decided.any():
+    if (shown == DECIDED).any():
         handles.append(Patch(facecolor="white", edgecolor=NO_DATA, label="already decided"))
     if (shown == -1).any():
-        handles.append(Patch(color=NO_DATA, label="no action has data"))
+        handles.append(Patch(color=NO_DATA, label="no action has enough data"))
     add_legend(figure, [*handles, *view.handles()])
     return figure
 
@@ -119,18 +124,19 @@ def plot_data(result: Result, at: Position = None) -> Figure:
     for chunk in np.array_split(result.data.x, len(result.data) // 1_000_000 + 1):
         starts += np.bincount(grid.cell_of(chunk), minlength=grid.n_cells)
     layers = {"samples per cell": starts.reshape(grid.shape)}
-    if several and not result.supported.all():
-        layers["actions with data"] = result.supported.sum(-1)
+    if not result.supported.all() and (several or not view.is_line):
+        layers["actions with enough data"] = result.supported.sum(-1)
     figure, row = panels(len(layers), view.caption, wide=view.is_line and len(layers) == 1)
     for axes, (title, values) in zip(row, layers.items()):
         if view.is_line:
             axes.stairs(values, grid.axes[0].lines, fill=True, color=BLUE, alpha=0.6)
             axes.set_ylabel(title)
         else:
-            mesh = view.paint(axes, view.cut(values), title, cmap="PuBu", vmin=0, vmax=max(1, values.max()))
+            top = max(1, values.max())
+            mesh = view.paint(axes, view.cut(values), title, cmap=shades("PuBu"), vmin=0, vmax=top)
             colour_bar(axes, mesh, whole=True)
-        view.mark(axes, unknown=True)
-    add_legend(figure, view.handles(unknown=True))
+        view.mark(axes, view.unknown & (view.is_line | (view.cut(values) == 0)))  # no grey over a count
+    add_legend(figure, view.handles(view.unknown))
     return figure
 
 

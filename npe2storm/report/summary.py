@@ -6,9 +6,11 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 import numpy as np
 
 from npe2storm.abstraction.grid import Grid
+from npe2storm.arrays import Bools
 from npe2storm.data.transitions import Transitions
 from npe2storm.pctl.syntax import Probability, is_query
 from npe2storm.result import Answer, Result
+from npe2storm.trust import NO_GUARANTEE
 
 GAP_PARTS = {
     "sampling": "sampling error",
@@ -84,6 +86,13 @@ def extreme_cells(result: Result, answer: Answer) -> tuple[int, int]:
     return int(initial[order[0]]), int(initial[unsettled[-1] if len(unsettled) else order[-1]])
 
 
+def decided(result: Result, answer: Answer) -> Bools:
+    """The cells whose probability is 0 or 1 whatever the action, like those of a goal."""
+    formula = result.problem.properties[answer.name].formula
+    at_once = isinstance(formula, Probability) and formula.path.first == 0
+    return at_once & (answer.lower == answer.upper) & np.isin(answer.lower, (0, 1))
+
+
 def remarks(result: Result) -> list[str]:
     found = [*result.notes, *result.data.notes]
     for answer in result.answers.values():
@@ -151,13 +160,16 @@ def _finding(result: Result, answer: Answer) -> Finding:
     facts: list[Fact] = []
     headline, status = _verdict(result, answer)
     if isinstance(formula, Probability):
-        headline, facts = headline or _range(result, answer, formula), _starts(result, answer, formula)
+        spread, facts = _starts(result, answer, formula)
+        if not headline and result.guarantee.kind == "none":
+            headline, status = f"{spread}, with no guarantee", "undecided"
+        headline = headline or spread
         if answer.horizon is not None:
             facts.append(("Horizon", duration(answer.horizon, result.data)))
-        if answer.policy is not None and len(answer.policy):
-            cell = extreme_cells(result, answer)[1]
+        cell = extreme_cells(result, answer)[1]
+        if answer.policy is not None and len(answer.policy) and not decided(result, answer).flat[cell]:
             first = answer.policy[0].flat[cell]
-            action = "no action has data" if first < 0 else f"take {result.data.actions.names[first]}"
+            action = "no action has enough data" if first < 0 else f"take {result.data.actions.names[first]}"
             start = "that start" if len(initial) == 1 else "the best start"
             facts.append(("Policy", f"from {start}, at step 0: {action}"))
     if (width := sum(answer.gap.values())) > 1e-12:
@@ -166,37 +178,52 @@ def _finding(result: Result, answer: Answer) -> Finding:
         )
         parts = ", ".join(f"{share:.0%} from {text}" for share, text in shares if share >= 0.005)
         facts.append(("Gap", f"{width:.2g} wide{' on average' * (len(initial) > 1)}: {parts}"))
-    if answer.advice:
+    if result.guarantee == NO_GUARANTEE:
+        facts.append(("Advice", "Mend the state first, as the notes below say."))
+    elif answer.advice and (status in ("", "undecided") or "undecided" in headline):
         facts.append(("Advice", answer.advice))
     return Finding(answer.name, answer.text, headline, status, facts)
 
 
-def _range(result: Result, answer: Answer, formula: Probability) -> str:
-    worst, best = (
-        interval(answer.lower.flat[i], answer.upper.flat[i]) for i in extreme_cells(result, answer)
-    )
-    if (cells := len(result.space.initial)) == 1:
-        return f"The probability is in {worst}"
-    if formula.policy:
-        return f"From the worst of the {cells:,} initial cells, the probability is in {worst}"
-    return f"Over the {cells:,} initial cells, the probability runs from {worst} to {best}"
+def _starts(result: Result, answer: Answer, formula: Probability) -> tuple[str, list[Fact]]:
+    """A headline for the bounds over the initial cells, and the cells behind it."""
+    initial = result.space.initial
 
+    def bounds(cell: int) -> str:
+        return interval(answer.lower.flat[cell], answer.upper.flat[cell])
 
-def _starts(result: Result, answer: Answer, formula: Probability) -> list[Fact]:
-    titles = (
-        ["Worst start", "Best start"]
-        if formula.policy or formula.threshold
-        else ["Lowest start", "Highest start"]
-    )
-    facts = []
-    for title, cell in zip(
-        titles if len(result.space.initial) > 1 else ["Start"], extreme_cells(result, answer)
-    ):
-        known = result.supported.any(-1).flat[cell]
-        value = f"estimate {probability(answer.estimate.flat[cell])}" if known else "no data there"
-        bounds = interval(answer.lower.flat[cell], answer.upper.flat[cell])
-        facts.append((title, f"{cell_text(result.space.grid, cell)}: {bounds}, {value}"))
-    return facts
+    def start(title: str, cell: int) -> Fact:
+        if decided(result, answer).flat[cell]:
+            value = f"{answer.lower.flat[cell]:g}, already decided"
+        elif result.supported.any(-1).flat[cell]:
+            value = f"{bounds(cell)}, estimate {probability(answer.estimate.flat[cell])}"
+        else:
+            value = f"{bounds(cell)}, too few data there"
+        return title, f"{cell_text(result.space.grid, cell)}: {value}"
+
+    worst, best = extreme_cells(result, answer)
+    if len(initial) == 1:
+        return f"The probability is in {bounds(worst)}", [start("Start", worst)]
+    settled = decided(result, answer).flat[initial]
+    blind = ~settled & ~result.supported.any(-1).flat[initial]
+    telling = initial[~settled & ~blind]
+    if formula.policy or formula.threshold or not len(telling):
+        headline = (
+            f"From the worst of the {len(initial):,} initial cells, the probability is in {bounds(worst)}"
+        )
+        return headline, [start("Worst start", worst), start("Best start", best)]
+    # A plain P=? does not say whether high is good, so it has no worst start.
+    lowest, highest = telling[np.argsort(answer.estimate.flat[telling])[[0, -1]]]
+    facts = [start("Lowest start", lowest), start("Highest start", highest)]
+    others = {
+        "already decided, with probability 1": np.sum(settled & (answer.lower.flat[initial] == 1)),
+        "already decided, with probability 0": np.sum(settled & (answer.lower.flat[initial] == 0)),
+        "with too few data": np.sum(blind),
+    }
+    if parts := [f"{count(number, 'cell')} {kind}" for kind, number in others.items() if number]:
+        facts.append(("Other starts", "; ".join(parts)))
+    among = f"{len(telling):,} of the " * bool(parts) + f"{len(initial):,} initial cells"
+    return f"Over {among}, the probability runs from {bounds(lowest)} to {bounds(highest)}", facts
 
 
 def _verdict(result: Result, answer: Answer) -> tuple[str, str]:
@@ -228,7 +255,7 @@ def _data(result: Result) -> str:
     if data.started_outside:
         parts.append(f"left out {count(data.started_outside, 'transition')} starting beyond the ranges")
     if unknown := int(np.sum(~result.supported.any(-1))):
-        parts.append(f"{unknown:,} of the {cells:,} cells have no data and count as unknown")
+        parts.append(f"too few data in {unknown:,} of the {cells:,} cells, whose next step is unknown")
     return "; ".join(parts)
 
 
@@ -258,7 +285,7 @@ def _cross_check(result: Result) -> str:
         text = f"{engines} DISAGREE on the interval MDP's bounds ({difference})."
     if result.model is not None and any(answer.tighter for answer in result.answers.values()):
         text += (
-            " The bounds shown are the tighter ones from the estimate itself, which Storm does not check; "
-            "the model's are imdp_lower and imdp_upper."
+            " The bounds shown are tighter ones, computed without that model and not checked by Storm; "
+            "bounds.csv has both."
         )
     return " ".join([text, *check.remarks])

@@ -56,17 +56,17 @@ class Comparison:
         )
 
 
+def compare(trials: Sequence[Trial]) -> tuple[Comparison, ...]:
+    return tuple(Comparison.of(trial, (1 - CONFIDENCE) / len(trials)) for trial in trials)
+
+
 @dataclass(frozen=True)
 class Validation:
     kind: Literal["simulator", "held-out"]
     description: str
     comparisons: tuple[Comparison, ...]
-    notes: tuple[str, ...]
-
-    @classmethod
-    def of(cls, kind: Any, description: str, trials: Sequence[Trial], notes: Sequence[str]) -> "Validation":
-        comparisons = tuple(Comparison.of(trial, (1 - CONFIDENCE) / len(trials)) for trial in trials)
-        return cls(kind, description, comparisons, tuple(notes))
+    notes: tuple[str, ...] = ()
+    not_markov: bool = False  # the log failed the test of the Markov property; the notes say how
 
     @property
     def contradicted(self) -> bool:
@@ -77,11 +77,13 @@ class Validation:
         """On held-out data, whether the estimates too fit every count; None with nothing to go by."""
         if self.kind == "simulator" or not self.comparisons:
             return None
-        return not any(map(self._remark, self.comparisons))
+        return not (self.not_markov or any(map(self._remark, self.comparisons)))
 
     @property
     def conclusion(self) -> str:
         rows = self.comparisons
+        if self.not_markov and not self.contradicted:
+            return "NOT CALIBRATED: the log fails the Markov test, so do not rely on the bounds."
         if not rows:
             return "Nothing could be compared: no held-out run starts where there is an undecided prediction."
         if self.contradicted:
@@ -111,12 +113,11 @@ class Validation:
         return verdicts | {"confidence": CONFIDENCE} | asdict(self)
 
     def __str__(self) -> str:
-        blocks = [
-            fill(
-                f"{self.description} The intervals are Clopper-Pearson, jointly {CONFIDENCE:.0%}.",
-                110,
-            )
-        ]
+        legend = (
+            "An event is a run on which the path formula held. The observed frequencies' intervals "
+            f"(Clopper-Pearson, {CONFIDENCE:.0%} jointly) should overlap the bounds."
+        )
+        blocks = [fill(f"{self.description} {legend}", 110, break_on_hyphens=False)]
         first = "start" if self.kind == "simulator" else "predicted"
         for name, rows in groupby(self.comparisons, lambda row: row.property):
             table = [[first, "bounds", "estimate", "runs", "events", "open", "observed", "interval", ""]]

@@ -17,7 +17,8 @@ from npe2storm.errors import InputError
 from npe2storm.pctl.syntax import TRUE, Label, Probability, Until, labels_of
 from npe2storm.problem import Problem
 from npe2storm.progress import track
-from npe2storm.validation.comparison import Trial, Validation
+from npe2storm.trust import NO_GUARANTEE
+from npe2storm.validation.comparison import Trial, Validation, compare
 from npe2storm.validation.paths import Solved, asking, solve_operators
 
 BINS = np.array([0, 0.02, 0.1, 0.3, 0.7, 0.9, 0.98, 1])  # of the estimate
@@ -57,7 +58,8 @@ def hold_out(solved: Solved, folds: int) -> Validation:
                 runs[name].append(_runs(predictor, name, held))
     trials = [trial for name, found in runs.items() for trial in _by_prediction(name, np.concatenate(found))]
 
-    notes = list(solved.result.notes) if solved.result.guarantee.kind == "none" else []
+    not_markov = solved.result.guarantee == NO_GUARANTEE
+    notes = list(solved.result.notes) if not_markov else []
     if not whole_runs:
         reason = "were not recorded under the policy" if is_log else "are single steps"
         notes.append(
@@ -67,9 +69,8 @@ def hold_out(solved: Solved, folds: int) -> Validation:
     description = (
         f"Each of {folds} {blocks} blocks of the {len(data):,} transitions is predicted from the others."
     )
-    return Validation.of(
-        "held-out", description + " Runs within a row do not overlap in time." * whole_runs, trials, notes
-    )
+    description += " Runs within a row do not overlap in time." * whole_runs
+    return Validation("held-out", description, compare(trials), tuple(notes), not_markov)
 
 
 def _parts(

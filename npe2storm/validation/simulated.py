@@ -12,7 +12,7 @@ from npe2storm.pctl.syntax import Until
 from npe2storm.policy import Policy, load_policy
 from npe2storm.progress import track
 from npe2storm.result import Answer, Result
-from npe2storm.validation.comparison import Trial, Validation
+from npe2storm.validation.comparison import Trial, Validation, compare
 from npe2storm.validation.paths import Judge, Solved
 
 STREAM = 0x76616C  # keeps these random numbers apart from the samples'
@@ -57,7 +57,7 @@ def simulate(solved: Solved, simulator: Simulator, runs: int, cells: int, execut
             predicted = answer.lower.flat[cell], answer.upper.flat[cell], answer.estimate.flat[cell]
             trials.append(Trial(name, group, *predicted, *outcome))
     under = " under each property's policy" * (len(simulator.actions) > 1)
-    return Validation.of("simulator", f"Fresh runs of the simulator{under}.", trials, ())
+    return Validation("simulator", f"Fresh runs of the simulator{under}.", compare(trials))
 
 
 def _starts(

@@ -92,7 +92,7 @@ def test_a_file_saved_on_windows_means_the_same(tmp_path):
             'law: has no effect under method "adaptive"',
         ),
         ("[data]", '[estimator]\nkernel = "uniform"\n[data]', 'kernel has no effect under method "adaptive"'),
-        ("[data]", '[estimator]\nmethod = "paper"\nconfidence = 0.9\n[data]', "confidence has no effect"),
+        ("[data]", '[estimator]\nmethod = "point-mdp"\nconfidence = 0.9\n[data]', "confidence has no effect"),
         ("[data]", '[estimator]\nmethod = "emprical"\n[data]', "did you mean 'empirical'"),
         ("[data]", '[estimator]\nmethod = "point-mdp"\n[data]', "data.law: is missing"),
         ("[data]", "[estimator]\nconfidence = 95\n[data]", "confidence: should be less than 1"),

@@ -85,10 +85,12 @@ def test_a_markov_log_is_calibrated_on_runs_that_do_not_overlap():
     assert all(5 * (row.runs - row.events) <= 3000 for row in rows)
 
 
-def test_a_log_with_memory_is_contradicted_and_the_cause_is_named():
+def test_a_log_with_memory_is_not_calibrated_and_the_cause_is_named():
     shocks = autoregression(0.85, np.random.default_rng(0).normal(0, 0.3, 8000))
     found = validate(logged({"x": autoregression(0.85, shocks)}), folds=2)
-    assert found.contradicted and "not Markov" in found.notes[0]
+    (rare, *_) = found.comparisons
+    assert rare.observed_lower > rare.estimate  # momentum carries far more runs up than one step suggests
+    assert found.calibrated is False and "not Markov" in found.notes[0] and "not rely" in found.conclusion
 
 
 @pytest.mark.parametrize("kind", ["named", "levels", "continuous"])
