@@ -65,6 +65,18 @@ def rows_of(model, state):
         yield model.target[span], model.lower[span], model.upper[span]
 
 
+def described(model):
+    """Everything that a file must keep, as plain values. A transition of [0, 0] is as good as none."""
+    rows = [row for state in range(model.n_states) for row in rows_of(model, state)]
+    return {
+        "rows": [[entry for entry in zip(*(a.tolist() for a in row)) if entry[2]] for row in rows],
+        "actions": [(s, model.action_names[a]) for s, a in zip(model.state_of_row.tolist(), model.action)],
+        "labels": {name: np.flatnonzero(states).tolist() for name, states in model.labels.items()},
+        "initial": model.initial.tolist(),
+        "kind": (model.is_chain, model.is_ordinary),
+    }
+
+
 def by_linear_program(lower, upper, values, maximise):
     sign = -1 if maximise else 1
     return sign * linprog(sign * values, A_eq=[np.ones(len(lower))], b_eq=[1], bounds=np.c_[lower, upper]).fun

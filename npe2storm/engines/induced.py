@@ -20,7 +20,7 @@ def induced_chain(model: IntervalMDP, policy: Ints | None) -> IntervalMDP:
     if policy.shape[1:] != (n,) or ((policy < 0) | (policy >= np.diff(model.state_start))).any():
         raise InputError("a policy needs, for each step and state, the position of one of its actions")
     changes = np.flatnonzero((policy != policy[-1]).any(axis=1))
-    copies = changes[-1] + 2 if len(changes) else 1
+    copies = int(changes[-1]) + 2 if len(changes) else 1
     lengths = np.diff(model.row_start)
     if sum(lengths[model.state_start[:-1] + actions].sum() for actions in policy[:copies]) > MAX_TRANSITIONS:
         raise InputError(

@@ -4,7 +4,11 @@ Storm is given only queries on which it is reliable with intervals: next, and un
 directions. Thresholds, nesting and duality happen above the engines.
 """
 
+import atexit
+import os
 import re
+import signal
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -12,11 +16,13 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 import stormpy
 
 from npe2storm.arrays import Bools, Floats
+from npe2storm.executors import awaited
 from npe2storm.formats import format_of, umb
 from npe2storm.imdp import IntervalMDP, ModelError
 from npe2storm.pctl.task import Task
@@ -28,6 +34,7 @@ Refusal = (RuntimeError, UnicodeDecodeError, MemoryError, stormpy.exceptions.Sto
 
 _LARGEST_PROGRAM = 1_000_000  # transitions; Storm needs a minute and 2 GiB to build that many
 _WORK = 3e8  # transitions times steps spent on an unbounded query
+_calls: WeakSet[Future[Any]] = WeakSet()
 
 stormpy.developer.set_log_level(stormpy.developer.LogLevel.OFF)  # it would print to standard output
 
@@ -48,7 +55,7 @@ class StormEngine:
                 self.remarks.append(f"Storm checked a copy of the model, not {file.name}: {reason(error)}.")
         if self.loaded is None:
             copy = replace(model, is_chain=False, is_ordinary=False, labels={})
-            self.loaded = _interruptibly(lambda: to_stormpy(copy))
+            self.loaded = to_stormpy(copy)
 
     def _read(self, file: Path) -> Any:
         model, suffix = self.model, format_of(file)
@@ -63,6 +70,7 @@ class StormEngine:
         else:
             program, options = stormpy.parse_prism_program(str(file)), stormpy.BuilderOptions()
             options.set_build_state_valuations()
+            options.set_build_all_labels()
             loaded = stormpy.build_model[stormpy.Interval](program, options=options)
             if loaded.nr_states == model.n_states:
                 (variable,) = program.modules[0].integer_variables
@@ -129,7 +137,7 @@ def to_stormpy(model: IntervalMDP) -> Any:
     stormpy's own builder."""
     with TemporaryDirectory() as folder:
         (file,) = umb.write(model, Path(folder) / "model.umb")
-        return _read_umb(file, intervals=not model.is_ordinary, actions=True)
+        return _interruptibly(lambda: _read_umb(file, intervals=not model.is_ordinary, actions=True))
 
 
 def from_stormpy(model: Any) -> IntervalMDP:
@@ -151,7 +159,7 @@ def build_program(file: Path, constants: Mapping[str, float]) -> IntervalMDP:
             raise ModelError(f"the constant {missing[0]} has no value; give --const {missing[0]}=VALUE")
         if undefined:
             values = (f"{c.name}={_constant(constants[c.name], c.type)}" for c in undefined)
-            program = stormpy.io.instantiate_constants(program, ",".join(values))
+            program, _ = stormpy.io.instantiate_constants(program, ",".join(values))
         options = stormpy.BuilderOptions()
         options.set_build_all_labels()
         options.set_build_choice_labels()
@@ -190,6 +198,7 @@ def _read_umb(file: Path, intervals: bool, actions: bool = False) -> Any:
 def _interruptibly(call: Callable[[], T]) -> T:
     """Python handles Ctrl-C only between calls, so Storm works in a thread that can be abandoned."""
     outcome: Future[T] = Future()
+    _calls.add(outcome)
 
     def work() -> None:
         try:
@@ -198,4 +207,13 @@ def _interruptibly(call: Callable[[], T]) -> T:
             outcome.set_exception(error)
 
     threading.Thread(target=work, daemon=True).start()
-    return outcome.result()
+    return awaited(outcome)
+
+
+@atexit.register
+def _leave_storm_behind() -> None:
+    """An orderly exit would free what an abandoned call still uses, and crash."""
+    if any(not outcome.done() for outcome in _calls):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(128 + signal.SIGINT)

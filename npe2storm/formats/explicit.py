@@ -67,6 +67,9 @@ def read(path: Path) -> IntervalMDP:
     model_type = {"is_chain": not n_rows, "is_ordinary": not entries["bracketed"].any()}
     if n_rows:
         require_count("choices", n_rows[0], entries.n_unique(["state", "choice"]))
+        renamed = entries.filter(pl.col("action") != pl.col("action").first().over("state", "choice"))
+        if len(renamed):
+            raise ModelError(f"line {renamed['line'][0]}: the transitions of a choice must share one action")
 
     labels = {"init": np.arange(n_states) == 0}  # PRISM's choice when there is no .lab
     for candidate in (sibling(path, ".lab"), sibling(path.with_suffix(""), ".lab"))[: 1 + text.is_gzip(path)]:

@@ -3,6 +3,7 @@
 import re
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -68,8 +69,8 @@ def read(path: Path) -> IntervalMDP:
             commands = block.filter(is_command)
             variable = variable or commands["text"].str.extract(r"\]\s*([A-Za-z_0-9]+)")[0] or "s"
             parts.append(_read_commands(commands, variable))
-    kind, _, name, last, first, *declarations = _parse_outline(outline).children
-    n_states = int(str(last)) + 1
+    kind, _, name, last, first, *declarations = _parse_outline(outline)
+    n_states = int(last) + 1
     if not parts or name != variable:
         raise NotFlat("expected one command a line, such as [go] s=0 -> [0.4,0.6]:(s'=1) + ...;")
     entries = pl.concat(parts)
@@ -80,15 +81,10 @@ def read(path: Path) -> IntervalMDP:
     if kind == "dtmc" and entries["choice"].n_unique() > entries["state"].n_unique():
         raise NotFlat("a state of this chain has several commands")
 
-    conditions = {
-        str(tree.children[0])[1:-1] if tree.data == "label" else "init": tree.children[-1]
-        for tree in declarations
-        if isinstance(tree, Tree)
-    }
-    labels = blank_labels(conditions, n_states)
-    for label, condition in conditions.items():
-        _mark(condition, str(name), labels[label])
-    labels.setdefault("init", np.arange(n_states) == int(str(first or 0)))
+    labels = _read_labels(declarations, name, n_states)
+    labels.setdefault("init", np.arange(n_states) == int(first or 0))
+    if not labels["init"].any():
+        raise ModelError(f"there is no initial state; {name} runs from 0 to {last}")
     for line in list(comments):
         if (start := re.fullmatch(_INITIAL.format(r"(\w+)"), line)) and start[1] in labels:
             labels["init"] = labels[start[1]] & labels["init"]
@@ -119,17 +115,29 @@ def _read_commands(lines: pl.DataFrame, variable: str) -> pl.DataFrame:
     )
 
 
-def _parse_outline(lines: list[tuple[int, str]]) -> Tree:
+def _parse_outline(lines: list[tuple[int, str]]) -> list[Any]:
     grammar = (files("npe2storm") / "grammars" / "flat_prism.lark").read_text(encoding="utf-8")
     try:
-        return Lark(grammar, parser="lalr").parse("\n".join(words for _, words in lines))
+        return Lark(grammar, parser="lalr").parse("\n".join(words for _, words in lines)).children
     except UnexpectedInput as error:
         place = f"line {lines[error.line - 1][0]}" if lines else "line 1"
         raise NotFlat(f"{place}: this is truncated, or more than one flat module with labels") from None
 
 
-def _mark(condition: Tree | Token, variable: str, states: Bools) -> None:
-    assert isinstance(condition, Tree)
+def _read_labels(declarations: list[Tree], variable: str, n_states: int) -> dict[str, Bools]:
+    conditions = {}
+    for tree in declarations:
+        name = str(tree.children[0])[1:-1] if tree.data == "label" else "init"
+        if name in conditions:
+            raise ModelError(f'the label "{name}" is defined twice; keep one')
+        conditions[name] = tree.children[-1]
+    labels = blank_labels(conditions, n_states)
+    for name, condition in conditions.items():
+        _mark(condition, variable, labels[name])
+    return labels
+
+
+def _mark(condition: Tree, variable: str, states: Bools) -> None:
     for term in condition.iter_subtrees():
         words = [str(word) for word in term.children if isinstance(word, Token)]
         if set(words[::2]) - {variable}:

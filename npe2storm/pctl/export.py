@@ -86,9 +86,10 @@ class _Rewriter:
             case Constant():
                 return formula
             case Not(operand):
-                return Not(self._states(operand, not possibly))
+                inner = self._states(operand, not possibly)
+                return Constant(not inner.value) if isinstance(inner, Constant) else Not(inner)
             case And(parts) | Or(parts):
-                return replace(formula, operands=tuple(self._states(part, possibly) for part in parts))
+                return _joined(type(formula), [self._states(part, possibly) for part in parts])
             case Label(name):
                 names = self.evaluator.possible_labels(name) if possibly else [name]
                 return _any_of({name: self.evaluator.labels[name] for name in names})
@@ -100,8 +101,16 @@ class _Rewriter:
 
 def _any_of(labels: Mapping[str, Bools]) -> Formula:
     # A DRN file cannot declare a label that no state carries.
-    parts = tuple(Label(name) for name, states in labels.items() if states.any())
-    return Or(parts) if len(parts) > 1 else parts[0] if parts else Constant(False)
+    return _joined(Or, [Label(name) for name, states in labels.items() if states.any()])
+
+
+def _joined(kind: type[And | Or], parts: list[Formula]) -> Formula:
+    """Without constants as operands: Storm takes `!false` for a label that the model lacks."""
+    neutral, decisive = Constant(kind is And), Constant(kind is Or)
+    if decisive in parts:
+        return decisive
+    parts = [part for part in parts if part != neutral]
+    return kind(tuple(parts)) if len(parts) > 1 else parts[0] if parts else neutral
 
 
 def _storm_entry(stem: str, side: str, query: Probability, complement: bool) -> str:
@@ -157,12 +166,13 @@ Each property's name ends in the way that Storm must resolve the intervals. {con
   env.solver().min_max().precision = s.Rational(1e-12)
   env.solver().min_max().relative_termination_criterion = False
   bounds = {{}}
-  for p in s.parse_properties(open({props!r}).read()):
-      mode = getattr(s.UncertaintyResolutionMode, p.name[-8:])
+  for p in s.parse_properties({props!r}):
+      name, mode = p.get_name().rsplit("_", 1)
+      mode = getattr(s.UncertaintyResolutionMode, mode)
       result = s.model_checking(model, p, uncertainty_resolution_mode=mode, environment=env)
-      name, values = p.name[:-9], result.get_value_vector()
+      values = result.get_value_vector()
       if name.endswith("_complement"):
-          name, values = name[:-11], [1 - value for value in values]
+          name, values = name.removesuffix("_complement"), [1 - value for value in values]
       bounds[name] = values
   print(bounds)""")
 

@@ -32,8 +32,10 @@ from npe2storm.pctl.syntax import (
 
 MAX_CHARACTERS = 1_000_000
 MAX_NESTING = 100
-MAX_OPERATORS = 100_000  # in one formula, with label definitions written out
+MAX_OPERATORS = 100_000  # in one property or file, with label definitions written out
 MAX_HORIZON = 1_000_000
+
+_NESTED_QUERY = "=? can only stand on top; inside a formula, use a threshold such as P>=0.9"
 
 Window = tuple[int, int | None]
 
@@ -99,7 +101,8 @@ def _diagnose(before: str, rest: str, error: UnexpectedInput) -> str:
     word = found.group() if (found := re.match(r"\w{1,40}|.", rest, re.DOTALL)) else ""
     if re.match(r"(R|T|S|LRA)(min|max)*\s*(\{|=\s*\?|[<>]=?\s*[\w.]+\s*\[)", rest) and "LABEL" in accepted:
         return "reward, time and long-run queries are not supported; only the operator P is"
-    if word in ("X", "F", "G", "U", "W", "R") and re.search(r"\[", before):
+    joins_paths = word in ("&", "|") and "RSQB" in accepted
+    if joins_paths or (word in ("X", "F", "G", "U", "W", "R") and "[" in before):
         return "LTL is not supported: each P [ ... ] takes exactly one of X, F, G, U, W and R"
     if word in ("filter", "multi") or word == "{" or re.search(r"filter\s*\(\s*$", before):
         return "filters and multi-objective queries are not supported; every state's value is reported"
@@ -134,19 +137,6 @@ def _threshold(comparison: str, value: float) -> Threshold:
     return Threshold(str(comparison), value)
 
 
-def _within_limits(formula: Formula) -> Formula:
-    level, count = [formula], 0
-    for _ in range(MAX_NESTING + 1):
-        if (count := count + sum(len(operands(part)) for part in level)) > MAX_OPERATORS:
-            raise InputError(f"a formula is limited to {MAX_OPERATORS:,} operators; simplify it")
-        level = [operand for part in level for operand in operands(part)]
-        if any(map(is_query, level)):
-            raise InputError("=? can only stand on top; inside a formula, use a threshold such as P>=0.9")
-        if not level:
-            return formula
-    raise InputError(f"a formula is limited to {MAX_NESTING} levels of nesting; simplify it")
-
-
 @v_args(inline=True)
 class _Builder(Transformer_NonRecursive):
     """One method for each rule of the grammar."""
@@ -156,25 +146,48 @@ class _Builder(Transformer_NonRecursive):
         self.text = text
         self.constants = dict(constants)
         self.definitions: dict[str, Formula] = {}
+        self.used_labels: set[str] = set()
+        self.operators = 0
+
+    def _admitted(self, formula: Formula) -> Formula:
+        level = [formula]
+        for _ in range(MAX_NESTING + 1):
+            self.operators += sum(len(operands(part)) for part in level)
+            if self.operators > MAX_OPERATORS:
+                raise InputError(f"properties are limited to {MAX_OPERATORS:,} operators; simplify them")
+            level = [operand for part in level for operand in operands(part)]
+            if any(map(is_query, level)):
+                raise InputError(_NESTED_QUERY)
+            if not level:
+                return formula
+        raise InputError(f"a formula is limited to {MAX_NESTING} levels of nesting; simplify it")
 
     def file(self, *entries: Property | None) -> list[Property]:
         return [entry for entry in entries if entry]
 
     def property(self, formula: Formula) -> Formula:
-        return _within_limits(formula)
+        return self._admitted(formula)
 
     @v_args(meta=True, inline=True)
     def entry(self, meta: Any, name: Token | None, formula: Formula) -> Property:
         text = re.sub(r"//.*", "", self.text[name.end_pos if name else meta.start_pos : meta.end_pos])
         text = " ".join(text.split()).lstrip(": ")
-        return Property(text, _within_limits(formula), name[1:-1] if name else None)
+        return Property(text, self._admitted(formula), name[1:-1] if name else None)
 
     def constant(self, kind: Token | None, name: Token, value: float | None) -> None:
         if value is not None and self.constants.setdefault(str(name), value) != value:
             raise InputError(f"the constant {name} has two values; keep one")
+        if kind == "int" and self.constants.get(name, 0) % 1:
+            raise InputError(f"{name} is declared int, but its value is {self.constants[name]:g}")
 
     def definition(self, name: Token, formula: Formula) -> None:
-        self.definitions[name[1:-1]] = _within_limits(formula)
+        if name[1:-1] in self.definitions:
+            raise InputError(f"the label {name} is defined twice; keep one")
+        if name[1:-1] in self.used_labels:
+            raise InputError(f"the label {name} is defined after its use; move it up, or rename it")
+        if is_query(formula):
+            raise InputError(_NESTED_QUERY)
+        self.definitions[name[1:-1]] = self._admitted(formula)
 
     def number(self, token: Token) -> float:
         return float(token)
@@ -191,6 +204,7 @@ class _Builder(Transformer_NonRecursive):
         return operations[sign](left, right)
 
     def label(self, token: Token) -> Formula:
+        self.used_labels.add(token[1:-1])
         return self.definitions.get(token[1:-1], Label(token[1:-1]))
 
     def true(self) -> Formula:

@@ -1,0 +1,127 @@
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from interval_models import DIRECTIONS, build, described, random_model, until
+
+from npe2storm import InputError, check, convert, from_stormpy, load_model, to_stormpy
+from npe2storm.engines.native import NativeEngine
+
+storm = pytest.importorskip("npe2storm.engines.storm", exc_type=ImportError)
+
+COUNTER = """mdp
+const int N;
+module counter
+  x : [0..N];
+  [step] x<N -> PROBABILITY:(x'=x+1) + 0.5:(x'=x);
+  [wait] true -> 1:(x'=x);
+endmodule
+label "goal" = x=N;
+"""
+
+
+@pytest.mark.parametrize("suffix", [".drn", ".prism", ".umb", ".umb.gz"])
+@pytest.mark.parametrize("seed", range(4))
+def test_storm_reads_our_files_to_the_native_values(suffix, seed, tmp_path):
+    model = random_model(np.random.default_rng(seed), 12, actions=3, grain=7)
+    (file,) = convert(model, tmp_path / f"model{suffix}")
+    engine = storm.StormEngine(model, file)
+    assert engine.remarks == []  # it read the file itself
+    for name, states in model.labels.items():
+        assert sorted(engine.loaded.labeling.get_states(name)) == sorted(engine.position[states])
+    for directions in DIRECTIONS:
+        for first, last in [(0, 0), (1, 1), (0, 6), (2, 5), (0, None), (2, None)]:
+            task = until(model, first, last, directions)
+            ours = NativeEngine(model).solve(task).low
+            assert engine.values(task, aim=ours) == pytest.approx(ours, abs=1e-12 if last else 1e-8)
+
+
+@pytest.mark.parametrize("suffix", [".drn", ".prism", ".umb", ".tra", ".drn.gz"])
+@pytest.mark.parametrize("is_chain", [False, True])
+@pytest.mark.parametrize("is_ordinary", [False, True])
+def test_every_kind_of_model_is_cross_checked(suffix, is_chain, is_ordinary, tmp_path):
+    row = {0: 0.5, 1: 0.25, 2: 0.25 if is_ordinary else (0.2, 0.3)}
+    model = build([[row], [{1: 1}], [{2: 1}]], {"goal": [1]}, is_chain=is_chain, is_ordinary=is_ordinary)
+    file = convert(model, tmp_path / f"model{suffix}")[0]
+    checked = check(file, ['P=? [ X "goal" ]', 'P=? [ G<=2 !"goal" ]', 'P=? [ F "goal" ]'])
+    assert [result.lower[0] for result in checked.results] == pytest.approx([0.25, 0.625, 0.5])
+    assert checked.cross_check.agree
+
+
+def test_storm_stopping_short_is_reported_and_is_no_disagreement(monkeypatch):
+    monkeypatch.setattr(storm, "_WORK", 1e6)
+    model = build([[{0: (0.9, 1), 1: 1e-9, 2: 2e-9}], [{1: 1}], [{2: 1}]], {"goal": [1]})
+    checked = check(model, 'P=? [ F "goal" ]')
+    assert checked.results[0].lower[0] == pytest.approx(1 / 3) and checked.cross_check.agree
+    assert "one side only" in checked.cross_check.remarks[0]
+
+
+def test_a_query_that_storm_refuses_is_not_reported_as_agreed(monkeypatch):
+    answer = storm.StormEngine.values
+
+    def bounded_only(self, task, aim=None):
+        if task.last is None:
+            raise RuntimeError("NotSupportedException: no.")
+        return answer(self, task)
+
+    monkeypatch.setattr(storm.StormEngine, "values", bounded_only)
+    model = random_model(np.random.default_rng(0), 5)
+    cross_check = check(model, ['Pmax=? [ X "goal" ]', 'Pmax=? [ F "goal" ]']).cross_check
+    assert cross_check.agree is None and "unchecked: no." in cross_check.remarks[0]
+
+
+def test_storm_alone_answers_a_bounded_query():
+    model, query = random_model(np.random.default_rng(1), 8), 'Pmin=? [ "safe" W<=4 "goal" ]'
+    theirs, ours = (check(model, query, engine=engine) for engine in ("storm", "native"))
+    assert list(theirs.cross_check.versions) == ["storm"] and theirs.cross_check.agree is None
+    assert theirs.results[0].upper == pytest.approx(ours.results[0].upper)
+
+
+def test_a_model_passes_through_stormpy_unchanged():
+    model = random_model(np.random.default_rng(2), 9, actions=3, grain=101)
+    assert described(from_stormpy(to_stormpy(model))) == described(model)
+
+
+def test_we_read_the_drn_that_storm_writes(tmp_path):
+    model = random_model(np.random.default_rng(2), 9, actions=3, grain=64)
+    storm.write_drn(to_stormpy(model), tmp_path / "model.drn")
+    assert described(load_model(tmp_path / "model.drn")) == described(model)
+
+
+@pytest.mark.parametrize("probability", ["0.5", "[0.4,0.6]"])
+def test_any_other_program_is_built_by_storm(probability, tmp_path):
+    file = tmp_path / "counter.prism"
+    file.write_text(COUNTER.replace("PROBABILITY", probability))
+    checked = check(file, 'Pmax=? [ F<=N "goal" ]', constants={"N": 3})
+    assert checked.results[0].lower[checked.model.initial] == pytest.approx([1 / 8])
+    with pytest.raises(InputError, match="give --const N=VALUE"):
+        load_model(file)
+
+
+def test_an_infeasible_program_is_refused_though_storm_builds_it(tmp_path):
+    (tmp_path / "counter.prism").write_text(COUNTER.replace("PROBABILITY", "[0.6,0.7]"))
+    with pytest.raises(InputError, match="state 0, action step: lower bounds sum to 1.1"):
+        load_model(tmp_path / "counter.prism", {"N": 3})
+
+
+def test_ctrl_c_does_not_wait_for_storm(tmp_path):
+    n = 300  # a million steps on this model take Storm many minutes
+    (file,) = convert(build([[dict.fromkeys(range(n), (0, 1))]] * n, {"goal": [0]}), tmp_path / "model.umb")
+    code = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a runner may ignore it
+        "import sys, stormpy; from npe2storm.cli.app import main; solve = stormpy.model_checking\n"
+        "stormpy.model_checking = lambda *a, **k: (print('solving', flush=True), solve(*a, **k))[1]\n"
+        "main(sys.argv[1:])"
+    )
+    command = [sys.executable, "-c", code, "check", file, 'P=? [ F<=1000000 "goal" ]', "--engine", "storm"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline() == "solving\n"
+            time.sleep(0.3)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(30) == 130 and "Traceback" not in process.stderr.read()
+        finally:
+            process.kill()
