@@ -70,7 +70,14 @@ def load_policy(source: "Result | Path | str", name: str | None = None) -> Polic
     folder = Path(source).parent if Path(source).is_file() else Path(source)
     if (document := read_result_file(folder)) is None:
         raise InputError(f"{folder} has no {RESULT_FILE} of ours; name the folder that `npe2storm run` wrote")
-    if document["format_version"] > RESULT_VERSION:
+    try:
+        return _stored_policy(folder, document, name)
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(f"{folder / RESULT_FILE} was edited or damaged; run the problem again") from None
+
+
+def _stored_policy(folder: Path, document: dict[str, Any], name: str | None) -> Policy:
+    if document["format_version"] > RESULT_VERSION:  # which is also the version of the policy file
         raise InputError(f"{folder} was written by a later release of npe2storm; upgrade to read it")
     entries = {
         key: entry for key, entry in document["properties"].items() if entry["policy_steps"] is not None

@@ -14,7 +14,7 @@ from npe2storm.arrays import Floats
 from npe2storm.data.transitions import Actions, transition_table
 from npe2storm.errors import InputError
 
-TITLE = "# npe2storm sample cache 1"  # the number is the format's version
+TITLE, VERSION = "# npe2storm sample cache", 1
 
 
 class Block(NamedTuple):
@@ -94,7 +94,7 @@ class SampleCache:
 
     def _resume(self) -> None:
         nothing = np.zeros((0, len(self.names)))
-        title = TITLE + "".join(f" | {key} {digest}" for key, digest in self.digests.items())
+        title = f"{TITLE} {VERSION}" + "".join(f" | {key} {digest}" for key, digest in self.digests.items())
         head = f"{title}\n{self._rows(Block(0, 0, 0), nothing, nothing).write_csv()}".encode()
         self.file.seek(0)
         found = self.file.read(len(head))
@@ -105,6 +105,8 @@ class SampleCache:
             self.file.flush()
         elif not found.startswith(TITLE.encode() + b" "):
             raise InputError(f"{self.path} is not a sample cache; name a new file as the cache")
+        elif not found.startswith(f"{TITLE} {VERSION} ".encode()):
+            raise InputError(f"{self.path} was written by a later release of npe2storm; upgrade to read it")
         elif changed := [key for key, digest in self.digests.items() if digest.encode() not in found]:
             raise InputError(
                 f"the cache {self.path} holds samples from before a change to the "

@@ -1,0 +1,65 @@
+"""Files that a release wrote must keep opening. Add a folder under stored/ for a new version; edit none."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from npe2storm.data.simulator import Simulator
+from npe2storm.errors import InputError
+from npe2storm.pipeline import run
+from npe2storm.policy import load_policy
+from npe2storm.problem import load_problem, load_transitions
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return Path(shutil.copytree(Path(__file__).parent / "stored" / "version_1", tmp_path / "copy"))
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def test_a_stored_policy_loads(stored):
+    policy = load_policy(stored)
+    assert policy.horizon == 2 and policy([0.1]).tolist() == [0.25]
+    assert [policy.action(0.3, step) for step in (0, 1)] == ["right", "left"]
+
+
+def test_a_stored_cache_is_used_without_simulating(stored, monkeypatch):
+    monkeypatch.setattr(Simulator, "step", lambda *_: pytest.fail("the cache was passed over"))
+    data = load_transitions(load_problem(stored))
+    written = np.loadtxt(stored / "cache.csv", delimiter=",", skiprows=2, usecols=(0, 3))
+    assert len(data) == 80 and np.array_equal(np.c_[data.x, data.y], written)
+
+
+def keys(document, above=""):
+    """Their paths, but not within the settings, which are each method's own."""
+    tables = {key: value for key, value in document.items() if isinstance(value, dict) and key != "settings"}
+    return {above + key for key in document}.union(*(keys(tables[key], f"{above}{key}.") for key in tables))
+
+
+def test_a_run_replaces_a_stored_result_and_keeps_its_keys(stored):
+    old = json.loads((stored / "result.json").read_text())
+    header = (stored / "policy.csv").read_text().splitlines()[0]
+    run(stored, stored, engine="native")
+    assert keys(old) <= keys(json.loads((stored / "result.json").read_text()))
+    assert (stored / "policy.csv").read_text().startswith(header)
+
+
+def test_a_later_version_is_named_as_such(stored):
+    edit(stored / "result.json", '"format_version": 1', '"format_version": 99')
+    edit(stored / "cache.csv", "cache 1", "cache 10")
+    for opening in (load_policy, lambda folder: load_transitions(load_problem(folder))):
+        with pytest.raises(InputError, match="later release"):
+            opening(stored)
+
+
+def test_a_damaged_result_is_refused(stored):
+    edit(stored / "result.json", '"grid"', '"gird"')
+    with pytest.raises(InputError, match="edited or damaged"):
+        load_policy(stored)
