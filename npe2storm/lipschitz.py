@@ -158,13 +158,16 @@ def _action_constant(problem: Problem, design: Design, slopes: Floats, risk: flo
 def _notes(problem: Problem, data: Transitions, searched: float) -> list[str]:
     known, notes = problem.assumptions, []
     if known.density is None or known.third_derivative is None:
-        notes.append("For a range around the estimate, give density and third_derivative in [assumptions].")
+        notes.append(
+            "The estimate is no bound: it can be too low, most of all from few samples. For a range around "
+            "it, give density and third_derivative in [assumptions]."
+        )
     elif problem.estimator.method != "paper" and known.second_derivative is None:
         notes.append("With second_derivative in [assumptions], the range also allows for a peak on the edge.")
     if problem.estimator.method == "paper":
         notes.append(
             "As published, the estimate is too low, even many times, unless the bandwidth is small against "
-            "the noise and the steepest slope lies well inside the ranges. Other methods allow for both."
+            "the noise and the steepest slope lies well inside the ranges. The default method does better."
         )
     if searched < 0.99:
         notes.append(f"Only {searched:.0%} of the state ranges had samples enough to be searched.")

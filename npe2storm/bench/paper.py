@@ -7,6 +7,7 @@ from npe2storm.bench import paper_constants, paper_verification
 from npe2storm.bench.paper_certified import certified_widths
 from npe2storm.bench.paper_speed import speed
 from npe2storm.bench.tables import write_table
+from npe2storm.threads import one_blas_thread
 
 
 def run(out: Path, quick: bool) -> None:
@@ -24,4 +25,5 @@ def run(out: Path, quick: bool) -> None:
         write_table(example(out, quick), out, f"example_5_{number}", f"Example 5.{number}")
     write_table(paper_constants.constant_of_5_6(quick), out, "example_5_6_constant", "Example 5.6, constant")
     write_table(certified_widths(quick), out, "certified", "Certified bounds on the bistable switch, L = 3.3")
-    write_table(speed(quick), out, "speed", "The paper's abstraction on 40 x 40 cells")
+    with one_blas_thread():  # as in a run, and the same for both sides
+        write_table(speed(quick), out, "speed", "The paper's abstraction on 40 x 40 cells")

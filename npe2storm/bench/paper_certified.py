@@ -1,6 +1,6 @@
 """The certificate's width on the bistable switch, and how often it misses the truth."""
 
-from time import perf_counter
+from time import process_time
 
 import numpy as np
 
@@ -29,12 +29,12 @@ def _measure(name: str, samples: int, seeds: int) -> Row:
     truth = true_values(problem, gaussian_switch)
     undecided, runs = (truth[0] > 0) & (truth[0] < 1), []
     for seed in track(range(seeds), f"Certifying {name}"):
-        seeded, start = problem.changed(data={"samples": samples, "seed": seed}), perf_counter()
+        seeded, start = problem.changed(data={"samples": samples, "seed": seed}), process_time()
         answer = solve(seeded, load_transitions(seeded)).answers["reach"]
         assert answer.imdp_lower is not None and answer.imdp_upper is not None
         bounds = np.array([[answer.lower, answer.upper], [answer.imdp_lower, answer.imdp_upper]])
         missed = (truth.min(0) < bounds[:, 0]).any() or (truth.max(0) > bounds[:, 1]).any()
-        runs.append([*(bounds[:, 1] - bounds[:, 0])[:, undecided].mean(1), missed, perf_counter() - start])
+        runs.append([*(bounds[:, 1] - bounds[:, 0])[:, undecided].mean(1), missed, process_time() - start])
     width, model_width, missed, seconds = np.transpose(runs)
     return {
         "problem": name,
@@ -43,5 +43,5 @@ def _measure(name: str, samples: int, seeds: int) -> Row:
         "mean width": width.mean(),
         "interval model's": model_width.mean(),
         "seeds with a miss": int(missed.sum()),
-        "seconds": round(np.median(seconds), 1),
+        "CPU seconds": round(np.median(seconds), 1),
     }

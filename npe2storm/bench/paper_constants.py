@@ -65,7 +65,7 @@ def example_5_2(out: Path, quick: bool) -> list[Row]:
     for panel, (title, density) in zip(panels, densities.items()):
         heat(panel, title, density, box, 0.35, ("x", "y"))
     published = {10_000: "[0.022, 0.175]", 30_000: "", 60_000: "[0.050, 0.147]", 100_000: "[0.057, 0.142]"}
-    rows = _ranges(problem, 0.4 * norm.pdf(1), 0.0968, published, 2 if quick else 20, panels[3:])
+    rows = _ranges(problem, 0.4 * norm.pdf(1), 0.0968, published, 2 if quick else 10, panels[3:])
     save(figure, out, 3)
     return rows
 
@@ -73,7 +73,7 @@ def example_5_2(out: Path, quick: bool) -> list[Row]:
 def example_5_3(out: Path, quick: bool) -> list[Row]:
     figure, panels = sheet("Figure 4: Example 5.3", 1, 3)
     exact, published = 2 * 3 * np.sqrt(3) / (8 * np.pi), dict.fromkeys([10_000, 30_000, 70_000, 130_000], "")
-    rows = _ranges(load_problem("paper_cauchy"), exact, 0.4135, published, 2 if quick else 20, panels)
+    rows = _ranges(load_problem("paper_cauchy"), exact, 0.4135, published, 2 if quick else 10, panels)
     save(figure, out, 4)
     return rows
 

@@ -1,6 +1,6 @@
 """The binned abstraction against the estimator (2.7) by dense matrix products at the same points."""
 
-from time import perf_counter
+from time import process_time
 
 import numpy as np
 
@@ -23,11 +23,11 @@ def speed(quick: bool) -> list[Row]:
     for samples in (COMPARED // 10, COMPARED, COMPARED * 10):
         data, times = load_transitions(problem.changed(data={"samples": samples})), []
         for _ in range(5):
-            start = perf_counter()
+            start = process_time()
             paper = PaperAbstraction(space, data)
             (rows,) = paper.rows(InProcess())
-            times.append(perf_counter() - start)
-        row = {"samples": samples, "transitions": len(rows.target), "seconds": min(times)}
+            times.append(process_time() - start)
+        row = {"samples": samples, "transitions": len(rows.target), "CPU seconds": min(times)}
         row["against a tenth of the samples"], before = min(times) / before, min(times)
         if samples == COMPARED:
             row |= _against_dense(paper.smoothers[0], rows, min(times), 10 if quick else 1)
@@ -37,10 +37,10 @@ def speed(quick: bool) -> list[Row]:
 
 def _against_dense(smoother: Smoother, rows: Rows, seconds: float, thinning: int) -> dict[str, float]:
     """The dense time is linear in the samples, so a quick run times a part of them and scales that up."""
-    start = perf_counter()
+    start = process_time()
     chances = _dense(smoother, smoother.x[::thinning], smoother.y[::thinning])
-    dense = (perf_counter() - start) * thinning
-    figures = {"dense seconds" + ", scaled" * (thinning > 1): dense, "speed-up": dense / seconds}
+    dense = (process_time() - start) * thinning
+    figures = {"dense CPU seconds" + ", scaled" * (thinning > 1): dense, "speed-up": dense / seconds}
     if thinning == 1:
         n = smoother.space.n_cells
         lower, upper = (bound.reshape(n, n).clip(0) for bound in cell_extremes(chances, smoother.pieces))

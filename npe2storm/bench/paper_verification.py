@@ -43,11 +43,13 @@ class Study:
         return Runs(self, runs)
 
     def draw(self, number: int, out: Path, what: str, maps: Mapping[str, Floats], columns: int) -> None:
-        """Each row of maps shares a scale. The goal and the obstacle, where all methods agree, are blank."""
+        """The maps of a row share a scale, but for one far above the others. The goal and the obstacle,
+        where all methods agree, are blank."""
         figure, panels = sheet(f"Figure {number}: {what}", len(maps) // columns, columns)
-        tops = np.reshape([values[self.open].max() for values in maps.values()], (-1, columns)).max(1)
-        for k, (title, values) in enumerate(maps.items()):
-            heat(panels[k], title, np.where(self.open, values, np.nan), self.box, tops[k // columns])
+        own = np.reshape([values[self.open].max() for values in maps.values()], (-1, columns))
+        shared = own.max(1, keepdims=True, where=own <= 4 * np.median(own, axis=1, keepdims=True), initial=0)
+        for panel, (title, values), top in zip(panels, maps.items(), np.maximum(own, shared).flat):
+            heat(panel, title, np.where(self.open, values, np.nan), self.box, top)
         save(figure, out, number)
 
     def _row(self, method: str, samples: int | None, answers: list[Answer]) -> Row:
@@ -159,6 +161,7 @@ def example_5_6(out: Path, quick: bool) -> list[Row]:
     figure, (panel,) = sheet("Figure 11: Example 5.6, Cauchy noise", 1, 1)
     curves(panel, "Largest distance of the upper bound", sizes, largest)
     panel.set_yscale("log")
+    figure.set_figwidth(6.5)
     panel.legend(fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5))
     save(figure, out, 11)
     return rows + study.rows

@@ -24,7 +24,8 @@ from npe2storm.estimation.slopes import BinnedSlopes, slopes_at
 PEAKS, HALVINGS = 4, 6
 CHEAP_NODES, MOST_NODES = 2**16, 2**23
 SCANNED_SAMPLES = 400  # where a lattice does not fit
-WANTED_ERROR = 0.035  # the noise in a maximum then about offsets the smoothing
+WANTED_ERROR = 0.035  # relative, of one slope
+NOISE_IN_MAXIMUM = 6  # what noise adds to the largest slope, in standard errors; set on known systems
 Surface = Callable[[Sequence[Floats]], tuple[Floats, Bools]]
 
 
@@ -69,8 +70,9 @@ def steepest(estimate: ConditionalDensity, box: Floats, edge_free: bool = False)
 
 def scaled_rate(x: Floats, y: Floats, box: Floats, kernel: Kernel) -> tuple[Floats, Floats]:
     """The bandwidth n^(-1/(6 + 2d)) in units of the data's own: the noise's scale in y, and in x the step
-    that moves the next state by as much. A pilot search then sets its size, so that a slope's standard
-    error is a small part of the largest slope. Zero where y has no noise."""
+    that moves the next state by as much. A pilot search then sets its size: wide enough for a slope's
+    standard error to be small, but never so wide that smoothing takes more from the maximum than noise
+    adds, since too low a constant is the unsafe error. Zero where y has no noise."""
     d, lengths, rate = x.shape[1], (box[1] - box[0])[: x.shape[1]], select_bandwidth(x, "rate", kernel)
     noise, overall = _deviations(x, y)
     h_x, h_y = rate * lengths / 2 * np.min(noise / np.where(overall > 0, overall, 1), initial=1), rate * noise
@@ -80,7 +82,12 @@ def scaled_rate(x: Floats, y: Floats, box: Floats, kernel: Kernel) -> tuple[Floa
     density = np.exp(-0.5) / np.prod(noise * np.sqrt(2 * np.pi))  # of Gaussian noise, where it is steepest
     design = Design(len(x), lengths, h_x, h_y, kernel)
     error = np.sqrt(design.joint_slope(density).variance / len(x)) * design.volume * h_x.min()
-    factor = np.clip((error / max(np.max(pilot * h_x), 1e-300) / WANTED_ERROR) ** (1 / (d + 1)), 0.5, 2)
+    error /= max(np.max(pilot * h_x), 1e-300)
+    # Widening by f divides the error by f^(d + 1), and multiplies the loss to smoothing by f^2.
+    smoothing = (d + 1) * (rate[0] * kernel.deviation) ** 2
+    precise = (error / WANTED_ERROR) ** (1 / (d + 1))
+    balanced = (NOISE_IN_MAXIMUM * error / smoothing) ** (1 / (d + 3))
+    factor = np.clip(min(precise, balanced), 0.5, 2)
     return h_x * factor, h_y * factor
 
 
