@@ -18,7 +18,7 @@ from npe2storm.methods import MOST_TRANSITIONS
 from npe2storm.problem import Problem, load_problem, load_transitions
 from npe2storm.result import Result
 from npe2storm.threads import one_blas_thread
-from npe2storm.trust import abstract
+from npe2storm.trust import abstract, require_fitting
 
 MOST_EXPORTED = 100_000_000  # transitions; a run builds fewer, since Storm must load them too
 
@@ -42,6 +42,7 @@ def run(
             "add one, as in safe = 'Pmax=? [ G<=10 !\"outside\" ]'"
         )
     default_files(0, format)  # refuse a wrong format before the work
+    require_fitting(problem)
     with (
         result_folder(Path(out)) if out is not None else nullcontext() as folder,
         open_executor(workers, scheduler) as executor,
@@ -103,6 +104,7 @@ def export(
 
     problem, path = load_problem(problem), Path(path)
     writer(path)  # refuse a wrong suffix before the work
+    require_fitting(problem)
     stem = path.name[: path.name.lower().rindex(format_of(path))]
     with staged(path.parent) as folder, open_executor(workers, scheduler) as executor, one_blas_thread():
         data = load_transitions(problem, executor)

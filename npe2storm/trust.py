@@ -18,6 +18,14 @@ NO_GUARANTEE = Guarantee(
 )
 
 
+def require_fitting(problem: Problem) -> None:
+    """Refuses a grid that is too large before any sample is drawn, which may take long."""
+    from npe2storm.abstraction.budget import require_room
+
+    if problem.estimator.method == "adaptive" and problem.estimator.error is None:
+        require_room(problem.grid(), len(problem.actions) if problem.actions else 1)
+
+
 def abstract(problem: Problem, data: Transitions) -> tuple[StateSpace, Abstraction, Floats | None]:
     """The states, the abstraction, and the residuals of the trend if one was fitted."""
     from npe2storm.abstraction.adaptive import AdaptiveAbstraction, fit_actions

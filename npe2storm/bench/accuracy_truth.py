@@ -1,4 +1,4 @@
-"""Systems with a known law, and their true probabilities by quadrature. Uses none of the product's methods."""
+"""Systems with a known law, and their true probabilities by plain quadrature."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

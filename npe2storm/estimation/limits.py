@@ -14,7 +14,7 @@ def freed(
     limits, columns = np.tile([[-np.inf], [np.inf]], len(edges)), []
     for axis, (edge, column, (lo, hi)) in enumerate(zip(edges, y.T, ranges.T)):
         if edge == "wrap":
-            columns.append(unwrapped(z[:, axis], column, hi - lo))
+            columns.append(unwrapped(z, axis, column, hi - lo, least_scale[axis]))
         else:
             limits[:, axis] = np.clip(find_limits(column), lo, hi) if edge == "clip" else find_limits(column)
             columns.append(unsaturated(z, column, tuple(limits[:, axis]), least_scale[axis]))
@@ -56,9 +56,17 @@ def unsaturated(z: Floats, y: Floats, limits: tuple[float, float], least_scale: 
     return filled
 
 
-def unwrapped(x: Floats, y: Floats, period: float) -> Floats:
-    """`y` moved by whole periods so that it follows `x` without jumps, or else stays in one place."""
+def unwrapped(z: Floats, axis: int, y: Floats, period: float, least_scale: float) -> Floats:
+    """`y` moved by whole periods to lie nearest its trend. The first guess at that is to follow the
+    present value, or else to stay in one place."""
+    x, some = z[:, axis], thinned(len(z), SEARCH_SAMPLES)
     turns = [np.mean(np.exp(2j * np.pi * (y - base) / period)) for base in (x, 0)]
     follows = abs(turns[0]) >= abs(turns[1])
     anchor = (x if follows else 0) + np.angle(turns[not follows]) / (2 * np.pi) * period
-    return y - np.round((y - anchor) / period) * period
+    previous = None
+    for _ in range(12):
+        moved = y - np.round((y - anchor) / period) * period
+        if previous is not None and np.array_equal(moved, previous):
+            break
+        previous, anchor = moved, fit_polynomial(z[some], moved[some], least_scale, 3)(z)
+    return moved
