@@ -118,7 +118,7 @@ class Backup:
             low, reach = int(offset.min()), int(np.ptp(offset)) + 1
             bins = bins * reach + (offset - low).astype(np.int32)
             windows.append((int(start), max(int(end - start) + 1, 2), low, reach))
-        starts, size, lows, reaches = np.transpose(windows)
+        starts, size, lows, reaches = np.transpose(windows).copy()
         kernel = np.bincount(bins, cloud_weights, reaches.prod()).reshape(reaches)
         shape = tuple(fft.next_fast_len(int(length), real=True) for length in size + reaches - 1)
         spectrum = fft.rfftn(
@@ -144,7 +144,7 @@ class Backup:
 
         def add(node: _Node, fields: tuple[Floats, Floats, Floats], part: slice) -> None:
             look_up(
-                *fields, tuple(node.start), tuple(node.size), tuple(self.block), tuple(roughness),
+                *fields, node.start, node.size, self.block, roughness,
                 self.images, self.large, node.points[part], node.weights[part],
                 careful, node.samples >= FEWEST_TO_COMPARE, totals,
             )  # fmt: skip

@@ -1,9 +1,16 @@
-"""Reads a field of expectations at the trend's images, erring on the low side."""
+"""Reads a field of expectations at the trend's images, erring on the low side.
+
+Points go through in batches, by short loops that the compiler can vectorise.
+"""
 
 import numpy as np
 from numba import njit
 
 from npe2storm.arrays import Bools, Floats, Ints
+
+BATCH = 256
+MEAN, LEAST, GREATEST = range(3)  # a point's images
+ZERO = np.float32(0)
 
 
 def block_minima(field: Floats, block: Ints) -> Floats:
@@ -16,76 +23,122 @@ def block_minima(field: Floats, block: Ints) -> Floats:
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def look_up(
-    mean: Floats,
-    margin: Floats,
-    minima: Floats,
-    start: tuple[int, ...],
-    size: tuple[int, ...],
-    block: tuple[int, ...],
-    roughness: tuple[float, ...],
-    images: Floats,
-    large: Bools,
-    points: Ints,
-    weights: Floats,
-    careful: bool,
-    compare: bool,
-    totals: Floats,
-) -> None:
+    mean: Floats, margin: Floats, minima: Floats, start: Ints, size: Ints, block: Ints, roughness: Floats,
+    images: Floats, large: Bools, points: Ints, weights: Floats, careful: bool, compare: bool, totals: Floats,
+) -> None:  # fmt: skip
     """Add one node's bound at each of its points to `totals`; unless `careful`, its plain expectation.
 
-    The trend's error is probed at both ends of each axis, and joins the margin as an independent error.
-    A `large` box is no small error, and gets the least bound anywhere within it.
+    The loss from the trend's error on each axis joins the margin as an independent error. A `large` box
+    is no small error, and gets the least bound anywhere within it.
     """
-    d = len(size)  # a tuple's length is known when compiling, so the loops over it unroll
-    corners, offsets = np.empty(1 << d), np.zeros(1 << d, np.int64)
-    fraction, first, count = np.empty(d), np.empty(d, np.int64), np.empty(d, np.int64)
+    d = len(size)
+    places, slopes = np.empty((3, d, BATCH), np.float32), np.empty((2, 2, d, BATCH), np.float32)
+    corners, fraction = np.empty((1 << d, BATCH), np.float32), np.empty((d, BATCH), np.float32)
+    flat, moved = np.empty(BATCH, np.uint32), np.empty((d, BATCH), np.float32)
+    central, variance, loss = np.empty(BATCH, np.float32), np.zeros(BATCH, np.float32), corners[0].copy()
+    for begin in range(0, len(points), BATCH):
+        batch, shares = points[begin : begin + BATCH], weights[begin : begin + BATCH]
+        n = len(batch)
+        for end in range(3 if careful else 1):
+            for axis in range(d):
+                origin, last = np.float32(start[axis]), np.float32(size[axis] - 1)
+                for i in range(n):
+                    place = images[np.uint32(batch[i]), end, axis] - origin
+                    places[end, axis, i] = min(max(place, ZERO), last)
+        _interpolate(mean, size, roughness, places[MEAN], n, flat, fraction, corners, slopes[0])
+        for i in range(n):
+            central[i] = corners[0, i]
+
+        if careful:
+            for i in range(n):
+                nearest = 0
+                for axis in range(d):
+                    nearest = nearest * size[axis] + int(places[MEAN, axis, i] + 0.5)
+                variance[i] = margin[np.uint64(nearest)]
+        for axis in range(d if careful else 0):
+            for i in range(n):
+                loss[i] = 0
+            for end in (LEAST, GREATEST):
+                # Within one lattice cell the slope tells the loss. Beyond that, look.
+                here, there, slope = places[MEAN, axis], places[end, axis], slopes[0, end - 1, axis]
+                far = False
+                for i in range(n):
+                    far |= abs(there[i] - here[i]) > 1
+                if far:
+                    for other in range(d):
+                        for i in range(n):
+                            moved[other, i] = places[end if other == axis else MEAN, other, i]
+                    _interpolate(mean, size, roughness, moved, n, flat, fraction, corners, slopes[1])
+                for i in range(n):
+                    shift = abs(there[i] - here[i])
+                    loss[i] = max(loss[i], central[i] - corners[0, i] if shift > 1 else slope[i] * shift)
+            for i in range(n):
+                variance[i] += loss[i] * loss[i]
+
+        for i in range(n):
+            point, least = np.uint32(batch[i]), central[i] - np.sqrt(variance[i])
+            if careful and large[point]:
+                least = _least_in_box(minima, size, block, places[LEAST, :, i], places[GREATEST, :, i])
+            totals[0, point] += shares[i] * least
+            if len(totals) > 1 and compare:
+                totals[1, point] = min(totals[1, point], central[i])
+                totals[2, point] = max(totals[2, point], central[i])
+
+
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def _interpolate(
+    field: Floats, size: Ints, roughness: Floats, places: Floats, n: int,
+    flat: Ints, fraction: Floats, corners: Floats, slopes: Floats,
+) -> None:  # fmt: skip
+    """Leaves the field's value at the first `n` places in `corners[0]`, and in `slopes` how fast it
+    falls, going down and going up each axis."""
+    d = len(size)
+    for i in range(n):
+        flat[i] = 0
+    for axis in range(d):
+        length = np.int32(size[axis])
+        for i in range(n):
+            left = min(np.int32(places[axis, i]), np.int32(length - 2))
+            fraction[axis, i] = places[axis, i] - np.float32(left)
+            flat[i] = flat[i] * np.uint32(length) + np.uint32(left)
     for corner in range(1 << d):
+        offset = 0
         for axis in range(d):
-            offsets[corner] = offsets[corner] * size[axis] + (corner >> (d - 1 - axis) & 1)
-    for member in range(len(points)):
-        point = points[member]
-        central, variance, loss = 0.0, 0.0, 0.0
-        for probe in range(1 + 2 * d if careful and not large[point] else 1):
-            flat, nearest = 0, 0
-            for axis in range(d):
-                end = 1 + (probe & 1) if axis == (probe - 1) >> 1 else 0
-                inside = min(max(images[point, end, axis] - start[axis], 0.0), size[axis] - 1.0)
-                left = min(int(inside), size[axis] - 2)
-                fraction[axis] = inside - left
-                flat, nearest = flat * size[axis] + left, nearest * size[axis] + int(inside + 0.5)
-            for corner in range(1 << d):
-                corners[corner] = mean[np.uint64(flat + offsets[corner])]
-            for axis in range(d):
-                half = 1 << (d - 1 - axis)
-                for corner in range(half):
-                    a, b = corners[corner], corners[corner + half]
-                    between = a + fraction[axis] * (b - a)
-                    corners[corner] = between + roughness[axis] * (min(a, b) - between)
-            if probe == 0:
-                central, variance = corners[0], margin[nearest]
-            elif probe & 1:
-                loss = max(central - corners[0], 0.0)
-            else:
-                variance += max(central - corners[0], loss) ** 2
-        least = central - np.sqrt(variance) if careful else central
+            offset = offset * size[axis] + (corner >> (d - 1 - axis) & 1)
+        shifted, values = field[offset:], corners[corner]
+        for i in range(n):
+            values[i] = shifted[flat[i]]
+    for axis in range(d):
+        half, rough = 1 << (d - 1 - axis), np.float32(roughness[axis])
+        part, down, up = fraction[axis], slopes[0, axis], slopes[1, axis]
+        for i in range(n):
+            down[i] = up[i] = 0
+        for corner in range(half):
+            lower, upper = corners[corner], corners[corner + half]
+            for i in range(n):
+                a, b = lower[i], upper[i]
+                down[i], up[i] = max(down[i], b - a), max(up[i], a - b)
+                between = a + part[i] * (b - a)
+                lower[i] = between + rough * (min(a, b) - between)
 
-        if careful and large[point]:
-            lines = 1
-            for axis in range(d):
-                low = min(max(images[point, 1, axis] - start[axis], 0.0), size[axis] - 1.0)
-                high = min(max(images[point, 2, axis] - start[axis] + 1, 0.0), size[axis] - 1.0)
-                first[axis] = int(low) // block[axis]
-                count[axis] = int(high) // block[axis] - first[axis] + 1
-                lines *= count[axis] if axis < d - 1 else 1
-            for line in range(lines):
-                flat, rest = 0, line
-                for axis in range(d - 1):
-                    flat = (flat + first[axis] + rest % count[axis]) * -(-size[axis + 1] // block[axis + 1])
-                    rest //= count[axis]
-                for index in range(flat + first[d - 1], flat + first[d - 1] + count[d - 1]):
-                    least = min(least, minima[np.uint64(index)])
 
-        totals[0, point] += weights[member] * least
-        if len(totals) > 1 and compare:
-            totals[1, point] = min(totals[1, point], central)
-            totals[2, point] = max(totals[2, point], central)
+@njit(cache=True, nogil=True, error_model="numpy")
+def _least_in_box(minima: Floats, size: Ints, block: Ints, lo: Floats, hi: Floats) -> np.float32:
+    d, lines, least = len(size), 1, np.float32(1)
+
+    def span(axis: int) -> tuple[int, int]:
+        first = int(lo[axis]) // block[axis]
+        return first, min(int(hi[axis]) + 1, size[axis] - 1) // block[axis] - first + 1
+
+    for axis in range(d - 1):
+        lines *= span(axis)[1]
+    start, length = span(d - 1)
+    for line in range(lines):
+        flat, rest = 0, line
+        for axis in range(d - 1):
+            first, count = span(axis)
+            flat = (flat + first + rest % count) * -(-size[axis + 1] // block[axis + 1])
+            rest //= count
+        for index in range(flat + start, flat + start + length):
+            least = min(least, minima[np.uint64(index)])
+    return least
