@@ -6,6 +6,7 @@ The expectation is the value function convolved with the residual law, read at t
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
@@ -13,7 +14,7 @@ from scipy import fft
 from npe2storm.abstraction.grid import mesh
 from npe2storm.abstraction.images import ActionLaw
 from npe2storm.abstraction.lookup import block_minima, look_up
-from npe2storm.abstraction.subcells import SubAxis, soften
+from npe2storm.abstraction.subcells import SubAxis, across_sub_cells, soften
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.estimation.polynomial import chunks
 from npe2storm.threads import CORES, in_threads
@@ -47,6 +48,15 @@ class _Node:
     samples: float
 
 
+class _Fields(NamedTuple):
+    """Flat on a node's window. Those that an allowance has no use for repeat the first."""
+
+    mean: Floats  # the expectation
+    between: Floats  # a bound on it midway to the next lattice point on every axis
+    margin: Floats  # its squared margin for sampling error
+    minima: Floats  # the least bound in each block
+
+
 class Backup:
     """For the actions that share one law. Points are the sub-cells' vertices, action by action."""
 
@@ -64,7 +74,7 @@ class Backup:
         for images, action, where in zip(self.images, actions, wanted):
             if not where.any():
                 continue
-            forecast = action.images(lattice, sigmas, np.maximum(noise.grain, 2 * self.spacing), share=1)
+            forecast = action.images(lattice, sigmas, np.maximum(noise.grain, self.spacing), share=1)
             for index, ends in enumerate((forecast.mean, forecast.lo, forecast.hi)):
                 images[:, index] = (ends - origin) / self.spacing
         self.images = self.images.reshape(-1, 3, len(axes))
@@ -133,16 +143,19 @@ class Backup:
         """From values on the sub-cells and the slots beyond the ranges, to (actions, *vertices)."""
         roughness = self.roughness * (allowance is not Allowance.NOTHING)
         values = self._on_lattice(slots, roughness)
+        # The lesser of two neighbours is taken before the expectation: a minimum afterwards would miss a
+        # dip between two lattice points.
+        eroded = across_sub_cells(np.pad(values, (0, 1), "edge"), roughness) if roughness.any() else None
         careful = allowance is Allowance.EVERYTHING
         # Per point: the weighted sum over its nodes, and the least and greatest of their expectations.
         totals = np.zeros((3 if careful and self.bias_share is not None else 1, len(self.images)), np.float32)
         totals[1:2] = 1
         together = 32 if len(self.nodes) > 4 and len(self.axes) < 3 else 1  # small transforms share the cores
 
-        def fields(node: _Node) -> tuple[Floats, Floats, Floats]:
-            return self._fields(node, values, unknown, careful, CORES if together == 1 else 1)
+        def fields(node: _Node) -> _Fields:
+            return self._fields(node, values, eroded, unknown, careful, CORES if together == 1 else 1)
 
-        def add(node: _Node, fields: tuple[Floats, Floats, Floats], part: slice) -> None:
+        def add(node: _Node, fields: _Fields, part: slice) -> None:
             look_up(
                 *fields, node.start, node.size, self.block, roughness,
                 self.images, self.large, node.points[part], node.weights[part],
@@ -169,11 +182,10 @@ class Backup:
         return values
 
     def _fields(
-        self, node: _Node, values: Floats, unknown: float, careful: bool, workers: int
-    ) -> tuple[Floats, Floats, Floats]:
-        """Flat on the node's window: the expectation, its squared margin for sampling error, and the least
-        bound in each block."""
-        block = values[tuple(slice(a, a + n) for a, n in zip(node.block_start - self.first, node.block_size))]
+        self, node: _Node, values: Floats, eroded: Floats | None, unknown: float, careful: bool, workers: int
+    ) -> _Fields:
+        block = tuple(slice(a, a + n) for a, n in zip(node.block_start - self.first, node.block_size))
+        unseen = np.float32(min(self.sigmas**2 / node.samples + ROUNDING, 1) * careful if node.samples else 1)
 
         def expect(values: Floats) -> Floats:
             spectrum = fft.rfftn(values, node.transform_shape, workers=workers)
@@ -181,12 +193,16 @@ class Backup:
             whole = fft.irfftn(spectrum, node.transform_shape, overwrite_x=True, workers=workers)
             return whole[tuple(map(slice, node.size))].ravel()
 
-        mean = expect(block)
+        def with_unseen(field: Floats) -> Floats:
+            return field + unseen * (np.float32(unknown) - field) if unseen else field
+
+        seen = expect(values[block])
+        mean = with_unseen(seen)
+        between = mean if eroded is None else with_unseen(expect(eroded[block]))
         if not careful:
-            return (mean if node.samples else np.full_like(mean, unknown)), mean, mean
-        unseen = np.float32(min(self.sigmas**2 / max(node.samples, 1e-9) + ROUNDING, 1))
-        margin = unseen * (expect(block * block) - mean * mean).clip(0)
-        mean += unseen * (np.float32(unknown) - mean)
+            return _Fields(mean, between, mean, mean)
+        margin = unseen * (expect(values[block] ** 2) - seen**2).clip(0)
         if not self.large.any():
-            return mean, margin, mean
-        return mean, margin, block_minima((mean - np.sqrt(margin)).reshape(node.size), self.block)
+            return _Fields(mean, between, margin, mean)
+        least = (np.minimum(mean, between) - np.sqrt(margin)).reshape(node.size)
+        return _Fields(mean, between, margin, block_minima(least, self.block))

@@ -18,7 +18,7 @@ POINTS = 6e6  # vertices times actions
 VERTICES = {1: 20_000, 2: 250_000}  # beyond these, more sub-cells buy too little; else the next
 MOST_VERTICES = 2e6
 VERTICES_PER_SAMPLE = 60
-LATTICE = 8e6  # cells of all transforms, padding included
+LATTICE = 1.2e7  # cells of all transforms, padding included
 
 # With no sub-cells at all, a problem is refused beyond these.
 MOST_COORDINATES = 6e7  # cell corners times actions times dimensions
@@ -38,13 +38,12 @@ def widths_for(grid: Grid, actions: list[ActionLaw], horizon: int | None) -> Flo
     effort = SHORT / max(UNBOUNDED_STEPS if horizon is None else horizon, SHORT)
     budget = min(
         effort * READS / (_reads(grid) * corners * len(actions)),
-        effort * LATTICE / padding,
         POINTS / len(actions),
         # Few samples leave an error that dwarfs the sub-cells'.
         VERTICES_PER_SAMPLE * (200 + max(len(law.residuals) for law in laws)),
         VERTICES.get(len(grid.axes), MOST_VERTICES) if grid.n_cells < 60_000 else MOST_VERTICES,
     )
-    return sub_widths(grid, grain, budget)
+    return sub_widths(grid, grain, budget, effort * LATTICE / padding)
 
 
 def require_room(grid: Grid, actions: int) -> None:

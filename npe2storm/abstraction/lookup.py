@@ -10,7 +10,7 @@ from npe2storm.arrays import Bools, Floats, Ints
 
 BATCH = 256
 MEAN, LEAST, GREATEST = range(3)  # a point's images
-ZERO = np.float32(0)
+ZERO, HALF = np.float32(0), np.float32(0.5)
 
 
 def block_minima(field: Floats, block: Ints) -> Floats:
@@ -23,7 +23,8 @@ def block_minima(field: Floats, block: Ints) -> Floats:
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def look_up(
-    mean: Floats, margin: Floats, minima: Floats, start: Ints, size: Ints, block: Ints, roughness: Floats,
+    mean: Floats, between: Floats, margin: Floats, minima: Floats,
+    start: Ints, size: Ints, block: Ints, roughness: Floats,
     images: Floats, large: Bools, points: Ints, weights: Floats, careful: bool, compare: bool, totals: Floats,
 ) -> None:  # fmt: skip
     """Add one node's bound at each of its points to `totals`; unless `careful`, its plain expectation.
@@ -33,7 +34,7 @@ def look_up(
     """
     d = len(size)
     places, slopes = np.empty((3, d, BATCH), np.float32), np.empty((2, 2, d, BATCH), np.float32)
-    corners, fraction = np.empty((1 << d, BATCH), np.float32), np.empty((d, BATCH), np.float32)
+    corners, fraction = np.empty((2**d + 1, BATCH), np.float32), np.empty((d, BATCH), np.float32)
     flat, moved = np.empty(BATCH, np.uint32), np.empty((d, BATCH), np.float32)
     central, variance, loss = np.empty(BATCH, np.float32), np.zeros(BATCH, np.float32), corners[0].copy()
     for begin in range(0, len(points), BATCH):
@@ -45,7 +46,7 @@ def look_up(
                 for i in range(n):
                     place = images[np.uint32(batch[i]), end, axis] - origin
                     places[end, axis, i] = min(max(place, ZERO), last)
-        _interpolate(mean, size, roughness, places[MEAN], n, flat, fraction, corners, slopes[0])
+        _interpolate(mean, between, size, roughness, places[MEAN], n, flat, fraction, corners, slopes[0])
         for i in range(n):
             central[i] = corners[0, i]
 
@@ -68,7 +69,7 @@ def look_up(
                     for other in range(d):
                         for i in range(n):
                             moved[other, i] = places[end if other == axis else MEAN, other, i]
-                    _interpolate(mean, size, roughness, moved, n, flat, fraction, corners, slopes[1])
+                    _interpolate(mean, between, size, roughness, moved, n, flat, fraction, corners, slopes[1])
                 for i in range(n):
                     shift = abs(there[i] - here[i])
                     loss[i] = max(loss[i], central[i] - corners[0, i] if shift > 1 else slope[i] * shift)
@@ -87,30 +88,37 @@ def look_up(
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _interpolate(
-    field: Floats, size: Ints, roughness: Floats, places: Floats, n: int,
+    field: Floats, between: Floats, size: Ints, roughness: Floats, places: Floats, n: int,
     flat: Ints, fraction: Floats, corners: Floats, slopes: Floats,
 ) -> None:  # fmt: skip
     """Leaves the field's value at the first `n` places in `corners[0]`, and in `slopes` how fast it
-    falls, going down and going up each axis."""
-    d = len(size)
+    falls, going down and going up each axis.
+
+    `between` bounds the field midway between its lattice points. The rougher an axis, the less of the
+    slope along it is trusted to improve on that.
+    """
+    d, dip = len(size), corners[-1]
     for i in range(n):
         flat[i] = 0
     for axis in range(d):
-        length = np.int32(size[axis])
+        length, smooth = np.int32(size[axis]), np.float32(1 - roughness[axis])
         for i in range(n):
             left = min(np.int32(places[axis, i]), np.int32(length - 2))
-            fraction[axis, i] = places[axis, i] - np.float32(left)
+            fraction[axis, i] = HALF + smooth * (places[axis, i] - np.float32(left) - HALF)
             flat[i] = flat[i] * np.uint32(length) + np.uint32(left)
+    for i in range(n):
+        dip[i] = between[flat[i]]
     for corner in range(1 << d):
-        offset = 0
+        offset, share = 0, np.float32(0.5**d)
         for axis in range(d):
             offset = offset * size[axis] + (corner >> (d - 1 - axis) & 1)
         shifted, values = field[offset:], corners[corner]
         for i in range(n):
             values[i] = shifted[flat[i]]
+        for i in range(n):
+            dip[i] -= share * values[i]
     for axis in range(d):
-        half, rough = 1 << (d - 1 - axis), np.float32(roughness[axis])
-        part, down, up = fraction[axis], slopes[0, axis], slopes[1, axis]
+        half, part, down, up = 1 << (d - 1 - axis), fraction[axis], slopes[0, axis], slopes[1, axis]
         for i in range(n):
             down[i] = up[i] = 0
         for corner in range(half):
@@ -118,8 +126,10 @@ def _interpolate(
             for i in range(n):
                 a, b = lower[i], upper[i]
                 down[i], up[i] = max(down[i], b - a), max(up[i], a - b)
-                between = a + part[i] * (b - a)
-                lower[i] = between + rough * (min(a, b) - between)
+                lower[i] = a + part[i] * (b - a)
+    if roughness.any():
+        for i in range(n):
+            corners[0, i] += dip[i]
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

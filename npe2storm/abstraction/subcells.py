@@ -70,17 +70,18 @@ def parts(axis: Axis, width: float) -> Ints:
     return np.ceil(np.diff(axis.lines) / width - 1e-6).astype(int).clip(1)
 
 
-def vertices(grid: Grid, widths: Floats) -> int:
-    return prod(int(parts(axis, width).sum()) + 1 for axis, width in zip(grid.axes, widths))
-
-
-def sub_widths(grid: Grid, grain: Floats, budget: float) -> Floats:
-    """Sub-cells a small part of a grain wide, or as near to that as `budget` vertices allow. So the budget
+def sub_widths(grid: Grid, grain: Floats, most_vertices: float, most_sub_cells: float) -> Floats:
+    """Sub-cells a small part of a grain wide, or as near to that as the budget allows. So the budget
     goes to the axes where the noise is smallest against a cell."""
+
+    def affordable(widths: Floats) -> bool:
+        counts = [int(parts(axis, width).sum()) for axis, width in zip(grid.axes, widths)]
+        return prod(counts) <= most_sub_cells and prod(count + 1 for count in counts) <= most_vertices
+
     cell = np.array([np.diff(axis.lines).max() for axis in grid.axes])
     floor = (grid.hi - grid.lo) / (200 if len(cell) > 1 else 2000)  # or an axis without noise would take all
     widths = np.minimum(np.maximum(grain, floor) / (8 if len(cell) < 3 else 4), cell / 2)
-    while vertices(grid, widths) > budget and (widths < cell).any():
+    while not affordable(widths) and (widths < cell).any():
         widths *= 1.03
     return widths
 
