@@ -4,7 +4,7 @@ import os
 import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor, wait
 from contextlib import contextmanager
 from multiprocessing import get_context, parent_process
 from threading import Thread
@@ -124,3 +124,5 @@ def _cluster(address: str) -> Iterator[Executor]:
             yield executor
         except KilledWorker:
             raise InputError("one task killed several of the cluster's workers; see their logs") from None
+        except CancelledError:
+            raise InputError(f"the scheduler at {address} has gone; restart it and run again") from None

@@ -42,10 +42,14 @@ def staged(folder: Path, superseded: Callable[[list[str]], Iterable[str]] | None
                     (folder / name).unlink()
                 for name in names:
                     (scratch / name).replace(folder / name)
-    except BaseException:
+    except BaseException as error:
         with suppress(OSError):
             for path in created:
                 path.rmdir()
+        if isinstance(error, OSError) and error.filename is None:  # such as a full disk
+            raise InputError(
+                f"{error.strerror or error}; nothing was written to {folder.resolve()}"
+            ) from error
         raise
 
 

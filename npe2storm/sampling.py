@@ -1,5 +1,6 @@
 """A simulator's samples as a data file."""
 
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -33,19 +34,16 @@ def sample(
         if out.suffix.lower() not in SUFFIXES:
             raise InputError(f"{out}: the name must end in one of {', '.join(SUFFIXES)}")
         refuse_to_overwrite([out], problem.files)
-    n, actions = (
-        problem.samples if samples is None else problem.checked_samples(samples),
-        problem.actions or Actions.named(),
-    )
-    if points_only:
-        x, action = (problem.simulator or Simulator(_absent, problem.domain, actions)).points(n, problem.seed)
-        table = transition_table(problem.names, actions, x, action, None)
-    elif problem.simulator:
-        with open_executor(workers, scheduler) as executor:
-            data = problem.simulator.draw(n, problem.seed, executor, problem.cache)
-        table = transition_table(problem.names, actions, data.x, data.action, data.y)
-    else:
+    if not (problem.simulator or points_only):
         raise InputError(f"{problem.source} names no simulator in [data]; add one, or use --points-only")
+    simulator = problem.simulator or Simulator(_absent, problem.domain, problem.actions or Actions.named())
+    n = problem.samples if samples is None else problem.checked_samples(samples)
+    if points_only:
+        table = transition_table(problem.names, simulator.actions, *simulator.points(n, problem.seed), None)
+    else:
+        with open_executor(workers, scheduler) as executor:
+            data = simulator.draw(n, problem.seed, executor, problem.cache)
+        table = transition_table(problem.names, simulator.actions, data.x, data.action, data.y)
     if out is not None:
         with staged(out.parent) as scratch, (scratch / out.name).open("wb") as file:
             _write(table, file, out.suffix.lower())
@@ -54,7 +52,8 @@ def sample(
 
 def _write(table: pl.DataFrame, file: Any, suffix: str) -> None:
     if suffix == ".parquet":
-        table.write_parquet(file)
+        table.write_parquet(packed := BytesIO())  # polars would call a full disk a fault of the format
+        file.write(packed.getbuffer())
     elif suffix == ".npz":
         arrays: Any = {c.name: c.to_numpy().astype(float if c.dtype.is_float() else str) for c in table}
         np.savez(file, **arrays)

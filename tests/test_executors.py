@@ -6,10 +6,17 @@ import pytest
 from small_problems import WALK_FILE, write_walk
 
 from npe2storm.errors import InputError
-from npe2storm.executors import open_executor
+from npe2storm.executors import awaited, open_executor
 from npe2storm.pipeline import run
 from npe2storm.problem import load_problem, load_transitions
 
+LOOPBACK = {
+    "protocol": "tcp",
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False},
+    "silence_logs": 50,
+}
 # The first worker to start its fifth block kills itself.
 FRAGILE = """
 import os, signal, sys
@@ -32,12 +39,7 @@ def test_a_cluster_gives_the_same_numbers_though_a_worker_is_killed(tmp_path, mo
     problem = load_problem(write_walk(tmp_path, WALK_FILE.replace("1500", "15000"), FRAGILE))
     expected = run(problem, engine="native")
     monkeypatch.setenv("FRAGILE", "1")
-    local = {
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "scheduler_kwargs": {"dashboard": False},
-    }
-    with distributed.LocalCluster(n_workers=0, protocol="tcp", silence_logs=50, **local) as cluster:
+    with distributed.LocalCluster(n_workers=0, **LOOPBACK) as cluster:
         start = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
         start += [
             "--nthreads=1",
@@ -64,3 +66,15 @@ def test_a_dead_local_worker_is_one_clear_error(tmp_path):
     problem = load_problem(write_walk(tmp_path, code="import os\ndef step(x, u, rng):\n    os._exit(1)"))
     with pytest.raises(InputError, match="a worker process died"), open_executor(2) as executor:
         load_transitions(problem, executor)
+
+
+def test_losing_the_scheduler_is_one_clear_error():
+    distributed = pytest.importorskip("distributed")
+    with (
+        distributed.LocalCluster(n_workers=0, **LOOPBACK) as cluster,
+        pytest.raises(InputError, match="has gone"),
+        open_executor(scheduler=cluster.scheduler_address) as executor,
+    ):
+        pending = executor.submit(abs, -1)
+        cluster.close()
+        awaited(pending)

@@ -41,7 +41,7 @@ def test_a_foreign_file_is_never_overwritten(tmp_path, name):
 def test_a_failed_run_leaves_the_earlier_result_and_no_new_folder(tmp_path):
     write_result(tmp_path, bounds="old", policy="old")
     for folder in (tmp_path, tmp_path / "new" / "deep"):
-        with pytest.raises(OSError, match="No space"):
+        with pytest.raises(InputError, match=f"No space.* nothing was written to .*{folder.name}"):
             write_result(folder, fail=True, bounds="new")
     assert listing(tmp_path) == {"bounds.csv": "old", "policy.csv": "old"}
 

@@ -19,7 +19,7 @@ INDEX = r"$|unnamed|(index|idx|row|#)$"
 TIME = r"(t|k)(?![^\W_])|time|date|(step|tick|sample|sec|seconds?|minutes?|hours?|day|week|month|year)\b"
 EPISODE = r"(episode|run|trial|traj|trajectory|batch|experiment)(_?(id|no|number))?$|id$"
 ACTION = r"(action|mode|command)$"
-INPUT = r"u_?\d*\b|(input|control|action|command|cmd|heater|valve|throttle|set_?point)(?![a-z])"
+INPUT = r"u_?\d*\b|(input|control|action|command|cmd|heater|pump|fan|valve|throttle|set_?point)(?![a-z])"
 
 
 @dataclass
@@ -59,7 +59,7 @@ def guess_roles(table: Table) -> Roles:
     for name, column in columns.items():
         values = numbers[column.name].drop_nulls().to_numpy() if name in numeric else np.zeros(0)
         levels = len(np.unique(values))
-        stepwise = levels <= FEW_LEVELS and np.count_nonzero(np.diff(values)) < len(values) / 20
+        held = levels <= FEW_LEVELS and np.count_nonzero(np.diff(values)) < len(values) / 3
         if following[name] is not None:
             roles.states |= {name: values} if levels > 1 else {}
         elif re.match(ACTION, plain(name)) and levels <= FEW_LEVELS and "action" not in roles.named:
@@ -68,7 +68,7 @@ def guess_roles(table: Table) -> Roles:
             _regularity(column, episode, table.source)  # says why it cannot serve as the time
         elif levels < 2:
             roles.unused[name] = "constant" if levels else "not numbers"
-        elif re.match(INPUT, plain(name)) or (stepwise and not roles.paired):
+        elif re.match(INPUT, plain(name)) or (held and len(numeric) > 1 and not roles.paired):
             roles.inputs[name] = values
         elif roles.paired:
             roles.unused[name] = "no _next column"

@@ -19,7 +19,7 @@ import numpy as np
 from npe2storm.abstraction.grid import Grid
 from npe2storm.arrays import Floats, Ints
 from npe2storm.data.cache import Block, SampleCache
-from npe2storm.data.transitions import Actions, Transitions
+from npe2storm.data.transitions import LARGEST, Actions, Transitions
 from npe2storm.data.usercode import UserCode, describe_failure
 from npe2storm.errors import InputError
 from npe2storm.executors import LocalProcesses, in_order
@@ -46,11 +46,11 @@ class Simulator:
                 y = self._call(x, action, rng)
             else:
                 y = np.reshape([self._call(state, action, rng) for state in x], x.shape)
-        if not (finite := np.isfinite(y).all(1)).all():
+        if not (finite := (np.abs(y) <= LARGEST).all(1)).all():
             row = int(np.argmin(finite))
             raise InputError(
                 f"{self} returned {y[row].tolist()} from x = {x[row].tolist()} under action "
-                f"{self.actions.names[action]!r}; it must return finite numbers on all of the state ranges"
+                f"{self.actions.names[action]!r}; it must return numbers up to {LARGEST:g} from any state"
             )
         return self.domain.fold(y)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from npe2storm.data.delimited import plain
+from npe2storm.data.transitions import LARGEST
 from npe2storm.errors import InputError, suggest
 
 EMPTY = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")  # how an empty number is written
@@ -83,10 +84,10 @@ class Table:
             texts = self._collect(rows.select(PLACE, *(cell[i] for i in written)))
             table = table.with_columns(self._local_numbers(texts, decimal))
         for i in numbers:
-            if (endless := table[str(i)].is_infinite()).any():
+            if (endless := table[str(i)].fill_nan(None).abs() > LARGEST).any():
                 place = table.filter(endless)[PLACE][0]
                 raise InputError(
-                    f"{self.where(place, i)} is infinite; give a finite number or leave it empty"
+                    f"{self.where(place, i)} is infinite or beyond {LARGEST:g}; correct it or leave it empty"
                 )
             if len(table) and not table[str(i)].is_not_nan().any():
                 raise InputError(f"{self.source}: column {self.names[i]!r} is empty; fill it or use another")

@@ -12,6 +12,8 @@ from npe2storm.files import as_text
 if TYPE_CHECKING:
     import polars as pl
 
+LARGEST = 1e30  # of any value: the estimator works in single precision, and a larger one is an error code
+
 
 @dataclass(frozen=True, eq=False)
 class Actions:

@@ -1,11 +1,11 @@
 """The keys of a problem file, and the rules that concern one table alone."""
 
-from math import isfinite
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from npe2storm.data.transitions import LARGEST
 from npe2storm.errors import suggest
 
 MAX_CELLS = 20_000_000
@@ -57,8 +57,8 @@ def _wide(ends: tuple[float, float]) -> tuple[float, float]:
 
 
 def _bounded(ends: tuple[float, float]) -> tuple[float, float]:
-    if not isfinite(ends[1] - ends[0]):
-        raise ValueError("both ends must be finite")
+    if max(map(abs, ends)) > LARGEST:
+        raise ValueError(f"both ends must be finite, and at most {LARGEST:g} in size")
     return ends
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from io import BytesIO
 from itertools import cycle
 from typing import Any
 
@@ -23,10 +24,18 @@ from npe2storm.errors import InputError, suggest
 from npe2storm.result import Result
 
 INK, NO_DATA = "#222222", "#c8c8c8"
-REGION_COLOURS = ("#009e73", "#d7191c", "#a23fc4", "#e6a100", "#8c564b", "#e377c2")
+REGION_COLOURS = ("#009e73", "#c51b9e", "#e6a100", "#d7191c", "#8c564b", "#e377c2")
 PANEL, PLOT_SIZE, LEFT, BELOW = (4.0, 3.45), 2.55, 0.75, 0.55  # inches
 LEGEND_ROW, COLUMNS = 0.28, 3
 OUTLINE_STEPS = 300  # per axis, for regions that cut cells
+
+
+class Plot(Figure):
+    """A notebook shows a plain Figure only once pyplot is in use."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(png := BytesIO(), format="png")
+        return png.getvalue()
 
 
 def literal(text: str) -> str:
@@ -39,7 +48,7 @@ def panels(number: int, caption: str, wide: bool = False) -> tuple[Figure, list[
     rows = -(-number // across)
     plot_width = 7.0 if wide else PLOT_SIZE
     width, height = across * (PANEL[0] - PLOT_SIZE + plot_width), rows * PANEL[1] + 0.3 * bool(caption)
-    figure = Figure((width, height))
+    figure = Plot((width, height))
     if caption:
         figure.text(0.1 / width, 1 - 0.08 / height, caption, va="top", color="#555555")
     for row, column in (divmod(i, across) for i in range(number)):

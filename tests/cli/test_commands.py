@@ -1,3 +1,4 @@
+import io
 import json
 import signal
 import subprocess
@@ -7,6 +8,8 @@ import time
 import numpy as np
 import pytest
 from small_problems import WALK_CODE, WALK_FILE, autoregression, command, write_walk
+
+from npe2storm.cli.app import main
 
 
 def test_help_imports_nothing_heavy():
@@ -51,6 +54,8 @@ def test_a_log_that_is_not_markov_gets_no_verdict(tmp_path, capsys, monkeypatch)
     (tmp_path / "log.toml").write_text((tmp_path / "log.toml").read_text().replace("'P=?", "'P>=0"))
     status, out, _ = command(capsys, "run", "log.toml", "--engine", "native")
     assert status == 1 and "No verdict" in out and "not Markov" in out and "95%" not in out
+    status, out, _ = command(capsys, "validate", "log.toml", "--folds", 2)
+    assert status == 1 and "do not rely" in out
 
 
 def test_validate_fails_on_a_contradiction(tmp_path, capsys):
@@ -84,3 +89,10 @@ def test_ctrl_c_stops_a_stuck_simulator_and_leaves_nothing(tmp_path, workers):
     finally:
         process.kill()
     assert process.returncode == 130 and not (tmp_path / "out").exists()
+
+
+def test_a_name_beyond_the_terminals_encoding_is_escaped(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    with pytest.raises(SystemExit, match="0"):
+        main(["init", "bistable", "-o", str(tmp_path / "水")])
+    assert rb"\u6c34" in terminal.buffer.getvalue()

@@ -156,6 +156,7 @@ def test_files_as_people_save_them(tmp_path, form):
     [
         ("Title\n\n" + CLEAN.replace("\n3,993.5", "\n\n3,99x"), "line 8, column 'x': '99x' is not a number"),
         (CLEAN.replace("993.5", "inf"), "line 5, column 'x' is infinite"),
+        (CLEAN.replace("993.5", "-1e300"), "line 5, column 'x' is infinite or beyond"),
         (CLEAN.replace("993.5", "993,5"), "line 5 has more cells than the header"),
         (CLEAN.replace("t,x", "t,xx"), "no column 'x' .* did you mean 'xx'"),
         (CLEAN.replace("t,x", "x,x"), "2 columns named 'x'"),

@@ -72,6 +72,7 @@ def test_a_simulator_that_works_in_place_keeps_its_starts():
         ("def step(x, u, rng):\n    return x.T", r"returned shape \(1, 1000\).*vectorized = false"),
         ("def step(x, u, rng):\n    x += 1", "returned NoneType"),
         ("def step(x, u, rng):\n    return x * float('nan')", r"returned \[nan\] from x = .* 'left'"),
+        ("def step(x, u, rng):\n    return x * 1e300", "must return numbers up to 1e"),
         ("def stop(x, u, rng): ...", "defines no 'step'; did you mean 'stop'"),
         ("def step(", "walk.py raised SyntaxError"),
     ],

@@ -25,6 +25,14 @@ def test_a_log_gets_its_time_episodes_inputs_and_short_names(tmp_path):
     assert (len(data), data.started_outside, data.step_time, data.time_unit) == (398, 0, 0.5, "s")
 
 
+def test_a_column_of_few_held_values_is_an_input_unless_it_is_alone(tmp_path):
+    setting = np.repeat(RNG.integers(3, size=100), 4)
+    both = drafted(tmp_path, {"level": autoregression(0.5, RNG.normal(setting)), "setting": setting})
+    assert (both.names, both.actions.input_names) == (("level",), ("setting",))
+    both.path.unlink()
+    assert drafted(tmp_path, {"setting": setting}).names == ("setting",)
+
+
 def test_paired_rows_keep_every_variable_and_the_actions(tmp_path):
     x = RNG.uniform(-1e-6, 1e-6, (100, 2))
     columns = {"a": x[:, 0], "b": x[:, 1], "action": ["on", "off"] * 50, "a_next": x[:, 1], "b_next": x[:, 0]}

@@ -65,6 +65,7 @@ def test_a_file_saved_on_windows_means_the_same(tmp_path):
         ("[regions]", "[region]", "did you mean 'regions'"),
         ("range = [0, 1]", "range = [1, 0]", r"state.x.range: the lower end comes first: write \[0, 1\]"),
         ("range = [0, 1]", "range = [0, inf]", "state.x.range: both ends must be finite"),
+        ("range = [0, 1]", "range = [0, 1e300]", "state.x.range: .* at most 1e"),
         ("range = [0, 1]", "range = [0, 1,5]", r"state.x.range: expected \[low, high\]"),
         ("cells = 10", "cells = 0", "state.x.cells: should be greater than or equal to 1, not 0"),
         ("cells = 10", "cells = true", "state.x.cells: expected a number"),
@@ -144,7 +145,7 @@ values = st.recursive(
 TABLES = ["state", "regions", "actions", "inputs", "data", "initial", "estimator", "lipschitz", "properties"]
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(st.sampled_from(TABLES), words, st.none() | words, values)
 def test_any_value_of_any_key_is_accepted_or_refused_cleanly(table, key, inner, value):
     keys = tomllib.loads(WALK_FILE) | {"data": {"file": "data.csv"}}

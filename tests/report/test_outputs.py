@@ -145,3 +145,46 @@ def test_a_slice_shows_the_cells_that_it_names():
     assert np.array_equal(figure.axes[1].collections[0].get_array(), result.answers["reach"].upper[:, 2, :].T)
     assert figure.texts[0].get_text() == "slice at y 0.6667 to 1" and figure.axes[0].get_ylabel() == "z"
     assert [axes.get_title() for axes in plots.plot_policy(result).axes] == ["step 0", "step 1", "step 2"]
+
+
+@pytest.fixture(scope="module")
+def half_seen():
+    """Recorded below y = 0.5, apart from one stray sample."""
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.uniform(0, [1, 0.5], (1500, 2)), [[0.1, 0.9]]]
+    problem = walk_problem(
+        state={name: {"range": [0, 1], "cells": 5} for name in "xy"},
+        actions={},
+        data={"x": x, "x_next": x + rng.normal([0.1, 0], 0.1, x.shape)},
+        properties={"query": 'P=? [ X "goal" ]', "reach": 'P=? [ F<=1 "goal" ]', "bar": 'P>0.2 [ X "goal" ]'},
+    )
+    return run(problem, engine="native")
+
+
+def test_a_plain_query_leads_with_the_cells_that_tell_something(half_seen):
+    finding, known = summarise(half_seen).findings[1], half_seen.supported[:4].sum()
+    assert (
+        finding.headline.startswith(f"Over {known} of the 25 initial cells")
+        and "[0, 1]" not in finding.headline
+    )
+    assert dict(finding.facts)["Other starts"] == (
+        f"5 cells already decided, with probability 1; {20 - known} cells with too few data"
+    )
+
+
+def grey(axes):
+    return ~np.ma.getmaskarray(axes.collections[1].get_array()).T
+
+
+def test_grey_hides_neither_a_decided_cell_nor_a_sample(half_seen):
+    assert not half_seen.supported[:, 4].any()
+    assert grey(plots.plot_bounds(half_seen, "query").axes[0])[:, 4].all()
+    assert grey(plots.plot_bounds(half_seen, "reach").axes[0])[:, 4].tolist() == [1, 1, 1, 1, 0]
+    assert grey(plots.plot_data(half_seen).axes[0])[:, 4].tolist() == [0, 1, 1, 1, 1]
+
+
+def test_a_threshold_gets_a_map_of_verdicts_that_a_notebook_can_show(half_seen):
+    figure = plots.plot_bounds(half_seen, "bar")
+    painted = figure.axes[3].collections[0].get_array().T
+    assert np.array_equal(np.array(list(plots.VERDICT_COLOURS))[painted], half_seen.answers["bar"].verdict)
+    assert figure._repr_png_().startswith(b"\x89PNG")
