@@ -23,6 +23,7 @@ RESOLUTION = 1e-6  # of a variable's range: residuals below this are rounding, n
 PATCH_SHARE = 0.06  # a misfit on more of the samples than this is no patch, but noise that varies
 SMALL_PIECE = 0.03  # of the samples
 LANDMARKS = 20_000
+MOST_REFITS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,23 +104,33 @@ def fit_law(
             return np.resize(~patches.flagged, len(z))
         return ~np.isin(np.arange(len(z)), patches.at(z)[0])
 
+    def small(flagged: Bools) -> bool:
+        return 0 < flagged.sum() <= min(max(PATCH_SHARE * len(flagged), 60), len(flagged) / 4)
+
+    # Set a small patch aside first, or it would bend the trend and split the pool everywhere. The next
+    # fit may no longer follow what is left of the patch, so the test is repeated.
     kept: Bools | slice = slice(None)
-    fit = _Fit.of(z, free, kept, least_scale)
     trusted = np.ones(len(windows.z), bool)
-    patches = windows.test(fit.blurred[scanned], Nodes.single(z), trusted, least_scale)
-    # Set a small patch aside first, or it would bend the trend and split the pool everywhere.
-    if 0 < patches.flagged.sum() <= min(max(PATCH_SHARE * len(trusted), 60), len(trusted) / 4):
-        trusted, kept = ~patches.flagged, outside(patches)
+    for refits in range(MOST_REFITS + 1):
         fit = _Fit.of(z, free, kept, least_scale)
+        patches = windows.test(fit.blurred[scanned], Nodes.single(z), trusted, least_scale)
+        news = np.sum(patches.flagged & trusted) > 0.1 * np.sum(~trusted)
+        if refits == MOST_REFITS or not (news and small(patches.flagged | ~trusted)):
+            break
+        trusted &= ~patches.flagged
+        kept = outside(patches) & (True if isinstance(kept, slice) else kept)
     nodes = choose_nodes(z[kept], fit.blurred[kept], least_scale)
-    if len(nodes) > 1 or not trusted.all():
+    if len(nodes) > 1:
         patches = windows.test(fit.blurred[scanned], nodes, trusted, least_scale)
-    if isinstance(kept, np.ndarray):  # what now passes the test belongs to the law after all
+    # The law of the noise takes all that passes the last test, and no small patch that fails it.
+    if small(patches.flagged):
+        kept = outside(patches)
+    elif isinstance(kept, np.ndarray):
         kept |= outside(patches)
 
     every_piece = (index for trend in fit.trends for _, index in pieces(trend, windows.z))
-    small = [index for index in every_piece if len(index) < SMALL_PIECE * len(trusted)]
-    landmarks = np.unique(np.concatenate([np.flatnonzero(patches.flagged), *small]))
+    tiny = [index for index in every_piece if len(index) < SMALL_PIECE * len(trusted)]
+    landmarks = np.unique(np.concatenate([np.flatnonzero(patches.flagged), *tiny]))
     # Residuals are smaller than the noise by what the fit absorbed.
     inflated = fit.residuals[kept] / np.sqrt(1 - fit.absorbed.clip(max=0.5)).astype(np.float32)
     return AdaptiveLaw(

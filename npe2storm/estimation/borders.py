@@ -31,8 +31,9 @@ class Border:
 class BorderSearch:
     """Looks for a plane on whose sides two polynomials fit clearly better than `whole` does."""
 
-    def __init__(self, z: Floats, y: Floats, whole: Polynomial) -> None:
-        self.z, self.y, self.whole = z, y, whole
+    def __init__(self, z: Floats, y: Floats, whole: Polynomial, slanted: bool) -> None:
+        """Unless `slanted`, the plane lies across one axis."""
+        self.z, self.y, self.whole, self.slanted = z, y, whole, slanted and z.shape[1] > 1
         self.linear = np.vstack([np.ones(len(z)), ((z - whole.centre) / whole.half_width).T])
         self.fewest = 5 * len(self.linear)
         self.residual = y - whole(z)
@@ -59,7 +60,10 @@ class BorderSearch:
         if gain < 14 + 2 * len(self.linear) and not intricate:
             return None
         slopes = (-2, -1, -0.5, 0.5, 1, 2) if len(axes) <= 3 else (-1, 1) if len(axes) <= 4 else ()
-        normals = [*axes, *(a + slope * b for a, b in combinations(axes, 2) for slope in slopes)]
+        normals = [
+            *axes,
+            *(a + slope * b for a, b in combinations(axes, 2) for slope in slopes if self.slanted),
+        ]
         return self.best_of(normals, min(self.whole.size, len(self.linear) + 3))[1]
 
     def best_of(self, normals: list[Floats], terms: int) -> tuple[float, Border | None]:
@@ -107,7 +111,7 @@ class BorderSearch:
         """The best border between two pieces, and the deviance that it saves over `border`."""
         advantage = self.deviance(self.y - upper_fit) - self.deviance(self.y - lower_fit)
         saving, best = self.place(border.normal, advantage, upper_fit - lower_fit)
-        if len(border.normal) > 1:
+        if self.slanted:
             tilted_saving, tilted = self.place(self.tilt(advantage), advantage, upper_fit - lower_fit)
             if tilted_saving > saving + self.price * (np.count_nonzero(border.normal) == 1):
                 saving, best = tilted_saving, tilted

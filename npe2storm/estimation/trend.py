@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -26,7 +27,12 @@ Trend = Polynomial | Split
 def fit_trend(z: Floats, y: Floats, least_scale: float) -> Trend:
     """One coordinate of the next state, as a function of the state and the inputs."""
     some = thinned(len(z), SEARCH_SAMPLES)
-    trend = _grow(z[some], y[some], fit_polynomial(z[some], y[some], least_scale), least_scale, MAX_DEPTH)
+    searched = z[some], y[some]
+    whole = fit_polynomial(*searched, least_scale)
+    trend = _Grower(least_scale, slanted=True).grow(whole, *searched)
+    if _is_slanted(trend):  # a greedy slant may have cut the corner off a box
+        upright = _Grower(least_scale, slanted=False).grow(whole, *searched)
+        trend = min(trend, upright, key=partial(_cost, BorderSearch(*searched, whole, slanted=False)))
     return _each_piece(trend, z, y, Polynomial.refined) if len(z) > SEARCH_SAMPLES else trend
 
 
@@ -91,36 +97,57 @@ def _each_piece(
     )
 
 
-def _grow(z: Floats, y: Floats, whole: Polynomial, least_scale: float, depth: int) -> Trend:
-    trend = _divide(z, y, whole, least_scale, strips=True) if depth else whole
-    if trend is whole:
-        return whole
-    return _each_piece(trend, z, y, lambda piece, z, y: _grow(z, y, piece, least_scale, depth - 1))
+@dataclass(frozen=True)
+class _Grower:
+    least_scale: float
+    slanted: bool
 
+    def grow(self, whole: Polynomial, z: Floats, y: Floats, depth: int = MAX_DEPTH) -> Trend:
+        search = BorderSearch(z, y, whole, self.slanted)
+        trend = self.divide(search, strips=True) if depth else whole
+        if isinstance(trend, Polynomial):
+            return whole
+        grown = _each_piece(trend, z, y, partial(self.grow, depth=depth - 1))
+        assert isinstance(grown, Split)
+        if parameters(grown) == parameters(trend):
+            return grown
+        # The border was placed between cruder pieces than it now has.
+        border, saved = search.improved(grown.border, trend_at(grown.below, z), trend_at(grown.above, z))
+        moved = replace(grown, border=border)
+        if saved < search.price or min(len(index) for _, index in pieces(moved, z)) < search.fewest:
+            return grown
+        return _each_piece(moved, z, y, lambda _, z, y: fit_polynomial(z, y, self.least_scale))
 
-def _divide(z: Floats, y: Floats, whole: Polynomial, least_scale: float, strips: bool) -> Trend:
-    """The best of `whole`, two pieces and, with `strips`, three."""
-    search = BorderSearch(z, y, whole)
-    if (proposal := search.promising()) is None:
-        return whole
+    def divide(self, search: BorderSearch, strips: bool) -> Trend:
+        """The best of one piece, two and, with `strips`, three."""
+        if (proposal := search.promising()) is None:
+            return search.whole
+        candidates: list[Trend] = [search.whole, halves := self.settle(search, proposal, divide_above=False)]
+        if strips and (edge := search.strip(halves.border.normal)):
+            candidates.append(self.settle(search, edge, divide_above=True))
+        return min(candidates, key=partial(_cost, search))
 
-    def settled(border: Border, divide_above: bool) -> Split:
+    def settle(self, search: BorderSearch, border: Border, divide_above: bool) -> Split:
+        """Fit the pieces and move the border between them, in turn."""
+        z, y = search.z, search.y
         for _ in range(4):
             below = border.below(z)
-            first = fit_polynomial(z[below], y[below], least_scale)
-            above = fit_polynomial(z[~below], y[~below], least_scale)
-            second = (
-                _divide(z[~below], y[~below], above, least_scale, strips=False) if divide_above else above
-            )
+            first = fit_polynomial(z[below], y[below], self.least_scale)
+            above = fit_polynomial(z[~below], y[~below], self.least_scale)
+            second: Trend = above
+            if divide_above:
+                second = self.divide(BorderSearch(z[~below], y[~below], above, self.slanted), strips=False)
             border, saved = search.improved(border, first(z), trend_at(second, z))
             if saved < 2:
                 break
         return Split(border, first, second)
 
-    def cost(trend: Trend) -> float:
-        return search.deviance(y - trend_at(trend, z)).sum() + search.price * parameters(trend)
 
-    candidates: list[Trend] = [whole, halves := settled(proposal, divide_above=False)]
-    if strips and (edge := search.strip(halves.border.normal)):
-        candidates.append(settled(edge, divide_above=True))
-    return min(candidates, key=cost)
+def _cost(search: BorderSearch, trend: Trend) -> float:
+    return search.deviance(search.y - trend_at(trend, search.z)).sum() + search.price * parameters(trend)
+
+
+def _is_slanted(trend: Trend) -> bool:
+    return isinstance(trend, Split) and (
+        np.count_nonzero(trend.border.normal) > 1 or _is_slanted(trend.below) or _is_slanted(trend.above)
+    )
