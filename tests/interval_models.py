@@ -105,11 +105,15 @@ def bounded_values(model, task, extreme=by_sorting, policy=None, values=None):
 
 
 def corners(targets, lower, upper):
+    """Exactly. A bound of up to 15 decimal places means that decimal, not the nearest float."""
+    lower, upper = (
+        [Fraction(str(x) if round(x, 15) == x else x) for x in b.tolist()] for b in (lower, upper)
+    )
     found = set()
     for order in permutations(range(len(targets))):
-        p = [Fraction(x) for x in lower]
+        p = list(lower)
         for j in order:
-            p[j] += min(Fraction(upper[j]) - p[j], 1 - sum(p))
+            p[j] += min(upper[j] - p[j], 1 - sum(p))
         found.add(tuple((int(t), q) for t, q in zip(targets, p) if q))
     return found
 

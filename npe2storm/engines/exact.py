@@ -8,6 +8,7 @@ import numpy as np
 
 from npe2storm.arrays import Floats, Ints
 from npe2storm.engines.graph import Certainty, Graph
+from npe2storm.engines.linear import OutOfWork
 from npe2storm.engines.step import ROUNDING
 from npe2storm.pctl.task import Task
 
@@ -15,10 +16,6 @@ MAX_TRANSITIONS = 50_000
 _WORK = 4e6  # operations on short fractions; about 20 seconds
 
 Distribution = dict[int, Fraction]
-
-
-class _OutOfWork(Exception):
-    pass
 
 
 def solve_exactly(graph: Graph, task: Task, certainty: Certainty) -> tuple[Floats, Ints] | None:
@@ -29,7 +26,7 @@ def solve_exactly(graph: Graph, task: Task, certainty: Certainty) -> tuple[Float
         return None
     try:
         return _Game(graph, task, certainty, np.flatnonzero(undecided).tolist()).solve()
-    except _OutOfWork:
+    except OutOfWork:
         return None
 
 
@@ -82,7 +79,7 @@ class _Game:
     def _spend(self, number: Fraction) -> Fraction:
         self.work -= 1 + (number.denominator.bit_length() / 500) ** 1.6
         if self.work < 0:
-            raise _OutOfWork
+            raise OutOfWork
         return number
 
     def _mean(self, distribution: Distribution) -> Fraction:
@@ -120,7 +117,7 @@ class _Game:
             successors = outgoing[state]
             leaving = 1 - successors.pop(state, Fraction())
             if not leaving:  # possible only where rounding blurs whether an edge can be closed
-                raise _OutOfWork
+                raise OutOfWork
             for target in successors:
                 successors[target] /= leaving
                 incoming[target].discard(state)

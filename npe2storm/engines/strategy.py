@@ -19,17 +19,13 @@ from scipy.sparse.csgraph import connected_components
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.engines.drift import Drift, Resolution, chain_drift, resolve
 from npe2storm.engines.graph import Certainty, Graph, best_rows
-from npe2storm.engines.linear import LinearSolver, Solve
+from npe2storm.engines.linear import LinearSolver, OutOfWork, Solve
 from npe2storm.pctl.task import Task
 
 _MARGIN = 3  # the drift aimed at, in rounding errors
 _REFINEMENTS = 60
 _PATIENCE = 6  # rounds in which the lower bound may stall without meeting the upper one
 _WORK = 4e9  # limits the linear systems solved, times their cost in transitions
-
-
-class _GiveUp(Exception):
-    """Floats or the work limit do not suffice."""
 
 
 def improve_strategies(
@@ -48,7 +44,7 @@ def improve_strategies(
                 above, rows = _Evaluation(game, x, from_above=True).run()
                 yield np.nextafter(above[0], 1), rows, True
                 patience -= 1
-    except _GiveUp:
+    except OutOfWork:
         return
 
 
@@ -111,7 +107,7 @@ class _Evaluation:
             if self.from_above:
                 chain = self._lead(chain, previous, game.states[violated])
             if not converged and not (chain != previous).nnz:
-                raise _GiveUp
+                raise OutOfWork
         policy = game.certainty.rows.copy()
         policy[game.states] = chosen
         return self.x, policy
@@ -134,14 +130,14 @@ class _Evaluation:
             change = np.zeros(len(self.free))
             change[moving] = solve(residual / drift.leaving[moving])
             if not np.isfinite(change).all():
-                raise _GiveUp
+                raise OutOfWork
             self._add(change[self.leader])
         return False
 
     def _factorise(self, chain: sparse.csr_array, moving: Ints, drift: Drift) -> Solve:
         self.game.solves_left -= 1
         if self.game.solves_left < 0:
-            raise _GiveUp
+            raise OutOfWork
         jumps = self._between_leaders(chain)[moving][:, moving]
         jumps.data /= np.repeat(drift.leaving[moving], np.diff(jumps.indptr))
         return self.game.solver.prepare(jumps)

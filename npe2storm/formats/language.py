@@ -1,6 +1,5 @@
 """The PRISM language, flat: one variable that numbers the states, and one command for each row."""
 
-import re
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -25,7 +24,7 @@ _TERMS_PER_BRACKET = 100  # PRISM's parser recurses on long disjunctions
 
 def write(model: IntervalMDP, path: Path) -> list[Path]:
     labels = legal_labels(model, allowed=())
-    start = "start"
+    start = _start_label(labels)
     while not np.array_equal(labels.setdefault(start, model.is_initial), model.is_initial):
         start += "_"
     actions = legal_actions(model)
@@ -48,6 +47,11 @@ def write(model: IntervalMDP, path: Path) -> list[Path]:
         for name, states in labels.items():
             file.write(f'label "{name}" = {_condition(states)};\n'.encode())
     return [path]
+
+
+def _start_label(labels: dict[str, Bools]) -> str:
+    """It gains underscores where "start" already means something else."""
+    return max((name for name in labels if name.rstrip("_") == "start"), default="start")
 
 
 def _condition(states: Bools) -> str:
@@ -85,12 +89,12 @@ def read(path: Path) -> IntervalMDP:
     labels.setdefault("init", np.arange(n_states) == int(first or 0))
     if not labels["init"].any():
         raise ModelError(f"there is no initial state; {name} runs from 0 to {last}")
-    for line in list(comments):
-        if (start := re.fullmatch(_INITIAL.format(r"(\w+)"), line)) and start[1] in labels:
-            labels["init"] = labels[start[1]] & labels["init"]
-            comments.remove(line)
+    start = _start_label(labels)
+    if labels["init"].all() and np.any(labels.get(start)):
+        labels["init"] = labels[start]
+    comment = "\n".join(line for line in comments if line != _INITIAL.format(start))
     fields = {"is_chain": kind == "dtmc", "is_ordinary": not entries["bracketed"].any()}
-    return from_entries(entries, labels, n_states, comment="\n".join(comments), **fields)
+    return from_entries(entries, labels, n_states, comment=comment, **fields)
 
 
 def _read_commands(lines: pl.DataFrame, variable: str) -> pl.DataFrame:

@@ -52,7 +52,7 @@ def test_each_path_matches_sorting_every_row(lengths, ties, monkeypatch):
 
 
 def test_a_small_probability_keeps_its_digits_in_a_dense_row():
-    rare = {target: (0, 1) for target in range(1, 40)} | {0: (1e-20, 1e-18)}
+    rare = dict.fromkeys(range(1, 40), (0, 1)) | {0: (1e-20, 1e-18)}
     model = build([[rare]] * 40, {"goal": [0]})
     values = [NativeEngine(model).solve(until(model, 0, 1, (True, up))).low[1] for up in (False, True)]
     assert values == pytest.approx([1e-20, 1e-18], rel=1e-9, abs=0)

@@ -4,7 +4,7 @@ import pytest
 from interval_models import DIRECTIONS, bounded_values, build, random_model, unbounded_values, until
 
 from npe2storm import check, to_networkx
-from npe2storm.engines import unbounded
+from npe2storm.engines import linear, unbounded
 from npe2storm.engines.graph import Graph
 from npe2storm.engines.native import NativeEngine
 
@@ -62,6 +62,15 @@ def test_larger_models_match_a_long_horizon(seed):
         solution = engine.solve(until(model, 0, None, directions))
         far = engine.solve(until(model, 0, 20_000, directions)).low
         assert solution.low == pytest.approx(far, abs=1e-9) and solution.high == pytest.approx(far, abs=1e-9)
+
+
+@pytest.mark.parametrize("affordable", [0, 1e12], ids=["iteration alone", "then factorisation"])
+def test_the_linear_solvers_for_large_models_reach_the_same_values(affordable, monkeypatch):
+    keep_only("improve_strategies", monkeypatch)
+    monkeypatch.setattr(linear, "_CHEAP", 0)
+    monkeypatch.setattr(linear, "_AFFORDABLE", affordable)
+    (result,) = check(walk(400, 0.5, 0.5), 'P=? [ F "goal" ]', engine="native").results
+    assert result.error < 1e-9 and result.lower == pytest.approx(np.arange(401) / 400)
 
 
 def test_a_window_without_an_end():

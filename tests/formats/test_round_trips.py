@@ -74,6 +74,14 @@ def test_a_program_keeps_unreachable_states_and_empty_labels(tmp_path):
     assert "  [a0] s=0 -> [1e-30,0.5]:(s'=0) + [0.5,1.0]:(s'=1);" in lines
 
 
+def test_the_initial_states_of_a_program_do_not_depend_on_its_comments(tmp_path):
+    model = replace(SMALL, labels={"start": SMALL.labels["goal"]})
+    (file,) = convert(model, tmp_path / "model.prism")
+    file.write_text(file.read_text().partition("\n")[2])
+    assert described(load_model(file))["labels"] == {"start": [1, 2], "start_": [0]}
+    assert load_model(file).initial.tolist() == [0]
+
+
 def test_a_scattered_label_survives_its_brackets(tmp_path):
     model = build([[{s: 1}] for s in range(500)], {"even": range(0, 500, 2)})
     assert described(round_trip(model, tmp_path / "model.prism")) == described(model)

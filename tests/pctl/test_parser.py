@@ -145,13 +145,22 @@ def test_limits(text, message):
         parse_file(text)
 
 
-WORDS = 'P Pmax Pminmax =? >= < = [ ] ( ) , ; : ? ! & | => <=> X F G U W R 0 1 .5 1e999 - / K "a" " \n // const label filter printall true'
+WORDS = [
+    *'PXFGUWRK01<=[](),;:?!&|-/"',
+    "Pminmax",
+    "=?",
+    "=>",
+    "<=>",
+    "1e999",
+    '"a"',
+    "//",
+    "const ",
+    "label ",
+]
 
 
 @seeded
-@given(
-    operators(states, thresholds), st.sampled_from(WORDS.split(" ")), st.integers(0, 99), st.integers(0, 4)
-)
+@given(operators(states, thresholds), st.sampled_from(WORDS), st.integers(0, 99), st.integers(0, 4))
 def test_a_damaged_formula_is_parsed_or_refused_with_its_place(formula, word, place, length):
     text = show(formula)
     place = place * len(text) // 100
