@@ -139,8 +139,9 @@ class Backup:
             points, weights, starts, size, starts + lows, size + reaches - 1, shape, spectrum, samples
         )
 
-    def __call__(self, slots: Floats, unknown: float, allowance: Allowance) -> Floats:
-        """From values on the sub-cells and the slots beyond the ranges, to (actions, *vertices)."""
+    def __call__(self, slots: Floats, unknown: float, allowance: Allowance, final: bool = False) -> Floats:
+        """From values on the sub-cells and the slots beyond the ranges, to (actions, *vertices).
+        No noise will average out the errors of the `final` step, so that allows for kinks too."""
         roughness = self.roughness * (allowance is not Allowance.NOTHING)
         values = self._on_lattice(slots, roughness)
         # The lesser of two neighbours is taken before the expectation: a minimum afterwards would miss a
@@ -153,7 +154,11 @@ class Backup:
         together = 32 if len(self.nodes) > 4 and len(self.axes) < 3 else 1  # small transforms share the cores
 
         def fields(node: _Node) -> _Fields:
-            return self._fields(node, values, eroded, unknown, careful, CORES if together == 1 else 1)
+            found = self._fields(node, values, eroded, unknown, careful, CORES if together == 1 else 1)
+            if final and eroded is not None:
+                below = _below_kinks(found.mean.reshape(node.size), roughness)
+                np.minimum(found.between, below.ravel(), out=found.between)
+            return found
 
         def add(node: _Node, fields: _Fields, part: slice) -> None:
             look_up(
@@ -206,3 +211,15 @@ class Backup:
             return _Fields(mean, between, margin, mean)
         least = (np.minimum(mean, between) - np.sqrt(margin)).reshape(node.size)
         return _Fields(mean, between, margin, block_minima(least, self.block))
+
+
+def _below_kinks(field: Floats, roughness: Floats) -> Floats:
+    """A bound on the field midway between lattice points, if it has a kink there, as noise with a sharp
+    edge leaves. A kink lies below the chord by at most a quarter of the second differences beside it."""
+    bound = field.copy()
+    for axis in np.flatnonzero(np.array(field.shape) > 2).tolist():
+        widths = [(1, 1) if other == axis else (0, 0) for other in range(field.ndim)]
+        bound -= np.float32((1 - roughness[axis]) / 2) * np.pad(
+            np.diff(field, 2, axis).clip(0), widths, "edge"
+        )
+    return across_sub_cells(np.pad(bound, (0, 1), "edge"), np.zeros_like(roughness))

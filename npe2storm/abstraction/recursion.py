@@ -164,7 +164,9 @@ class _Recursion:
         self.sweeps += 1
         slots = np.r_[np.zeros(cells, np.float32), values.beyond][engine.state_of_slot]
         slots[(slice(1, -1),) * slots.ndim] = values.inside
-        by_action = np.concatenate([backup(slots, unknown, self.allowance) for backup in engine.backups])
+        by_action = np.concatenate(
+            [backup(slots, unknown, self.allowance, final) for backup in engine.backups]
+        )
         blank = np.float32(unknown if self.without_data is None else self.without_data)
 
         if final and self.allowance is Allowance.NOTHING:

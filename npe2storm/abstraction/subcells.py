@@ -10,6 +10,7 @@ from npe2storm.abstraction.grid import Axis, Grid
 from npe2storm.arrays import Floats, Ints
 
 SLIVER = 1e-7  # of the range: the width of the sub-cell that holds a saturation's point mass
+FEWEST_PER_AXIS = {1: 1000, 2: 80}  # sub-cells; so many cost next to nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +82,7 @@ def sub_widths(grid: Grid, grain: Floats, most_vertices: float, most_sub_cells: 
     cell = np.array([np.diff(axis.lines).max() for axis in grid.axes])
     floor = (grid.hi - grid.lo) / (200 if len(cell) > 1 else 2000)  # or an axis without noise would take all
     widths = np.minimum(np.maximum(grain, floor) / (8 if len(cell) < 3 else 4), cell / 2)
+    widths = np.minimum(widths, (grid.hi - grid.lo) / FEWEST_PER_AXIS.get(len(cell), 1))
     while not affordable(widths) and (widths < cell).any():
         widths *= 1.03
     return widths

@@ -5,7 +5,7 @@ several of its own standard errors, so the interval comes from a larger *guard* 
 neighbours of the chosen terms too.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from itertools import combinations_with_replacement
 from math import comb, log
@@ -59,20 +59,6 @@ class Polynomial:
             error = sigmas * np.sqrt(np.einsum("tn,tn->n", spread, spread))
             out[:, part] = fit, np.minimum(fit, guard - error), np.maximum(fit, guard + error)
         return out
-
-    def refined(self, z: Floats, y: Floats) -> "Polynomial":
-        """One Newton step on many more samples, of which every guard term then deserves its place."""
-        gram, pull = np.zeros((len(self.terms),) * 2), np.zeros(len(self.terms))
-        for part in chunks(len(z)):
-            basis = self.basis(z[part])
-            residual = y[part] - self.guard_coefficients @ basis
-            gram += (basis * (np.abs(residual) <= HUBER * self.scale)) @ basis.T
-            pull += basis @ residual.clip(-HUBER * self.scale, HUBER * self.scale)
-        better = self.guard_coefficients + np.linalg.lstsq(gram, pull)[0]
-        root = self.covariance_root * np.sqrt(self.samples / len(z))
-        return replace(
-            self, coefficients=better, guard_coefficients=better, covariance_root=root, samples=len(z)
-        )
 
 
 def fit_polynomial(z: Floats, y: Floats, least_scale: float, max_degree: int = MAX_DEGREE) -> Polynomial:
@@ -183,6 +169,6 @@ def _select(gram: Floats, moments: Floats, variance: float, degree: Ints, n: int
         # Of terms that explain about as much, the simplest is likeliest to hold between the samples.
         worth = np.where(gain > log(n) + degree, gain * 0.8**degree, 0)
         if not worth.any():
-            return chosen, np.flatnonzero(gain > 5)
+            return chosen, np.flatnonzero(gain > 2 + degree)
         chosen.append(int(worth.argmax()))
         _sweep(rest, chosen[-1])

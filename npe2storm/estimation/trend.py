@@ -9,6 +9,7 @@ import numpy as np
 from npe2storm.arrays import Floats, Ints
 from npe2storm.estimation.borders import Border, BorderSearch
 from npe2storm.estimation.polynomial import Polynomial, fit_polynomial
+from npe2storm.estimation.refinement import refined
 
 SEARCH_SAMPLES = 50_000  # the pieces are found on at most this many; all samples then refine them
 MAX_DEPTH = 5
@@ -33,7 +34,7 @@ def fit_trend(z: Floats, y: Floats, least_scale: float) -> Trend:
     if _is_slanted(trend):  # a greedy slant may have cut the corner off a box
         upright = _Grower(least_scale, slanted=False).grow(whole, *searched)
         trend = min(trend, upright, key=partial(_cost, BorderSearch(*searched, whole, slanted=False)))
-    return _each_piece(trend, z, y, Polynomial.refined) if len(z) > SEARCH_SAMPLES else trend
+    return _each_piece(trend, z, y, refined)
 
 
 def thinned(count: int, most: int) -> Ints | slice:
