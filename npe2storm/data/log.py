@@ -62,11 +62,8 @@ class Log:
             return None
         names = [name for name in tables[0].names if re.fullmatch(OBVIOUS[role], plain(name))]
         names = [name for name in names if plain(name) not in map(plain, self._wanted())]
-        return (
-            names[0]
-            if len(names) == 1 and all(table.find(names[0]) is not None for table in tables)
-            else None
-        )
+        everywhere = len(names) == 1 and all(table.find(names[0]) is not None for table in tables)
+        return names[0] if everywhere else None
 
     def _read(self, opened: list[Table]) -> Transitions:
         tables = [self._read_table(table) for table in track(opened, "Reading")]

@@ -37,14 +37,11 @@ def given_pairs(rows: Rows) -> Pairs:
     assert rows.following is not None
     x, y, choice = rows.state, rows.following, rows.choice
     kept: Any = np.isfinite(x).all(1) & np.isfinite(y).all(1) & np.isfinite(choice).all(1)
-    continues = np.r_[False, rows.joined & kept[:-1] & np.isclose(x[1:], y[:-1], ROUNDING, 0).all(1)][
-        : len(x)
-    ]
-    return (
-        Pairs(x, y, choice, continues)
-        if kept.all()
-        else Pairs(x[kept], y[kept], choice[kept], continues[kept])
-    )
+    continues = np.zeros(len(x), bool)
+    continues[1:] = rows.joined & kept[:-1] & np.isclose(x[1:], y[:-1], ROUNDING, 0).all(1)
+    if kept.all():  # no copy of what may be millions of rows
+        return Pairs(x, y, choice, continues)
+    return Pairs(x[kept], y[kept], choice[kept], continues[kept])
 
 
 def count_incomplete(rows: Rows) -> int:

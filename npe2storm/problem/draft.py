@@ -106,14 +106,11 @@ def _text(data: Path, folder: Path, roles: Roles, aside: Collection[str]) -> str
 
 
 def _state(roles: Roles, names: dict[str, str], aside: Collection[str]) -> Iterable[str]:
-    yield from (
-        "",
-        "[state]",
-        "# All that the next step depends on, and no more: each variable needs far more data.",
-    )
-    used = [column for column in roles.states if column not in aside][
-        : None if roles.paired else MOST_LOGGED_VARIABLES
-    ]
+    yield from ("", "[state]")
+    yield "# All that the next step depends on, and no more: each variable needs far more data."
+    used = [column for column in roles.states if column not in aside]
+    if not roles.paired:
+        used = used[:MOST_LOGGED_VARIABLES]
     most = CELLS[len(used) - 1] if len(used) <= len(CELLS) else max(2, int(3000 ** (1 / len(used))))
     entries = {}
     for column, values in roles.states.items():

@@ -37,9 +37,7 @@ def hold_out(solved: Solved, folds: int) -> Validation:
         np.random.default_rng(0).shuffle(block)
     whole_runs = is_log and len(data.actions) == 1 and not data.action.any()
     used = set().union(*map(labels_of, solved.operators.values()))
-    targets = [name for name in problem.regions if name in used] + ["outside"] * (
-        "outside" in used or not used
-    )
+    targets = [name for name in (*problem.regions, "outside") if name in used]
     one_step = {
         f'next state in "{name}"': Probability(Until(TRUE, Label(name), 1, 1))
         for name in targets or ["outside"]
