@@ -38,8 +38,8 @@ class AdaptiveAbstraction:
     def __init__(self, space: StateSpace, data: Transitions, confidence: float) -> None:
         require_room(space.grid, len(data.actions))
         self.space, self.names = space, data.actions.names
-        # Two sides, and a factor of 4 in reserve for what the choice of the fit itself leaves out.
-        self.sigmas = float(ndtri(1 - (1 - confidence) / 8))
+        # Two sides, and a factor of 2 in reserve for what the choice of the fit itself leaves out.
+        self.sigmas = float(ndtri(1 - (1 - confidence) / 4))
         # A row's widths add up, which leaves reserve enough.
         self.entry_sigmas = float(ndtri(1 - (1 - confidence) / 2))
         fitted, self.residuals = fit_actions(space, data)
@@ -141,7 +141,12 @@ class AdaptiveAbstraction:
         same = np.array_equal(beyond.stay, optimistic.stay) and np.array_equal(beyond.goal, optimistic.goal)
         possibly = lost if same else engine.at_centres(optimistic)
         lower, upper = (engine.solve(task, Allowance.GRID).low[:cells] for task in (pessimistic, optimistic))
-        return Estimate((surely + possibly) / 2, left - surely, lost - left, upper - lower - (lost - surely))
+        # Runs that the data cannot follow are taken to end like those that they can; a cut cell counts half.
+        decided = surely + (possibly - lost) / 2
+        share = (decided + 5e-4) / (1 - (lost - surely) + 1e-3)
+        return Estimate(
+            decided + share * (lost - surely), left - surely, lost - left, upper - lower - (lost - surely)
+        )
 
 
 def fit_actions(space: StateSpace, data: Transitions) -> tuple[list[ActionLaw | None], Floats]:

@@ -24,6 +24,7 @@ LATTICE = 1.2e7  # cells of all transforms, padding included
 MOST_COORDINATES = 6e7  # cell corners times actions times dimensions
 MOST_READS = 6e9
 MOST_LATTICE = 1e8
+MOST_PER_AXIS = 100_000  # cells
 
 
 def widths_for(grid: Grid, actions: list[ActionLaw], horizon: int | None) -> Floats:
@@ -47,6 +48,9 @@ def widths_for(grid: Grid, actions: list[ActionLaw], horizon: int | None) -> Flo
 
 
 def require_room(grid: Grid, actions: int) -> None:
+    if max(grid.shape) > MOST_PER_AXIS:
+        name = grid.names[int(np.argmax(grid.shape))]
+        raise InputError(f"[state]: {name} has {max(grid.shape):,} cells; the limit is {MOST_PER_AXIS:,}")
     if (excess := _excess(grid.shape, actions)) > 1:
         raise _too_large(grid, actions, excess)
 

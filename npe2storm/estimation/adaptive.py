@@ -16,7 +16,16 @@ from npe2storm.estimation import scan
 from npe2storm.estimation.limits import freed
 from npe2storm.estimation.noise import Nodes, Noise, blurred, choose_nodes, fit_noise
 from npe2storm.estimation.support import Support
-from npe2storm.estimation.trend import Trend, fit_trend, parameters, pieces, thinned, trend_at, trend_interval
+from npe2storm.estimation.trend import (
+    Split,
+    Trend,
+    fit_trend,
+    parameters,
+    pieces,
+    thinned,
+    trend_at,
+    trend_interval,
+)
 from npe2storm.threads import in_threads
 
 RESOLUTION = 1e-6  # of a variable's range: residuals below this are rounding, not noise
@@ -24,6 +33,7 @@ PATCH_SHARE = 0.06  # a misfit on more of the samples than this is no patch, but
 SMALL_PIECE = 0.03  # of the samples
 LANDMARKS = 20_000
 MOST_REFITS = 3
+PIECEWISE_RESERVE = 1.3  # on standard errors, which do not know that the data chose the borders
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +57,13 @@ class AdaptiveLaw:
     residuals: Floats  # of every sample, in order
 
     def forecast(self, z: Floats, sigmas: float) -> Forecast:
+        reserves = [PIECEWISE_RESERVE if isinstance(trend, Split) else 1 for trend in self.trends]
         ends = np.stack(
-            [trend_interval(trend, z, sigmas, len(self.noise.z)) for trend in self.trends], axis=-1
+            [
+                trend_interval(trend, z, reserve * sigmas, len(self.noise.z))
+                for trend, reserve in zip(self.trends, reserves)
+            ],
+            axis=-1,
         )
         ends[1:] += [[-sigmas * self.diffuse_bias], [sigmas * self.diffuse_bias]]
         if self.patches:
