@@ -14,25 +14,32 @@ from npe2storm.executors import InProcess
 from npe2storm.problem import load_problem, load_transitions
 
 COMPARED = 100_000  # samples
+ROUNDS = 7  # the fastest counts
 CHUNK = 2000  # samples per matrix product
 
 
 def speed(quick: bool) -> list[Row]:
-    problem, table, before = load_problem("bistable"), [], np.nan
+    problem, sizes = load_problem("bistable"), (COMPARED // 10, COMPARED, COMPARED * 10)
     space = problem.space((40, 40))
-    for samples in (COMPARED // 10, COMPARED, COMPARED * 10):
-        data, times = load_transitions(problem.changed(data={"samples": samples})), []
-        for _ in range(5):
-            start = process_time()
-            paper = PaperAbstraction(space, data)
-            (rows,) = paper.rows(InProcess())
-            times.append(process_time() - start)
-        row = {"samples": samples, "transitions": len(rows.target), "CPU seconds": min(times)}
-        row["against a tenth of the samples"], before = min(times) / before, min(times)
-        if samples == COMPARED:
-            row |= _against_dense(paper.smoothers[0], rows, min(times), 10 if quick else 1)
-        table.append(row)
-    return list(table)
+    data = {n: load_transitions(problem.changed(data={"samples": n})) for n in sizes}
+    built: dict[int, tuple[Smoother, Rows]] = {}
+    seconds = dict.fromkeys(sizes, np.inf)
+    for n in sizes * ROUNDS:  # in turns, so that a busy spell of the machine slows all sizes alike
+        start = process_time()
+        paper = PaperAbstraction(space, data[n])
+        (rows,) = paper.rows(InProcess())
+        built[n] = paper.smoothers[0], rows
+        seconds[n] = min(seconds[n], process_time() - start)
+    return [
+        {
+            "samples": n,
+            "transitions": len(rows.target),
+            "CPU seconds": seconds[n],
+            "against a tenth of the samples": seconds[n] / seconds.get(n // 10, np.nan),
+            **(_against_dense(smoother, rows, seconds[n], 10 if quick else 1) if n == COMPARED else {}),
+        }
+        for n, (smoother, rows) in built.items()
+    ]
 
 
 def _against_dense(smoother: Smoother, rows: Rows, seconds: float, thinning: int) -> dict[str, float]:

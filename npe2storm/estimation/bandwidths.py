@@ -23,10 +23,11 @@ def select_bandwidth(points: Floats, rule: Rule = "scott", kernel: Kernel = GAUS
         return np.broadcast_to(np.asarray(rule, float), d).copy()
     if rule == "cv":
         return _cross_validated(points, kernel)
+    deviation = np.array([column.std() for column in points.T])  # several times as fast as std(0)
     if rule == "scott":
-        gaussian = points.std(0) * n ** (-1 / (d + 4))
+        gaussian = deviation * n ** (-1 / (d + 4))
     elif rule == "silverman":
-        gaussian = points.std(0) * (n * (d + 2) / 4) ** (-1 / (d + 4))
+        gaussian = deviation * (n * (d + 2) / 4) ** (-1 / (d + 4))
     elif rule == "rate":
         gaussian = np.full(d, n ** (-1 / (6 + 2 * d)))
     else:
