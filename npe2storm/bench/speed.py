@@ -1,8 +1,9 @@
 """The native solver and the DRN code beside Storm, measured in one run."""
 
+import math
 import time
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,6 +22,9 @@ from npe2storm.progress import track
 
 ACTIONS = 2
 STEPS = 2, 22  # a step's cost is the difference between these horizons, which leaves out all setup
+# Storm has one thread and is charged only its CPU time, so a busy machine can only count against us.
+WALL, CPU = time.perf_counter, time.process_time
+_SECONDS = 2
 
 
 def random_model(states: int, successors: int, seed: int = 0) -> IntervalMDP:
@@ -53,25 +57,24 @@ def run(out: Path, quick: bool) -> None:
     if not quick:
         sizes = [(500, 500), (1000, 1000), (2500, 2500), (10_000, 300), (100_000, 10)]
     solving = [_solving(storm, random_model(*size)) for size in track(sizes, "Timing the solvers")]
-    files = _files(storm, random_model(*[300 if quick else 700] * 2))
+    side = 300 if quick else 700
+    files = list(_files(storm, random_model(side, side)))
     write_table(solving, out, "solving", "One step of a bounded until, in ns per transition")
     write_table(files, out, "files", "DRN files, in seconds per million transitions")
 
 
 def _solving(storm: Any, model: IntervalMDP) -> Row:
     stay, goal = ~model.labels["avoid"], model.labels["goal"]
-    short, long = (Task(stay, goal, 0, steps, True, False) for steps in STEPS)
+    tasks = [Task(stay, goal, 0, steps, True, False) for steps in STEPS]
     ours, theirs = NativeEngine(model), storm.StormEngine(model)
-    difference = np.max(np.abs(ours.solve(long).low - theirs.values(long)))
+    ours.solve(tasks[0])  # compiles
+    (native_short, _), (native_long, solution) = (_timed(partial(ours.solve, task), WALL) for task in tasks)
+    (storm_short, _), (storm_long, values) = (_timed(partial(theirs.values, task), CPU) for task in tasks)
     work = np.mean(stay & ~goal) * model.n_transitions * (STEPS[1] - STEPS[0])
-    (native_short, native_long), (storm_short, storm_long) = (
-        [_seconds(partial(solve, task), repeats) for task in (short, long)]
-        for solve, repeats in ((ours.solve, 5), (theirs.values, 2))
-    )
     native, other = 1e9 * (native_long - native_short) / work, 1e9 * (storm_long - storm_short) / work
-    reading = 1e9 * _seconds(lambda: (model.lower.max(), model.upper.max()), 20) / model.n_transitions
+    reading = 1e9 * _timed(lambda: (model.lower.max(), model.upper.max()), WALL)[0] / model.n_transitions
     tracemalloc.start()
-    ours.solve(short)
+    ours.solve(tasks[0])
     working_memory = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     memory = working_memory + sum(a.nbytes for a in vars(model).values() if isinstance(a, np.ndarray))
@@ -84,31 +87,29 @@ def _solving(storm: Any, model: IntervalMDP) -> Row:
         "speed-up, whole query": storm_long / native_long,
         "native / reading": native / reading,
         "bytes per transition": memory / model.n_transitions,
-        "largest difference": difference,
+        "largest difference": np.max(np.abs(solution.low - values)),
     }
 
 
-def _files(storm: Any, model: IntervalMDP) -> list[Row]:
+def _files(storm: Any, model: IntervalMDP) -> Iterator[Row]:
     with TemporaryDirectory() as folder:
-        file, copy = Path(folder) / "ours.drn", Path(folder) / "theirs.drn"
-        calls = {
-            "write": (
-                partial(write_model, model, file),
-                partial(storm.write_drn, storm.to_stormpy(model), copy),
-            ),
-            "read": (partial(read_model, file), partial(storm.read_drn, file)),
-        }
-        seconds = {job: [1e6 * _seconds(call) / model.n_transitions for call in calls[job]] for job in calls}
-    return [
-        {"job": job, "Storm": other, "native": native, "speed-up": other / native}
-        for job, (native, other) in seconds.items()
-    ]
+        file, copy, loaded = Path(folder) / "ours.drn", Path(folder) / "theirs.drn", storm.to_stormpy(model)
+        for job, ours, theirs in (
+            ("write", partial(write_model, model, file), partial(storm.write_drn, loaded, copy)),
+            ("read", partial(read_model, file), partial(storm.read_drn, file)),
+        ):
+            native, other = (
+                1e6 * _timed(call, clock)[0] / model.n_transitions
+                for call, clock in ((ours, WALL), (theirs, CPU))
+            )
+            yield {"job": job, "Storm": other, "native": native, "speed-up": other / native}
 
 
-def _seconds(call: Callable[[], object], repeats: int = 2) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
+def _timed(call: Callable[[], Any], clock: Callable[[], float]) -> tuple[float, Any]:
+    """The best time of as many calls as fit in a few seconds, and the result."""
+    best, deadline = math.inf, WALL() + _SECONDS
+    while True:
+        start, result = clock(), call()
+        best = min(best, clock() - start)
+        if WALL() > deadline:
+            return best, result

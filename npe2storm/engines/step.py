@@ -6,10 +6,7 @@ model's own arrays. Pivots barely move between steps, so each row starts from it
 while the row is still in the cache.
 """
 
-import os
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from itertools import pairwise
 
 import numpy as np
@@ -17,6 +14,7 @@ from numba import njit
 
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.imdp import IntervalMDP
+from npe2storm.threads import CORES
 
 ROUNDING = 4.5e-16  # mass up to this is what decimal bounds lose in binary, not something to hand out
 _TIE = 1e-14  # an action replaces the last step's only if it is better by this share
@@ -24,10 +22,6 @@ _SHORTEST_DENSE_ROW = 32
 _TRANSITIONS_PER_THREAD = 100_000
 
 _vectorised = njit(nogil=True, cache=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Step:
@@ -51,7 +45,7 @@ class Step:
         states = np.flatnonzero(active)
         work = np.cumsum(np.diff(model.row_start[model.state_start])[states])
         total = int(work[-1]) if len(work) else 0
-        threads = max(1, min(cores(), total // _TRANSITIONS_PER_THREAD))
+        threads = max(1, min(CORES, total // _TRANSITIONS_PER_THREAD))
         cuts = [0, *np.searchsorted(work, np.arange(1, threads) * total / threads), len(states)]
         self.shares = [states[begin:end] for begin, end in pairwise(cuts)]
 
@@ -70,16 +64,17 @@ class Step:
 
         others = [self.pool.submit(sweep, share) for share in self.shares[1:]]
         sweep(self.shares[0])
-        for other in others:
-            other.result()
+        for other, share in zip(others, self.shares[1:]):
+            if other.cancel():  # on a busy machine, its thread has not even started
+                sweep(share)
+            else:
+                other.result()
         return result
 
 
-@contextmanager
-def threads() -> Iterator[ThreadPoolExecutor]:
-    """Plain threads that end with the block: unlike numba's own, they are safe beside fork."""
-    with ThreadPoolExecutor(cores()) as pool:
-        yield pool
+def threads() -> ThreadPoolExecutor:
+    """Plain threads that end with their block: unlike numba's own, they are safe beside fork."""
+    return ThreadPoolExecutor(CORES)
 
 
 @_vectorised

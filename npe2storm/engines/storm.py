@@ -8,6 +8,7 @@ import atexit
 import os
 import re
 import signal
+import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping
@@ -21,9 +22,9 @@ from weakref import WeakSet
 import numpy as np
 import stormpy
 
-from npe2storm.arrays import Bools, Floats
+from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.executors import awaited
-from npe2storm.formats import format_of, umb
+from npe2storm.formats import format_of, text, umb
 from npe2storm.imdp import IntervalMDP, ModelError
 from npe2storm.pctl.task import Task
 
@@ -33,6 +34,8 @@ VERSION: str = stormpy.__version__
 Refusal = (RuntimeError, UnicodeDecodeError, MemoryError, stormpy.exceptions.StormError)
 
 _LARGEST_PROGRAM = 1_000_000  # transitions; Storm needs a minute and 2 GiB to build that many
+_QUICK_DRN, _QUICK_PROGRAM = 400_000, 20_000  # transitions that Storm parses in a second
+_LONGEST_PROGRAM = 2**26  # bytes
 _WORK = 3e8  # transitions times steps spent on an unbounded query
 _calls: WeakSet[Future[Any]] = WeakSet()
 
@@ -50,7 +53,7 @@ class StormEngine:
         self.loaded = None
         if file:
             try:
-                self.loaded = _interruptibly(lambda: self._read(file))
+                self.loaded = self._read(file)
             except Refusal as error:
                 self.remarks.append(f"Storm checked a copy of the model, not {file.name}: {reason(error)}.")
         if self.loaded is None:
@@ -60,25 +63,16 @@ class StormEngine:
     def _read(self, file: Path) -> Any:
         model, suffix = self.model, format_of(file)
         if suffix == ".umb":
-            loaded = _read_umb(file, intervals=True)
-        elif suffix == ".tra" or file.suffix.lower() == ".gz":
+            return _read_umb(file, intervals=True)
+        if suffix == ".tra" or text.is_gzip(file):
             raise RuntimeError("it does not read such files")
-        elif suffix == ".drn":
-            loaded = read_drn(file)
-        elif model.n_transitions > _LARGEST_PROGRAM:
+        if suffix != ".drn" and model.n_transitions > _LARGEST_PROGRAM:
             raise RuntimeError("it is slow to build so large a program")
-        else:
-            program, options = stormpy.parse_prism_program(str(file)), stormpy.BuilderOptions()
-            options.set_build_state_valuations()
-            options.set_build_all_labels()
-            loaded = stormpy.build_model[stormpy.Interval](program, options=options)
-            if loaded.nr_states == model.n_states:
-                (variable,) = program.modules[0].integer_variables
-                self.position = np.argsort(
-                    loaded.state_valuations.get_int64_values(variable.expression_variable)
-                )
+        quick = model.n_transitions <= (_QUICK_DRN if suffix == ".drn" else _QUICK_PROGRAM)
+        loaded, numbers = _read_text(file) if quick else _read_text_in_a_process(file)
         if loaded.nr_states != model.n_states:
             raise RuntimeError("it drops the unreachable states")
+        self.position = np.argsort(numbers)
         return loaded
 
     def values(self, task: Task, aim: Floats | None = None) -> Floats:
@@ -137,41 +131,52 @@ def to_stormpy(model: IntervalMDP) -> Any:
     stormpy's own builder."""
     with TemporaryDirectory() as folder:
         (file,) = umb.write(model, Path(folder) / "model.umb")
-        return _interruptibly(lambda: _read_umb(file, intervals=not model.is_ordinary, actions=True))
+        return _read_umb(file, intervals=not model.is_ordinary, actions=True)
 
 
 def from_stormpy(model: Any) -> IntervalMDP:
     """From a stormpy sparse MDP or chain, with or without intervals."""
-    options = stormpy.io.UmbExportOptions()
-    options.compression = stormpy.io.CompressionMode.NO_COMPRESSION
     with TemporaryDirectory() as folder:
-        stormpy.io.export_to_umb(model, str(file := Path(folder) / "model.umb"), options=options)
+        _write_umb(model, file := Path(folder) / "model.umb")
         return umb.read(file)
 
 
 def build_program(file: Path, constants: Mapping[str, float]) -> IntervalMDP:
     """Any PRISM program for an MDP or a chain. Its reachable states come in Storm's order."""
-
-    def build() -> IntervalMDP:
-        program = stormpy.parse_prism_program(str(file))
-        undefined = [constant for constant in program.constants if not constant.defined]
-        if missing := [constant.name for constant in undefined if constant.name not in constants]:
-            raise ModelError(f"the constant {missing[0]} has no value; give --const {missing[0]}=VALUE")
-        if undefined:
-            values = (f"{c.name}={_constant(constants[c.name], c.type)}" for c in undefined)
-            program, _ = stormpy.io.instantiate_constants(program, ",".join(values))
-        options = stormpy.BuilderOptions()
-        options.set_build_all_labels()
-        options.set_build_choice_labels()
-        options.set_exploration_checks()
-        has_intervals = re.search(r"\]\s*:", re.sub(r"(?ms)^\s*rewards.*?endrewards", "", str(program)))
-        value_type = stormpy.Interval if has_intervals else float
-        return from_stormpy(stormpy.build_model[value_type](program, options=options))
-
+    options = stormpy.BuilderOptions()
+    options.set_build_all_labels()
+    options.set_build_choice_labels()
+    options.set_exploration_checks()
     try:
-        return _interruptibly(build)
+        with TemporaryDirectory() as folder, text.open_text(file) as source:
+            plain = Path(folder) / "plain.prism"  # Storm takes neither gzip nor a byte-order mark
+            plain.write_text(source.read(_LONGEST_PROGRAM + 1), encoding="utf-8")
+            if plain.stat().st_size > _LONGEST_PROGRAM:
+                raise ModelError(f"a program that is not flat is limited to {_LONGEST_PROGRAM >> 20} MiB")
+            # Compatibility only lets a CTMC parse, so that it can be refused by name.
+            program = _with_constants(
+                stormpy.parse_prism_program(str(plain), prism_compatibility=True), constants
+            )
+        if program.model_type.name not in ("MDP", "DTMC"):
+            raise ModelError(f"the model must be an mdp or a dtmc, not a {program.model_type.name.lower()}")
+        has_intervals = re.search(r"\]\s*:", re.sub(r"(?ms)^\s*rewards.*?endrewards", "", str(program)))
+        build = stormpy.build_model[stormpy.Interval if has_intervals else float]
+        return from_stormpy(_interruptibly(lambda: build(program, options=options)))
     except (*Refusal, ModelError) as error:
         raise ModelError(f"{file}: {reason(error)}") from None
+
+
+def _with_constants(program: Any, constants: Mapping[str, float]) -> Any:
+    values = []
+    for constant in program.constants:
+        name = constant.name
+        if constant.defined and name in constants:
+            raise ModelError(f"the program defines the constant {name} itself; drop one of its values")
+        if not constant.defined:
+            if name not in constants:
+                raise ModelError(f"the constant {name} has no value; give --const {name}=VALUE")
+            values.append(f"{name}={_constant(constants[name], constant.type)}")
+    return stormpy.io.instantiate_constants(program, ",".join(values))[0] if values else program
 
 
 def _constant(value: float, kind: Any) -> str:
@@ -186,10 +191,50 @@ def write_drn(model: Any, file: Path) -> None:
     stormpy.io.export_to_drn(model, str(file))
 
 
+def _read_text(file: Path) -> tuple[Any, Ints]:
+    """DRN or a flat program, and the number that the file gives each of Storm's states."""
+    if format_of(file) == ".drn":
+        loaded = read_drn(file)
+        return loaded, np.arange(loaded.nr_states)
+    program, options = stormpy.parse_prism_program(str(file)), stormpy.BuilderOptions()
+    options.set_build_state_valuations()
+    options.set_build_all_labels()
+    loaded = stormpy.build_model[stormpy.Interval](program, options=options)
+    (variable,) = program.modules[0].integer_variables
+    return loaded, np.array(loaded.state_valuations.get_int64_values(variable.expression_variable))
+
+
+def _read_text_in_a_process(file: Path) -> tuple[Any, Ints]:
+    """Storm's parsers hold the interpreter's lock, so here they would make Ctrl-C wait."""
+    with TemporaryDirectory() as name:
+        folder, code = Path(name), f"import sys, {__name__} as storm; storm._save_text(*sys.argv[1:])"
+        command = [sys.executable, "-P", "-c", code, str(file), name]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as child:
+            try:
+                _, errors = _interruptibly(child.communicate)
+            finally:
+                child.kill()
+        if child.returncode:
+            raise RuntimeError(errors.rpartition("Error: ")[2] or "it crashed")
+        return _read_umb(folder / "model.umb", intervals=True), np.load(folder / "numbers.npy")
+
+
+def _save_text(file: str, folder: str) -> None:
+    loaded, numbers = _read_text(Path(file))
+    _write_umb(loaded, Path(folder, "model.umb"))
+    np.save(Path(folder, "numbers.npy"), numbers)
+
+
+def _write_umb(model: Any, file: Path) -> None:
+    options = stormpy.io.UmbExportOptions()
+    options.compression = stormpy.io.CompressionMode.NO_COMPRESSION
+    stormpy.io.export_to_umb(model, str(file), options=options)
+
+
 def _read_umb(file: Path, intervals: bool, actions: bool = False) -> Any:
     options = stormpy.io.UmbImportOptions()
     options.build_state_valuations, options.build_choice_labeling = False, actions
-    loaded = stormpy.build_model_from_umb(str(file), options=options)
+    loaded = _interruptibly(lambda: stormpy.build_model_from_umb(str(file), options=options))
     if intervals and not loaded.supports_uncertainty:
         raise RuntimeError("it has no intervals")
     return loaded

@@ -23,6 +23,10 @@ def is_gzip(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
+def open_text(path: Path) -> IO[str]:
+    return (gzip.open if is_gzip(path) else open)(path, "rt", encoding="utf-8-sig")
+
+
 def create(path: Path) -> IO[bytes]:
     return gzip.GzipFile(path, "wb", compresslevel=3, mtime=0) if is_gzip(path) else path.open("wb")  # type: ignore[return-value]
 
@@ -31,7 +35,7 @@ def read_blocks(path: Path, comment: str, comments: list[str] | None = None) -> 
     """Frames of `line` numbers and their `text`, trimmed, without comments and empty lines.
     `comments` receives those that open the file."""
     require_size(path.stat().st_size)
-    with (gzip.open if is_gzip(path) else open)(path, "rt", encoding="utf-8-sig") as file:
+    with open_text(path) as file:
         line = size = 0
         for block in track(iter(lambda: file.read(_BLOCK), ""), f"Reading {path.name}"):
             rest = file.readline(_LONGEST_LINE)

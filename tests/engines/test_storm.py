@@ -1,3 +1,4 @@
+import gzip
 import signal
 import subprocess
 import sys
@@ -101,10 +102,37 @@ def test_any_other_program_is_built_by_storm(probability, tmp_path):
         load_model(file)
 
 
-def test_an_infeasible_program_is_refused_though_storm_builds_it(tmp_path):
-    (tmp_path / "counter.prism").write_text(COUNTER.replace("PROBABILITY", "[0.6,0.7]"))
-    with pytest.raises(InputError, match="state 0, action step: lower bounds sum to 1.1"):
+def test_a_program_may_be_gzipped_and_have_a_byte_order_mark(tmp_path):
+    file = tmp_path / "counter.nm.gz"
+    file.write_bytes(gzip.compress(COUNTER.replace("PROBABILITY", "0.5").encode("utf-8-sig")))
+    assert load_model(file, {"N": 3}).n_states == 4
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("int N", "int N = 2", "defines the constant N itself"),
+        ("mdp", "ctmc", "not a ctmc"),
+        ("x<N", "x<", "Parsing error at 5:"),
+        ("0.5:(x'=x+1)", "[0.6,0.7]:(x'=x+1)", "state 0, action step: lower bounds sum to 1.1"),
+    ],
+)
+def test_a_faulty_program_is_refused(old, new, message, tmp_path):
+    (tmp_path / "counter.prism").write_text(COUNTER.replace("PROBABILITY", "0.5").replace(old, new))
+    with pytest.raises(InputError, match=message):
         load_model(tmp_path / "counter.prism", {"N": 3})
+
+
+@pytest.mark.parametrize("suffix", [".drn", ".prism"])
+def test_storm_reads_a_large_text_in_another_process(suffix, tmp_path, monkeypatch):
+    monkeypatch.setattr(storm, "_QUICK_DRN", 0)
+    monkeypatch.setattr(storm, "_QUICK_PROGRAM", 0)
+    (file,) = convert(random_model(np.random.default_rng(0), 12, grain=7), tmp_path / f"model{suffix}")
+    if suffix == ".drn":
+        file.write_text(file.read_text().replace("@type: MDP", "@type: IMDP"))  # as PRISM writes it
+    cross_check = check(file, 'Pmax=? [ F<=4 "goal" ]').cross_check
+    refusal = "Storm checked a copy of the model, not model.drn: Type IMDPnot known."
+    assert cross_check.agree and cross_check.remarks == ((refusal,) if suffix == ".drn" else ())
 
 
 def test_ctrl_c_does_not_wait_for_storm(tmp_path):
