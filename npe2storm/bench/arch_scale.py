@@ -9,10 +9,10 @@ from npe2storm.bench.tables import Row
 
 def scale(folder: Path, quick: bool) -> list[Row]:
     """Whole runs of the example `bistable`. Its model is dense, so transitions go with cells squared."""
-    many, side = (100_000, 18) if quick else (1_000_000, 32)
+    many, sides = (100_000, (10, 18)) if quick else (1_000_000, (30, 52))
     series = {
         "samples": [(many, 10), (10 * many, 10)],
-        "transitions": [(20_000, side), (20_000, round(side * 10**0.25))],
+        "transitions": [(20_000, side) for side in sides],
         "cells": [(100_000, 100 if quick else 500)],
     }
     in_fresh_process(_whole_run, 500, 10, folder)  # so that no row pays for compiling

@@ -13,6 +13,7 @@ from npe2storm.estimation.refinement import refined
 
 SEARCH_SAMPLES = 50_000  # the pieces are found on at most this many; all samples then refine them
 MAX_DEPTH = 5
+CHEAP_COEFFICIENT = 3.0  # as deviance
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,8 @@ def fit_trend(z: Floats, y: Floats, least_scale: float) -> Trend:
     searched = z[some], y[some]
     whole = fit_polynomial(*searched, least_scale)
     trend = _Grower(least_scale, slanted=True).grow(whole, *searched)
-    if _is_slanted(trend):  # a greedy slant may have cut the corner off a box
+    # A greedy slant may have cut the corner off a box.
+    if _is_slanted(trend) and len(list(pieces(trend, z[:0]))) > 2:
         upright = _Grower(least_scale, slanted=False).grow(whole, *searched)
         trend = min(trend, upright, key=partial(_cost, BorderSearch(*searched, whole, slanted=False)))
     return _each_piece(trend, z, y, refined)
@@ -145,7 +147,12 @@ class _Grower:
 
 
 def _cost(search: BorderSearch, trend: Trend) -> float:
-    return search.deviance(search.y - trend_at(trend, search.z)).sum() + search.price * parameters(trend)
+    """Against a curved polynomial, coefficients come cheap: it may be rounding a kink off, with a bias
+    that its interval does not show."""
+    each = CHEAP_COEFFICIENT if search.whole.size > len(search.linear) else search.price
+    coefficients = sum(piece.size for piece, _ in pieces(trend, search.z[:0]))
+    price = each * coefficients + search.price * (parameters(trend) - coefficients)
+    return search.deviance(search.y - trend_at(trend, search.z)).sum() + price
 
 
 def _is_slanted(trend: Trend) -> bool:

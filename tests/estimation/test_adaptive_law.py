@@ -30,12 +30,27 @@ def fitted(z, y, edge="leave"):
 
 @pytest.mark.parametrize("name", TRENDS)
 def test_the_trend_is_found_and_its_box_holds_the_truth(name):
-    law, z = fitted(*sampled(TRENDS[name])), np.random.default_rng(1).uniform(-1, 1, (2000, 2))
-    forecast, truth = law.forecast(z, 2.5), TRENDS[name](z)[:, None]
-    truth += np.median(forecast.mean - truth)  # an error common to all places moves into the residuals
-    assert np.median(np.abs(forecast.mean - truth)) < 0.01
-    assert np.mean((forecast.lo <= truth) & (truth <= forecast.hi)) > 0.9
-    assert np.median(forecast.hi - forecast.lo) < 0.06
+    z, held = np.random.default_rng(99).uniform(-1, 1, (2000, 2)), []
+    for seed in range(6):
+        forecast = fitted(*sampled(TRENDS[name], seed=seed)).forecast(z, 2.24)
+        truth = TRENDS[name](z)[:, None]
+        truth += np.median(forecast.mean - truth)  # an error common to all places moves into the residuals
+        assert np.median(np.abs(forecast.mean - truth)) < 0.01
+        assert np.median(forecast.hi - forecast.lo) < 0.06
+        held.append((forecast.lo <= truth) & (truth <= forecast.hi))
+    assert np.mean(held) > 0.88  # the misses of one seed come together, so few seeds scatter widely
+
+
+def test_a_sharp_edge_of_the_noise_pins_the_trend_down_better_than_least_squares_can():
+    ours, plain, held = [], [], []
+    for seed in range(6):
+        z, y = sampled(TRENDS["linear"], 8000, lambda z, rng: rng.exponential(0.1, len(z)), seed)
+        forecast, truth = fitted(z, y).forecast(z, 2.24), TRENDS["linear"](z)[:, None]
+        truth += np.mean(forecast.mean - truth)
+        ours.append(np.var(forecast.mean - truth))
+        plain.append(np.var(z @ np.linalg.lstsq(z, y - y.mean())[0] - truth[:, 0]))
+        held.append((forecast.lo <= truth) & (truth <= forecast.hi))
+    assert np.mean(ours) < np.mean(plain) / 4 and np.mean(held) > 0.95
 
 
 def test_noise_without_a_mean_does_not_bend_the_trend():
