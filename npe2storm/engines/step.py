@@ -19,7 +19,7 @@ from npe2storm.threads import CORES
 ROUNDING = 4.5e-16  # mass up to this is what decimal bounds lose in binary, not something to hand out
 _TIE = 1e-14  # an action replaces the last step's only if it is better by this share
 _SHORTEST_DENSE_ROW = 32
-_TRANSITIONS_PER_THREAD = 100_000
+_TRANSITIONS_PER_THREAD = 100_000  # fewer take less time than waking it; dense ones count a fifth
 
 _vectorised = njit(nogil=True, cache=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
@@ -45,7 +45,7 @@ class Step:
         states = np.flatnonzero(active)
         work = np.cumsum(np.diff(model.row_start[model.state_start])[states])
         total = int(work[-1]) if len(work) else 0
-        threads = max(1, min(CORES, total // _TRANSITIONS_PER_THREAD))
+        threads = max(1, min(CORES, total // (_TRANSITIONS_PER_THREAD * (5 if self.dense else 1))))
         cuts = [0, *np.searchsorted(work, np.arange(1, threads) * total / threads), len(states)]
         self.shares = [states[begin:end] for begin, end in pairwise(cuts)]
 
