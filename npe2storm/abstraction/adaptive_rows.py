@@ -1,7 +1,7 @@
 """The rows of the default interval MDP: extremes over each cell, widened by the sampling error."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 
@@ -78,6 +78,7 @@ class RowPlanner:
         probes = Probes(np.arange(len(mean) + 1) * mean.shape[1], centre, radius, node, weight, nudge)
         for index in np.flatnonzero(gentle).tolist():
             probes = _subdivided(probes, index, SMOOTH * noise.grain[index], MOST_PARTS.get(len(shape), 1))
+        probes = replace(probes, radius=probes.radius + self.table.slack)
         return RowJob(probes, self.table, self.targets, supported, error**-2.0, curvature, self.sigmas)
 
 

@@ -25,6 +25,7 @@ MOST_COORDINATES = 6e7  # cell corners times actions times dimensions
 MOST_READS = 6e9
 MOST_LATTICE = 1e8
 MOST_PER_AXIS = 100_000  # cells
+MOST_VARIABLES = 8
 
 
 def widths_for(grid: Grid, actions: list[ActionLaw], horizon: int | None) -> Floats:
@@ -48,6 +49,11 @@ def widths_for(grid: Grid, actions: list[ActionLaw], horizon: int | None) -> Flo
 
 
 def require_room(grid: Grid, actions: int) -> None:
+    if len(grid.axes) > MOST_VARIABLES:
+        raise InputError(
+            f"[state]: there are {len(grid.axes)} variables, and the default method's work doubles several "
+            f'times with each; use at most {MOST_VARIABLES}, or method = "empirical"'
+        )
     if max(grid.shape) > MOST_PER_AXIS:
         name = grid.names[int(np.argmax(grid.shape))]
         raise InputError(f"[state]: {name} has {max(grid.shape):,} cells; the limit is {MOST_PER_AXIS:,}")

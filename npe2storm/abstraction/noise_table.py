@@ -10,7 +10,7 @@ from npe2storm.arrays import Floats, Ints
 from npe2storm.estimation.noise import Noise
 from npe2storm.estimation.trend import thinned
 
-KNOTS = {1: 256, 2: 80, 3: 32, 4: 18, 5: 11, 6: 8}
+KNOTS = {1: 256, 2: 80, 3: 32, 4: 18, 5: 12, 6: 9, 7: 6, 8: 4}
 MOST_ENTRIES = 4_000_000
 
 
@@ -18,12 +18,13 @@ MOST_ENTRIES = 4_000_000
 class NoiseTable:
     knots: Floats  # (d, knots), strictly ascending
     cdf: Floats  # (nodes, knots ** d)
+    slack: Floats  # (d,) how far interpolating between the knots moves the noise; boxes grow by as much
 
     @classmethod
     def of(cls, noise: Noise) -> "NoiseTable":
         pooled, _ = noise.cloud()
         d = pooled.shape[1]
-        count = max(4, min(KNOTS.get(d, 5), int((MOST_ENTRIES / len(noise.nodes)) ** (1 / d))))
+        count = max(4, min(KNOTS[d], int((MOST_ENTRIES / len(noise.nodes)) ** (1 / d))))
         knots = np.array(
             [_knots(column, count, 1e-6 * grain) for column, grain in zip(pooled.T, noise.grain)]
         )
@@ -37,7 +38,17 @@ class NoiseTable:
             for axis in range(d):
                 mass = mass.cumsum(axis)
             row[:] = mass.ravel() / max(mass.ravel()[-1], 1e-300)
-        return cls(knots, cdf)
+        return cls(knots, cdf, np.array([_slack(*axis, len(noise.z)) for axis in zip(pooled.T, knots)]))
+
+
+def _slack(values: Floats, knots: Floats, samples: int) -> float:
+    """How far a value lies from its place under the interpolated law, at most for nine in ten; but 0 if
+    the table errs less than the samples do."""
+    ordered = np.sort(values[thinned(len(values), 400_000)])
+    ranks, below = np.arange(len(ordered)) + 0.5, np.searchsorted(ordered, knots)
+    if np.quantile(np.abs(np.interp(ordered, knots, below) - ranks), 0.9) < 0.3 * len(ranks) / samples**0.5:
+        return 0.0
+    return float(np.quantile(np.abs(np.interp(ranks, below, knots) - ordered), 0.9))
 
 
 def _knots(values: Floats, count: int, tiny: float) -> Floats:

@@ -152,10 +152,10 @@ def _cost(search: BorderSearch, trend: Trend) -> float:
     each = CHEAP_COEFFICIENT if search.whole.size > len(search.linear) else search.price
     coefficients = sum(piece.size for piece, _ in pieces(trend, search.z[:0]))
     price = each * coefficients + search.price * (parameters(trend) - coefficients)
-    return search.deviance(search.y - trend_at(trend, search.z)).sum() + price
+    return float(search.deviance(search.y - trend_at(trend, search.z)).sum() + price)
 
 
 def _is_slanted(trend: Trend) -> bool:
     return isinstance(trend, Split) and (
-        np.count_nonzero(trend.border.normal) > 1 or _is_slanted(trend.below) or _is_slanted(trend.above)
+        int(np.count_nonzero(trend.border.normal)) > 1 or _is_slanted(trend.below) or _is_slanted(trend.above)
     )

@@ -6,11 +6,14 @@ import linear_systems as linear
 import numpy as np
 import pytest
 from scipy.special import ndtr
+from scipy.stats import norm
 from small_problems import walk_problem
 
 from npe2storm import load_policy, make_problem, run, validate
+from npe2storm.abstraction import budget, noise_table
 from npe2storm.bench.accuracy import Truth
 from npe2storm.bench.accuracy_systems import SYSTEMS
+from npe2storm.bench.accuracy_truth import Quadrature, System
 
 
 def answered(problem):
@@ -37,6 +40,16 @@ def test_one_step_on_an_uneven_grid_holds_the_closed_form_at_every_point(d):
     truth = np.prod(ndtr((1 - means) / linear.SD) - ndtr((0.3 - means) / linear.SD), axis=2)
     assert (answer.lower.ravel() <= truth).all() and (truth <= answer.upper.ravel()).all()
     assert np.mean(answer.upper - answer.lower) < 1.5 * np.ptp(truth, axis=0).mean() + 0.02
+
+
+@pytest.mark.parametrize("d", [2, 5])
+def test_bounds_hold_where_sub_cells_and_noise_tables_are_coarse(d, monkeypatch):
+    monkeypatch.setattr(budget, "VERTICES_PER_SAMPLE", 0)
+    monkeypatch.setitem(noise_table.KNOTS, d, 5)
+    line = System("", lambda x, u: 0.8 * x, lambda x: 0.45, norm(), [(-1, 1)], cells=2, steps=6)
+    worst, best = Quadrature(line, np.array([[1.0], [0.0]]), 200).probability() ** d  # independent axes
+    _, answer = answered(replace(line, ranges=line.ranges * d).problem(5000, 0))
+    assert answer.lower.max() <= worst and best <= answer.upper.min()
 
 
 OPERATORS = {

@@ -77,8 +77,9 @@ def test_a_small_odd_patch_is_not_discarded_as_outliers():
     def mean(z):
         return TRENDS["linear"](z) + 0.9 * (np.linalg.norm(z - 0.4, axis=1) < 0.08)
 
-    spots = np.array([[0.4, 0.4], [-0.4, 0.4]])
-    forecast = fitted(*sampled(mean)).forecast(spots, 2.5)
+    law, spots = fitted(*sampled(mean)), np.array([[0.4, 0.4], [-0.4, 0.4]])
+    forecast = law.forecast(spots, 2.5)
+    assert np.abs(law.noise.residuals).max() < 0.5  # the patch's samples stay out of the pooled noise
     assert forecast.lo[0] <= mean(spots)[0] <= forecast.hi[0]
     assert forecast.hi[1] - forecast.lo[1] < 0.05
 
