@@ -77,6 +77,11 @@ def test_the_advice_names_what_limits_the_answer(cells, samples, mend):
     assert sum(answer.gap.values()) == pytest.approx(np.mean(answer.upper - answer.lower))
 
 
+def test_a_run_that_leaves_may_yet_reach_its_goal_in_the_end():
+    answer = run(walk_problem(properties={"ever": 'Pmin=? [ F "goal" ]'}), engine="native").answers["ever"]
+    assert answer.upper.min() > 0.999 and answer.lower[0] < 0.01
+
+
 def test_finite_data_never_show_that_something_holds_for_ever():
     actions, properties = {"centre": 0}, {"safe": 'P=? [ G !"outside" ]'}
     data = {"simulator": lambda x, u, rng: rng.uniform(0.4, 0.6, x.shape), "samples": 1000}

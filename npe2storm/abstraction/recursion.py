@@ -3,7 +3,7 @@
 Every recursion here finds a lower bound; an upper bound is 1 minus the lower bound on failing.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 
@@ -141,13 +141,13 @@ class _Recursion:
 
     def iterate(self, fixed: Ints | None) -> tuple[_Values, Ints | None]:
         values = self.start(0 if self.allowance is Allowance.EVERYTHING else self.failure)
+        values = replace(values, beyond=self.step_beyond(values, reaching=True))  # these change no more
         most = int(np.clip(SWEEP_WORK / (self.engine.points + 20_000), 60, 5000))
         for _ in track(range(most), "Bounding on sub-cells"):
             previous, (values, choice) = values, self.sweep(values, reaching=True, final=False, choice=fixed)
-            if (
-                np.abs(values.inside - previous.inside).max() < SETTLED
-                and (values.beyond == previous.beyond).all()
-            ):
+            if self.allowance is Allowance.EVERYTHING:  # or rounding in the margins would never settle
+                np.maximum(values.inside, previous.inside, out=values.inside)
+            if np.abs(values.inside - previous.inside).max() < SETTLED:
                 break
         return values, choice
 
@@ -188,8 +188,12 @@ class _Recursion:
 
         stay, goal = (self.stay, self.goal) if final else (self.fine_stay, self.fine_goal)
         inside = self.settle(expected, stay, goal if reaching else None)
-        beyond = self.settle(unknown, self.task.stay[cells:], self.task.goal[cells:] if reaching else None)
-        return _Values(inside, beyond), choice
+        return _Values(inside, self.step_beyond(values, reaching)), choice
+
+    def step_beyond(self, values: _Values, reaching: bool) -> Floats:
+        """Every state beyond the cells leads to `unknown`."""
+        task, cells = self.task, self.engine.space.n_cells
+        return self.settle(values.beyond[-1], task.stay[cells:], task.goal[cells:] if reaching else None)
 
     def choose(self, by_action: Floats, final: bool) -> Ints:
         """Per cell, the action that is best on average; at the first step, best at its worst point."""
