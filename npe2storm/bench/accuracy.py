@@ -7,14 +7,14 @@ import numpy as np
 from npe2storm import pipeline
 from npe2storm.abstraction.grid import mesh
 from npe2storm.arrays import Floats
-from npe2storm.bench.accuracy_systems import SYSTEMS
+from npe2storm.bench.accuracy_systems import HARD_TO_SEE, SYSTEMS
 from npe2storm.bench.accuracy_truth import Chooser, Quadrature, System
 from npe2storm.bench.tables import Row, write_table
 from npe2storm.policy import load_policy
 from npe2storm.progress import track
 from npe2storm.result import Result
 
-PIECES = {1: 24, 2: 5, 3: 3}  # of a cell's side in the coarser of two quadratures
+PIECES = {1: 16, 2: 5, 3: 3}  # of a cell's side in the coarser of two quadratures
 
 
 class Truth:
@@ -53,7 +53,8 @@ class Truth:
 
 
 def measure(name: str, sizes: tuple[int, ...], seeds: int) -> list[Row]:
-    system, rows = SYSTEMS[name], []
+    system = (SYSTEMS | HARD_TO_SEE)[name]
+    rows: list[Row] = []
     truth = Truth(system)
 
     def scores(samples: int, method: str) -> dict[str, Floats]:
@@ -77,10 +78,14 @@ def measure(name: str, sizes: tuple[int, ...], seeds: int) -> list[Row]:
             "paper: width": round(paper["width"].mean(), 3),
             "paper: error": round(paper["error"].mean(), 4),
         })  # fmt: skip
-    return list(rows)
+    return rows
 
 
 def run(out: Path, quick: bool) -> None:
     sizes, seeds = ((500, 5_000), 2) if quick else ((500, 5_000, 50_000), 20)
-    rows = [row for name in SYSTEMS for row in measure(name, sizes, seeds)]
-    write_table(rows, out, "accuracy", f"Bounds against the truth, over {seeds} seeds")
+    for systems, file, title in (
+        (SYSTEMS, "accuracy", "Bounds against the truth"),
+        (HARD_TO_SEE, "hard_to_see", "Features at and below the limit of detection"),
+    ):
+        rows = [row for name in systems for row in measure(name, sizes, seeds)]
+        write_table(rows, out, file, f"{title}, over {seeds} seeds")

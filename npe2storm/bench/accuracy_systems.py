@@ -45,32 +45,48 @@ def _cascade(x: Floats, u: float) -> Floats:
     return x - outflow + np.c_[np.full(len(x), 0.27), outflow[:, :2]]
 
 
+def _bump(x: Floats, u: float) -> Floats:
+    """As high as the noise's deviation, over a tenth of the range."""
+    return 0.5 * x + 0.2 * np.exp(-((x / 0.1) ** 2))
+
+
+def _pinhole(x: Floats, u: float) -> Floats:
+    """A thousandth of the range throws the state out."""
+    return 0.5 * x + 2 * ((x >= 0) & (x <= 0.002))
+
+
 LINE, SQUARE = [(-1.0, 1.0)], [(-1.0, 1.0)] * 2
 UNIFORM = stats.uniform(-1, 2)
 
 SYSTEMS = {
     "dead-zone": System(
-        "1-d, dead zone, 2 actions", _valve, lambda x: 0.1, stats.norm(), LINE, 40, 5,
+        _valve, lambda x: 0.1, stats.norm(), LINE, 40, 5,
         goal=[(0.5, 0.7)], inputs={"hold": 0, "open": 0.1},
     ),
-    "skewed": System("1-d, exponential noise", _stock, lambda x: 4, stats.expon(-1), [(20, 70)], 50, 8),
+    "skewed": System(_stock, lambda x: 4, stats.expon(-1), [(20, 70)], 50, 8),
     "double-well": System(
-        "1-d, one trajectory", _double_well, lambda x: 0.3, stats.norm(), [(-1.5, 1.5)], 30, 6,
+        _double_well, lambda x: 0.3, stats.norm(), [(-1.5, 1.5)], 30, 6,
         goal=[(1, 1.5)], one_trajectory=True,
     ),
     "duffing": System(
-        "2-d, cubic, 2 actions", _duffing, lambda x: 0.15, stats.norm(), [(-1.5, 1.5)] * 2, 20, 6,
+        _duffing, lambda x: 0.15, stats.norm(), [(-1.5, 1.5)] * 2, 20, 6,
         goal=[(0.6, 1.2), (-0.3, 0.3)], inputs={"pull": -0.15, "push": 0.15},
     ),
-    "bounded": System("2-d, uniform noise", _eddy, lambda x: 0.3, UNIFORM, SQUARE, 20, 6),
-    "odd-patch": System("2-d, odd patch", _eddy_with_jet, lambda x: 0.1, stats.norm(), SQUARE, 20, 5),
+    "bounded": System(_eddy, lambda x: 0.3, UNIFORM, SQUARE, 20, 6),
+    "odd-patch": System(_eddy_with_jet, lambda x: 0.1, stats.norm(), SQUARE, 20, 5),
     "heavy-tails": System(
-        "2-d, Student noise that grows", _predation, lambda x: 0.05 + 0.04 * x, stats.t(3),
+        _predation, lambda x: 0.05 + 0.04 * x, stats.t(3),
         [(0.2, 2.2)] * 2, 20, 5,
     ),
     "eddy-log": System(
-        "2-d, one trajectory", _eddy, lambda x: 0.3, stats.norm(), SQUARE, 16, 5,
+        _eddy, lambda x: 0.3, stats.norm(), SQUARE, 16, 5,
         goal=[(0.25, 0.75), (0.25, 0.75)], one_trajectory=True,
     ),
-    "cascade": System("3-d, square roots", _cascade, lambda x: 0.12, stats.norm(), [(0.3, 1.3)] * 3, 8, 4),
+    "cascade": System(_cascade, lambda x: 0.12, stats.norm(), [(0.3, 1.3)] * 3, 8, 4),
 }  # fmt: skip
+
+# Features that the smaller samples cannot reveal: these show where the bounds stop holding.
+HARD_TO_SEE = {
+    "bump": System(_bump, lambda x: 0.2, stats.norm(), LINE, 100, 1, goal=[(0.2, 0.6)]),
+    "pinhole": System(_pinhole, lambda x: 0.2, stats.norm(), LINE, 125, 10),
+}

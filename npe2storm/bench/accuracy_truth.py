@@ -21,7 +21,6 @@ class System:
     The task is to reach `goal` within `steps`, or without one to survive them. Leaving the ranges fails.
     """
 
-    about: str
     mean: Callable[[Floats, float], Floats]
     scale: Callable[[Floats], Any]
     noise: Any  # a frozen distribution of scipy.stats

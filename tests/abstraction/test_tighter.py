@@ -46,7 +46,7 @@ def test_one_step_on_an_uneven_grid_holds_the_closed_form_at_every_point(d):
 def test_bounds_hold_where_sub_cells_and_noise_tables_are_coarse(d, monkeypatch):
     monkeypatch.setattr(budget, "VERTICES_PER_SAMPLE", 0)
     monkeypatch.setitem(noise_table.KNOTS, d, 5)
-    line = System("", lambda x, u: 0.8 * x, lambda x: 0.45, norm(), [(-1, 1)], cells=2, steps=6)
+    line = System(lambda x, u: 0.8 * x, lambda x: 0.45, norm(), [(-1, 1)], cells=2, steps=6)
     worst, best = Quadrature(line, np.array([[1.0], [0.0]]), 200).probability() ** d  # independent axes
     _, answer = answered(replace(line, ranges=line.ranges * d).problem(5000, 0))
     assert answer.lower.max() <= worst and best <= answer.upper.min()
