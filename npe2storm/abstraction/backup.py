@@ -190,7 +190,7 @@ class Backup:
         self, node: _Node, values: Floats, eroded: Floats | None, unknown: float, careful: bool, workers: int
     ) -> _Fields:
         block = tuple(slice(a, a + n) for a, n in zip(node.block_start - self.first, node.block_size))
-        unseen = np.float32(min(self.sigmas**2 / node.samples + ROUNDING, 1) * careful if node.samples else 1)
+        unseen = np.float32(min(self.sigmas**2 / node.samples, 1) * careful if node.samples else 1)
 
         def expect(values: Floats) -> Floats:
             spectrum = fft.rfftn(values, node.transform_shape, workers=workers)
@@ -206,7 +206,7 @@ class Backup:
         between = mean if eroded is None else with_unseen(expect(eroded[block]))
         if not careful:
             return _Fields(mean, between, mean, mean)
-        margin = unseen * (expect(values[block] ** 2) - seen**2).clip(0)
+        margin = unseen * (expect(values[block] ** 2) - seen**2).clip(0) + np.float32(ROUNDING**2)
         if not self.large.any():
             return _Fields(mean, between, margin, mean)
         least = (np.minimum(mean, between) - np.sqrt(margin)).reshape(node.size)

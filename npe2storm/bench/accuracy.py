@@ -1,5 +1,6 @@
 """`npe2storm bench accuracy`: the bounds against the truth, beside those of the paper's method."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,7 @@ def measure(name: str, sizes: tuple[int, ...], seeds: int) -> list[Row]:
 
 
 def run(out: Path, quick: bool) -> None:
+    logging.getLogger("npe2storm").setLevel(logging.WARNING)  # or each run would announce its size
     sizes, seeds = ((500, 5_000), 2) if quick else ((500, 5_000, 50_000), 20)
     for systems, file, title in (
         (SYSTEMS, "accuracy", "Bounds against the truth"),

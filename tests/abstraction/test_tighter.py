@@ -100,6 +100,13 @@ def test_a_lagged_copy_without_noise_is_not_smoothed():
     assert not validate(result).contradicted
 
 
+def test_rounding_in_the_transforms_never_proves_the_impossible():
+    data = {"simulator": lambda x, u, rng: x + u + rng.uniform(-0.05, 0.05, x.shape), "samples": 2000}
+    state, properties = {"x": {"range": [0, 1], "cells": 1000}}, {"can": 'Pmax>0 [ X "goal" ]'}
+    _, answer = answered(walk_problem(state=state, data=data, properties=properties))
+    assert "holds" not in answer.verdict[:650] and set(answer.verdict[680:800]) == {"holds"}
+
+
 def test_actions_under_inputs_share_their_samples():
     keys = walk_problem().keys.as_given()
     del keys["actions"]
