@@ -41,13 +41,17 @@ class Policy:
         index = self._index(state, step)
         return None if index < 0 else self.actions.names[index]
 
-    def indices(self, states: Floats, step: int) -> Ints:
+    def indices(self, states: ArrayLike, step: int) -> Ints:
         """The action's index for each row of `states`, or -1."""
+        points, names = np.asarray(states, float), self.grid.names
+        points = points[:, None] if points.ndim == 1 == len(names) else points
+        if points.shape[1:] != (len(names),):
+            raise InputError(f"the states have shape {points.shape}; give rows of {', '.join(names)}")
         if step < 0 or (self.horizon is not None and step >= self.horizon):
             raise InputError(
                 f"the policy has no step {step}; steps count from 0 and its horizon is {self.horizon}"
             )
-        cell = self.grid.cell_of(states)
+        cell = self.grid.cell_of(points)
         return np.where(cell >= 0, self.table[min(step, len(self.table) - 1), cell], -1)
 
     def _index(self, state: ArrayLike, step: int) -> int:

@@ -29,7 +29,7 @@ def actions_in(tables: list[tuple[Table, pl.DataFrame]]) -> Actions:
         for value in values.head(MOST_FOUND_ACTIONS + 1):
             meaning = _meaning(value)
             name = normalize("NFC", value) if isinstance(meaning, str) else repr(meaning).removesuffix(".0")
-            if not name.isprintable() or "\ufffd" in name:
+            if not name.isprintable():
                 raise InputError(f"{table.source}: the action {name!r} has unprintable characters; rename it")
             if meaning not in MISSING and names.setdefault(meaning, name) != name:
                 raise InputError(

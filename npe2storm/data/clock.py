@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.data.tables import parse_numbers
+from npe2storm.data.tables import parse_numbers, without_empty
 from npe2storm.errors import InputError
 
 JITTER = 0.5  # of a step: a longer or shorter interval breaks a pair
@@ -27,6 +27,7 @@ DATES = ("%Y %m %d", "%d %m %y", "%m %d %y", "%d %m %Y", "%m %d %Y", "%d %B %y",
 MONTHS = ("%Y %m", "%m %Y", "%B %y", "%B %Y")
 CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f%#z", "%H:%M%#z")
 FORMATS = (*DATES, *MONTHS, *CLOCKS, *(f"{date} {clock}" for date in DATES for clock in CLOCKS))
+STOPWATCH = r"^([0-9]+):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)$"  # its hours may pass 24
 
 
 class ClockError(InputError):
@@ -43,6 +44,7 @@ def read_clock(
     column: pl.Series, form: str | None, decimal: str | None, where: Callable[[int], str]
 ) -> Clock:
     """`where` names a row for a message."""
+    column = without_empty(column)
     if form is None and column.dtype.is_numeric():
         if not _is_compact_date(column):
             return Clock(column.cast(pl.Float64).to_numpy(), False)
@@ -51,7 +53,11 @@ def read_clock(
         return Clock(_seconds(column), True)
     text = column.cast(pl.String)
     if form is not None:
-        return Clock(_best_reading(text, [_parse(text, form)], f"does not fit {form!r}", where), True)
+        times = _parse(text, form.replace(".%f", "%.f"))  # Python's spelling of a second's fraction
+        return Clock(_best_reading(text, [times], f"does not fit {form!r}", where), True)
+    if text.str.contains(STOPWATCH).all():
+        hours, minutes, seconds = text.str.extract_groups(STOPWATCH).struct.unnest().cast(pl.Float64)
+        return Clock((3600 * hours + 60 * minutes + seconds).to_numpy(), True)
     numbers = [parse_numbers(text, mark) for mark in decimal or ".,"]
     if (best := min(numbers, key=pl.Series.null_count)).null_count() - text.null_count() <= text.count() / 2:
         if _is_compact_date(best):

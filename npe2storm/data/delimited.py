@@ -32,11 +32,12 @@ class Layout:
 
 def find_layout(path: Path, wanted: Collection[str]) -> Layout:
     """The header is the line that has most of the `wanted` names, or else the most words."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        lines = file.read(HEAD_BYTES).split("\n")[:HEAD_LINES]
-        line_end = "\r" if file.newlines == "\r" else "\n"
-    if any("\0" in line for line in lines):
-        raise InputError(f"{path} is not UTF-8 text; save it as CSV (UTF-8)")
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            lines = file.read(HEAD_BYTES).split("\n")[:HEAD_LINES]
+            line_end = "\r" if file.newlines == "\r" else "\n"
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as CSV (UTF-8)") from None
     sought = set(map(plain, wanted))
     best, best_score = None, (0, False, 0)
     for separator in SEPARATORS:
@@ -74,7 +75,6 @@ def scan(path: Path, layout: Layout) -> pl.LazyFrame:
         missing_columns="insert",
         extra_columns="ignore",
         truncate_ragged_lines=True,
-        encoding="utf8-lossy",
         raise_if_empty=False,
         glob=False,
     )

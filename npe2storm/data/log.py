@@ -9,11 +9,19 @@ import polars as pl
 
 from npe2storm.abstraction.grid import Grid
 from npe2storm.data.choices import actions_in, index_of_names
-from npe2storm.data.clock import ClockError, in_time_order, in_units, read_clock
+from npe2storm.data.clock import ClockError, in_units, read_clock
 from npe2storm.data.delimited import plain
-from npe2storm.data.pairs import Rows, as_transitions, consecutive_pairs, count_incomplete, given_pairs
+from npe2storm.data.pairs import (
+    Rows,
+    as_transitions,
+    by_episode,
+    by_time,
+    consecutive_pairs,
+    count_incomplete,
+    given_pairs,
+)
 from npe2storm.data.sources import open_table
-from npe2storm.data.tables import PLACE, Table
+from npe2storm.data.tables import PLACE, Table, without_empty
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.errors import InputError
 from npe2storm.progress import track
@@ -60,10 +68,20 @@ class Log:
             tables[0].find(f"{name}_next") is not None for name in (*self.columns, *self.domain.names)
         ):
             return None
-        names = [name for name in tables[0].names if re.fullmatch(OBVIOUS[role], plain(name))]
-        names = [name for name in names if plain(name) not in map(plain, self._wanted())]
-        everywhere = len(names) == 1 and all(table.find(names[0]) is not None for table in tables)
-        return names[0] if everywhere else None
+        taken = set(map(plain, self._wanted()))
+        found = {
+            plain(name): name
+            for table in tables
+            for name in table.names
+            if re.fullmatch(OBVIOUS[role], plain(name)) and plain(name) not in taken
+        }
+        names = list(found.values())
+        if len(names) > 1:
+            raise InputError(
+                f"{tables[0].source}: the columns {' and '.join(map(repr, names))} could each be the {role}; "
+                f'name the finest in [data], as in {role} = "{names[-1]}", or set {role} = "" to use none'
+            )
+        return names[0] if names else None
 
     def _read(self, opened: list[Table]) -> Transitions:
         tables = [self._read_table(table) for table in track(opened, "Reading")]
@@ -154,32 +172,18 @@ class Log:
             choice = index_of_names(table, frame, actions)[:, None]
         else:
             choice = np.zeros((len(frame), 1), np.float32)
-        rows = Rows(
-            state, following if following.shape[1] else None, choice, np.ones(max(len(frame) - 1, 0), bool)
-        )
-        if not (self.time or self.episode):
-            return rows
+        joined = np.ones(max(len(frame) - 1, 0), bool)
+        rows = Rows(state, following if following.shape[1] else None, choice, joined)
         episode = np.zeros(len(frame))
         if self.episode:
-            episode = frame["episode"].rank("dense").cast(pl.Float64).to_numpy()
-        if self.time and rows.following is None:
-            column = table.find(self.time)
-            clock = read_clock(
-                frame["time"],
-                self.time_format,
-                self.decimal,
-                lambda row: table.where(frame[PLACE][row], column),
-            )
-            times = np.where(np.isnan(episode), np.nan, clock.times)
-            order, joined, tick = in_time_order(times, np.nan_to_num(episode).astype(int), table.source)
-            rows = replace(rows, untimed=len(frame) - len(order), tick=tick, calendar=clock.calendar)
-        else:
-            interleaved = np.count_nonzero(np.diff(episode)) > 0.9 * len(episode)
-            order = np.argsort(episode, kind="stable") if interleaved else np.arange(len(episode))
-            joined = np.diff(episode[order]) == 0
-            rows = replace(rows, untimed=0 if rows.following is not None else int(np.isnan(episode).sum()))
-        after = None if rows.following is None else rows.following[order]
-        return replace(rows, state=state[order], following=after, choice=choice[order], joined=joined)
+            episode = without_empty(frame["episode"]).rank("dense").cast(pl.Float64).to_numpy()
+        if not self.time or rows.following is not None:
+            return by_episode(rows, episode) if self.episode else rows
+        column = table.find(self.time)
+        clock = read_clock(
+            frame["time"], self.time_format, self.decimal, lambda row: table.where(frame[PLACE][row], column)
+        )
+        return by_time(rows, clock, episode, table.source)
 
     def _too_few(self, pairs: int, skipped: int, outside: int) -> str:
         causes = [

@@ -1,13 +1,14 @@
-"""From rows in time order to transitions."""
+"""From rows to transitions: which row follows which, and the pairs that they make."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from npe2storm.abstraction.grid import ROUNDING, Grid
-from npe2storm.arrays import Bools, Floats
+from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.choices import index_of_inputs
+from npe2storm.data.clock import Clock, in_time_order
 from npe2storm.data.transitions import Actions, Transitions
 
 
@@ -23,6 +24,10 @@ class Rows:
     tick: float = np.nan
     calendar: bool = False
 
+    def reordered(self, order: Ints, joined: Bools) -> "Rows":
+        following = None if self.following is None else self.following[order]
+        return Rows(self.state[order], following, self.choice[order], joined)
+
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
@@ -31,6 +36,22 @@ class Pairs:
     choice: Floats
     continues: Bools  # whether the pair starts where the one before it ended
     switched: int = 0  # steps within which the choice changed
+
+
+def by_time(rows: Rows, clock: Clock, episode: Floats, source: str) -> Rows:
+    """`episode` numbers each row's episode, and is NaN where the cell is empty."""
+    times = np.where(np.isnan(episode), np.nan, clock.times)
+    order, joined, tick = in_time_order(times, np.nan_to_num(episode).astype(int), source)
+    untimed = len(times) - len(order)
+    return replace(rows.reordered(order, joined), untimed=untimed, tick=tick, calendar=clock.calendar)
+
+
+def by_episode(rows: Rows, episode: Floats) -> Rows:
+    """Without times, a number that returns starts a new episode, unless the episodes take turns."""
+    interleaved = np.count_nonzero(np.diff(episode)) > 0.9 * len(episode)
+    order = np.argsort(episode, kind="stable") if interleaved else np.arange(len(episode))
+    untimed = int(np.isnan(episode).sum()) if rows.following is None else 0
+    return replace(rows.reordered(order, np.diff(episode[order]) == 0), untimed=untimed)
 
 
 def given_pairs(rows: Rows) -> Pairs:

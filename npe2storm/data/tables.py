@@ -40,8 +40,6 @@ class Table:
             return column
         others = [other for other in self.names if other and plain(other) not in map(plain, taken)]
         mend = suggest(name, others) if others else "add it"
-        if "\ufffd" in "".join(self.names):
-            mend = "its header is not UTF-8 text, so save it as CSV (UTF-8)"
         raise InputError(f"{self.source} has no column {name!r} for {purpose}; {mend}")
 
     def where(self, place: int, column: int | None = None) -> str:
@@ -99,11 +97,9 @@ class Table:
         """Numbers with a decimal comma or grouped digits. The whole table follows one convention."""
         columns = [texts[name] for name in texts.columns if name != PLACE]
         readings = {mark: [parse_numbers(column, mark) for column in columns] for mark in decimal or ".,"}
+        filled = [without_empty(column).is_not_null() for column in columns]
         unread = {
-            mark: [
-                value.is_null() & pl.select(_is_filled(pl.lit(text))).to_series()
-                for value, text in zip(values, columns)
-            ]
+            mark: [value.is_null() & written for value, written in zip(values, filled)]
             for mark, values in readings.items()
         }
         failures = {mark: sum(mask.sum() for mask in masks) for mark, masks in unread.items()}
@@ -129,7 +125,7 @@ class Table:
         except pl.exceptions.PolarsError as error:
             raise InputError(
                 f"{self.source} cannot be read as a table ({str(error).splitlines()[0][:200]}); "
-                "look for a quotation mark that is not closed"
+                "save it as CSV (UTF-8), and look for a quotation mark that is not closed"
             ) from None
 
 
@@ -140,6 +136,13 @@ def parse_numbers(text: pl.Series, decimal: str) -> pl.Series:
     text = text.str.replace_all("\u2212", "-")
     number = text.str.replace_all(groups, "").str.replace(",", ".").cast(pl.Float64, strict=False)
     return number.set(~text.str.contains(pattern).fill_null(False), None)
+
+
+def without_empty(column: pl.Series) -> pl.Series:
+    """With null wherever a cell stands for an empty one."""
+    if column.dtype == pl.String:
+        return column.set(column.str.to_lowercase().is_in(EMPTY), None)
+    return column.fill_nan(None) if column.dtype.is_float() else column
 
 
 def _stripped(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:

@@ -230,8 +230,8 @@ def _log(keys: ProblemFile, folder: Path, domain: Grid, actions: Actions | None)
     data = keys.data
     if not data.given("file", "table", "x"):
         return None
-    own = {name: variable.column or name for name, variable in keys.state.items()}
-    # A lagged copy may name the variable that it copies in place of that variable's column.
+    own = {name: entry.column or name for name, entry in (keys.state | keys.inputs).items()}
+    # A lagged copy may name the variable or input that it copies in place of its column.
     columns = tuple(own.get(own[name], own[name]) if v.lag else own[name] for name, v in keys.state.items())
     lags = tuple(variable.lag for variable in keys.state.values())
     for (column, _), count in Counter(zip(columns, lags)).items():
@@ -255,7 +255,7 @@ def _log(keys: ProblemFile, folder: Path, domain: Grid, actions: Actions | None)
         columns,
         lags,
         actions,
-        input_columns=tuple(entry.column or name for name, entry in keys.inputs.items()),
+        input_columns=tuple(own[name] for name in keys.inputs),
         action=None if data.action is None else str(data.action) if data.x is None else "action",
         **data.model_dump(include={"time", "time_format", "time_unit", "episode", "every", "decimal"}),
     )

@@ -1,7 +1,6 @@
-"""A validated problem, and its transitions."""
+"""A validated problem."""
 
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
@@ -17,13 +16,12 @@ from npe2storm.abstraction.states import BUILT_IN_LABELS, StateSpace, state_spac
 from npe2storm.arrays import Floats
 from npe2storm.data.log import FEWEST_PAIRS, Log
 from npe2storm.data.simulator import Simulator
-from npe2storm.data.transitions import Actions, Transitions
+from npe2storm.data.transitions import Actions
 from npe2storm.data.usercode import UserCode
 from npe2storm.errors import InputError
 from npe2storm.pctl.parser import Property
 from npe2storm.pctl.syntax import require_checkable
 from npe2storm.problem.schema import (
-    KNOWN_LAW_METHODS,
     MAX_CELLS,
     MAX_SAMPLES,
     Assumptions,
@@ -150,20 +148,6 @@ class Problem:
         for name, entry in self.properties.items():
             with located(self.source, f"properties.{name}"):
                 require_checkable(entry.formula, [*self.regions, *BUILT_IN_LABELS], several_actions)
-
-
-def load_transitions(problem: Problem, executor: Executor | None = None) -> Transitions:
-    """The problem's data; none if its method works from a known law."""
-    if problem.estimator.method in KNOWN_LAW_METHODS:
-        nothing = np.zeros((0, len(problem.names)))
-        return Transitions(nothing, nothing, problem.actions or Actions.named(), np.zeros(0, np.int32))
-    if problem.simulator:
-        return problem.simulator.draw(problem.samples, problem.seed, executor, problem.cache)
-    if problem.log is None:
-        raise InputError(f'{problem.source}: data: give file = "data.csv" or simulator = "file.py:step"')
-    data = problem.log.read()
-    problem.check_properties(len(data.actions) > 1)
-    return data
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from npe2storm.data.sources import open_table
 from npe2storm.errors import InputError, suggest
 from npe2storm.files import staged
 from npe2storm.problem.build import build
-from npe2storm.problem.definition import load_transitions
+from npe2storm.problem.file import load_transitions
 from npe2storm.problem.shipped import PROBLEM_FILE, example_folder, example_name, examples
 
 CELLS = (40, 24, 12, 7)  # the most per axis, with one to four variables

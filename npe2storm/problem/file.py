@@ -1,12 +1,17 @@
-"""Reading a problem file."""
+"""Reading a problem file, and the data that it names."""
 
 import re
 import tomllib
+from concurrent.futures import Executor
 from pathlib import Path
 
+import numpy as np
+
+from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.errors import InputError, suggest
 from npe2storm.problem.build import build
 from npe2storm.problem.definition import Problem
+from npe2storm.problem.schema import KNOWN_LAW_METHODS
 from npe2storm.problem.shipped import PROBLEM_FILE, example_folder, example_name, examples
 
 MAX_BYTES = 1 << 20
@@ -47,6 +52,21 @@ def load_problem(problem: Problem | Path | str) -> Problem:
         raise InputError(f"{path}: {error}{_mend(str(error), text)}") from None
     name = path.resolve().parent.name if path.name == PROBLEM_FILE else path.stem
     return build(keys, path.resolve().parent, name, path)
+
+
+def load_transitions(problem: Problem | Path | str, executor: Executor | None = None) -> Transitions:
+    """The problem's data; none if its method works from a known law."""
+    problem = load_problem(problem)
+    if problem.estimator.method in KNOWN_LAW_METHODS:
+        nothing = np.zeros((0, len(problem.names)))
+        return Transitions(nothing, nothing, problem.actions or Actions.named(), np.zeros(0, np.int32))
+    if problem.simulator:
+        return problem.simulator.draw(problem.samples, problem.seed, executor, problem.cache)
+    if problem.log is None:
+        raise InputError(f'{problem.source}: data: give file = "data.csv" or simulator = "file.py:step"')
+    data = problem.log.read()
+    problem.check_properties(len(data.actions) > 1)
+    return data
 
 
 def _find(given: Path) -> Path:

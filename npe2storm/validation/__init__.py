@@ -25,6 +25,9 @@ def validate(
 ) -> Validation:
     """With a simulator: `runs` runs from the initial set, and from a point in each of `cells` sampled
     cells. Without one: each of `folds` blocks of the data, predicted from the others."""
+    for name, value, least in (("runs", runs, 10), ("cells", cells, 0), ("folds", folds, 2)):
+        if value < least:
+            raise InputError(f"{name} must be at least {least}, not {value}")
     known = subject if isinstance(subject, Result) else None
     problem = subject.problem if isinstance(subject, Result) else load_problem(subject)
     with open_executor(workers, scheduler) as executor:

@@ -101,6 +101,7 @@ def _with_inputs_as_state(problem: Problem, data: Transitions) -> tuple[Problem,
     }
     lifted = problem.changed(
         state=axes,
+        data=dict.fromkeys(("file", "x", "x_next", "u")) | {"table": {}},  # `steps` takes their place
         inputs=dict.fromkeys(data.actions.input_names),
         properties=dict.fromkeys(problem.keys.properties),
     )

@@ -111,6 +111,8 @@ class Judge:
                 if (known := self.verdicts[formula]) is not None:
                     verdict = np.where(cell >= 0, known.ravel()[cell], verdict)
                 return verdict == "holds", verdict != "fails"
+            case Label("unknown"):  # it stands for what the data lack, which no run shows
+                return np.zeros(len(x), bool), np.ones(len(x), bool)
             case Label(name) if name in self.space.regions:
                 holds = self.space.regions[name].contains(x)
             case Label(name):

@@ -57,6 +57,49 @@ def test_an_empty_cell_is_counted_and_not_bridged():
     assert pairs(data) == steps(range(6), range(8, 29)) and data.skipped_rows == 1
 
 
+@pytest.mark.parametrize("role", ["time", "episode"])
+@pytest.mark.parametrize("empty", ["NA", "-", np.nan])
+def test_an_empty_time_or_episode_is_counted_and_not_bridged(role, empty):
+    cells = [empty if row in (7, 8) else row * (role == "time") for row in ROWS]
+    data = read(table={"x": ROWS, role: cells})
+    assert pairs(data) == steps(range(6), range(9, 29)) and data.skipped_rows == 2
+
+
+@pytest.mark.parametrize(("role", "coarse", "fine"), [("time", "Date", "Time"), ("episode", "run", "trial")])
+def test_two_candidates_for_a_role_need_a_choice(role, coarse, fine):
+    table = {"x": ROWS, coarse: ROWS // 20, fine: ROWS // 10 + ROWS * (role == "time")}
+    with pytest.raises(InputError, match=f"'{coarse}' and '{fine}' could each be the {role}"):
+        read(table=table)
+    assert pairs(read(table=table, **{role: fine})) == steps(range(9), range(10, 19), range(20, 29))
+    assert pairs(read(table=table, **{role: ""})) == steps(range(29))
+
+
+def test_a_time_column_is_not_ignored_because_another_table_lacks_it():
+    with pytest.raises(InputError, match="no column 'time'"):
+        read(table=[{"x": ROWS}, {"x": ROWS, "time": ROWS}])
+
+
+def test_a_stopwatch_runs_past_24_hours():
+    kept = np.delete(ROWS, 10)
+    data = read(table={"x": kept, "time": [f"{3 * row // 2:.0f}:{row % 2 * 30:02.0f}:00.5" for row in kept]})
+    assert pairs(data) == steps(range(9), range(11, 29)) and (data.step_time, data.time_unit) == (90, "min")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_time_format_may_spell_fractions_as_python_does():
+    form = "%d/%m/%Y %H:%M:%S.%f"
+    times = [(datetime(2024, 2, 1) + timedelta(seconds=row / 4)).strftime(form)[:-3] for row in ROWS]
+    data = read(table={"x": ROWS, "time": times}, time="time", time_format=form)
+    assert pairs(data) == steps(range(29)) and data.step_time == 0.25
+
+
+def test_a_lagged_copy_may_name_an_input():
+    state = X | {"before": X["x"] | {"column": "u", "lag": 1}}
+    inputs = {"inputs": {"u": {"column": "Pump", "values": [0, 1]}}}
+    data = read(state, inputs, table={"x": ROWS, "Pump": -ROWS})
+    assert np.array_equal(data.x, np.c_[ROWS[1:-1], -ROWS[:-2]]) and np.array_equal(data.y[:, 1:], data.u)
+
+
 def test_every_and_lag_count_whole_steps():
     state = X | {"before": X["x"] | {"column": "x", "lag": 2}}
     data = read(state, table={"x": np.arange(60.0), "t": np.arange(60)}, every=3, time="t")
@@ -171,6 +214,13 @@ def test_files_as_people_save_them(tmp_path, form):
 def test_a_bad_file_is_refused_at_its_line(tmp_path, text, message):
     with pytest.raises(InputError, match="log.csv.*" + message):
         read_text(tmp_path, text)
+
+
+@pytest.mark.parametrize(("encoding", "rows"), [("cp1252", 1), ("utf-16", 1), ("cp1252", 200_000)])
+def test_another_encoding_is_refused(tmp_path, encoding, rows):
+    (path := tmp_path / "log.csv").write_text(CLEAN + "20,1,idle\n" * rows + "21,1,arrêt\n", encoding)
+    with pytest.raises(InputError, match=r"log.csv.*save it as CSV \(UTF-8\)"):
+        read(file=path)
 
 
 def test_an_undeclared_action_is_refused():

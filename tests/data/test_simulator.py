@@ -154,3 +154,8 @@ def test_samples_never_replace_the_problems_data(tmp_path):
     (path := tmp_path / "data.csv").write_text(WALK_CODE)
     with pytest.raises(InputError, match="one of the problem's own files"):
         sample(walk_problem(data={"file": path}), path, samples=10, points_only=True)
+
+
+def test_transitions_load_from_a_path(tmp_path):
+    path = write_walk(tmp_path)
+    assert np.array_equal(load_transitions(path).y, load_transitions(load_problem(path)).y)

@@ -60,9 +60,11 @@ def test_a_loaded_policy_is_the_results(written):
         assert np.array_equal(load_policy(folder, name).table, result.answers[name].policy)
     policy = load_policy(folder, "reach")
     assert policy([0.65], 2).tolist() == [0.1] and policy.action(0.65) == "right"
+    assert policy.indices([0.65, 1.5], 0).tolist() == policy.indices([[0.65], [1.5]], 0).tolist() == [1, -1]
     assert policy([0.05]) is None and policy([1.5]) is None
     assert load_policy(result, HOSTILE)([0.65], step=10**6).tolist() == [0.1]
     for misuse, message in (
+        (lambda: policy.indices(np.zeros((3, 2)), 0), "give rows of x"),
         (lambda: policy([0.5], 3), "no step 3"),
         (lambda: policy([0.5, 0.5]), "one finite number for each of x"),
         (lambda: load_policy(folder), "several policies"),

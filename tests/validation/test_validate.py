@@ -5,6 +5,7 @@ import pytest
 from scipy.stats import binomtest, norm
 from small_problems import autoregression, walk, walk_problem
 
+from npe2storm.errors import InputError
 from npe2storm.pctl.parser import parse
 from npe2storm.pipeline import run
 from npe2storm.problem import make_problem
@@ -28,6 +29,7 @@ REGIONS = {"a": [{"x": [0, 0.5]}], "b": [{"x": [0.8, 1]}]}
         ('G "a"', "aab", "fails"),
         ('G<=3 !"b"', "aoaa", "open"),
         ('G<=3 !"outside"', "aoaa", "fails"),
+        ('X "unknown"', "aa", "open"),
         ('"a" W<=2 "b"', "aaa", "holds"),
         ('"b" R<=2 !"a"', ".ba", "holds"),
         ('"b" R<=2 !"a"', "..a", "fails"),
@@ -103,3 +105,17 @@ def test_with_several_actions_one_step_is_tested_under_the_recorded_one(kind):
     assert not found.contradicted and sum(row.runs for row in found.comparisons) > 1300
     events, expected = np.sum([(row.events, row.runs * row.estimate) for row in found.comparisons], axis=0)
     assert events == pytest.approx(expected, rel=0.15)
+
+
+def test_arrays_with_continuous_inputs_are_validated():
+    rng = np.random.default_rng(0)
+    x, u = rng.uniform(0, 1, 1000), rng.uniform(-0.1, 0.1, 1000)
+    data = {"x": x, "u": u, "x_next": x + u + rng.normal(0, 0.1, 1000)}
+    found = validate(walk_problem(actions={}, inputs={"u": {"values": [-0.1, 0.1]}}, data=data), folds=2)
+    assert found.comparisons and not found.contradicted
+
+
+@pytest.mark.parametrize(("key", "value"), [("runs", 0), ("cells", -1), ("folds", 1)])
+def test_too_few_runs_cells_or_folds_are_refused(key, value):
+    with pytest.raises(InputError, match=f"{key} must be at least"):
+        validate(walk_problem(), **{key: value})
