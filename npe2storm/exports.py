@@ -22,6 +22,7 @@ log = logging.getLogger("npe2storm")
 
 
 def interval_model(
+    problem: Problem,
     space: StateSpace,
     data: Transitions,
     abstraction: Abstraction,
@@ -39,7 +40,7 @@ def interval_model(
         # Both the rows and their lengths grow with the number of cells.
         shrink = 0.95 * (most / expected) ** (0.5 / len(space.grid.axes))
         raise InputError(
-            f"[state]: the interval model would have {size}, and the limit is {most:,}; "
+            f"{problem.source}: state: the interval model would have {size}, and the limit is {most:,}; "
             f"{' x '.join(str(max(1, int(cells * shrink))) for cells in space.grid.shape)} cells should fit"
         )
     log.info("The interval model would have %s, over the limit of %s: it is not built.", size, f"{most:,}")

@@ -54,7 +54,7 @@ def run(
             space, abstraction, residuals = abstract(problem, data)
         with timings("abstraction"):
             model = interval_model(
-                space, data, abstraction, executor, MOST_TRANSITIONS, needed=not abstraction.tighter
+                problem, space, data, abstraction, executor, MOST_TRANSITIONS, needed=not abstraction.tighter
             )
         with timings("export"):
             files: tuple[str, ...] = ()
@@ -109,7 +109,7 @@ def export(
     with staged(path.parent) as folder, open_executor(workers, scheduler) as executor, one_blas_thread():
         data = load_transitions(problem, executor)
         space, abstraction, _ = abstract(problem, data)
-        model = interval_model(space, data, abstraction, executor, MOST_EXPORTED, needed=True)
+        model = interval_model(problem, space, data, abstraction, executor, MOST_EXPORTED, needed=True)
         assert model
         write_exports(
             problem, space, model, folder, (path.name,), (f"{stem}.storm.props", f"{stem}.prism.props")

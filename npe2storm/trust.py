@@ -3,12 +3,14 @@
 import numpy as np
 
 from npe2storm import methods
+from npe2storm.abstraction.budget import require_room, require_room_for_noise
 from npe2storm.abstraction.method import Abstraction, Guarantee
 from npe2storm.abstraction.states import StateSpace
 from npe2storm.arrays import Floats
 from npe2storm.data.transitions import Transitions
 from npe2storm.estimation.markov import diagnose
 from npe2storm.problem import Problem
+from npe2storm.problem.definition import located
 
 NO_GUARANTEE = Guarantee(
     "none",
@@ -20,10 +22,10 @@ NO_GUARANTEE = Guarantee(
 
 def require_fitting(problem: Problem) -> None:
     """Refuses a grid that is too large before any sample is drawn, which may take long."""
-    from npe2storm.abstraction.budget import require_room
-
     if problem.estimator.method == "adaptive" and problem.estimator.error is None:
-        require_room(problem.grid(), len(problem.actions) if problem.actions else 1)
+        grid = problem.grid()
+        with located(problem.source, "state"):
+            require_room(grid, len(problem.actions) if problem.actions else 1)
 
 
 def abstract(problem: Problem, data: Transitions) -> tuple[StateSpace, Abstraction, Floats | None]:
@@ -35,7 +37,12 @@ def abstract(problem: Problem, data: Transitions) -> tuple[StateSpace, Abstracti
     if problem.estimator.method == "adaptive":
         cells = None if problem.estimator.error is None else methods.cells_for_error(problem, data)
         space = problem.space(cells)
-        abstraction = adaptive = AdaptiveAbstraction(space, data, problem.estimator.confidence)
+        with located(problem.source, "state"):  # a log's actions are known only now
+            require_room(space.grid, len(data.actions))
+        with located(problem.source, "data"):
+            abstraction = adaptive = AdaptiveAbstraction(space, data, problem.estimator.confidence)
+        with located(problem.source, "state"):
+            require_room_for_noise(space.grid, adaptive.actions)
         residuals = adaptive.residuals
     else:
         space, abstraction = methods.abstract(problem, data)

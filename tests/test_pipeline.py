@@ -82,6 +82,17 @@ def test_a_run_that_leaves_may_yet_reach_its_goal_in_the_end():
     assert answer.upper.min() > 0.999 and answer.lower[0] < 0.01
 
 
+def test_the_estimate_of_a_slow_chain_is_its_limit():
+    def step(x, u, rng):
+        """It ends in the goal or outside once in 500 steps, three times as often in the goal."""
+        ends = rng.choice([0.9, 2, 0.4], x.shape, p=[0.0015, 0.0005, 0.998])
+        return ends + rng.uniform(-0.05, 0.05, x.shape)
+
+    properties, data = {"ever": 'P=? [ !"outside" U "goal" ]'}, {"simulator": step, "samples": 100_000}
+    answer = run(walk_problem(actions={"idle": 0}, data=data, properties=properties)).answers["ever"]
+    assert answer.lower[4] < 0.75 < answer.upper[4] and answer.estimate[4] == pytest.approx(0.75, abs=0.07)
+
+
 def test_finite_data_never_show_that_something_holds_for_ever():
     actions, properties = {"centre": 0}, {"safe": 'P=? [ G !"outside" ]'}
     data = {"simulator": lambda x, u, rng: rng.uniform(0.4, 0.6, x.shape), "samples": 1000}

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 
 from npe2storm.abstraction.adaptive_rows import RowJob, RowPlanner, block_rows, blocks
 from npe2storm.abstraction.backup import Allowance
-from npe2storm.abstraction.budget import require_room, widths_for
+from npe2storm.abstraction.budget import widths_for
 from npe2storm.abstraction.grid import mesh
 from npe2storm.abstraction.images import ActionLaw
 from npe2storm.abstraction.method import Estimate, Guarantee
@@ -36,7 +36,6 @@ SUPPORT_POINTS = 60_000
 
 class AdaptiveAbstraction:
     def __init__(self, space: StateSpace, data: Transitions, confidence: float) -> None:
-        require_room(space.grid, len(data.actions))
         self.space, self.names = space, data.actions.names
         # Two sides, and a factor of 2 in reserve for what the choice of the fit itself leaves out.
         self.sigmas = float(ndtri(1 - (1 - confidence) / 4))
@@ -47,7 +46,7 @@ class AdaptiveAbstraction:
         if not any(fitted):
             count = len(data) if data.u is not None else np.bincount(data.action, minlength=1).max()
             raise InputError(
-                f"[data]: too few samples: {count} transitions start within the state ranges"
+                f"too few samples: {count} transitions start within the state ranges"
                 f"{' under the commonest action' * int(count < len(data))}, and the estimator needs "
                 f"{fewest}; bring more samples or widen the ranges"
             )

@@ -9,7 +9,6 @@ from npe2storm.abstraction.images import ActionLaw
 from npe2storm.abstraction.subcells import sub_widths
 from npe2storm.arrays import Floats
 from npe2storm.errors import InputError
-from npe2storm.estimation.noise import Nodes
 
 READS = 6e8  # lattice values read in one backup of a short recursion
 SHORT = 12  # steps; longer recursions get a smaller budget
@@ -33,10 +32,6 @@ def widths_for(grid: Grid, actions: list[ActionLaw], horizon: int | None) -> Flo
     laws = {action.law for action in actions}
     grain = np.min([np.minimum(law.noise.grain, law.source_grain) for law in laws], axis=0)
     corners = max(2 ** sum(count > 1 for count in law.noise.nodes.counts) for law in laws)
-    reach = np.max([np.ptp(law.noise.residuals, axis=0) for law in laws], axis=0) / (grid.hi - grid.lo)
-    padding = max(_padding(law.noise.nodes, reach) for law in laws) * len(laws) ** 0.5
-    if grid.n_cells * padding > MOST_LATTICE:
-        raise _too_large(grid, len(actions), grid.n_cells * padding / MOST_LATTICE)
     effort = SHORT / max(UNBOUNDED_STEPS if horizon is None else horizon, SHORT)
     budget = min(
         effort * READS / (_reads(grid) * corners * len(actions)),
@@ -45,26 +40,36 @@ def widths_for(grid: Grid, actions: list[ActionLaw], horizon: int | None) -> Flo
         VERTICES_PER_SAMPLE * (200 + max(len(law.residuals) for law in laws)),
         VERTICES.get(len(grid.axes), MOST_VERTICES) if grid.n_cells < 60_000 else MOST_VERTICES,
     )
-    return sub_widths(grid, grain, budget, effort * LATTICE / padding)
+    return sub_widths(grid, grain, budget, effort * LATTICE / _padding(grid, actions))
 
 
 def require_room(grid: Grid, actions: int) -> None:
     if len(grid.axes) > MOST_VARIABLES:
         raise InputError(
-            f"[state]: there are {len(grid.axes)} variables, and the default method's work doubles several "
+            f"there are {len(grid.axes)} variables, and the default method's work doubles several "
             f'times with each; use at most {MOST_VARIABLES}, or method = "empirical"'
         )
     if max(grid.shape) > MOST_PER_AXIS:
         name = grid.names[int(np.argmax(grid.shape))]
-        raise InputError(f"[state]: {name} has {max(grid.shape):,} cells; the limit is {MOST_PER_AXIS:,}")
+        raise InputError(f"{name} has {max(grid.shape):,} cells; the limit is {MOST_PER_AXIS:,}")
     if (excess := _excess(grid.shape, actions)) > 1:
         raise _too_large(grid, actions, excess)
 
 
-def _padding(nodes: Nodes, reach: Floats) -> float:
-    """A node's transform covers its share of the ranges, and all that its noise reaches from there."""
-    share = np.minimum(3 / np.array(nodes.counts[: len(reach)]), 1)
-    return len(nodes) * float(np.prod(share + reach.clip(max=2)))
+def require_room_for_noise(grid: Grid, actions: list[ActionLaw]) -> None:
+    """What only the fitted laws can tell."""
+    if (excess := grid.n_cells * _padding(grid, actions) / MOST_LATTICE) > 1:
+        raise _too_large(grid, len(actions), excess)
+
+
+def _padding(grid: Grid, actions: list[ActionLaw]) -> float:
+    """Lattice cells per sub-cell. A node's transform covers its share of the ranges, and all that its
+    noise reaches from there."""
+    noises = {action.law.noise for action in actions}
+    reach = np.max([np.ptp(noise.residuals, axis=0) for noise in noises], axis=0) / (grid.hi - grid.lo)
+    counts = np.array([noise.nodes.counts for noise in noises])
+    each = np.prod(np.minimum(3 / counts[:, : len(reach)], 1) + reach.clip(max=2), axis=1)
+    return float(np.max(counts.prod(1) * each)) * len(noises) ** 0.5
 
 
 def _reads(grid: Grid) -> int:
@@ -85,6 +90,5 @@ def _too_large(grid: Grid, actions: int, excess: float) -> InputError:
         f"{' x '.join(map(str, shape))} cells would fit" if fits else "use fewer state variables or actions"
     )
     return InputError(
-        f"[state]: {' x '.join(map(str, grid.shape))} cells with {actions} action(s) "
-        f"do not fit in memory; {mend}"
+        f"{' x '.join(map(str, grid.shape))} cells with {actions} action(s) do not fit in memory; {mend}"
     )

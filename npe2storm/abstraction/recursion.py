@@ -3,6 +3,7 @@
 Every recursion here finds a lower bound; an upper bound is 1 minus the lower bound on failing.
 """
 
+from collections import deque
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -140,16 +141,20 @@ class _Recursion:
         return values
 
     def iterate(self, fixed: Ints | None) -> tuple[_Values, Ints | None]:
-        values = self.start(0 if self.allowance is Allowance.EVERYTHING else self.failure)
+        bounding = self.allowance is Allowance.EVERYTHING
+        values = self.start(0 if bounding else self.failure)
         values = replace(values, beyond=self.step_beyond(values, reaching=True))  # these change no more
-        most = int(np.clip(SWEEP_WORK / (self.engine.points + 20_000), 60, 5000))
-        for _ in track(range(most), "Bounding on sub-cells"):
+        most = np.clip(SWEEP_WORK / (self.engine.points + 20_000), 60, 5000 if bounding else 300)
+        stride, recent = int(most) // 6, deque[Floats](maxlen=3)
+        for sweep in track(range(1, 6 * stride + 1), "Bounding on sub-cells"):
             previous, (values, choice) = values, self.sweep(values, reaching=True, final=False, choice=fixed)
-            if self.allowance is Allowance.EVERYTHING:  # or rounding in the margins would never settle
+            if bounding:  # or rounding in the margins would never settle
                 np.maximum(values.inside, previous.inside, out=values.inside)
             if np.abs(values.inside - previous.inside).max() < SETTLED:
-                break
-        return values, choice
+                return values, choice
+            if sweep % stride == 0:
+                recent.append(values.inside)
+        return (values if bounding else replace(values, inside=_limit(*recent))), choice
 
     def settle(self, expected: Floats | np.float32, stay: Bools, goal: Bools | None) -> Floats:
         values = np.where(stay, expected, np.float32(self.failure))
@@ -201,3 +206,10 @@ class _Recursion:
         if final:
             score = self.engine.gather(np.minimum, by_action) + 1e-4 * score / score.max(0).clip(1e-30)
         return np.where(self.engine.supported, score, -1).argmax(0)
+
+
+def _limit(first: Floats, second: Floats, third: Floats) -> Floats:
+    """Where evenly spaced iterates end if they go on slowing as they do (Aitken). It is no bound."""
+    earlier, later = (np.abs(change).sum(dtype=float) for change in (second - first, third - second))
+    ratio = min(later / max(earlier, 1e-30), 1 - 1e-6)
+    return (third + (third - second) * np.float32(ratio / (1 - ratio))).clip(0, 1)
