@@ -36,13 +36,14 @@ class IntervalMDP:
 
     def __post_init__(self) -> None:
         # One layout for every model, so that the solver's loops are compiled once.
-        for field in ("state_start", "row_start", "initial", "action"):
+        for field in ("state_start", "row_start", "initial"):
             self._cast(field, np.int64)
         self._cast("lower", np.float64)
         self._cast("upper", np.float64)
         self._check_shape()
         self._check_targets()
-        self._cast("target", np.int32)
+        self._cast("target", np.int32)  # only now, so that an index out of range cannot wrap around
+        self._cast("action", np.int16 if len(self.action_names) < 2**15 else np.int32)
         self._check_bounds()
 
     @property
@@ -67,7 +68,7 @@ class IntervalMDP:
 
     @cached_property
     def state_of_row(self) -> Ints:
-        return np.repeat(np.arange(self.n_states), np.diff(self.state_start))
+        return np.repeat(np.arange(self.n_states, dtype=np.int32), np.diff(self.state_start))
 
     @cached_property
     def defect(self) -> float:

@@ -57,27 +57,23 @@ def run(out: Path, quick: bool) -> None:
     if not quick:
         sizes = [(500, 500), (1000, 1000), (2500, 2500), (10_000, 300), (100_000, 10)]
     solving = [_solving(storm, random_model(*size)) for size in track(sizes, "Timing the solvers")]
+    memory = [_memory(random_model(*size)) for size in track(sizes, "Measuring memory")]
     side = 300 if quick else 700
     files = list(_files(storm, random_model(side, side)))
     write_table(solving, out, "solving", "One step of a bounded until, in ns per transition")
+    write_table(memory, out, "memory", "Peak memory of the model and the solver, in bytes per transition")
     write_table(files, out, "files", "DRN files, in seconds per million transitions")
 
 
 def _solving(storm: Any, model: IntervalMDP) -> Row:
-    stay, goal = ~model.labels["avoid"], model.labels["goal"]
-    tasks = [Task(stay, goal, 0, steps, True, False) for steps in STEPS]
+    tasks = [_until(model, steps) for steps in STEPS]
     ours, theirs = NativeEngine(model), storm.StormEngine(model)
     ours.solve(tasks[0])  # compiles
     (native_short, _), (native_long, solution) = (_timed(partial(ours.solve, task), WALL) for task in tasks)
     (storm_short, _), (storm_long, values) = (_timed(partial(theirs.values, task), CPU) for task in tasks)
-    work = np.mean(stay & ~goal) * model.n_transitions * (STEPS[1] - STEPS[0])
+    work = np.mean(tasks[0].stay & ~tasks[0].goal) * model.n_transitions * (STEPS[1] - STEPS[0])
     native, other = 1e9 * (native_long - native_short) / work, 1e9 * (storm_long - storm_short) / work
     reading = 1e9 * _timed(lambda: (model.lower.max(), model.upper.max()), WALL)[0] / model.n_transitions
-    tracemalloc.start()
-    ours.solve(tasks[0])
-    working_memory = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    memory = working_memory + sum(a.nbytes for a in vars(model).values() if isinstance(a, np.ndarray))
     return {
         "states": model.n_states,
         "successors": model.n_transitions // model.n_rows,
@@ -86,9 +82,25 @@ def _solving(storm: Any, model: IntervalMDP) -> Row:
         "speed-up": other / native,
         "speed-up, whole query": storm_long / native_long,
         "native / reading": native / reading,
-        "bytes per transition": memory / model.n_transitions,
         "largest difference": np.max(np.abs(solution.low - values)),
     }
+
+
+def _memory(model: IntervalMDP) -> Row:
+    small = random_model(350, 350)
+    row: dict[str, object] = {"states": model.n_states, "successors": model.n_transitions // model.n_rows}
+    for name, last in (("bounded", STEPS[0]), ("unbounded", None)):
+        NativeEngine(small).solve(_until(small, last))  # compiles
+        arrays = sum(a.nbytes for a in vars(model).values() if isinstance(a, np.ndarray))
+        tracemalloc.start()
+        solution = NativeEngine(model).solve(_until(model, last))
+        row[name] = (arrays + tracemalloc.get_traced_memory()[1]) / model.n_transitions
+        tracemalloc.stop()
+    return row | {"enclosure width": np.max(solution.high - solution.low)}
+
+
+def _until(model: IntervalMDP, last: int | None) -> Task:
+    return Task(~model.labels["avoid"], model.labels["goal"], 0, last, True, False)
 
 
 def _files(storm: Any, model: IntervalMDP) -> Iterator[Row]:

@@ -7,9 +7,10 @@ from heapq import heapify, heappop, heappush
 import numpy as np
 
 from npe2storm.arrays import Floats, Ints
-from npe2storm.engines.graph import Certainty, Graph
+from npe2storm.engines.graph import Certainty
 from npe2storm.engines.linear import OutOfWork
 from npe2storm.engines.step import ROUNDING
+from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.task import Task
 
 MAX_TRANSITIONS = 50_000
@@ -18,14 +19,15 @@ _WORK = 4e6  # operations on short fractions; about 20 seconds
 Distribution = dict[int, Fraction]
 
 
-def solve_exactly(graph: Graph, task: Task, certainty: Certainty) -> tuple[Floats, Ints] | None:
+def solve_exactly(
+    model: IntervalMDP, zero: float, task: Task, certainty: Certainty
+) -> tuple[Floats, Ints] | None:
     """The values and the policy's rows; None if that takes too long."""
-    model = graph.model
     undecided = ~(certainty.never | certainty.surely)
     if np.diff(model.row_start[model.state_start])[undecided].sum() > MAX_TRANSITIONS:
         return None
     try:
-        return _Game(graph, task, certainty, np.flatnonzero(undecided).tolist()).solve()
+        return _Game(model, zero, task, certainty, np.flatnonzero(undecided).tolist()).solve()
     except OutOfWork:
         return None
 
@@ -39,9 +41,11 @@ class _Game:
     """The maximiser starts with a strategy that makes progress, and only ever switches to a strictly
     better one, so no chain met here can loop for ever."""
 
-    def __init__(self, graph: Graph, task: Task, certainty: Certainty, states: list[int]) -> None:
-        self.graph, self.task, self.work = graph, task, _WORK
-        self.rows_of = {s: range(*graph.model.state_start[s : s + 2]) for s in states}
+    def __init__(
+        self, model: IntervalMDP, zero: float, task: Task, certainty: Certainty, states: list[int]
+    ) -> None:
+        self.model, self.zero, self.task, self.work = model, zero, task, _WORK
+        self.rows_of = {s: range(*model.state_start[s : s + 2]) for s in states}
         self.chosen = certainty.rows.copy()
         self.value: dict[int, Fraction] = defaultdict(Fraction)
         self.value.update(dict.fromkeys(np.flatnonzero(certainty.surely).tolist(), Fraction(1)))
@@ -56,10 +60,10 @@ class _Game:
         return np.array([float(self.value[s]) for s in range(len(self.chosen))]), self.chosen
 
     def _read(self, row: int) -> dict[int, tuple[Fraction, Fraction]]:
-        model = self.graph.model
+        model = self.model
         span = slice(*model.row_start[row : row + 2])
         return {
-            target: (_as_written(low if low > self.graph.zero else 0.0), _as_written(high))
+            target: (_as_written(low if low > self.zero else 0.0), _as_written(high))
             for target, low, high in zip(
                 *(a[span].tolist() for a in (model.target, model.lower, model.upper))
             )

@@ -40,12 +40,12 @@ class Graph:
     def __init__(self, model: IntervalMDP, zero: float = 0.0) -> None:
         self.model, self.zero = model, zero
         self.start = np.zeros(model.n_states + 2, np.int64)
-        self.row, self.offset = (np.empty(model.n_transitions, np.int32) for _ in range(2))
-        # Per row, 1 minus the sum of the lower bounds and of the upper ones, each as a pair of floats.
-        self.spare, self.shortfall = (np.zeros((model.n_rows, 2)) for _ in range(2))
+        self.row = np.empty(model.n_transitions, np.int32)
+        self.has_spare = np.empty(model.n_rows, bool)  # whether the lower bounds leave any mass
+        self.shortfall = np.zeros((model.n_rows, 2))  # 1 minus the upper bounds, as a pair of floats
         _transpose(
             model.row_start, model.target, model.lower, model.upper,
-            self.start, self.row, self.offset, self.spare, self.shortfall,
+            self.start, self.row, self.has_spare, self.shortfall,
         )  # fmt: skip
 
     def attractor(
@@ -53,16 +53,18 @@ class Graph:
     ) -> Attractor:
         """`seed` and the states of `within` that can reach it by `usable` rows."""
         model, n = self.model, self.model.n_states
-        missing = np.where(within & ~seed, 1 if policy_helps else np.diff(model.state_start), 0)
-        queue, seeds = np.zeros(n, np.int64), np.flatnonzero(seed)
+        missing = np.where(within & ~seed, 1 if policy_helps else np.diff(model.state_start), 0).astype(
+            np.int32
+        )
+        queue, seeds = np.zeros(n, np.int32), np.flatnonzero(seed)
         queue[: len(seeds)] = seeds
-        via, hit = model.state_start[:-1].copy(), ~usable
+        via, hit = model.state_start[:-1].astype(np.int32), ~usable
         found = _attract(
-            self.start, self.row, self.offset, model.row_start, model.lower, model.upper, model.state_of_row,
-            self.spare, self.shortfall.copy(), self.zero, intervals_help,
+            self.start, self.row, model.row_start, model.target, model.lower, model.upper, model.state_of_row,
+            self.has_spare, self.shortfall.copy(), self.zero, intervals_help,
             missing, hit, via, queue, len(seeds),
         )  # fmt: skip
-        arrival = np.full(n, n)
+        arrival = np.full(n, n, np.int32)
         arrival[queue[:found]] = np.arange(found)
         return Attractor(arrival < n, arrival, via, hit & usable)
 
@@ -75,13 +77,15 @@ class Graph:
         while True:
             # Drop the states from which the minimiser has a chance to spoil it, and look again.
             risk = self.attractor(~sure.states, open_states, every_row, *minimiser)
-            sure = self.attractor(task.goal, open_states & ~risk.states, ~risk.hit, *maximiser)
-            if (sure.states != risk.states).all():
+            safe, safe_rows = ~risk.states, ~risk.hit
+            del risk, sure  # the peak of memory is here
+            sure = self.attractor(task.goal, open_states & safe, safe_rows, *maximiser)
+            if np.array_equal(sure.states, safe):
                 break
         if task.maximise_policy:
             rows = np.where(sure.states, sure.via, possible.via)
         else:
-            rows = best_rows(~possible.hit, model.state_start[:-1])
+            rows = best_rows(~possible.hit, model.state_start[:-1]).astype(np.int32)
         return Certainty(~possible.states, sure.states, rows, possible.arrival)
 
 
@@ -116,41 +120,45 @@ def add_exactly(sums: Floats, row: int, bound: float) -> float:
 @compiled
 def _transpose(
     row_start: Ints, target: Ints, lower: Floats, upper: Floats,
-    start: Ints, rows: Ints, offsets: Ints, spare: Floats, shortfall: Floats,
+    start: Ints, rows: Ints, has_spare: Bools, shortfall: Floats,
 ) -> None:  # fmt: skip
     for state in target:
         start[state + 2] += 1
     for state in range(2, len(start)):
         start[state] += start[state - 1]
+    spare = np.empty((1, 2))
     for row in range(len(row_start) - 1):
-        spare[row, 0] = shortfall[row, 0] = 1.0
+        spare[0, 0], spare[0, 1], shortfall[row, 0] = 1.0, 0.0, 1.0
         for k in range(row_start[row], row_start[row + 1]):
-            slot = start[target[k] + 1]
+            rows[start[target[k] + 1]] = row
             start[target[k] + 1] += 1
-            rows[slot], offsets[slot] = row, k - row_start[row]
-            add_exactly(spare, row, -lower[k])
+            has_spare[row] = add_exactly(spare, 0, -lower[k]) > ROUNDING
             add_exactly(shortfall, row, -upper[k])
 
 
 @compiled
 def _attract(
-    start: Ints, rows: Ints, offsets: Ints, row_start: Ints, lower: Floats, upper: Floats, owner: Ints,
-    spare: Floats, shortfall: Floats, zero: float, intervals_help: bool,
+    start: Ints, rows: Ints, row_start: Ints, target: Ints, lower: Floats, upper: Floats, owner: Ints,
+    has_spare: Bools, shortfall: Floats, zero: float, intervals_help: bool,
     missing: Ints, hit: Bools, via: Ints, queue: Ints, found: int,
 ) -> int:  # fmt: skip
     done = 0
     while done < found:
-        for edge in range(start[queue[done]], start[queue[done] + 1]):
+        state = queue[done]
+        for edge in range(start[state], start[state + 1]):
             row = rows[edge]
-            k = row_start[row] + offsets[edge]
-            if hit[row] or upper[k] == 0:
+            if hit[row]:
+                continue
+            # Targets ascend, so the more of the states a row has, the fewer places there are to search.
+            begin, end = row_start[row], row_start[row + 1]
+            first, last = max(begin, end - (len(queue) - state)), min(end - 1, begin + state)
+            k = first + np.searchsorted(target[first:last], state)
+            if upper[k] == 0:
                 continue
             if lower[k] <= zero:
-                if intervals_help:  # is there mass to send this way?
-                    mass = spare[row, 0] + spare[row, 1]
-                else:  # is there mass that the other edges cannot take?
-                    mass = add_exactly(shortfall, row, upper[k])
-                if mass <= ROUNDING:
+                # Is there mass to send this way, or else mass that the other edges cannot take?
+                sent = has_spare[row] if intervals_help else add_exactly(shortfall, row, upper[k]) > ROUNDING
+                if not sent:
                     continue
             hit[row] = True
             missing[owner[row]] -= 1

@@ -38,7 +38,7 @@ class NativeEngine:
         if task.last is None:
             from npe2storm.engines.unbounded import enclose
 
-            rest, certainty = enclose(self._graph, task)
+            rest, certainty = enclose(self.model, self.zero, task)
             never, surely = certainty.never, certainty.surely
             if policy is not None and rest.policy is not None:
                 policy[-1:] = rest.policy

@@ -21,7 +21,7 @@ _TIE = 1e-14  # an action replaces the last step's only if it is better by this 
 _SHORTEST_DENSE_ROW = 32
 _TRANSITIONS_PER_THREAD = 100_000  # fewer take less time than waking it; dense ones count a fifth
 
-_vectorised = njit(nogil=True, cache=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+vectorised = njit(nogil=True, cache=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
 
 class Step:
@@ -77,7 +77,7 @@ def threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(CORES)
 
 
-@_vectorised
+@vectorised
 def _sweep(
     states: Ints, state_start: Ints, row_start: Ints, target: Ints, lower: Floats, upper: Floats,
     values: Floats, order: Ints, rank: Floats, sign: float, policy_sign: float,

@@ -9,141 +9,213 @@ On a chain that takes 1e12 steps to decide, neighbouring values differ far below
 float. So x is kept as the sum of two floats, and drifts are summed from differences.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.engines.drift import Drift, Resolution, chain_drift, resolve
-from npe2storm.engines.graph import Certainty, Graph, best_rows
+from npe2storm.engines.drift import Drift, Resolution, resolve
+from npe2storm.engines.graph import Certainty, best_rows, compiled
 from npe2storm.engines.linear import LinearSolver, OutOfWork, Solve
+from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.task import Task
 
 _MARGIN = 3  # the drift aimed at, in rounding errors
 _REFINEMENTS = 60
+_BLOCK = 4096  # states whose rows are compared at once
+_ESCAPE_STEPS = 4  # how far to look for a way out before searching for end components
 _PATIENCE = 6  # rounds in which the lower bound may stall without meeting the upper one
 _WORK = 4e9  # limits the linear systems solved, times their cost in transitions
 
 
 def improve_strategies(
-    graph: Graph, task: Task, certainty: Certainty, low: Floats
+    model: IntervalMDP, zero: float, task: Task, certainty: Certainty, low: Floats, rows: Ints
 ) -> Iterator[tuple[Floats, Ints, bool]]:
-    """Ever better bounds: the values, the policy's rows, and whether the bound is from above.
-    Wherever `low` is positive, the maximising side must be able to make its drift positive."""
-    game = _Game(graph, task, certainty)
+    """Ever better bounds: the values, a row per state, and whether the bound is from above. If the policy
+    is the side that proves the bound, those rows keep to it.
+
+    Wherever `low` is positive, the maximising side must be able to make its drift positive; elsewhere
+    a maximising policy starts with `rows`.
+    """
+    game = _Game(model, zero, task, certainty, rows)
     x, patience = np.stack([low, np.zeros_like(low)]), _PATIENCE
     try:
         while patience:
-            previous = x
-            x, rows = _Evaluation(game, x, from_above=False).run()
-            yield np.nextafter(x[0], 0), rows, False
-            if np.max(x[0] - previous[0]) < 1e-12:
-                above, rows = _Evaluation(game, x, from_above=True).run()
-                yield np.nextafter(above[0], 1), rows, True
+            previous = x[0].copy()
+            yield _Evaluation(game, x, from_above=False).run()
+            stalled = np.max(x[0] - previous) < 1e-12
+            del previous  # the next evaluation sets the peak of memory
+            if stalled:
+                yield _Evaluation(game, x.copy(), from_above=True).run()
                 patience -= 1
     except OutOfWork:
         return
 
 
 class _Game:
-    def __init__(self, graph: Graph, task: Task, certainty: Certainty) -> None:
-        self.graph, self.task, self.certainty = graph, task, certainty
-        model = graph.model
+    def __init__(
+        self, model: IntervalMDP, zero: float, task: Task, certainty: Certainty, start: Ints
+    ) -> None:
+        self.model, self.zero, self.task = model, zero, task
+        self.arrival, self.start = certainty.arrival, start
         self.undecided = ~(certainty.never | certainty.surely)
-        self.states = np.flatnonzero(self.undecided)
-        self.rows = np.flatnonzero(self.undecided[model.state_of_row])
-        self.solver = LinearSolver()
-        self.solves_left = int(np.clip(_WORK / (model.n_transitions + 200 * len(self.states)), 300, 10_000))
+        self.solver = LinearSolver(model.n_transitions)
+        cost = model.n_transitions + 200 * self.undecided.sum()
+        self.solves_left = int(np.clip(_WORK / cost, 300, 10_000))
 
-    def resolve(self, x: Floats) -> Resolution:
-        """The intervals' best answer to x. Ties go to progress towards the goal."""
-        order = np.lexsort((self.certainty.arrival, -x[1], -x[0]))
-        return resolve(self.graph, order if self.task.maximise_intervals else order[::-1].copy())
+    def resolve(self, x: Floats, policy: Ints | None) -> Resolution:
+        """The intervals' best answer to x, in the policy's rows or in all. Ties go to progress towards
+        the goal."""
+        order = np.lexsort((self.arrival, -x[1], -x[0]))
+        order = order if self.task.maximise_intervals else order[::-1].copy()
+        rows = self._rows(0, self.model.n_rows) if policy is None else policy[self.undecided]
+        return resolve(self.model, self.zero, rows, order)
 
-    def best(self, rows: Ints, score: Floats) -> Ints:
-        """For each undecided state, the position in `rows` of its best row."""
-        return best_rows(score, np.searchsorted(self.graph.model.state_of_row[rows], self.states))
+    def best(self, score: Callable[[Ints], Floats]) -> Ints:
+        """For each undecided state, its row with the highest score."""
+        model, found = self.model, []
+        for begin, end in pairwise([*model.state_start[:-1:_BLOCK], model.n_rows]):
+            if len(rows := self._rows(begin, end)):
+                starts = np.flatnonzero(np.diff(model.state_of_row[rows], prepend=-1))
+                found.append(rows[best_rows(score(rows), starts)])
+        return np.concatenate(found)
+
+    def _rows(self, begin: int, end: int) -> Ints:
+        """Those in this range that belong to undecided states."""
+        return np.arange(begin, end, dtype=np.int32)[self.undecided[self.model.state_of_row[begin:end]]]
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
+class _Chain:
+    """A row for each state, and its distribution."""
+
+    rows: Ints
+    resolution: Resolution
+
+    def switched(self, states: Ints, rows: Ints, resolution: Resolution) -> "_Chain":
+        all_rows = self.rows.copy()
+        all_rows[states] = rows
+        return _Chain(all_rows, self.resolution.with_rows(rows, resolution))
+
+    def drift(self, states: Ints | Bools, x: Floats, leader: Ints) -> Drift:
+        return self.resolution.drift(self.rows[states], x, leader)
+
+    def jumps(self, states: Ints | Bools, leader: Ints) -> sparse.csr_array:
+        return self.resolution.jumps(self.rows[states], leader)
+
+    def rough_drift(self, states: Ints | Bools, values: Floats) -> Floats:
+        return self.resolution.rough_drift(self.rows[states], values)
+
+
 class _Evaluation:
-    """Fixes the side that must prove the bound at its best answer to x, and iterates on the other."""
+    """Fixes the side that must prove the bound at its best answer to x, and iterates on the other.
+    Changes x in place."""
 
-    game: _Game
-    x: Floats
-    from_above: bool
-
-    def __post_init__(self) -> None:
-        self.x = self.x.copy()
-        self.sign = 1 if self.from_above else -1
-        self.free = self.game.undecided.copy()  # the others are at 0 or 1, which needs no proof
+    def __init__(self, game: _Game, x: Floats, from_above: bool) -> None:
+        self.game, self.x, self.from_above = game, x, from_above
+        self.sign = 1 if from_above else -1
+        self.free = game.undecided.copy()  # the others are at 0 or 1, which needs no proof
         # The maximiser can circle within an end component, where the drift can be 0 but no less.
         # Such states share the value and the exit of one leader.
-        self.leader = np.arange(len(self.free))
+        self.leader = np.arange(len(self.free), dtype=np.int32)
+        resolution = game.resolve(x, None)
+        self.chain = _Chain(self._best_policy(resolution), resolution)
 
-    def run(self) -> tuple[Floats, Ints]:
-        game, task = self.game, self.game.task
-        resolution = game.resolve(self.x)
-        drift = resolution.drift(game.rows, self.x, self.leader)
-        chosen = game.rows[game.best(game.rows, drift.per_move(1 if task.maximise_policy else -1, -1))]
-        if task.maximise_policy:  # at 0 the values point nowhere
-            chosen = np.where(self.x[0, game.states] > 0, chosen, game.certainty.rows[game.states])
-        rows = game.rows if task.maximise_policy == self.from_above else chosen
-        chain = resolution.chain(chosen)
-        while True:
-            converged = self._solve(chain)
-            if task.maximise_intervals == self.from_above:
-                resolution = game.resolve(self.x)
-            drift = resolution.drift(rows, self.x, self.leader)
-            best = game.best(rows, drift.per_move(self.sign, self.sign))
-            excess = self.sign * drift.mean[best] + drift.error[best]
-            violated = (excess > 0 if self.from_above else excess >= 0) & self.free[game.states]
-            if not violated.any():
-                break
-            previous, chain = chain, _replace_rows(chain, resolution.chain(rows[best[violated]]))
-            if self.from_above:
-                chain = self._lead(chain, previous, game.states[violated])
-            if not converged and not (chain != previous).nnz:
+    def run(self) -> tuple[Floats, Ints, bool]:
+        while self._switch(converged=self._solve()):
+            pass
+        return np.nextafter(self.x[0], float(self.from_above)), self.chain.rows, self.from_above
+
+    def _best_policy(self, resolution: Resolution) -> Ints:
+        game, policy = self.game, self.game.start.copy()
+        sign = 1 if game.task.maximise_policy else -1
+        policy[game.undecided] = game.best(
+            lambda rows: resolution.drift(rows, self.x, self.leader).per_move(sign, -1)
+        )
+        # At 0 the values point nowhere.
+        return np.where(self.x[0] > 0, policy, game.start) if game.task.maximise_policy else policy
+
+    def _switch(self, converged: bool) -> bool:
+        """Moves the chain to the other side's best answer wherever that breaks the proof, if anywhere."""
+        game, task, previous = self.game, self.game.task, self.chain
+        policy = None if task.maximise_policy == self.from_above else previous.rows
+        intervals_answer = task.maximise_intervals == self.from_above
+        resolution = game.resolve(self.x, policy) if intervals_answer else previous.resolution
+        states, rows = self._violations(resolution, policy)
+        if not len(states):
+            return False
+        self.chain = previous.switched(states, rows, resolution)
+        if self.from_above:
+            self._lead(previous, states)
+        if not converged:
+            alone = np.arange(len(self.free), dtype=np.int32)
+            if not (previous.jumps(states, alone) != self.chain.jumps(states, alone)).nnz:
                 raise OutOfWork
-        policy = game.certainty.rows.copy()
-        policy[game.states] = chosen
-        return self.x, policy
+        return True
 
-    def _solve(self, chain: sparse.csr_array) -> bool:
+    def _violations(self, resolution: Resolution, policy: Ints | None) -> tuple[Ints, Ints]:
+        """The free states in which the policy's row, or else the other side's best one, has a drift on
+        the wrong side; and those rows."""
+        drift, undecided = partial(resolution.drift, x=self.x, leader=self.leader), self.game.undecided
+        if policy is None:
+            rows = self.game.best(lambda rows: drift(rows).per_move(self.sign, self.sign))
+        else:
+            rows = policy[undecided]
+        excess = drift(rows).excess(self.sign)
+        violated = (excess > 0 if self.from_above else excess >= 0) & self.free[undecided]
+        return np.flatnonzero(undecided)[violated], rows[violated]
+
+    def _solve(self) -> bool:
         """Moves x until the chain's drifts are on target, by iterative refinement."""
-        moving = np.zeros(0, np.int64)
+        moving = np.zeros_like(self.free)
         for _ in range(_REFINEMENTS):
-            drift = chain_drift(chain, self.x, self.leader)
-            wanted = np.flatnonzero(self.free & self._leads() & (drift.leaving > 0))
-            residual = (drift.mean + self.sign * _MARGIN * drift.error)[wanted]
-            residual[np.abs(residual) < drift.error[wanted] / 8] = 0
-            if (np.abs(residual) <= drift.error[wanted]).all() and len(moving):
+            wanted, residual, leaving, on_target = self._residual()
+            if not wanted.any() or (on_target and moving.any()):
                 return True
             if not np.array_equal(wanted, moving):
                 moving = wanted
-                solve = self._factorise(chain, moving, drift)
-            if not len(moving):
-                return True
-            change = np.zeros(len(self.free))
-            change[moving] = solve(residual / drift.leaving[moving])
-            if not np.isfinite(change).all():
-                raise OutOfWork
-            self._add(change[self.leader])
+                solve = self._prepare(moving, leaving)
+            self._add(_spread(solve(residual), moving)[self.leader])
+            del residual, leaving
         return False
 
-    def _factorise(self, chain: sparse.csr_array, moving: Ints, drift: Drift) -> Solve:
+    def _residual(self) -> tuple[Bools, Floats, Floats, bool]:
+        """The free leaders that can move; for each, its drift's distance from the target per move and its
+        chance of moving; and whether all are within rounding of the target."""
+        wanted = self.free & self._leads()
+        drift = self.chain.drift(wanted, self.x, self.leader)
+        wanted[wanted] = moves = drift.leaving > 0
+        error, leaving = drift.error[moves], drift.leaving[moves]
+        residual = drift.mean[moves] + self.sign * _MARGIN * error
+        residual[np.abs(residual) < error / 8] = 0
+        return wanted, residual / leaving, leaving, bool((np.abs(residual) <= error).all())
+
+    def _prepare(self, moving: Bools, leaving: Floats) -> Solve:
         self.game.solves_left -= 1
         if self.game.solves_left < 0:
             raise OutOfWork
-        jumps = self._between_leaders(chain)[moving][:, moving]
-        jumps.data /= np.repeat(drift.leaving[moving], np.diff(jumps.indptr))
-        return self.game.solver.prepare(jumps)
+        chain, leader = self.chain, self.leader
+
+        def product(values: Floats) -> Floats:
+            drift = chain.rough_drift(moving, _spread(-values, moving)[leader])
+            return np.divide(drift, leaving, out=drift)
+
+        def matrix() -> sparse.csr_array:
+            jumps = chain.jumps(moving, leader)[:, moving]
+            jumps.data /= np.repeat(leaving, np.diff(jumps.indptr))
+            return jumps
+
+        return self.game.solver.prepare(product, matrix)
 
     def _add(self, change: Floats) -> None:
-        self.x = _two_sum(*_two_sum(self.x[0], change) + np.stack([np.zeros_like(change), self.x[1]]))
+        if not np.isfinite(change).all():
+            raise OutOfWork
+        _add_to_pairs(self.x, change)
         beyond = (self.x[0] - 1) + self.x[1] >= 0 if self.from_above else self.x[0] <= 0
         self.x[:, beyond] = [[float(self.from_above)], [0.0]]
         self.free &= ~beyond
@@ -151,51 +223,61 @@ class _Evaluation:
     def _leads(self) -> Bools:
         return self.leader == np.arange(len(self.leader))
 
-    def _between_leaders(self, chain: sparse.csr_array) -> sparse.csr_array:
-        """The leaders' moves to other leaders."""
-        source = np.repeat(np.arange(chain.shape[0], dtype=np.int32), np.diff(chain.indptr))
-        target = self.leader.astype(np.int32)[chain.indices]
-        keep = (target != source) & (self._leads() & self.free)[source]
-        return sparse.csr_array((chain.data[keep], (source[keep], target[keep])), shape=chain.shape)
-
-    def _lead(self, chain: sparse.csr_array, previous: sparse.csr_array, switched: Ints) -> sparse.csr_array:
+    def _lead(self, previous: _Chain, switched: Ints) -> None:
         """Makes the switched states lead, and merges the end components that their new rows close."""
         was_leading = self._leads()
-        self._promote(switched, chain)
-        while True:
-            jumps = self._between_leaders(chain).tocoo()
-            _, component = connected_components(jumps, connection="strong")
-            leaks = np.bincount(
-                component[jumps.row], component[jumps.row] != component[jumps.col], len(component)
-            )
+        self._promote(switched)
+        while len(suspects := self._maybe_trapped()):
+            jumps = self.chain.jumps(suspects, self.leader).tocoo()
+            source, target, n = suspects[jumps.row], jumps.col, len(self.leader)
+            graph = sparse.csr_array((jumps.data, (source, target)), shape=(n, n))
+            _, component = connected_components(graph, connection="strong")
+            leaks = np.bincount(component[source], component[source] != component[target], n)
             closed = (leaks[component] == 0) & (np.bincount(component)[component] > 1)
             if not closed.any():
-                return chain
-            one_of = np.zeros(len(component), np.int64)
+                return
+            one_of = np.zeros(n, np.int64)
             one_of[component[closed]] = np.flatnonzero(closed)
-            members = closed[self.leader]
+            members = np.flatnonzero(closed[self.leader])
             self.leader[members] = one_of[component[self.leader[members]]]
-            self.x = self.x[:, self.leader]
+            self.x[:] = self.x[:, self.leader]
             # The rows before the switch did lead out.
-            chain = _replace_rows(chain, (sparse.diags_array(members * 1.0) @ previous).tocsr())
-            self._promote(np.flatnonzero(members & was_leading), chain)
+            self.chain = self.chain.switched(members, previous.rows[members], previous.resolution)
+            self._promote(members[was_leading[members]])
 
-    def _promote(self, candidates: Ints, chain: sparse.csr_array) -> None:
+    def _maybe_trapped(self) -> Ints:
+        """The free leaders, less those that are quickly seen to have a way out. That is often all."""
+        suspect = self.free & self._leads()
+        for _ in range(_ESCAPE_STEPS):
+            suspect[suspect] = self.chain.rough_drift(suspect, 1.0 - suspect[self.leader]) == 0
+        return np.flatnonzero(suspect)
+
+    def _promote(self, candidates: Ints) -> None:
         """In each group with candidates, the one whose row has the largest drift becomes the leader."""
-        score = chain_drift(chain, self.x, self.leader).per_move(1, 1)[candidates]
+        score = self.chain.drift(candidates, self.x, self.leader).per_move(1, 1)
         ranked = candidates[np.lexsort((-score, self.leader[candidates]))]
         groups, first = np.unique(self.leader[ranked], return_index=True)
-        successor = np.arange(len(self.leader))
+        successor = np.arange(len(self.leader), dtype=np.int32)
         successor[groups] = ranked[first]
         self.leader = successor[self.leader]
 
 
-def _two_sum(a: Floats, b: Floats) -> Floats:
+@compiled
+def _add_to_pairs(x: Floats, change: Floats) -> None:
+    for i in range(len(change)):
+        total, lost = _two_sum(x[0, i], change[i])
+        x[0, i], x[1, i] = _two_sum(total, lost + x[1, i])
+
+
+@compiled
+def _two_sum(a: float, b: float) -> tuple[float, float]:
     total = a + b
     part = total - a
-    return np.stack([total, (a - (total - part)) + (b - part)])
+    return total, (a - (total - part)) + (b - part)
 
 
-def _replace_rows(chain: sparse.csr_array, new: sparse.csr_array) -> sparse.csr_array:
-    """`chain` with the rows that `new` has."""
-    return (sparse.diags_array((np.diff(new.indptr) == 0) * 1.0) @ chain + new).tocsr()
+def _spread(values: Floats, states: Bools) -> Floats:
+    """These values at these states, and 0 at the others."""
+    result = np.zeros(len(states))
+    result[states] = values
+    return result

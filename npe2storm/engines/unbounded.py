@@ -5,8 +5,6 @@ chains that mix fast; strategy iteration with certified linear solves; and ratio
 small models that are too ill-conditioned for floats.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from npe2storm.arrays import Floats, Ints
@@ -14,6 +12,7 @@ from npe2storm.engines.exact import solve_exactly
 from npe2storm.engines.graph import Certainty, Graph
 from npe2storm.engines.step import Step, threads
 from npe2storm.engines.strategy import improve_strategies
+from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.task import PRECISION, Solution, Task
 from npe2storm.progress import track
 
@@ -44,33 +43,33 @@ class Enclosure:
             self.rows[better] = rows[better]
 
 
-def enclose(graph: Graph, task: Task) -> tuple[Solution, Certainty]:
-    """The value from step `first` on, with a stationary policy."""
-    model, certainty = graph.model, graph.certainty(task)
+def enclose(model: IntervalMDP, zero: float, task: Task) -> tuple[Solution, Certainty]:
+    """The value from step `first` on, with a stationary policy. Lower bounds up to `zero` count as 0."""
+    certainty = Graph(model, zero).certainty(task)  # the graph is not kept: solving needs its memory
     enclosure = Enclosure(task, certainty)
     if enclosure.width:
-        _iterate(graph, task, enclosure, _QUICK_STEPS)
+        _iterate(model, task, enclosure, _QUICK_STEPS)
         if enclosure.width > _AIM / 100 or model.n_transitions <= _SMALL_MODEL:
-            start = replace(certainty, rows=enclosure.rows.copy())
-            for values, rows, from_above in improve_strategies(graph, task, start, enclosure.low.copy()):
+            bounds = improve_strategies(model, zero, task, certainty, enclosure.low, enclosure.rows)
+            for values, rows, from_above in bounds:
                 enclosure.tighten(values, rows, from_above)
                 enclosure.iterations += 1
                 if from_above and enclosure.width <= _AIM:
                     break
-    if enclosure.width > _AIM and (exact := solve_exactly(graph, task, certainty)):
+                del values, rows
+    if enclosure.width > _AIM and (exact := solve_exactly(model, zero, task, certainty)):
         values, rows = exact
         enclosure.tighten(np.nextafter(values, 0), rows, from_above=False)
         enclosure.tighten(np.nextafter(values, 1), rows, from_above=True)
     if enclosure.width > PRECISION:
-        _iterate(graph, task, enclosure, int(_LAST_RESORT_WORK / (model.n_transitions + 200_000)))
+        _iterate(model, task, enclosure, int(_LAST_RESORT_WORK / (model.n_transitions + 200_000)))
     policy = (enclosure.rows - model.state_start[:-1])[None]
     return Solution(enclosure.low, enclosure.high, policy, enclosure.iterations), certainty
 
 
-def _iterate(graph: Graph, task: Task, enclosure: Enclosure, steps: int) -> None:
+def _iterate(model: IntervalMDP, task: Task, enclosure: Enclosure, steps: int) -> None:
     """Value iteration from below and above. Each step gives up more than rounding can gain, so the
     bounds hold, and an action that raises the lower one cannot be a mere loop."""
-    model = graph.model
     undecided = enclosure.low < enclosure.high
     with threads() as pool:
         below, above = (

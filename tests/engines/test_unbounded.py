@@ -4,7 +4,7 @@ import pytest
 from interval_models import DIRECTIONS, bounded_values, build, random_model, unbounded_values, until
 
 from npe2storm import check, to_networkx
-from npe2storm.engines import linear, unbounded
+from npe2storm.engines import linear, strategy, unbounded
 from npe2storm.engines.graph import Graph
 from npe2storm.engines.native import NativeEngine
 
@@ -71,6 +71,23 @@ def test_the_linear_solvers_for_large_models_reach_the_same_values(affordable, m
     monkeypatch.setattr(linear, "_AFFORDABLE", affordable)
     (result,) = check(walk(400, 0.5, 0.5), 'P=? [ F "goal" ]', engine="native").results
     assert result.error < 1e-9 and result.lower == pytest.approx(np.arange(401) / 400)
+
+
+@pytest.mark.parametrize("tiny", [0, 2.0**-40], ids=["plain", "exits of 1e-12"])
+def test_solving_without_a_matrix_is_sound(tiny, monkeypatch):
+    keep_only("improve_strategies", monkeypatch)
+    monkeypatch.setattr(linear, "_LEAN", 0)
+    monkeypatch.setattr(strategy, "_BLOCK", 2)
+    for seed in range(200, 208):
+        model = random_model(np.random.default_rng(seed), 5, successors=2 if tiny else 3, tiny=tiny)
+        assert_enclosed_and_attained(model, 1e-9)
+
+
+def test_a_slow_chain_gets_its_matrix_after_all(monkeypatch):
+    keep_only("improve_strategies", monkeypatch)
+    monkeypatch.setattr(linear, "_LEAN", 0)
+    (result,) = check(walk(400, 0.5, 0.5), 'P=? [ F "goal" ]', engine="native").results
+    assert result.error < 1e-12 and result.lower == pytest.approx(np.arange(401) / 400)
 
 
 def test_a_window_without_an_end():
