@@ -42,10 +42,15 @@ def guess_roles(table: Table) -> Roles:
     free = [name for name in columns if following[name] is None]
 
     episode = np.zeros(len(frame), int)
-    for name in free:
-        if re.match(EPISODE, plain(name)) and 2 * columns[name].n_unique() <= len(frame):
-            roles.named["episode"], episode = name, columns.pop(name).rank("dense").fill_null(0).to_numpy()
-            break
+    numbered = {
+        name: columns.pop(name).rank("dense").fill_null(0).to_numpy()
+        for name in free
+        if re.match(EPISODE, plain(name)) and 2 * columns[name].n_unique() <= len(frame)
+    }
+    if numbered:  # of runs and the trials within them, the finer must break the pairs
+        finest = max(numbered, key=lambda name: np.count_nonzero(np.diff(numbered[name])))
+        roles.named["episode"], episode = finest, numbered.pop(finest)
+        roles.unused |= dict.fromkeys(numbered, "a coarser numbering of the episodes")
     for name in sorted(
         set(free) & set(columns), key=lambda name: (not re.match(TIME, plain(name)), free.index(name))
     ):

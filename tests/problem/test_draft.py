@@ -55,3 +55,11 @@ def test_an_example_is_copied_and_never_overwritten(tmp_path):
     with pytest.raises(InputError, match="exists already"):
         init("tank", tmp_path / "mine")
     assert path.read_text() == "edited"
+
+
+def test_trials_within_runs_are_the_episodes(tmp_path):
+    rows = np.arange(120)
+    columns = {"run": rows // 60, "trial": rows // 20 % 3, "x": np.random.default_rng(0).normal(size=120)}
+    pl.DataFrame(columns).write_csv(tmp_path / "log.csv")
+    data = load_transitions(init(tmp_path / "log.csv", tmp_path / "log.toml"))
+    assert len(data) == 6 * 19 and len(data.actions) == 1
