@@ -24,7 +24,9 @@ class NoiseTable:
     def of(cls, noise: Noise) -> "NoiseTable":
         pooled, _ = noise.cloud()
         d = pooled.shape[1]
-        count = max(4, min(KNOTS[d], int((MOST_ENTRIES / len(noise.nodes)) ** (1 / d))))
+        # Where knots are cheap, the table's error keeps pace with the samples'.
+        wanted = KNOTS[d] * np.clip(len(noise.z) / 10_000, 1, 200) ** 0.25 if d < 3 else KNOTS[d]
+        count = max(4, int(min(wanted, (MOST_ENTRIES / len(noise.nodes)) ** (1 / d))))
         knots = np.array(
             [_knots(column, count, 1e-6 * grain) for column, grain in zip(pooled.T, noise.grain)]
         )
