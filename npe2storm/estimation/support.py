@@ -26,12 +26,15 @@ class Support:
         # Beyond the extremes, allow only the gap that chance or rounding leaves.
         distinct = np.array([len(np.unique(column)) for column in places.T])
         gap = np.maximum(NEIGHBOURS / len(places), np.where(distinct >= 8, 1 / distinct, 0))
-        self.margin = np.where(varies, gap.clip(max=0.15), 0) + 1e-9
+        # Where the samples thin out towards an end, chance leaves more.
+        ordered, last = np.sort(places, axis=0), min(NEIGHBOURS, len(places) - 1)
+        thinning = np.array([ordered[last] - ordered[0], ordered[-1] - ordered[-1 - last]]).clip(max=0.02)
+        self.margin = np.where(varies, np.maximum(gap.clip(max=0.15), thinning), 0) + 1e-9  # below, above
 
     def __call__(self, z: Floats) -> Bools:
         unit = (z - self.lo) / self.width
         top = (self.hi - self.lo) / self.width
-        near = ((unit >= -self.margin) & (unit <= top + self.margin)).all(1)
+        near = ((unit >= -self.margin[0]) & (unit <= top + self.margin[1])).all(1)
         distance, nearest = self.tree.query(unit[near], distance_upper_bound=self.reach.max(), workers=-1)
         near[near] = distance <= self.reach.take(nearest, mode="clip")
         return near

@@ -7,6 +7,7 @@ from pytest import approx
 from npe2storm.estimation import trend
 from npe2storm.estimation.adaptive import fit_law
 from npe2storm.estimation.limits import find_limits
+from npe2storm.estimation.support import Support
 
 TRENDS = {
     "linear": lambda z: 0.5 * z[:, 0] - 0.2 * z[:, 1],
@@ -114,3 +115,9 @@ def test_nothing_is_known_in_a_hole_or_beyond_the_data_but_all_between_even_samp
     ring = np.linalg.norm(z, axis=1) > 0.4
     assert fitted(z[ring], y[ring]).knows(np.array([[0, 0], [1.1, 0], [0.7, 0]])).tolist() == [0, 0, 1]
     assert fitted(z, y).knows(np.random.default_rng(1).uniform(-1, 1, (50_000, 2))).all()
+
+
+def test_samples_that_thin_out_towards_the_edge_still_speak_for_it():
+    for seed in range(10):
+        z = np.random.default_rng(seed).normal(0, 0.4, (20_000, 1))
+        assert Support(z[np.abs(z[:, 0]) <= 1])(np.array([[-1], [1], [1.1]])).tolist() == [True, True, False]
