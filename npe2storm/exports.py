@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 
+from npe2storm.abstraction.grid import shape_text
 from npe2storm.abstraction.method import Abstraction
 from npe2storm.abstraction.rows import SMALLEST_BOUND, assemble
 from npe2storm.abstraction.states import StateSpace
@@ -41,7 +42,7 @@ def interval_model(
         shrink = 0.95 * (most / expected) ** (0.5 / len(space.grid.axes))
         raise InputError(
             f"{problem.source}: state: the interval model would have {size}, and the limit is {most:,}; "
-            f"{' x '.join(str(max(1, int(cells * shrink))) for cells in space.grid.shape)} cells should fit"
+            f"{shape_text(max(1, int(cells * shrink)) for cells in space.grid.shape)} cells should fit"
         )
     log.info("The interval model would have %s, over the limit of %s: it is not built.", size, f"{most:,}")
     return None
@@ -84,7 +85,7 @@ def write_exports(
 def _header(space: StateSpace, abstraction: Abstraction) -> str:
     first, last = space.n_cells, space.unknown - 1
     outside = f"State {first} is" if first == last else f"States {first} to {last} are"
-    grid = " x ".join(map(str, space.grid.shape))
+    grid = shape_text(space.grid.shape)
     return (
         f"Written by npe2storm. Guarantee: {abstraction.guarantee.kind}. {abstraction.guarantee.statement}\n"
         f"States 0 to {first - 1} are the cells of a {grid} grid, in row-major order.\n"

@@ -11,6 +11,7 @@ from npe2storm.abstraction.closeness import (
     grid_error,
     smallest_error,
 )
+from npe2storm.abstraction.grid import shape_text
 from npe2storm.abstraction.method import Abstraction
 from npe2storm.abstraction.states import StateSpace
 from npe2storm.data.transitions import Transitions
@@ -102,12 +103,12 @@ def _cells(problem: Problem, actions: int, lipschitz: float | None) -> tuple[int
         if transitions(error) > MOST_TRANSITIONS:
             least = smallest_error(lambda wanted: transitions(wanted) <= MOST_TRANSITIONS, error)
             raise InputError(
-                f"{error:g} needs {' x '.join(map(str, cells(error)))} cells for the Lipschitz bound "
+                f"{error:g} needs {shape_text(cells(error))} cells for the Lipschitz bound "
                 f"{lipschitz:.3g} and {horizon} steps, and so up to {transitions(error):,} transitions; the "
                 f"limit is {MOST_TRANSITIONS:,}. The smallest error that fits is {least:g}"
                 + (", which says nothing of a probability; remove error and give cells" if least >= 1 else "")
             )
-    shape = " x ".join(map(str, cells(error)))
+    shape = shape_text(cells(error))
     unused = ", in place of those in [state]" * bool(problem.cells)
     log.info("An error of %g at the Lipschitz bound %.3g takes %s cells%s.", error, lipschitz, shape, unused)
     return cells(error)

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from npe2storm.abstraction.grid import Grid
+from npe2storm.abstraction.grid import Grid, shape_text
 from npe2storm.abstraction.images import ActionLaw
 from npe2storm.abstraction.subcells import sub_widths
 from npe2storm.arrays import Floats
@@ -34,7 +34,7 @@ def widths_for(grid: Grid, actions: list[ActionLaw], horizon: int | None) -> Flo
     corners = max(2 ** sum(count > 1 for count in law.noise.nodes.counts) for law in laws)
     effort = SHORT / max(UNBOUNDED_STEPS if horizon is None else horizon, SHORT)
     budget = min(
-        effort * READS / (_reads(grid) * corners * len(actions)),
+        effort * READS / (_reads(len(grid.axes)) * corners * len(actions)),
         POINTS / len(actions),
         # Few samples leave an error that dwarfs the sub-cells'.
         VERTICES_PER_SAMPLE * (200 + max(len(law.residuals) for law in laws)),
@@ -72,13 +72,14 @@ def _padding(grid: Grid, actions: list[ActionLaw]) -> float:
     return float(np.max(counts.prod(1) * each)) * len(noises) ** 0.5
 
 
-def _reads(grid: Grid) -> int:
-    return 2 ** len(grid.axes) * (2 * len(grid.axes) + 1)
+def _reads(d: int) -> int:
+    """At most, per point: the corners around its image, and around both ends of its box on each axis."""
+    return 2**d * (2 * d + 1)
 
 
 def _excess(shape: tuple[int, ...], actions: int) -> float:
     points, d = prod(cells + 1 for cells in shape) * actions, len(shape)
-    return max(points * d / MOST_COORDINATES, points * 2**d * (2 * d + 1) / MOST_READS)
+    return max(points * d / MOST_COORDINATES, points * _reads(d) / MOST_READS)
 
 
 def _too_large(grid: Grid, actions: int, excess: float) -> InputError:
@@ -86,9 +87,5 @@ def _too_large(grid: Grid, actions: int, excess: float) -> InputError:
     while _excess(shape, actions) > 1 and max(shape) > 1:
         shape = tuple(max(1, int(cells * 0.95)) for cells in shape)
     fits = _excess(shape, actions) <= 1 and shape != grid.shape
-    mend = (
-        f"{' x '.join(map(str, shape))} cells would fit" if fits else "use fewer state variables or actions"
-    )
-    return InputError(
-        f"{' x '.join(map(str, grid.shape))} cells with {actions} action(s) do not fit in memory; {mend}"
-    )
+    mend = f"{shape_text(shape)} cells would fit" if fits else "use fewer state variables or actions"
+    return InputError(f"{shape_text(grid.shape)} cells with {actions} action(s) do not fit in memory; {mend}")

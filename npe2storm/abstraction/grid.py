@@ -110,6 +110,11 @@ class Grid:
         return np.where(inside, np.ravel_multi_index(tuple(index), self.shape, mode="clip"), -1)
 
 
+def shape_text(cells: Iterable[int]) -> str:
+    """As in "12 x 20 x 20"."""
+    return " x ".join(map(str, cells))
+
+
 def mesh(coordinates: Sequence[np.ndarray]) -> np.ndarray:
     """Every combination of the coordinates, as rows in row-major order."""
     return np.stack(np.meshgrid(*coordinates, indexing="ij"), -1).reshape(-1, len(coordinates))

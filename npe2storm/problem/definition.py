@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from npe2storm.abstraction.grid import Axis, Grid
+from npe2storm.abstraction.grid import Axis, Grid, shape_text
 from npe2storm.abstraction.regions import Region
 from npe2storm.abstraction.states import BUILT_IN_LABELS, StateSpace, state_space
 from npe2storm.arrays import Floats
@@ -185,6 +185,6 @@ def _require_size(cells: tuple[int, ...]) -> None:
         d = len(cells)
         fitting = int(min(MAX_CELLS ** (1 / d), MAX_SLOTS ** (1 / d) - 2))
         raise InputError(
-            f"a grid of {' x '.join(map(str, cells))} cells is beyond the limit; "
+            f"a grid of {shape_text(cells)} cells is beyond the limit; "
             f"in {d} dimension{'s' * (d > 1)} that is about {fitting:,} cells per axis"
         )

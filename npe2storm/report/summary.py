@@ -5,7 +5,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 import numpy as np
 
-from npe2storm.abstraction.grid import Grid
+from npe2storm.abstraction.grid import Grid, shape_text
 from npe2storm.arrays import Bools
 from npe2storm.data.transitions import Transitions
 from npe2storm.pctl.syntax import Probability, is_query
@@ -261,7 +261,7 @@ def _data(result: Result) -> str:
 
 def _model(result: Result) -> str:
     method = result.problem.estimator.method
-    shape = " x ".join(map(str, result.space.grid.shape))
+    shape = shape_text(result.space.grid.shape)
     grid = f"{shape} cells, {count(len(result.data.actions), 'action')}, method {method}"
     if result.model is None:
         return f"{grid}; the interval MDP is too large to build, so nothing was exported"
