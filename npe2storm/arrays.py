@@ -1,5 +1,6 @@
-"""Names for array types."""
+"""Names for array types, and three ways to index arrays."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,3 +9,21 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
+
+CHUNK = 1 << 15  # rows whose temporaries stay in the processor's cache
+
+
+def mesh(coordinates: Sequence[np.ndarray]) -> np.ndarray:
+    """Every combination of the coordinates, as rows in row-major order."""
+    return np.stack(np.meshgrid(*coordinates, indexing="ij"), -1).reshape(-1, len(coordinates))
+
+
+def thinned(count: int, most: int) -> Ints | slice:
+    """At most `most` of `count` indices, ascending; random, since logs can be periodic."""
+    return (
+        slice(None) if count <= most else np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+    )
+
+
+def chunks(count: int, size: int = CHUNK) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, max(count, 1), size)]

@@ -4,10 +4,10 @@ import numpy as np
 from scipy.special import ndtr
 from scipy.stats import norm
 
-from npe2storm.abstraction.grid import mesh
 from npe2storm.abstraction.rows import assemble
-from npe2storm.executors import InProcess
+from npe2storm.arrays import mesh
 from npe2storm.problem import make_problem
+from npe2storm.runtime.executors import InProcess
 
 SD = 0.3
 PUSHES = {"idle": [0.0], "push": [0.2]}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import kstest
 
-from npe2storm.data.law import components
+from npe2storm.data.known_law import components
 from npe2storm.problem import examples, load_problem
 from npe2storm.problem.shipped import example_folder
 

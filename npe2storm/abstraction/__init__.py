@@ -1,1 +1,1 @@
-"""From an estimated law to bounds on a grid."""
+"""What the methods share: their protocol, and interval rows."""

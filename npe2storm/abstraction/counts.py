@@ -6,11 +6,11 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from npe2storm.abstraction.rows import Rows
-from npe2storm.abstraction.states import StateSpace
 from npe2storm.arrays import Floats, Ints
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
-from npe2storm.progress import track
+from npe2storm.runtime.progress import track
+from npe2storm.space.states import StateSpace
 
 BLOCK = 2**20  # entries
 

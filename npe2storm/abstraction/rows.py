@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npe2storm.abstraction.states import StateSpace
 from npe2storm.arrays import Floats, Ints
 from npe2storm.imdp import IntervalMDP
+from npe2storm.space.states import StateSpace
 
+MOST_TRANSITIONS = 15_000_000  # in a run; Storm takes about 125 bytes for each
 SMALLEST_BOUND = 1e-30  # Storm and PRISM refuse some queries when a lower bound is 0
 
 

@@ -13,12 +13,12 @@ import numpy as np
 
 from npe2storm.bench.tables import Row, write_table
 from npe2storm.engines.crosscheck import import_storm
-from npe2storm.engines.native import NativeEngine
+from npe2storm.engines.native.engine import NativeEngine
 from npe2storm.errors import InputError
 from npe2storm.formats import read_model, write_model
 from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.task import Task
-from npe2storm.progress import track
+from npe2storm.runtime.progress import track
 
 ACTIONS = 2
 STEPS = 2, 22  # a step's cost is the difference between these horizons, which leaves out all setup

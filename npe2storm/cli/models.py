@@ -9,7 +9,7 @@ from npe2storm.cli.options import Engine, Json, print_json
 from npe2storm.errors import InputError
 
 if TYPE_CHECKING:
-    from npe2storm.checking import Checked, CheckResult
+    from npe2storm.api.check import Checked, CheckResult
 
 Model = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A .drn, .prism, .tra or .umb file, which may be gzipped.")
@@ -35,8 +35,8 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Check PCTL properties on any interval or ordinary MDP or chain."""
-    from npe2storm import checking
-    from npe2storm.engines.induced import induced_chain
+    from npe2storm.api import check as checking
+    from npe2storm.engines.induced_chain import induced_chain
 
     if policy and not as_json:
         raise InputError("the policies are part of the JSON document; add --json")
@@ -63,7 +63,7 @@ def convert(
     const: Constants = None,
 ) -> None:
     """Convert a model to the format of the output's suffix."""
-    from npe2storm import checking
+    from npe2storm.api import check as checking
 
     print("Wrote", ", ".join(map(str, checking.convert(model, output, _constants(const)))))
 

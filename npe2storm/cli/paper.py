@@ -9,8 +9,8 @@ def lipschitz(
     problem: ProblemArgument, json: Json = False, workers: Workers = 1, scheduler: Scheduler = None
 ) -> None:
     """Estimate the Lipschitz constant of the transition density (the paper's Algorithm 1)."""
-    from npe2storm.executors import open_executor
-    from npe2storm.lipschitz import estimate_lipschitz
+    from npe2storm.api.lipschitz import estimate_lipschitz
+    from npe2storm.runtime.executors import open_executor
 
     with open_executor(workers, scheduler) as executor:
         constant = estimate_lipschitz(problem, executor=executor)

@@ -28,11 +28,11 @@ def run(
     json: Json = False,
 ) -> None:
     """Estimate, abstract, export, check, cross-validate and report."""
-    import npe2storm.pipeline as pipeline
+    from npe2storm.api.run import run
     from npe2storm.report.document import result_document
     from npe2storm.report.summary import exit_status, summarise
 
-    result = pipeline.run(problem, out, engine=engine, format=format, workers=workers, scheduler=scheduler)
+    result = run(problem, out, engine=engine, format=format, workers=workers, scheduler=scheduler)
     if json:
         print_json(result_document(result))
     else:
@@ -51,9 +51,9 @@ def export(
     json: Json = False,
 ) -> None:
     """Write the interval MDP, its properties and its table of states."""
-    import npe2storm.pipeline as pipeline
+    from npe2storm.api.export import export
 
-    _print_written(pipeline.export(problem, out, workers=workers, scheduler=scheduler), json)
+    _print_written(export(problem, out, workers=workers, scheduler=scheduler), json)
 
 
 def sample(
@@ -71,11 +71,9 @@ def sample(
     json: Json = False,
 ) -> None:
     """Write a simulator's samples as a data file."""
-    import npe2storm.sampling as sampling
+    from npe2storm.api.sample import sample
 
-    sampling.sample(
-        problem, out, samples=samples, points_only=points_only, workers=workers, scheduler=scheduler
-    )
+    sample(problem, out, samples=samples, points_only=points_only, workers=workers, scheduler=scheduler)
     _print_written([out], json)
 
 
@@ -114,7 +112,8 @@ def init(
     json: Json = False,
 ) -> None:
     """Copy a shipped example, or draft a problem file from a data file."""
-    from npe2storm.problem import draft, examples
+    from npe2storm.api.init import init
+    from npe2storm.problem import examples
 
     if source is None:
         if json:
@@ -123,7 +122,7 @@ def init(
             width = max(map(len, examples()))
             typer.echo("\n".join(f"{name:{width}}  {text}" for name, text in examples().items()))
         return
-    path = draft.init(source, out)
+    path = init(source, out)
     _print_written([path], json)
     if not json:
         typer.echo(f"Look it over, then: npe2storm run {quote(str(path))} -o out")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from npe2storm import progress
+from npe2storm.runtime import progress
 
 if TYPE_CHECKING:
     from npe2storm.report.summary import Summary

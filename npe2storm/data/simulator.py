@@ -16,14 +16,14 @@ from typing import Any
 
 import numpy as np
 
-from npe2storm.abstraction.grid import Grid
 from npe2storm.arrays import Floats, Ints
 from npe2storm.data.cache import Block, SampleCache
 from npe2storm.data.transitions import LARGEST, Actions, Transitions
 from npe2storm.data.usercode import UserCode, describe_failure
 from npe2storm.errors import InputError
-from npe2storm.executors import LocalProcesses, in_order
-from npe2storm.progress import track
+from npe2storm.runtime.executors import LocalProcesses, in_order
+from npe2storm.runtime.progress import track
+from npe2storm.space.grid import Grid
 
 Seed = int | tuple[int, ...]
 VECTORIZED_BLOCK, ONE_STATE_BLOCK = 1000, 10  # samples; stored caches depend on these

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.files import as_text
+from npe2storm.runtime.spreadsheet import as_text
 
 if TYPE_CHECKING:
     import polars as pl

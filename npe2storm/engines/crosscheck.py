@@ -50,7 +50,7 @@ class CrossCheckEngine:
         zero: float = 0.0,
         policies: bool = True,
     ) -> None:
-        from npe2storm.engines.native import NativeEngine
+        from npe2storm.engines.native.engine import NativeEngine
 
         if choice not in get_args(EngineChoice):
             raise InputError(f"there is no engine {choice!r}; {suggest(choice, get_args(EngineChoice))}")

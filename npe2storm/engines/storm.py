@@ -23,10 +23,10 @@ import numpy as np
 import stormpy
 
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.executors import awaited
 from npe2storm.formats import format_of, text, umb
 from npe2storm.imdp import IntervalMDP, ModelError
 from npe2storm.pctl.task import Task
+from npe2storm.runtime.executors import awaited
 
 T = TypeVar("T")
 

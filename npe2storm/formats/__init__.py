@@ -11,8 +11,8 @@ from types import ModuleType
 from npe2storm.errors import InputError
 from npe2storm.imdp import IntervalMDP, ModelError
 
-MODULES = {".drn": "drn", ".prism": "language", ".tra": "explicit", ".umb": "umb"}
-_ALSO_READ = {".nm": "language", ".pm": "language"}
+MODULES = {".drn": "drn", ".prism": "prism_language", ".tra": "prism_explicit", ".umb": "umb"}
+_ALSO_READ = {".nm": "prism_language", ".pm": "prism_language"}
 _ALSO_WRITTEN = {".graphml": "graphml"}
 
 

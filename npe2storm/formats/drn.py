@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from npe2storm.formats import text
-from npe2storm.formats.parts import assemble, blank_labels, legal_actions, legal_labels, require_count
+from npe2storm.formats.common import assemble, blank_labels, legal_actions, legal_labels, require_count
 from npe2storm.formats.text import refuse
 from npe2storm.imdp import IntervalMDP, ModelError
 

@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 
 from npe2storm.arrays import Floats, Ints
-from npe2storm.formats.parts import CHUNK, header_lines, require_size
+from npe2storm.formats.common import CHUNK, header_lines, require_size
 from npe2storm.imdp import SUM_TOLERANCE, IntervalMDP, ModelError
-from npe2storm.progress import track
+from npe2storm.runtime.progress import track
 
 _BLOCK = 2**23  # characters
 _LONGEST_LINE = 2**28

@@ -11,7 +11,7 @@ import numpy as np
 
 from npe2storm.arrays import Bools, Ints
 from npe2storm.formats import text
-from npe2storm.formats.parts import (
+from npe2storm.formats.common import (
     CHUNK,
     assemble,
     header_lines,
@@ -21,7 +21,7 @@ from npe2storm.formats.parts import (
     require_size,
 )
 from npe2storm.imdp import IntervalMDP, ModelError
-from npe2storm.progress import track
+from npe2storm.runtime.progress import track
 
 _ACTIONS = "actions/choices/"
 

@@ -11,17 +11,12 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import TypeAdapter
 
-from npe2storm.abstraction.grid import Axis, Grid, mesh
-from npe2storm.abstraction.inequality import Inequality
-from npe2storm.abstraction.regions import Boxes, Region
-from npe2storm.abstraction.states import BUILT_IN_LABELS, MAYBE_PREFIX
-from npe2storm.arrays import Floats
-from npe2storm.data.log import Log
+from npe2storm.arrays import Floats, mesh
+from npe2storm.data.logs.reader import Log
 from npe2storm.data.simulator import Simulator
 from npe2storm.data.transitions import Actions
 from npe2storm.data.usercode import UserCode
 from npe2storm.errors import InputError, suggest
-from npe2storm.files import as_text
 from npe2storm.pctl.names import check_name
 from npe2storm.pctl.parser import Property, parse
 from npe2storm.problem.definition import Problem, located
@@ -35,6 +30,11 @@ from npe2storm.problem.schema import (
     Side,
     Widths,
 )
+from npe2storm.runtime.spreadsheet import as_text
+from npe2storm.space.grid import Axis, Grid
+from npe2storm.space.inequality import Inequality
+from npe2storm.space.regions import Boxes, Region
+from npe2storm.space.states import BUILT_IN_LABELS, MAYBE_PREFIX
 
 MAX_BOXES = 10_000  # in one region
 Settings = TypeVar("Settings", Estimator, Lipschitz)

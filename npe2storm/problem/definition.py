@@ -10,25 +10,18 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from npe2storm.abstraction.grid import Axis, Grid, shape_text
-from npe2storm.abstraction.regions import Region
-from npe2storm.abstraction.states import BUILT_IN_LABELS, StateSpace, state_space
 from npe2storm.arrays import Floats
-from npe2storm.data.log import FEWEST_PAIRS, Log
+from npe2storm.data.logs.reader import FEWEST_PAIRS, Log
 from npe2storm.data.simulator import Simulator
 from npe2storm.data.transitions import Actions
 from npe2storm.data.usercode import UserCode
 from npe2storm.errors import InputError
 from npe2storm.pctl.parser import Property
 from npe2storm.pctl.syntax import require_checkable
-from npe2storm.problem.schema import (
-    MAX_CELLS,
-    MAX_SAMPLES,
-    Assumptions,
-    Estimator,
-    Lipschitz,
-    ProblemFile,
-)
+from npe2storm.problem.schema import MAX_CELLS, MAX_SAMPLES, Assumptions, Estimator, Lipschitz, ProblemFile
+from npe2storm.space.grid import Axis, Grid, shape_text
+from npe2storm.space.regions import Region
+from npe2storm.space.states import BUILT_IN_LABELS, StateSpace, state_space
 
 MAX_SLOTS = 2 * MAX_CELLS  # the cells, and the pieces of space around them
 

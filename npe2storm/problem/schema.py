@@ -253,3 +253,8 @@ class ProblemFile(Section):
     estimator: Estimator = Estimator()
     lipschitz: Lipschitz = Lipschitz()
     assumptions: Assumptions = Assumptions()
+
+
+def rules_of(bandwidth: Bandwidth) -> tuple[str | tuple[float, ...], str | tuple[float, ...]]:
+    """For x and for y."""
+    return (bandwidth, bandwidth) if isinstance(bandwidth, str) else (bandwidth.x, bandwidth.y)

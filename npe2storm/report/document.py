@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from npe2storm.data.usercode import UserCode
-from npe2storm.files import RESULT_FORMAT, RESULT_VERSION
 from npe2storm.problem.schema import METHODS_USING, Section
 from npe2storm.report.summary import extreme_cells, holds_initially, remarks, verdict_counts
-from npe2storm.result import Answer, Result
+from npe2storm.results.folder import RESULT_FORMAT, RESULT_VERSION
+from npe2storm.results.result import Answer, Result
 
 
 def result_document(result: Result) -> dict[str, Any]:

@@ -3,12 +3,12 @@
 import json
 from pathlib import Path
 
-from npe2storm.files import RESULT_FILE, checksum
-from npe2storm.policy import POLICY_FILE
 from npe2storm.report.document import result_document
 from npe2storm.report.page import report_html
 from npe2storm.report.tables import write_bounds, write_policy, write_states
-from npe2storm.result import Result
+from npe2storm.results.folder import RESULT_FILE, checksum
+from npe2storm.results.policy import POLICY_FILE
+from npe2storm.results.result import Result
 
 
 def write_results(result: Result, folder: Path) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from npe2storm.report.document import result_document
 from npe2storm.report.summary import extreme_cells, summarise
-from npe2storm.result import Answer, Result
+from npe2storm.results.result import Answer, Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -15,7 +15,7 @@ from matplotlib.patches import Patch
 from npe2storm.errors import InputError, suggest
 from npe2storm.report.canvas import INK, NO_DATA, View, add_legend, colour_bar, literal, panels, shades
 from npe2storm.report.summary import decided, extreme_cells
-from npe2storm.result import Answer, Result
+from npe2storm.results.result import Answer, Result
 
 Position = Mapping[str, float] | None
 MOST_POINTS = 2000  # drawn in a scatter plot

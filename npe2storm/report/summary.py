@@ -5,12 +5,12 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 import numpy as np
 
-from npe2storm.abstraction.grid import Grid, shape_text
+from npe2storm.abstraction.protocol import NO_GUARANTEE
 from npe2storm.arrays import Bools
 from npe2storm.data.transitions import Transitions
 from npe2storm.pctl.syntax import Probability, is_query
-from npe2storm.result import Answer, Result
-from npe2storm.trust import NO_GUARANTEE
+from npe2storm.results.result import Answer, Result
+from npe2storm.space.grid import Grid, shape_text
 
 GAP_PARTS = {
     "sampling": "sampling error",

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from npe2storm.abstraction.grid import Grid
-from npe2storm.abstraction.states import StateSpace
-from npe2storm.files import as_text
-from npe2storm.progress import track
-from npe2storm.result import Result
+from npe2storm.results.result import Result
+from npe2storm.runtime.progress import track
+from npe2storm.runtime.spreadsheet import as_text
+from npe2storm.space.grid import Grid
+from npe2storm.space.states import StateSpace
 
 ROWS_AT_ONCE = 500_000
 

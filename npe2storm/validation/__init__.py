@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from npe2storm.errors import InputError
-from npe2storm.executors import open_executor
 from npe2storm.problem import Problem, load_problem, load_transitions
-from npe2storm.result import Result
+from npe2storm.results.result import Result
+from npe2storm.runtime.executors import open_executor
 from npe2storm.validation.comparison import Comparison, Validation
 from npe2storm.validation.held_out import hold_out
 from npe2storm.validation.paths import solve_operators

@@ -11,13 +11,13 @@ from functools import partial
 
 import numpy as np
 
+from npe2storm.abstraction.protocol import NO_GUARANTEE
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.errors import InputError
 from npe2storm.pctl.syntax import TRUE, Label, Probability, Until, labels_of
 from npe2storm.problem import Problem
-from npe2storm.progress import track
-from npe2storm.trust import NO_GUARANTEE
+from npe2storm.runtime.progress import track
 from npe2storm.validation.comparison import Trial, Validation, compare
 from npe2storm.validation.paths import Solved, asking, solve_operators
 

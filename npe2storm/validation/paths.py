@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from npe2storm.abstraction.states import StateSpace
+from npe2storm.api.run import solve
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
@@ -18,9 +18,9 @@ from npe2storm.pctl.evaluate import Truth, maximises_policy
 from npe2storm.pctl.parser import Property
 from npe2storm.pctl.printer import show
 from npe2storm.pctl.syntax import And, Constant, Formula, Iff, Label, Not, Or, Probability, Until, subformulas
-from npe2storm.pipeline import solve
 from npe2storm.problem import Problem
-from npe2storm.result import Result
+from npe2storm.results.result import Result
+from npe2storm.space.states import StateSpace
 
 LONGEST_RUN = 1000  # steps, for a formula without a horizon
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.simulator import Simulator
-from npe2storm.executors import in_order
 from npe2storm.pctl.syntax import Until
-from npe2storm.policy import Policy, load_policy
-from npe2storm.progress import track
-from npe2storm.result import Answer, Result
+from npe2storm.results.policy import Policy, load_policy
+from npe2storm.results.result import Answer, Result
+from npe2storm.runtime.executors import in_order
+from npe2storm.runtime.progress import track
 from npe2storm.validation.comparison import Trial, Validation, compare
 from npe2storm.validation.paths import Judge, Solved
 

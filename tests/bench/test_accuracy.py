@@ -7,8 +7,8 @@ import pytest
 
 from npe2storm import run
 from npe2storm.bench.accuracy import PIECES, Truth, measure
-from npe2storm.bench.accuracy_systems import SYSTEMS
-from npe2storm.bench.accuracy_truth import Quadrature
+from npe2storm.bench.accuracy.systems import SYSTEMS
+from npe2storm.bench.accuracy.truth import Quadrature
 
 
 @pytest.mark.parametrize("name", SYSTEMS)

@@ -5,9 +5,9 @@ import pytest
 from pytest import approx
 from scipy.stats import kstest
 
-from npe2storm.bench.paper_truth import gaussian_switch, shipped_function, true_values
+from npe2storm.bench.paper.truth import gaussian_switch, shipped_function, true_values
 from npe2storm.cli.app import main
-from npe2storm.data.law import components
+from npe2storm.data.known_law import components
 from npe2storm.problem import load_problem, load_transitions
 
 WITH_A_LAW = [

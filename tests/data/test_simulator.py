@@ -3,10 +3,10 @@ import pytest
 from scipy.stats import kstest
 from small_problems import WALK_CODE, WALK_FILE, walk, walk_problem, write_walk
 
+from npe2storm.api.sample import sample
 from npe2storm.errors import InputError
-from npe2storm.executors import open_executor
 from npe2storm.problem import load_problem, load_transitions
-from npe2storm.sampling import sample
+from npe2storm.runtime.executors import open_executor
 
 # One state a call. Each call leaves a mark, and the file "fuse" limits their number.
 COUNTING = """

@@ -9,7 +9,7 @@ import pytest
 from interval_models import DIRECTIONS, build, described, random_model, until
 
 from npe2storm import InputError, check, convert, from_stormpy, load_model, to_stormpy
-from npe2storm.engines.native import NativeEngine
+from npe2storm.engines.native.engine import NativeEngine
 
 storm = pytest.importorskip("npe2storm.engines.storm", exc_type=ImportError)
 

@@ -9,7 +9,8 @@ import pytest
 from interval_models import build, described
 
 from npe2storm import InputError, convert, load_model
-from npe2storm.formats import parts, read_model
+from npe2storm.formats import common as parts
+from npe2storm.formats import read_model
 
 MODEL = build(
     [[{1: (0.25, 0.5), 2: (0.5, 0.75)}, {0: 1}], [{1: 1}], [{2: 1}]],

@@ -7,7 +7,7 @@ import pytest
 from interval_models import build, described, random_model
 
 from npe2storm import convert, load_model
-from npe2storm.engines.induced import induced_chain
+from npe2storm.engines.induced_chain import induced_chain
 from npe2storm.formats import text
 
 SUFFIXES = [".drn", ".prism", ".tra", ".umb"]

@@ -5,7 +5,7 @@ import pytest
 from interval_models import build, random_model
 
 from npe2storm import InputError, check
-from npe2storm.engines.native import NativeEngine
+from npe2storm.engines.native.engine import NativeEngine
 from npe2storm.pctl.evaluate import bound, pair_solver
 from npe2storm.pctl.parser import parse
 

@@ -6,7 +6,7 @@ import pytest
 from interval_models import random_model
 
 from npe2storm import check, convert
-from npe2storm.engines.native import NativeEngine
+from npe2storm.engines.native.engine import NativeEngine
 from npe2storm.pctl.evaluate import bound, pair_solver
 from npe2storm.pctl.export import property_files
 from npe2storm.pctl.parser import parse

@@ -9,11 +9,11 @@ import polars as pl
 import pytest
 from small_problems import walk_problem
 
+from npe2storm.api.run import run
 from npe2storm.errors import InputError
-from npe2storm.pipeline import run
-from npe2storm.policy import load_policy
 from npe2storm.report import plots
 from npe2storm.report.summary import exit_status, interval, summarise
+from npe2storm.results.policy import load_policy
 
 HOSTILE = "=<script>$\\x{_"
 PROPERTIES = {"reach": 'Pmax=? [ !"outside" U<=3 "goal" ]', HOSTILE: 'Pmax>=0.9 [ !"outside" U "goal" ]'}

@@ -5,9 +5,9 @@ import pytest
 from scipy.stats import binomtest, norm
 from small_problems import autoregression, walk, walk_problem
 
+from npe2storm.api.run import run
 from npe2storm.errors import InputError
 from npe2storm.pctl.parser import parse
-from npe2storm.pipeline import run
 from npe2storm.problem import make_problem
 from npe2storm.validation import validate
 from npe2storm.validation.paths import Judge

@@ -1,0 +1,53 @@
+"""What the pipeline needs from each way of abstracting the data."""
+
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from npe2storm.abstraction.rows import Rows
+from npe2storm.arrays import Bools, Floats
+from npe2storm.pctl.task import PairSolver, Task
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """What kind of claim the bounds make about the real system."""
+
+    kind: Literal["approximate", "certified", "asymptotic", "cell-average", "model-based", "none"]
+    confidence: float | None
+    statement: str  # one or two plain sentences
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Per cell, the best single value of a task, and the parts of the gap between its bounds that
+    more samples would not close. The remainder of the gap is sampling error."""
+
+    value: Floats
+    leaving: Floats  # runs that leave the ranges before the property is decided
+    no_data: Floats  # runs that reach a place without data
+    grid: Floats  # variation within cells
+
+
+class Abstraction(Protocol):
+    guarantee: Guarantee
+    supported: Bools  # (cells, actions): whether the data say anything there
+    settings: dict[str, Any]  # as resolved, fit for JSON
+    notes: list[str]  # sentences for the summary
+    tighter: PairSolver | None  # bounds without the interval model, where the method has them
+
+    def expected_transitions(self) -> int:
+        """The size of the interval model, found without building it."""
+
+    def rows(self, executor: Executor) -> Iterable[Rows]: ...
+
+    def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate: ...
+
+
+NO_GUARANTEE = Guarantee(
+    "none",
+    None,
+    "The log shows that the state is not Markov, or that the system changes over time. The bounds assume "
+    "otherwise, so no confidence is claimed for them and no verdict is given.",
+)

@@ -1,0 +1,147 @@
+"""The abstraction that a problem asks for, with no more claimed for it than the data allow.
+
+Each method's module is imported only when it is asked for, since some take a second to load.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from npe2storm.abstraction.protocol import NO_GUARANTEE, Abstraction
+from npe2storm.api import error_budget
+from npe2storm.data.transitions import Transitions
+from npe2storm.errors import InputError
+from npe2storm.estimation.markov_test import diagnose
+from npe2storm.methods.adaptive.subcells.budget import require_room, require_room_for_noise
+from npe2storm.methods.paper.error_bounds import counted_samples_needed
+from npe2storm.pctl.syntax import Probability, operands, subformulas
+from npe2storm.problem import Problem
+from npe2storm.problem.definition import located
+from npe2storm.problem.schema import rules_of
+from npe2storm.space.states import StateSpace
+
+USING_LIPSCHITZ = ("paper", "point-mdp", "certified")
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    problem: Problem
+    space: StateSpace
+    data: Transitions
+    lipschitz: float | None
+
+
+def require_memory(problem: Problem) -> None:
+    """Refuses a grid that is too large before any sample is drawn, which may take long."""
+    if problem.estimator.method == "adaptive" and problem.estimator.error is None:
+        grid = problem.grid()
+        with located(problem.source, "state"):
+            require_room(grid, len(problem.actions) if problem.actions else 1)
+
+
+def abstract(problem: Problem, data: Transitions) -> tuple[StateSpace, Abstraction]:
+    from npe2storm.methods.adaptive.method import fit_actions
+
+    method, error = problem.estimator.method, problem.estimator.error
+    wants_constant = error is not None or method in USING_LIPSCHITZ
+    lipschitz = error_budget.lipschitz_bound(problem, data) if wants_constant else None
+    cells = None if error is None else error_budget.cells_for_error(problem, len(data.actions), lipschitz)
+    space = problem.space(cells)
+    abstraction = BUILDERS[method](_Job(problem, space, data, lipschitz))
+    if error is not None:
+        abstraction.settings |= {"error": error, "cells": list(space.grid.shape), "lipschitz": lipschitz}
+
+    residuals = getattr(abstraction, "residuals", None)
+    if data.stretch is not None:
+        tested = fit_actions(space, data)[1] if residuals is None else residuals
+        if np.isfinite(tested).any() and (faults := diagnose(data, tested, problem.names)):
+            abstraction.guarantee = NO_GUARANTEE
+            abstraction.notes[:0] = faults
+    return space, abstraction
+
+
+def _adaptive(job: _Job) -> Abstraction:
+    from npe2storm.methods.adaptive.method import AdaptiveAbstraction
+
+    problem, grid = job.problem, job.space.grid
+    with located(problem.source, "state"):  # a log's actions are known only now
+        require_room(grid, len(job.data.actions))
+    with located(problem.source, "data"):
+        method = AdaptiveAbstraction(job.space, job.data, problem.estimator.confidence)
+    with located(problem.source, "state"):
+        require_room_for_noise(grid, method.actions)
+    return method
+
+
+def _paper(job: _Job) -> Abstraction:
+    from npe2storm.methods.paper.method import PaperAbstraction
+
+    settings = job.problem.estimator
+    with located(job.problem.source, "estimator"):
+        method = PaperAbstraction(job.space, job.data, settings.kernel, *rules_of(settings.bandwidth))
+    error_budget.report_closeness(job.problem, job.space, method, job.lipschitz, method.designs)
+    return method
+
+
+def _empirical(job: _Job) -> Abstraction:
+    from npe2storm.methods.empirical import EmpiricalAbstraction
+
+    settings = job.problem.estimator
+    method = EmpiricalAbstraction(job.space, job.data, settings.confidence, settings.margin)
+    if settings.margin == "chebyshev" and (horizon := error_budget.longest_horizon(job.problem)):
+        wanted = settings.error or error_budget.USUAL_ERROR
+        needed = counted_samples_needed(wanted, job.space.grid, horizon, 1 - settings.confidence)
+        method.settings["error_bound"] = {"samples_needed_per_cell": needed, "for_sampling_error": wanted}
+    return method
+
+
+def _certified(job: _Job) -> Abstraction:
+    from npe2storm.methods.certified.method import CertifiedAbstraction
+
+    problem = job.problem
+    if job.lipschitz is None:
+        raise InputError(
+            f'{problem.source}: assumptions.lipschitz: is missing; method = "certified" needs a bound on the '
+            "slope of the transition density in the present state, as in lipschitz = 3.3"
+        )
+    operators = error_budget.operators_of(problem)
+    within = (
+        part for operator in operators for operand in operands(operator) for part in subformulas(operand)
+    )
+    try:
+        return CertifiedAbstraction(
+            job.space,
+            job.data,
+            job.lipschitz,
+            problem.estimator.confidence,
+            operators=max(1, len(operators)),
+            nested=any(isinstance(part, Probability) for part in within),
+            estimated=problem.assumptions.lipschitz is None,
+        )
+    except InputError as error:
+        raise InputError(f"{problem.source}: {error}") from None
+
+
+def _model_based(job: _Job) -> Abstraction:
+    from npe2storm.methods.known_law import KnownLawAbstraction
+
+    return KnownLawAbstraction(job.space, job.data.actions, job.problem.law, False)
+
+
+def _point_mdp(job: _Job) -> Abstraction:
+    from npe2storm.methods.known_law import KnownLawAbstraction
+
+    method = KnownLawAbstraction(job.space, job.data.actions, job.problem.law, True)
+    error_budget.report_closeness(job.problem, job.space, method, job.lipschitz, [])
+    return method
+
+
+BUILDERS: dict[str, Callable[[_Job], Abstraction]] = {
+    "adaptive": _adaptive,
+    "paper": _paper,
+    "empirical": _empirical,
+    "certified": _certified,
+    "model-based": _model_based,
+    "point-mdp": _point_mdp,
+}

@@ -1,0 +1,100 @@
+"""The main job: from a problem to its answers, and to the files that Storm and PRISM read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from time import perf_counter
+
+from npe2storm.abstraction.rows import MOST_TRANSITIONS, SMALLEST_BOUND
+from npe2storm.api.answering import Answerer
+from npe2storm.api.choose_method import abstract, require_memory
+from npe2storm.api.export import default_files, interval_model, write_exports
+from npe2storm.data.transitions import Transitions
+from npe2storm.engines.crosscheck import CrossCheck, CrossCheckEngine, EngineChoice
+from npe2storm.errors import InputError
+from npe2storm.problem import Problem, load_problem, load_transitions
+from npe2storm.results.folder import result_folder
+from npe2storm.results.result import Result
+from npe2storm.runtime.executors import open_executor
+from npe2storm.runtime.threads import one_blas_thread
+
+
+def run(
+    problem: Problem | Path | str,
+    out: Path | str | None = None,
+    *,
+    engine: EngineChoice = "both",
+    format: str | None = None,
+    workers: int = 1,
+    scheduler: str | None = None,
+    data: Transitions | None = None,
+) -> Result:
+    """Estimate, abstract, export, check and cross-validate; with `out`, write the result there.
+    `format` is the model file's suffix. `data` takes the place of the problem's own."""
+    problem, timings = load_problem(problem), _Timings()
+    if not problem.properties:
+        raise InputError(
+            f"{problem.source}: properties: there are none; "
+            "add one, as in safe = 'Pmax=? [ G<=10 !\"outside\" ]'"
+        )
+    default_files(0, format)  # refuse a wrong format before the work
+    require_memory(problem)
+    with (
+        result_folder(Path(out)) if out is not None else nullcontext() as folder,
+        open_executor(workers, scheduler) as executor,
+        one_blas_thread(),
+    ):
+        with timings("data"):
+            data = load_transitions(problem, executor) if data is None else data
+        with timings("estimation"):
+            space, abstraction = abstract(problem, data)
+        with timings("abstraction"):
+            model = interval_model(
+                problem, space, data, abstraction, executor, MOST_TRANSITIONS, needed=not abstraction.tighter
+            )
+        with timings("export"):
+            files: tuple[str, ...] = ()
+            if model and folder:
+                files = default_files(model.n_transitions, format)
+                model = write_exports(problem, space, model, folder, files, ("storm.props", "prism.props"))
+        written = folder / files[0] if folder and files else None
+        checker = CrossCheckEngine(model, written, engine, SMALLEST_BOUND) if model else None
+        answerer = Answerer(space, abstraction, checker)
+        with timings("checking"):
+            on_model = {name: answerer.on_model(entry) for name, entry in problem.properties.items()}
+        with timings("tighter bounds"):
+            answers = {
+                name: answerer.answer(name, entry, on_model[name])
+                for name, entry in problem.properties.items()
+            }
+
+        skipped = "The interval model is too large to build, so nothing was exported or cross-checked."
+        result = Result(
+            problem, space, data, abstraction.guarantee, answers,
+            supported=abstraction.supported.reshape(*space.grid.shape, -1),
+            model=model,
+            model_files=files,
+            cross_check=checker.summary() if checker else CrossCheck({}, None, None, (skipped,)),
+            residuals=getattr(abstraction, "residuals", None),
+            settings=abstraction.settings,
+            notes=tuple(abstraction.notes),
+            timings=timings,
+        )  # fmt: skip
+        if folder:
+            from npe2storm.report import write_results
+
+            write_results(result, folder)
+    return result
+
+
+def solve(problem: Problem, data: Transitions) -> Result:
+    """`run` on the given data, with the native engine alone and no files."""
+    return run(problem, engine="native", data=data)
+
+
+class _Timings(dict[str, float]):
+    @contextmanager
+    def __call__(self, stage: str) -> Iterator[None]:
+        start = perf_counter()
+        yield
+        self[stage] = perf_counter() - start

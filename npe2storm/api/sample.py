@@ -1,0 +1,65 @@
+"""A simulator's samples as a data file."""
+
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from npe2storm.data.simulator import Simulator
+from npe2storm.data.transitions import Actions, transition_table
+from npe2storm.errors import InputError
+from npe2storm.problem import Problem, load_problem
+from npe2storm.runtime.executors import open_executor
+from npe2storm.runtime.staging import refuse_to_overwrite, staged
+
+SUFFIXES = (".csv", ".tsv", ".parquet", ".npz")
+
+
+def sample(
+    problem: Problem | Path | str,
+    out: Path | str | None = None,
+    *,
+    samples: int | None = None,
+    points_only: bool = False,
+    workers: int = 1,
+    scheduler: str | None = None,
+) -> pl.DataFrame:
+    """The transitions that `run` would draw, also written to `out` if given. With `points_only`, just
+    the states and actions to step from, which needs no simulator. `samples` overrides the problem's."""
+    problem = load_problem(problem)
+    if out is not None:
+        out = Path(out)
+        if out.suffix.lower() not in SUFFIXES:
+            raise InputError(f"{out}: the name must end in one of {', '.join(SUFFIXES)}")
+        refuse_to_overwrite([out], problem.files)
+    if not (problem.simulator or points_only):
+        raise InputError(f"{problem.source} names no simulator in [data]; add one, or use --points-only")
+    simulator = problem.simulator or Simulator(_absent, problem.domain, problem.actions or Actions.named())
+    n = problem.samples if samples is None else problem.checked_samples(samples)
+    if points_only:
+        table = transition_table(problem.names, simulator.actions, *simulator.points(n, problem.seed), None)
+    else:
+        with open_executor(workers, scheduler) as executor:
+            data = simulator.draw(n, problem.seed, executor, problem.cache)
+        table = transition_table(problem.names, simulator.actions, data.x, data.action, data.y)
+    if out is not None:
+        with staged(out.parent) as scratch, (scratch / out.name).open("wb") as file:
+            _write(table, file, out.suffix.lower())
+    return table
+
+
+def _write(table: pl.DataFrame, file: Any, suffix: str) -> None:
+    if suffix == ".parquet":
+        table.write_parquet(packed := BytesIO())  # polars would call a full disk a fault of the format
+        file.write(packed.getbuffer())
+    elif suffix == ".npz":
+        arrays: Any = {c.name: c.to_numpy().astype(float if c.dtype.is_float() else str) for c in table}
+        np.savez(file, **arrays)
+    else:
+        table.write_csv(file, separator="\t" if suffix == ".tsv" else ",")
+
+
+def _absent(*_: object) -> None:
+    """Stands for a simulator that runs elsewhere."""

@@ -1,0 +1,134 @@
+"""`npe2storm bench arch`: the ARCH-COMP benchmarks from samples, beside results that had the model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from npe2storm.bench.arch.measure import cost, in_fresh_process
+from npe2storm.bench.arch.scale import scale
+from npe2storm.bench.tables import Row, write_table
+from npe2storm.errors import InputError
+from npe2storm.runtime.progress import track
+
+RUNS = 20_000  # simulated, from each start
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    example: str
+    variant: str  # whose definition: entrants ran different systems under one name
+    published: str = ""
+    published_mean: float | None = None  # of the lower bound, on the same grid
+    quick: bool = False
+
+
+JULIA = "ArchCompStochasticModels.jl"
+BENCHMARKS = [
+    Benchmark(
+        "anaesthesia", f"{JULIA}, fully automated",
+        "IntervalMDP.jl 2025, second-hand: largest 0.9998, mean 0.3431", 0.3431,
+    ),
+    Benchmark(
+        "building_variance", f"{JULIA}, noise as variances",
+        "IntervalMDP.jl 2025, second-hand: largest 0.0812, mean 0.0620", 0.0620,
+    ),
+    Benchmark(
+        "building_deviation", "ARCH-COMP19, noise as deviations",
+        "ARCH-COMP19, other grids: largest 0.99 (StocHy, SReachTools), 0.80 (FAUST2)",
+    ),
+    Benchmark("integrator_2d", f"{JULIA}, target at step 5", quick=True),
+    Benchmark("integrator_3d", f"{JULIA}, target at step 5"),
+    Benchmark("van_der_pol", f"{JULIA}, Gaussian controlled"),
+    Benchmark("car_parking", "IntervalMDPAbstractions.jl, inputs at end points", quick=True),
+    Benchmark("robot_reach", "IMPaCT paper, gain 10, no disturbance"),
+    Benchmark("robot_reach_avoid", "IMPaCT paper, gain 10, no disturbance"),
+    Benchmark("three_rooms", "AMYTISS, 6 steps"),
+    Benchmark("switching_mixture", "IntervalMDPAbstractions.jl", quick=True),
+    Benchmark("room_exponential", "PRoTECT", quick=True),
+    Benchmark("scaling", "AMYTISS, 6 dimensions"),
+]  # fmt: skip
+
+
+def run(out: Path, quick: bool) -> None:
+    chosen = [benchmark for benchmark in BENCHMARKS if benchmark.quick or not quick]
+    rows = [measure(benchmark, out) for benchmark in track(chosen, "Benchmarks", len(chosen))]
+    write_table(rows, out, "arch", "ARCH-COMP from samples")
+    write_table(scale(out / "scale", quick), out, "scale", "Time and memory as the work grows")
+    plot(chosen, rows, out / "arch.png")
+
+
+def measure(benchmark: Benchmark, out: Path) -> Row:
+    """The run's folder, with the exported model, is left in `out`."""
+    return {
+        "benchmark": benchmark.example,
+        "variant": benchmark.variant,
+        **in_fresh_process(from_samples, benchmark.example, out / benchmark.example),
+        **in_fresh_process(from_the_law, benchmark.example),
+        "published": benchmark.published,
+    }
+
+
+def from_samples(example: str, folder: Path) -> Row:
+    import npe2storm
+    from npe2storm.validation import validate
+
+    result, seconds, memory = cost(lambda: npe2storm.run(example, folder))
+    (answer,) = result.answers.values()
+    lower, upper = (bound.flat[result.space.initial] for bound in (answer.lower, answer.upper))
+    validation = validate(result, runs=RUNS)
+    overall = validation.comparisons[0]
+    return {
+        "samples": len(result.data),
+        "states": result.space.n_states,
+        "actions": len(result.data.actions),
+        "transitions": result.model.n_transitions if result.model else "not built",
+        "largest lower": round(lower.max(), 4),
+        "mean lower": round(lower.mean(), 4),
+        "mean width": round((upper - lower).mean(), 4),
+        "simulated": round(overall.events / overall.runs, 3),
+        "contradicted": validation.contradicted,
+        "seconds": round(seconds),
+        "GB": round(memory, 1),
+    }
+
+
+def from_the_law(example: str) -> Row:
+    """The interval model that a tool with the true law would build on the same grid."""
+    import npe2storm
+    from npe2storm.problem import load_problem
+
+    problem = load_problem(example).changed(
+        estimator={"method": "model-based"}, data={"law": f"{example}.py:law"}
+    )
+    try:
+        result = npe2storm.run(problem, engine="native")
+    except InputError:
+        return {"with the law: largest": "too large", "with the law: mean": None}
+    (answer,) = result.answers.values()
+    lower = answer.lower.flat[result.space.initial]
+    return {"with the law: largest": round(lower.max(), 4), "with the law: mean": round(lower.mean(), 4)}
+
+
+def plot(benchmarks: list[Benchmark], rows: list[Any], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((10, 1.5 + 0.35 * len(rows)), layout="constrained")
+    bounds, times = figure.subplots(1, 2, sharey=True, width_ratios=[3, 1])
+
+    def column(name: str) -> list[Any]:
+        return [row[name] for row in rows]
+
+    names = column("benchmark")
+    bounds.barh(names, column("mean width"), 0.5, column("mean lower"), label="our bounds, from samples")
+    for label, values, style in (
+        ("simulated under our policy", column("simulated"), "k|"),
+        ("interval model's lower bound, from the true law", column("with the law: mean"), "C1o"),
+        ("published lower bound (second-hand)", [each.published_mean for each in benchmarks], "C3x"),
+    ):
+        bounds.plot(values, names, style, markeredgewidth=2, markersize=8, label=label)
+    bounds.set(xlabel="probability, mean over the initial cells", xlim=(-0.02, 1.02))
+    bounds.invert_yaxis()
+    times.barh(names, column("seconds"), 0.5, color="grey")
+    times.set(xlabel="seconds")
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    figure.savefig(path, dpi=90)

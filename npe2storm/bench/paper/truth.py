@@ -1,0 +1,47 @@
+"""True reach-avoid probabilities of the paper's two-dimensional examples, by quadrature of their laws."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.stats import norm
+
+from npe2storm.arrays import Floats, mesh
+from npe2storm.data.known_law import Law, components
+from npe2storm.data.usercode import UserCode
+from npe2storm.pctl.syntax import horizon
+from npe2storm.problem import Problem
+from npe2storm.problem.shipped import example_folder
+
+QUADRATURE_CELLS = 100  # per axis
+SPOTS = np.vstack([[0.5, 0.5], mesh([np.array([1e-6, 1 - 1e-6])] * 2)])  # a cell's centre and corners
+
+
+def shipped_function(example: str, name: str) -> Callable[..., Any]:
+    return UserCode.find(f"{example}.py:{name}", example_folder(example))
+
+
+def gaussian_switch(x: Floats, u: Floats) -> Any:
+    """The law of the examples `bistable` and `bistable_control`."""
+    return shipped_function("bistable_cauchy", "mean")(x, u) + (u if len(u) else 0), norm(scale=0.1**0.5)
+
+
+def true_values(problem: Problem, law: Law) -> Floats:
+    """The best policy's chance of the property "reach", of shape (spots, *grid shape)."""
+    assert problem.actions is not None
+    grid, fine, inputs = problem.grid(), problem.grid((QUADRATURE_CELLS,) * 2), problem.actions.inputs
+    lo, hi = grid.boxes
+    points = np.vstack([fine.centres, (lo + SPOTS[:, None] * (hi - lo)).reshape(-1, 2)])
+    goal, avoid = (problem.regions[name].contains(points) for name in ("goal", "avoid"))
+    masses = []
+    for u in inputs:
+        (part,) = components(law, points, u)
+        per_axis = zip(fine.axes, part.noises(), part.mean.T)
+        masses.append([np.diff(noise.cdf(axis.lines - mean[:, None])) for axis, noise, mean in per_axis])
+    values = goal * 1.0
+    for _ in range(horizon(problem.properties["reach"].formula) or 0):
+        table = values[: fine.n_cells].reshape(fine.shape)
+        values = np.where(
+            goal, 1, ~avoid * np.max([np.sum(a @ table * b, axis=1) for a, b in masses], axis=0)
+        )
+    return values[fine.n_cells :].reshape(len(SPOTS), *grid.shape)

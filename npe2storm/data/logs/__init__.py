@@ -1,0 +1,1 @@
+"""Transitions from recorded tables."""

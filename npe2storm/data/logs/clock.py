@@ -1,0 +1,175 @@
+"""A log's time column: its values as numbers, the usual step, and which rows follow one another."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.data.logs.tables import parse_numbers, without_empty
+from npe2storm.errors import InputError
+
+JITTER = 0.5  # of a step: a longer or shorter interval breaks a pair
+DAY = 86_400
+UNITS = (
+    ("years", 365.25 * DAY),
+    ("months", 30.4375 * DAY),
+    ("days", DAY),
+    ("h", 3600),
+    ("min", 60),
+    ("s", 1),
+)
+
+# Dates are matched after `_tidy` has reduced their punctuation to spaces.
+DATES = ("%Y %m %d", "%d %m %y", "%m %d %y", "%d %m %Y", "%m %d %Y", "%d %B %y", "%d %B %Y", "%B %d %Y")
+MONTHS = ("%Y %m", "%m %Y", "%B %y", "%B %Y")
+CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f%#z", "%H:%M%#z")
+FORMATS = (*DATES, *MONTHS, *CLOCKS, *(f"{date} {clock}" for date in DATES for clock in CLOCKS))
+STOPWATCH = r"^([0-9]+):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)$"  # its hours may pass 24
+
+
+class ClockError(InputError):
+    """A column cannot serve as the time."""
+
+
+@dataclass(frozen=True, eq=False)
+class Clock:
+    times: Floats  # NaN where the cell is empty; seconds if `calendar`
+    calendar: bool
+
+
+def read_clock(
+    column: pl.Series, form: str | None, decimal: str | None, where: Callable[[int], str]
+) -> Clock:
+    """`where` names a row for a message."""
+    column = without_empty(column)
+    if form is None and column.dtype.is_numeric():
+        if not _is_compact_date(column):
+            return Clock(column.cast(pl.Float64).to_numpy(), False)
+        form = "%Y%m%d"
+    if column.dtype.is_temporal():
+        return Clock(_seconds(column), True)
+    text = column.cast(pl.String)
+    if form is not None:
+        times = _parse(text, form.replace(".%f", "%.f"))  # Python's spelling of a second's fraction
+        return Clock(_best_reading(text, [times], f"does not fit {form!r}", where), True)
+    if text.str.contains(STOPWATCH).all():
+        hours, minutes, seconds = text.str.extract_groups(STOPWATCH).struct.unnest().cast(pl.Float64)
+        return Clock((3600 * hours + 60 * minutes + seconds).to_numpy(), True)
+    numbers = [parse_numbers(text, mark) for mark in decimal or ".,"]
+    if (best := min(numbers, key=pl.Series.null_count)).null_count() - text.null_count() <= text.count() / 2:
+        if _is_compact_date(best):
+            return read_clock(text, "%Y%m%d", decimal, where)
+        return Clock(_best_reading(text, [n.to_numpy() for n in numbers], "is not a number", where), False)
+    tidy = _tidy(text)
+    sample = tidy.drop_nulls().gather_every(max(1, len(tidy) // 50))
+    forms = [form for form in FORMATS if np.isfinite(_parse(sample, form)).any()]
+    readings = [_parse(tidy, form) for form in forms] or [np.full(len(text), np.nan)]
+    for form, times in zip(forms, readings):  # spreadsheets drop a midnight's clock, or its seconds
+        for other, filler in zip(forms, readings):
+            if other.split("%H")[0].strip() == form.split("%H")[0].strip():
+                np.copyto(times, filler, where=np.isnan(times))
+    fault = 'is no time that is understood; set time_format in [data], as in "%d.%m.%Y %H:%M"'
+    return Clock(_best_reading(text, readings, fault, where), True)
+
+
+def usual_step(intervals: Floats) -> float:
+    """The median interval between rows; negative if the newest row comes first."""
+    moving = intervals[np.isfinite(intervals) & (intervals != 0)]
+    return float(np.quantile(moving, 0.5, method="lower")) if len(moving) else np.nan
+
+
+def is_one_step(intervals: Floats, step: float) -> Bools:
+    return np.abs(intervals - step) < JITTER * abs(step)
+
+
+def in_time_order(times: Floats, episode: Ints, source: str) -> tuple[Ints, Bools, float]:
+    """The rows episode by episode and oldest first; whether each leads to the next; the step."""
+    order = np.argsort(episode, kind="stable")
+    order = order[np.isfinite(times[order])]
+    together = np.diff(episode[order]) == 0
+    if usual_step(np.diff(times[order])[together]) < 0:
+        order, together = order[::-1], together[::-1]
+    intervals = np.diff(times[order])
+    step = usual_step(intervals[together])
+    joined = together & is_one_step(intervals, step)
+    if 2 * joined.sum() < together.sum():
+        raise ClockError(
+            f"{source}: most rows do not follow the one before after the same time step. Sort the rows by "
+            "time, name the episode column if runs are interleaved, or resample the log to a fixed step"
+        )
+    return order, joined, float(np.mean(intervals[joined])) if joined.any() else np.nan
+
+
+def in_units(step: float, calendar: bool, column: str) -> tuple[float, str]:
+    """A duration and its unit: the calendar's, or the one in brackets in the column's name."""
+    if not calendar:
+        bracketed = re.search(r"[(\[]([^)\]]+)[)\]]\s*$", column)
+        return float(f"{step:.3g}"), bracketed[1] if bracketed else ""
+    for unit, length in UNITS:
+        if (count := round(step / length)) and abs(step / length - count) < 0.012:
+            return float(count), unit
+    return float(f"{step:.3g}"), "s"
+
+
+def _best_reading(text: pl.Series, readings: list[Floats], fault: str, where: Callable[[int], str]) -> Floats:
+    """The one that understands every row and, among several, gives the most even steps."""
+    unread = [np.isnan(times) & text.is_not_null().to_numpy() for times in readings]
+    complete = [times for times, mask in zip(readings, unread) if not mask.any()]
+    if not complete:
+        row = int(np.argmax(min(unread, key=np.sum)))
+        raise ClockError(f"{where(row)}: {text[row][:60]!r} {fault}")
+    intervals = [np.diff(times) for times in complete]
+    even = [is_one_step(steps, usual_step(steps)).sum() for steps in intervals]
+    best = int(np.argmax(even))
+    for steps, count, times in zip(intervals, even, complete):
+        if count == even[best] and not np.allclose(steps, intervals[best], equal_nan=True):
+            row = int(np.nanargmax(np.abs(times - complete[best]) > 0))
+            raise ClockError(
+                f"{where(row)}: {text[row]!r} can be read in two ways; in [data], set time_format "
+                '(as in "%d/%m/%Y") for a date, or decimal for a number'
+            )
+    return complete[best]
+
+
+def _is_compact_date(numbers: pl.Series) -> bool:
+    """Whether the numbers are days written as 20240131."""
+    values = numbers.drop_nulls()
+    if not len(values) or not (values.is_between(18000101, 22001231) & (values % 1 == 0)).all():
+        return False
+    return bool(np.isfinite(_parse(values.cast(pl.Int64).cast(pl.String), "%Y%m%d")).all())
+
+
+def _tidy(text: pl.Series) -> pl.Series:
+    text = text.str.replace(r"^(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "").str.replace(
+        r"(\d)T(\d)", "$1 $2"
+    )
+    text = text.str.replace(r"(\d)(st|nd|rd|th)\b", "$1")
+    clock = r"\d{1,2}:\d\d.*$"
+    date = text.str.replace(clock, "").str.replace_all(r"[-/.,\s]+", " ")
+    time = (
+        text.str.extract(clock, 0)
+        .fill_null("")
+        .str.replace(",", ".")
+        .str.replace(r" ?(Z|UTC|GMT)$", "+00:00")
+    )
+    return (date + time.str.replace(r" ([-+])", "$1")).str.strip_chars()
+
+
+def _parse(text: pl.Series, form: str) -> Floats:
+    """Seconds, or NaN where the text does not fit."""
+    try:
+        if not re.search("%[YyFDs+]", form):
+            return _seconds(text.str.to_time(form, strict=False))
+        moments = text.str.to_datetime(form, time_unit="us", strict=False)
+    except pl.exceptions.PolarsError:
+        return np.full(len(text), np.nan)
+    return np.where(moments.dt.year().to_numpy() >= 1000, _seconds(moments), np.nan)  # %Y also takes "24"
+
+
+def _seconds(moments: pl.Series) -> Floats:
+    if moments.dtype in (pl.Time, pl.Duration):
+        return moments.cast(pl.Duration("us")).cast(pl.Int64).to_numpy() / 1e6
+    return moments.dt.epoch("us").to_numpy() / 1e6

@@ -1,0 +1,135 @@
+"""From rows to transitions: which row follows which, and the pairs that they make."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.data.logs.actions import index_of_inputs
+from npe2storm.data.logs.clock import Clock, in_time_order
+from npe2storm.data.transitions import Actions, Transitions
+from npe2storm.space.grid import ROUNDING, Grid
+
+
+@dataclass(frozen=True, eq=False)
+class OrderedRows:
+    """One table in time order, with NaN for empty cells."""
+
+    state: Floats
+    following: Floats | None  # the `_next` columns
+    choice: Floats  # (rows, inputs) where the actions are pooled; otherwise one column, the action's index
+    joined: Bools  # whether row i + 1 comes one tick after row i
+    untimed: int = 0  # rows left out for want of a time or an episode
+    tick: float = np.nan
+    calendar: bool = False
+
+    def reordered(self, order: Ints, joined: Bools) -> "OrderedRows":
+        following = None if self.following is None else self.following[order]
+        return OrderedRows(self.state[order], following, self.choice[order], joined)
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    x: Floats
+    y: Floats
+    choice: Floats
+    continues: Bools  # whether the pair starts where the one before it ended
+    switched: int = 0  # steps within which the choice changed
+
+
+def by_time(rows: OrderedRows, clock: Clock, episode: Floats, source: str) -> OrderedRows:
+    """`episode` numbers each row's episode, and is NaN where the cell is empty."""
+    times = np.where(np.isnan(episode), np.nan, clock.times)
+    order, joined, tick = in_time_order(times, np.nan_to_num(episode).astype(int), source)
+    untimed = len(times) - len(order)
+    return replace(rows.reordered(order, joined), untimed=untimed, tick=tick, calendar=clock.calendar)
+
+
+def by_episode(rows: OrderedRows, episode: Floats) -> OrderedRows:
+    """Without times, a number that returns starts a new episode, unless the episodes take turns."""
+    interleaved = np.count_nonzero(np.diff(episode)) > 0.9 * len(episode)
+    order = np.argsort(episode, kind="stable") if interleaved else np.arange(len(episode))
+    untimed = int(np.isnan(episode).sum()) if rows.following is None else 0
+    return replace(rows.reordered(order, np.diff(episode[order]) == 0), untimed=untimed)
+
+
+def given_pairs(rows: OrderedRows) -> Pairs:
+    assert rows.following is not None
+    x, y, choice = rows.state, rows.following, rows.choice
+    kept: Any = np.isfinite(x).all(1) & np.isfinite(y).all(1) & np.isfinite(choice).all(1)
+    continues = np.zeros(len(x), bool)
+    continues[1:] = rows.joined & kept[:-1] & np.isclose(x[1:], y[:-1], ROUNDING, 0).all(1)
+    if kept.all():  # no copy of what may be millions of rows
+        return Pairs(x, y, choice, continues)
+    return Pairs(x[kept], y[kept], choice[kept], continues[kept])
+
+
+def count_incomplete(rows: OrderedRows) -> int:
+    arrays = [array for array in (rows.state, rows.following, rows.choice) if array is not None]
+    return int(np.any([np.isnan(array).any(1) for array in arrays], axis=0).sum())
+
+
+def consecutive_pairs(rows: OrderedRows, every: int, lags: tuple[int, ...], pooled: bool) -> Pairs:
+    """Steps do not overlap, since overlapping ones would count the same noise several times."""
+    n = len(rows.state)
+    segment = np.r_[0, np.cumsum(~rows.joined)][:n]
+    complete = np.flatnonzero(np.isfinite(rows.state).all(1))
+    first = complete[np.diff(segment[complete], prepend=-1) > 0]  # of each segment
+    origin = np.full(n, n)
+    origin[segment[first]] = first
+    since = np.arange(n) - origin[segment]
+    start = np.flatnonzero((since >= every * max(lags)) & (since % every == 0))
+    start = start[start + every < n]
+    start = start[segment[start + every] == segment[start]]
+    read_at = start[:, None] - every * np.array(lags), np.arange(len(lags))
+    x, y = rows.state[read_at], rows.state[read_at[0] + every, read_at[1]]
+
+    during = rows.choice[start[:, None] + np.arange(every if len(start) else 1)]
+    kept = np.isfinite(x).all(1) & np.isfinite(y).all(1) & np.isfinite(during).all((1, 2))
+    held = (during == during[:, :1]).all((1, 2))
+    switched = int(np.sum(kept & ~held))
+    if not pooled:
+        kept &= held
+    choice = np.where(held[:, None], during[:, 0], during.mean(1))
+    continues = np.diff(start[kept], prepend=-2 * every) == every
+    return Pairs(x[kept], y[kept], choice[kept], continues, switched)
+
+
+def as_transitions(parts: list[Pairs], domain: Grid, actions: Actions, independent: bool) -> Transitions:
+    """Those that start within the ranges. `parts` is emptied, to free its memory."""
+    x, y, choice, continues = (
+        np.concatenate([getattr(part, field) for part in parts])
+        if len(parts) > 1
+        else getattr(parts[0], field)
+        for field in ("x", "y", "choice", "continues")
+    )
+    switched = sum(part.switched for part in parts)
+    parts.clear()
+    if any(axis.edge != "leave" for axis in domain.axes):
+        x, y = domain.fold(x), domain.fold(y)
+    inside: Any = ((domain.lo <= x) & (x <= domain.hi)).all(1)
+    is_log = not independent or continues.sum() > len(continues) / 4
+    stretch = np.cumsum(~(continues & np.r_[False, inside[:-1]]))[inside] if is_log else None
+    if not inside.all():
+        x, y, choice = x[inside], y[inside], choice[inside]
+    notes = []
+    if switched and actions.pooled:
+        notes.append(
+            f"The inputs changed within {switched:,} of the steps; their mean over the step was used."
+        )
+    elif switched:
+        notes.append(
+            f"The action changed within {switched:,} of the steps, which were left out. If it changed in "
+            "response to the state, the remaining steps are not typical: lower `every`."
+        )
+    return Transitions(
+        x,
+        y,
+        actions,
+        action=index_of_inputs(choice, actions) if actions.pooled else choice[:, 0].astype(np.int32),
+        u=choice if actions.pooled else None,
+        stretch=stretch,
+        started_outside=int(np.sum(~inside)),
+        notes=tuple(notes),
+    )

@@ -1,0 +1,168 @@
+"""One step of the recursion: the best or worst expectation over each row's intervals, then over actions.
+
+The largest expectation gives the successors above some pivot their upper bound, those below it their
+lower bound, and the pivot what is left. With the pivot known, that is one vectorised pass over the
+model's own arrays. Pivots barely move between steps, so each row starts from its last one and mends it
+while the row is still in the cache.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import numpy as np
+from numba import njit
+
+from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.imdp import IntervalMDP
+from npe2storm.runtime.threads import CORES
+
+ROUNDING = 4.5e-16  # mass up to this is what decimal bounds lose in binary, not something to hand out
+_TIE = 1e-14  # an action replaces the last step's only if it is better by this share
+_SHORTEST_DENSE_ROW = 32
+_TRANSITIONS_PER_THREAD = 100_000  # fewer take less time than waking it; dense ones count a fifth
+
+vectorised = njit(nogil=True, cache=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+
+
+class Step:
+    """Applies the step to the `active` states; the others keep their value."""
+
+    def __init__(
+        self,
+        model: IntervalMDP,
+        active: Bools,
+        maximise_policy: bool,
+        maximise_intervals: bool,
+        pool: ThreadPoolExecutor,
+    ) -> None:
+        self.model, self.pool = model, pool
+        self.sign = 1.0 if maximise_intervals else -1.0
+        self.policy_sign = 1.0 if maximise_policy else -1.0
+        self.choice = np.zeros(model.n_states, np.int32)  # the last step's actions
+        self.pivots = np.zeros(model.n_rows, np.int32)
+        self.longest = int(np.diff(model.row_start).max())
+        self.dense = self.longest == model.n_states >= _SHORTEST_DENSE_ROW
+        states = np.flatnonzero(active)
+        work = np.cumsum(np.diff(model.row_start[model.state_start])[states])
+        total = int(work[-1]) if len(work) else 0
+        threads = max(1, min(CORES, total // (_TRANSITIONS_PER_THREAD * (5 if self.dense else 1))))
+        cuts = [0, *np.searchsorted(work, np.arange(1, threads) * total / threads), len(states)]
+        self.shares = [states[begin:end] for begin, end in pairwise(cuts)]
+
+    def __call__(self, values: Floats) -> Floats:
+        model, signed, result = self.model, self.sign * values, values.copy()
+        order = np.argsort(-signed, kind="stable") if self.dense else np.zeros(0, np.int64)
+        rank = np.empty(len(order))
+        rank[order] = np.arange(len(order))
+
+        def sweep(states: Ints) -> None:
+            _sweep(
+                states, model.state_start, model.row_start, model.target, model.lower, model.upper,
+                signed, order, rank, self.sign, self.policy_sign, self.pivots, self.choice, result,
+                np.empty(self.longest), np.empty(self.longest), np.empty(self.longest),
+            )  # fmt: skip
+
+        others = [self.pool.submit(sweep, share) for share in self.shares[1:]]
+        sweep(self.shares[0])
+        for other, share in zip(others, self.shares[1:]):
+            if other.cancel():  # on a busy machine, its thread has not even started
+                sweep(share)
+            else:
+                other.result()
+        return result
+
+
+def threads() -> ThreadPoolExecutor:
+    """Plain threads that end with their block: unlike numba's own, they are safe beside fork."""
+    return ThreadPoolExecutor(CORES)
+
+
+@vectorised
+def _sweep(
+    states: Ints, state_start: Ints, row_start: Ints, target: Ints, lower: Floats, upper: Floats,
+    values: Floats, order: Ints, rank: Floats, sign: float, policy_sign: float,
+    pivots: Ints, choice: Ints, result: Floats, near: Floats, kept: Floats, kept_gap: Floats,
+) -> None:  # fmt: skip
+    # Indices are unsigned because a signed one might count from the end, which stops vectorisation.
+    for state in states:
+        best, best_action, incumbent = -2.0, 0, 0.0
+        for action in range(state_start[state + 1] - state_start[state]):
+            row = state_start[state] + action
+            begin, length = np.uint64(row_start[row]), np.uint64(row_start[row + 1] - row_start[row])
+            if length == len(order):  # dense: the pivot is a position in the order of all states
+                position = np.int64(pivots[row])
+                for _ in range(2):
+                    mass = total = 0.0
+                    for j in range(length):
+                        low, high = lower[begin + j], upper[begin + j]
+                        p = high if rank[j] < position else low
+                        mass += p
+                        total += p * values[j]
+                    started = position
+                    while mass > 1 + ROUNDING and position > 0:
+                        position -= 1
+                        k = np.uint64(order[position])
+                        gap = upper[begin + k] - lower[begin + k]
+                        mass -= gap
+                        total -= gap * values[k]
+                    while mass < 1 - ROUNDING and position + 1 < len(order):
+                        k = np.uint64(order[position])
+                        gap = upper[begin + k] - lower[begin + k]
+                        if mass + gap > 1:
+                            break
+                        position += 1
+                        mass += gap
+                        total += gap * values[k]
+                    if position >= started or abs(total) > 1e-3:  # else subtraction cost it digits
+                        break
+                pivots[row], pivot = position, values[order[position]]
+            else:  # sparse: the pivot is a position in the row
+                for j in range(length):
+                    near[j] = values[np.uint32(target[begin + j])]
+                pivot = near[pivots[row]]
+                for attempt in range(2):
+                    mass = total = level = above = 0.0
+                    for j in range(length):
+                        low, high, value = lower[begin + j], upper[begin + j], near[j]
+                        p = high if value > pivot else low
+                        mass += p
+                        above += p - low
+                        total += p * value
+                        level += high - low if value == pivot else 0.0
+                    if attempt or -ROUNDING <= 1 - mass <= level + ROUNDING:
+                        break
+                    # Weighted quickselect among the successors on the side where the pivot must be.
+                    side = 1.0 if mass > 1 else -1.0
+                    spare = 1 - mass + above if mass > 1 else 1 - mass - level
+                    count = np.uint64(0)
+                    for j in range(length):
+                        kept[count], kept_gap[count] = near[j], upper[begin + j] - lower[begin + j]
+                        count += np.uint64(side * near[j] > side * pivot)
+                    while count:
+                        pivot, above, level = kept[count >> np.uint64(1)], 0.0, 0.0
+                        for j in range(count):
+                            gap = kept_gap[j]
+                            above += gap if kept[j] > pivot else 0.0
+                            level += gap if kept[j] == pivot else 0.0
+                        if above <= spare <= above + level:
+                            break
+                        side = 1.0 if spare < above else -1.0
+                        spare -= 0.0 if spare < above else above + level
+                        candidates, count = count, np.uint64(0)
+                        for j in range(candidates):
+                            value = kept[j]
+                            kept[count], kept_gap[count] = value, kept_gap[j]
+                            count += np.uint64(side * value > side * pivot)
+                    found = np.uint64(0)
+                    for j in range(length):
+                        found = max(found, np.uint64(j if near[j] == pivot else 0))
+                    pivots[row] = found
+            total = total + (1 - mass) * pivot if abs(1 - mass) > ROUNDING else total / mass
+            score = policy_sign * min(max(sign * total, 0.0), 1.0)
+            if score > best:
+                best, best_action = score, action
+            if action == choice[state]:
+                incumbent = score
+        result[state] = abs(best)
+        if best - incumbent > _TIE * abs(best):
+            choice[state] = best_action

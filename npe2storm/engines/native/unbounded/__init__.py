@@ -1,0 +1,1 @@
+"""Guaranteed enclosures of values without a step bound."""

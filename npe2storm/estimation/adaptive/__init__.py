@@ -1,0 +1,1 @@
+"""The default estimator: a trend plus a law of residuals."""

@@ -1,0 +1,213 @@
+"""The law of the residuals, which may change from place to place.
+
+Each node of a coarse lattice over the samples holds the residuals near it, under hat weights, and the
+law at a point mixes those of the nodes around it. With one node, every sample informs every place.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from math import prod
+
+import numpy as np
+from scipy.special import ndtr
+
+from npe2storm.arrays import Floats, Ints, thinned
+from npe2storm.estimation.adaptive.trend.polynomial import robust_scale
+
+NODE_COUNTS = (1, 3, 5, 7, 9, 13, 17, 25, 33)
+SELECTION_SAMPLES = 200_000
+CLOUD_POINTS = 300_000  # smoothing repeats each residual, jittered, up to about this many points
+
+
+@dataclass(frozen=True, eq=False)
+class HatLattice:
+    lo: Floats
+    hi: Floats
+    counts: tuple[int, ...]
+
+    @classmethod
+    def single(cls, z: Floats) -> "HatLattice":
+        return cls(z[0], z[0], (1,) * z.shape[1])
+
+    def __len__(self) -> int:
+        return prod(self.counts)
+
+    def around(self, z: Floats) -> tuple[Ints, Floats]:
+        """The nodes at the corners of each point's lattice cell, and their weights: (corners, points)."""
+        index, weight = np.zeros((1, len(z)), np.int32), np.ones((1, len(z)), np.float32)
+        for column, lo, hi, count in zip(z.T, self.lo, self.hi, self.counts):
+            if count > 1:
+                position = ((column - lo) / (hi - lo)).clip(0, 1) * (count - 1)
+                left = position.astype(np.int32).clip(max=count - 2)
+                part = (position - left).astype(np.float32)
+                index = np.vstack([index * count + left, index * count + left + 1])
+                weight = np.vstack([weight * (1 - part), weight * part])
+        return index, weight
+
+    def members(self, z: Floats) -> list[tuple[Ints, Floats]]:
+        """Per node, the points that it is a corner of, and its weights there."""
+        index, weight = self.around(z)
+        order = np.argsort(index.ravel().astype(np.int16), kind="stable")
+        ends = np.cumsum(np.bincount(index.ravel(), minlength=len(self)))[:-1]
+        return list(
+            zip(np.split((order % len(z)).astype(np.int32), ends), np.split(weight.ravel()[order], ends))
+        )
+
+    def bias_share(self, z: Floats) -> Floats:
+        """Smoothing bias, as a share of the difference between the nodes around a point.
+
+        Where the law changes steadily, hat weights are right in the interior and off by half that
+        difference at the lattice's edge; at a kink they are off by a third of it.
+        """
+        nearness = np.zeros(len(z))
+        for column, lo, hi, count in zip(z.T, self.lo, self.hi, self.counts):
+            if count > 1:
+                inset = np.minimum(column - lo, hi - column) / (hi - lo) * (count - 1)
+                nearness = np.maximum(nearness, (1 - inset).clip(0, 1))
+        return 0.25 + 0.25 * nearness
+
+
+@dataclass(frozen=True, eq=False)
+class ResidualLaw:
+    nodes: HatLattice
+    z: Floats
+    residuals: Floats
+    grain: Floats  # per axis, the shift over which the law changes as a Gaussian's does over one sd
+    jitter: Floats  # (d, d) root of the smoothing kernel's covariance
+
+    @cached_property
+    def _members(self) -> list[tuple[Ints, Floats]]:
+        return self.nodes.members(self.z)
+
+    @cached_property
+    def effective_samples(self) -> Floats:
+        if len(self.nodes) == 1:
+            return np.array([len(self.z)], float)
+        weights = [weight.astype(float) for _, weight in self._members]
+        return np.array([w.sum() ** 2 / max(w @ w, 1e-12) for w in weights])
+
+    @cached_property
+    def _smoothed(self) -> Floats:
+        """(copies, samples, d)"""
+        pairs = min(CLOUD_POINTS // len(self.z), 40) // 2
+        if not (pairs and self.jitter.any()):
+            return self.residuals[None]
+        shape = (pairs, *self.residuals.shape)
+        nudge = np.random.default_rng(0).standard_normal(shape, np.float32) @ self.jitter.T
+        return self.residuals + np.concatenate([nudge, -nudge])
+
+    def cloud(self, node: int | None = None) -> tuple[Floats, Floats | None]:
+        """A node's law, or the pooled one, as points and their relative weights (None if equal)."""
+        if node is None or len(self.nodes) == 1:
+            return self._smoothed.reshape(-1, len(self.grain)), None
+        index, weight = self._members[node]
+        return self._smoothed[:, index].reshape(-1, len(self.grain)), np.tile(weight, len(self._smoothed))
+
+
+def fit_noise(z: Floats, residuals: Floats, nodes: HatLattice, least_scale: Floats) -> ResidualLaw:
+    some = residuals[thinned(len(z), SELECTION_SAMPLES)]
+    ordered = np.sort(some, axis=0)
+    scale = np.array([robust_scale(column - np.median(column)) for column in some.T]).clip(least_scale)
+    grain = np.minimum([_narrowest(column) for column in ordered.T], scale)
+
+    standard = ((some - np.median(some, axis=0)) / scale).clip(-3, 3)
+    covariance = standard.T @ standard / len(some) + 1e-9 * np.eye(len(scale))
+    correlation = covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
+    bandwidth = np.array([_bandwidth(column, width, len(scale)) for column, width in zip(ordered.T, grain)])
+    # Strongly correlated noise is a thin ridge, and as rough as the ridge is thin.
+    grain = grain / np.sqrt(np.linalg.inv(correlation).diagonal())
+    jitter = bandwidth[:, None] * np.linalg.cholesky(correlation)
+    return ResidualLaw(nodes, z, residuals, grain.clip(least_scale), jitter)
+
+
+def blurred(residuals: Floats, absorbed: Floats) -> Floats:
+    """Residuals for tests, with a little noise added. Otherwise a sharp edge of their law would show the
+    trend's own small error as a change of law. `absorbed` is parameters per sample, for each axis."""
+    some = residuals[thinned(len(residuals), SELECTION_SAMPLES)].T
+    grain, scale = np.transpose([(_narrowest(np.sort(column)), robust_scale(column)) for column in some])
+    blur = np.maximum(0.12 * grain, np.minimum(4 * np.sqrt(absorbed), 0.4) * scale).astype(np.float32)
+    return residuals + blur * np.random.default_rng(0).standard_normal(residuals.shape, np.float32)
+
+
+def _narrowest(ordered: Floats) -> float:
+    """A Gaussian's standard deviation, judged by the narrowest stretch with a fifth of the mass. That
+    sees through mixtures and point masses."""
+    fifth = max(len(ordered) // 5, 1)
+    return float((ordered[fifth:] - ordered[:-fifth]).min() / 0.48)
+
+
+def _bandwidth(ordered: Floats, grain: float, dimension: int) -> float:
+    """The widest kernel, up to Scott's, that moves the distribution function by less than its sampling
+    error. So a sharp edge or a point mass is not smoothed."""
+    n = len(ordered)
+    ranks = np.unique((ndtr(np.linspace(-3.5, 3.5, 29)) * (n - 1)).astype(int))
+    level = (ranks + 0.5) / n
+    allowed = 0.6 * np.sqrt(level * (1 - level) / n) + 1.5 / n
+    for bandwidth in grain * n ** (-1 / (dimension + 4)) * 0.75 ** np.arange(10 if grain else 0):
+        starts, ends = np.searchsorted(ordered, ordered[ranks] + [[-4 * bandwidth], [4 * bandwidth]])
+        smoothed = [
+            a + ndtr((ordered[r] - ordered[a:b]) / bandwidth).sum() for r, a, b in zip(ranks, starts, ends)
+        ]
+        if (np.abs(np.array(smoothed) / n - level) <= allowed).all():
+            return float(bandwidth)
+    return 0.0
+
+
+def choose_nodes(z: Floats, residuals: Floats, least_scale: Floats) -> HatLattice:
+    """The nodes per axis that best predict each residual from the others."""
+    lo, hi = z.min(0), z.max(0)
+    most = min(len(z) // 40, {1: 400, 2: 400, 3: 64}.get(residuals.shape[1], 27))
+    some = thinned(len(z), SELECTION_SAMPLES)
+    z, classes = z[some], _classes(residuals[some], least_scale)
+    scores: dict[tuple[int, ...], float] = {}
+
+    def score(counts: tuple[int, ...]) -> float:
+        if counts not in scores:  # the charge per axis keeps chance from splitting the pool
+            charge = 3 * sum(count > 1 for count in counts)
+            scores[counts] = _held_out_score(HatLattice(lo, hi, counts), z, classes) - charge
+        return scores[counts]
+
+    best = (1,) * z.shape[1]
+    while classes:
+        rivals = [best]
+        for axis in np.flatnonzero(hi > lo):
+            for count in NODE_COUNTS:
+                rival = (*best[:axis], count, *best[axis + 1 :])
+                if prod(rival) > most or (
+                    count > max(best[axis], 5) and score(rivals[-1]) < score(best) - 20
+                ):
+                    break
+                rivals.append(rival)
+        # Two axes at once, for a law that changes along a diagonal and to trade nodes between axes.
+        for first, second in combinations(np.flatnonzero(hi > lo), 2):
+            for count in NODE_COUNTS[1 : 2 if len(best) > 2 and max(best) == 1 else None]:
+                rival = tuple(count if axis in (first, second) else old for axis, old in enumerate(best))
+                if prod(rival) <= most and count <= max(*best, 3):
+                    rivals.append(rival)
+        if (winner := max(rivals, key=score)) == best:
+            break
+        best = winner
+    return HatLattice(lo, hi, best)
+
+
+def _classes(residuals: Floats, least_scale: Floats) -> list[Ints]:
+    """Coarse views of the residuals: each noisy axis by quantile, and each pair by agreement in sign."""
+    noisy = [column for column, least in zip(residuals.T, least_scale) if np.ptp(column) > 20 * least]
+    levels = [0.01, 0.06, 0.2, 0.5, 0.8, 0.94, 0.99]
+    classes = [np.searchsorted(np.quantile(column, levels), column) for column in noisy]
+    return classes + [((a > 3) == (b > 3)).astype(int) for a, b in combinations(classes, 2)]
+
+
+def _held_out_score(nodes: HatLattice, z: Floats, classes: list[Ints]) -> float:
+    index, weight = nodes.around(z)
+    prior = 8  # samples' worth of the pooled law, so that no class is impossible
+    total = np.bincount(index.ravel(), weight.ravel(), len(nodes))
+    share = weight / (total[index] - weight + prior)
+    score = 0.0
+    for label in classes:
+        pooled = np.bincount(label) / len(label)
+        slot = index * len(pooled) + label
+        alike = np.bincount(slot.ravel(), weight.ravel())[slot] - weight + prior * pooled[label]
+        score += np.log(np.einsum("cn,cn->n", share, alike)).sum()
+    return score

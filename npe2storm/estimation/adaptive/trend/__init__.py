@@ -1,0 +1,1 @@
+"""The next state's trend."""

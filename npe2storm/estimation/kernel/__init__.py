@@ -1,0 +1,1 @@
+"""The paper's kernel estimators and their error bounds."""

@@ -1,0 +1,1 @@
+"""A folder or module for each way from samples to bounds. None imports another."""

@@ -1,0 +1,1 @@
+"""Finite-sample bounds, given a Lipschitz constant."""

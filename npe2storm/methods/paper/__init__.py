@@ -1,0 +1,1 @@
+"""The paper's abstraction and its error bounds."""

@@ -1,0 +1,1 @@
+"""What a run returns and stores: answers, policies, and the rules of the result folder."""

@@ -1,0 +1,63 @@
+"""What a run returns."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from numpy import str_
+from numpy.typing import NDArray
+
+from npe2storm.abstraction.protocol import Guarantee
+from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.data.transitions import Transitions
+from npe2storm.engines.crosscheck import CrossCheck
+from npe2storm.imdp import IntervalMDP
+from npe2storm.space.states import StateSpace
+
+if TYPE_CHECKING:
+    from npe2storm.problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """One property's result. Arrays have the grid's shape."""
+
+    name: str
+    text: str  # the property as the user wrote it
+    lower: Floats  # for a formula with no probability operator on top: 1 where it surely holds
+    upper: Floats  # likewise, where it possibly holds
+    estimate: Floats
+    imdp_lower: Floats | None  # None when the interval model was too large to build
+    imdp_upper: Floats | None
+    verdict: NDArray[str_] | None  # "holds", "fails" or "undecided"; None for a query, or if none is given
+    horizon: int | None  # None: unbounded, or no probability operator on top
+    tighter: bool  # whether lower and upper come from the sub-cell recursion rather than the model
+    # policy[step, *cell] indexes the actions; -1 where the data support none. Without a horizon
+    # the last step applies from then on. None with a single action.
+    policy: Ints | None
+    gap: dict[str, float]  # the initial cells' mean width, split into leaving, no_data, sampling, grid
+    advice: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    problem: "Problem"
+    space: StateSpace
+    data: Transitions
+    guarantee: Guarantee
+    answers: dict[str, Answer]
+    supported: Bools  # (*grid shape, actions)
+    model: IntervalMDP | None  # None when it was too large to build
+    model_files: tuple[str, ...]  # names of the model files written
+    cross_check: CrossCheck
+    residuals: Floats | None  # (n, d) y minus the fitted trend, for methods that have one
+    settings: dict[str, Any]  # the estimator's, as resolved
+    notes: tuple[str, ...]
+    timings: dict[str, float]  # seconds per stage
+
+    def __repr__(self) -> str:
+        return f"<Result of {self.problem.name}: {', '.join(self.answers)}; {self.guarantee.kind} guarantee>"
+
+    def _repr_html_(self) -> str:
+        from npe2storm.report import notebook_html
+
+        return notebook_html(self)

@@ -1,0 +1,1 @@
+"""Axes, grids, regions and states."""

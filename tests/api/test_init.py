@@ -1,0 +1,65 @@
+import numpy as np
+import polars as pl
+import pytest
+from small_problems import autoregression
+
+from npe2storm.api.init import init
+from npe2storm.errors import InputError
+from npe2storm.problem import load_problem, load_transitions
+
+RNG = np.random.default_rng(0)
+
+
+def drafted(tmp_path, columns, **csv):
+    pl.DataFrame(columns).write_csv(tmp_path / "data.csv", **csv)
+    return load_problem(init(tmp_path / "data.csv", tmp_path / "work" / "p.toml"))
+
+
+def test_a_log_gets_its_time_episodes_inputs_and_short_names(tmp_path):
+    level, valve = autoregression(0.5, RNG.normal(size=400)), np.repeat([0.0, 2.5, 0.0, 5.0], 100)
+    columns = {"": range(400), "Run": np.repeat([7, 8], 200), "Zeit (s)": np.tile(np.arange(200) / 2, 2)}
+    columns |= {'Level "A" (m)': level, "Opening [%]": valve, "Limit": 3.0, "Site": "north"}
+    problem = drafted(tmp_path, columns, separator=";", decimal_comma=True)
+    data = load_transitions(problem)
+    assert problem.names == ("Level_A",) and data.actions.inputs.ravel().tolist() == [0, 2.5, 5]
+    assert (len(data), data.started_outside, data.step_time, data.time_unit) == (398, 0, 0.5, "s")
+
+
+def test_a_column_of_few_held_values_is_an_input_unless_it_is_alone(tmp_path):
+    setting = np.repeat(RNG.integers(3, size=100), 4)
+    both = drafted(tmp_path, {"level": autoregression(0.5, RNG.normal(setting)), "setting": setting})
+    assert (both.names, both.actions.input_names) == (("level",), ("setting",))
+    both.path.unlink()
+    assert drafted(tmp_path, {"setting": setting}).names == ("setting",)
+
+
+def test_paired_rows_keep_every_variable_and_the_actions(tmp_path):
+    x = RNG.uniform(-1e-6, 1e-6, (100, 2))
+    columns = {"a": x[:, 0], "b": x[:, 1], "action": ["on", "off"] * 50, "a_next": x[:, 1], "b_next": x[:, 0]}
+    data = load_transitions(drafted(tmp_path, columns))
+    assert data.actions.names == ("off", "on") and np.array_equal(data.x, x)
+
+
+def test_a_variable_that_spoils_the_markov_property_is_commented_out(tmp_path):
+    anomaly = autoregression(0.8, RNG.normal(size=700))
+    problem = drafted(
+        tmp_path, {"seasonal": anomaly + 9 * np.sin(np.arange(700) * np.pi / 6), "anomaly": anomaly}
+    )
+    assert problem.names == ("anomaly",) and "# seasonal = {" in problem.path.read_text()
+
+
+def test_an_example_is_copied_and_never_overwritten(tmp_path):
+    path = init("tank", tmp_path / "mine")
+    assert len(load_transitions(load_problem(path))) > 2000
+    path.write_text("edited")
+    with pytest.raises(InputError, match="exists already"):
+        init("tank", tmp_path / "mine")
+    assert path.read_text() == "edited"
+
+
+def test_trials_within_runs_are_the_episodes(tmp_path):
+    rows = np.arange(120)
+    columns = {"run": rows // 60, "trial": rows // 20 % 3, "x": np.random.default_rng(0).normal(size=120)}
+    pl.DataFrame(columns).write_csv(tmp_path / "log.csv")
+    data = load_transitions(init(tmp_path / "log.csv", tmp_path / "log.toml"))
+    assert len(data) == 6 * 19 and len(data.actions) == 1

@@ -1,0 +1,93 @@
+import json
+from dataclasses import replace
+
+import pytest
+from interval_models import build, described
+from small_problems import command
+
+from npe2storm import convert, load_model
+from npe2storm.engines import crosscheck
+from npe2storm.engines.native.engine import NativeEngine
+
+MODEL = build([[{0: 1}, {1: (0.3, 0.6), 2: (0.4, 0.7)}], [{1: 1}], [{2: 1}]], {"goal": [1]})
+REACH = 'Pmax=? [ F<=2 "goal" ]'
+
+
+@pytest.fixture
+def file(tmp_path):
+    return convert(MODEL, tmp_path / "model.drn")[0]
+
+
+def test_json_has_an_entry_for_each_state(file, tmp_path, capfd):
+    (tmp_path / "p.props").write_text('\ufeffconst p;\r\n"likely": Pmax>=p [ F "goal" ]\r\n', "utf-8")
+    options = "--props", tmp_path / "p.props", "--const", "p=0.25", "--json", "--policy"
+    status, out, _ = command(capfd, "check", file, REACH, *options)
+    answer = json.loads(out)
+    query, threshold = answer["results"]
+    assert (status, answer["initial"], query["property"]) == (0, [0], REACH)
+    assert query["lower"] + query["upper"] == pytest.approx([0.3, 1, 0, 0.6, 1, 0])
+    assert (threshold["name"], threshold["holds"]) == ("likely", [True, True, False])
+    assert threshold["policy"] == [[1, 0, 0]]
+
+
+def test_a_threshold_that_fails_gives_status_1(file, capsys):
+    status, out, _ = command(capsys, "check", file, REACH, 'P>0 [ F "goal" ]', "--engine", "native")
+    assert status == 1 and "[0.3, 0.6] in the initial state 0" in out and "does not hold" in out
+    assert "Not cross-checked" in out
+
+
+@pytest.mark.parametrize(("query", "shift"), [(REACH, 1e-8), ('Pmax=? [ F "goal" ]', -1e-8)])
+def test_a_corrupted_engine_gives_status_3(query, shift, file, capsys, monkeypatch):
+    pytest.importorskip("stormpy")
+    status, out, _ = command(capsys, "check", file, query)
+    assert status == 0 and "agree in every state" in out
+    solve = NativeEngine.solve
+
+    def corrupted(self, task):
+        solution = solve(self, task)
+        return replace(solution, low=solution.low + [shift, 0, 0], high=solution.high + [shift, 0, 0])
+
+    monkeypatch.setattr(NativeEngine, "solve", corrupted)
+    status, out, _ = command(capsys, "check", file, query)
+    assert status == 3 and "disagree in state 0" in out
+
+
+def test_without_stormpy_the_native_solver_answers_alone(file, capsys, monkeypatch):
+    monkeypatch.setattr(crosscheck, "import_storm", lambda: None)
+    status, out, _ = command(capsys, "check", file, REACH)
+    assert status == 0 and "answered alone" in out and "agree" not in out
+    assert command(capsys, "check", file, REACH, "--engine", "storm")[0] == 2
+
+
+def test_the_induced_chain_is_written(file, tmp_path, capsys):
+    assert command(capsys, "check", file, 'Pmax=? [ F "goal" ]', "--chain", tmp_path / "chain.tra")[0] == 0
+    assert "[0.3, 0.6]" in command(capsys, "check", tmp_path / "chain.tra", 'P=? [ F "goal" ]')[1]
+
+
+def test_an_ignored_unknown_label_is_remarked_on(tmp_path, capsys):
+    model = replace(MODEL, labels=MODEL.labels | {"unknown": ~MODEL.labels["goal"]})
+    assert 'label "unknown"' in command(capsys, "check", convert(model, tmp_path / "m.umb")[0], REACH)[1]
+
+
+def test_convert_names_the_files_it_wrote(file, tmp_path, capsys):
+    status, out, _ = command(capsys, "convert", file, "-o", tmp_path / "new" / "m.tra.gz")
+    assert status == 0 and "m.lab.gz" in out
+    assert described(load_model(tmp_path / "new" / "m.tra.gz")) == described(MODEL)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["check", "model.drn"], "nothing to check"),
+        (["check", "absent.drn", REACH], "absent.drn: No such file"),
+        (["check", "model.drn", REACH, "P=? [ F goal ]"], "property 2: column 9"),
+        (["check", "model.drn", REACH, "--const", "N"], "NAME=NUMBER"),
+        (["check", "model.drn", REACH, REACH, "--chain", "chain.drn"], "takes only one"),
+        (["convert", "model.drn", "-o", "model.drn"], "the model itself"),
+        (["convert", "model.drn", "-o", "new/model.txt"], "must end in"),
+    ],
+)
+def test_bad_input_gives_status_2_and_writes_nothing(arguments, message, file, capsys, monkeypatch):
+    monkeypatch.chdir(file.parent)
+    status, out, err = command(capsys, *arguments)
+    assert (status, out, list(file.parent.iterdir())) == (2, "", [file]) and message in err

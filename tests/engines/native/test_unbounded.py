@@ -1,0 +1,135 @@
+import networkx as nx
+import numpy as np
+import pytest
+from interval_models import DIRECTIONS, bounded_values, build, random_model, unbounded_values, until
+
+from npe2storm import check, to_networkx
+from npe2storm.engines.native.engine import NativeEngine
+from npe2storm.engines.native.graph import Graph
+from npe2storm.engines.native.unbounded import enclose as unbounded
+from npe2storm.engines.native.unbounded import linear, strategy
+
+METHODS = {
+    "_iterate": lambda *_: None,
+    "improve_strategies": lambda *_: (),
+    "solve_exactly": lambda *_: None,
+}
+
+
+def keep_only(method, monkeypatch):
+    for name, idle in METHODS.items():
+        if name != method:
+            monkeypatch.setattr(unbounded, name, idle)
+
+
+def assert_enclosed_and_attained(model, width):
+    for directions in DIRECTIONS:
+        task = until(model, 0, None, directions)
+        solution, exact = NativeEngine(model).solve(task), unbounded_values(model, task)
+        assert (solution.low <= exact).all() and (exact <= solution.high).all()
+        assert np.max(solution.high - solution.low) <= width
+        if solution.policy is not None:
+            attained = unbounded_values(model, task, solution.policy[0])
+            assert (attained >= solution.low if task.maximise_policy else attained <= solution.high).all()
+
+
+def walk(n, down, up):
+    """A gambler's ruin between 0 and the goal n."""
+    inner = [[{s - 1: down, s + 1: up}] for s in range(1, n)]
+    return build([[{0: 1}], *inner, [{n: 1}]], {"goal": [n]})
+
+
+@pytest.mark.parametrize("tiny", [0, 2.0**-40], ids=["plain", "exits of 1e-12"])
+@pytest.mark.parametrize("seed", range(15))
+def test_the_enclosure_holds_the_value_of_enumeration(seed, tiny):
+    model = random_model(np.random.default_rng(seed), 5, successors=2 if tiny else 3, tiny=tiny)
+    assert_enclosed_and_attained(model, 1e-6)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_each_method_is_sound_alone(method, monkeypatch):
+    keep_only(method, monkeypatch)
+    for seed in range(100, 110):
+        # Iteration from above is stuck in an end component.
+        width = 1 if method == "_iterate" else 1e-9
+        assert_enclosed_and_attained(random_model(np.random.default_rng(seed), 5), width)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_larger_models_match_a_long_horizon(seed):
+    model = random_model(np.random.default_rng(seed), 150, actions=3, successors=4)
+    engine = NativeEngine(model)
+    for directions in DIRECTIONS:
+        solution = engine.solve(until(model, 0, None, directions))
+        far = engine.solve(until(model, 0, 20_000, directions)).low
+        assert solution.low == pytest.approx(far, abs=1e-9) and solution.high == pytest.approx(far, abs=1e-9)
+
+
+@pytest.mark.parametrize("affordable", [0, 1e12], ids=["iteration alone", "then factorisation"])
+def test_the_linear_solvers_for_large_models_reach_the_same_values(affordable, monkeypatch):
+    keep_only("improve_strategies", monkeypatch)
+    monkeypatch.setattr(linear, "_CHEAP", 0)
+    monkeypatch.setattr(linear, "_AFFORDABLE", affordable)
+    (result,) = check(walk(400, 0.5, 0.5), 'P=? [ F "goal" ]', engine="native").results
+    assert result.error < 1e-9 and result.lower == pytest.approx(np.arange(401) / 400)
+
+
+@pytest.mark.parametrize("tiny", [0, 2.0**-40], ids=["plain", "exits of 1e-12"])
+def test_solving_without_a_matrix_is_sound(tiny, monkeypatch):
+    keep_only("improve_strategies", monkeypatch)
+    monkeypatch.setattr(linear, "_LEAN", 0)
+    monkeypatch.setattr(strategy, "_BLOCK", 2)
+    for seed in range(200, 208):
+        model = random_model(np.random.default_rng(seed), 5, successors=2 if tiny else 3, tiny=tiny)
+        assert_enclosed_and_attained(model, 1e-9)
+
+
+def test_a_slow_chain_gets_its_matrix_after_all(monkeypatch):
+    keep_only("improve_strategies", monkeypatch)
+    monkeypatch.setattr(linear, "_LEAN", 0)
+    (result,) = check(walk(400, 0.5, 0.5), 'P=? [ F "goal" ]', engine="native").results
+    assert result.error < 1e-12 and result.lower == pytest.approx(np.arange(401) / 400)
+
+
+def test_a_window_without_an_end():
+    model = random_model(np.random.default_rng(3), 5)
+    for directions in DIRECTIONS:
+        rest = unbounded_values(model, until(model, 0, None, directions)).astype(float)
+        expected = bounded_values(model, until(model, 2, 2, directions), values=rest)
+        assert NativeEngine(model).solve(until(model, 2, None, directions)).low == pytest.approx(expected)
+
+
+def test_exits_of_1e_12_decide_the_value():
+    exits = {0: (0.9, 1), 1: (1e-12, 2e-12), 2: (2e-12, 4e-12)}
+    model = build([[exits], [{1: 1}], [{2: 1}]], {"goal": [1]})
+    (result,) = check(model, 'P=? [ F "goal" ]', engine="native").results
+    assert (result.lower[0], result.upper[0]) == pytest.approx((1 / 5, 1 / 2), abs=1e-9)
+
+
+def test_a_long_walk_matches_its_closed_form():
+    n, ratio = 3000, 0.5001 / 0.4999
+    model = walk(n, (0.4999, 0.5001), (0.4999, 0.5001))
+    (result,) = check(model, 'P=? [ F "goal" ]', engine="native").results
+    for values, r in ((result.lower, ratio), (result.upper, 1 / ratio)):
+        assert values == pytest.approx((1 - r ** np.arange(n + 1)) / (1 - r**n), abs=1e-8)
+
+
+def test_a_tie_does_not_pick_the_loop():
+    model = build([[{0: 1}, {1: 1}], [{0: 1}, {2: 0.5, 3: 0.5}], [{2: 1}], [{3: 1}]], {"goal": [2]})
+    assert NativeEngine(model).solve(until(model, 0, None, (True, False))).policy[0, :2].tolist() == [1, 1]
+
+
+def test_at_the_work_limit_the_bounds_hold_and_say_so(monkeypatch):
+    keep_only("_iterate", monkeypatch)
+    monkeypatch.setattr(unbounded, "_LAST_RESORT_WORK", 1e6)
+    checked = check(walk(100, 0.5, 0.5), 'P=? [ F "goal" ]', engine="native")
+    (result,), exact = checked.results, np.arange(101) / 100
+    assert (result.lower <= exact).all() and (exact <= result.upper).all() and result.error > 0.5
+    assert "reached its work limit" in checked.cross_check.remarks[0]
+
+
+def test_with_point_values_the_hopeless_states_are_those_without_a_path():
+    rng = np.random.default_rng(0)
+    model = build([[{t: 1} for t in rng.choice(60, 2).tolist()] for _ in range(60)], {"goal": [0]})
+    never = Graph(model).certainty(until(model, 0, None, (True, False))).never
+    assert set(np.flatnonzero(~never)) == nx.ancestors(to_networkx(model), 0) | {0}

@@ -1,0 +1,80 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from small_problems import WALK_FILE, write_walk
+
+from npe2storm.api.run import run
+from npe2storm.errors import InputError
+from npe2storm.problem import load_problem, load_transitions
+from npe2storm.runtime.executors import awaited, open_executor
+
+LOOPBACK = {
+    "protocol": "tcp",
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False},
+    "silence_logs": 50,
+}
+# The first worker to start its fifth block kills itself.
+FRAGILE = """
+import os, signal, sys
+from pathlib import Path
+def step(x, u, rng):
+    sys.blocks = getattr(sys, "blocks", 0) + 1
+    if sys.blocks == 5 and os.environ.get("FRAGILE"):
+        try:
+            Path(__file__).with_name("killed").touch(exist_ok=False)
+            os.kill(os.getpid(), signal.SIGKILL)
+        except FileExistsError:
+            pass
+    return x + u + rng.normal(0, 0.1, x.shape)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_a_cluster_gives_the_same_numbers_though_a_worker_is_killed(tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    problem = load_problem(write_walk(tmp_path, WALK_FILE.replace("1500", "15000"), FRAGILE))
+    expected = run(problem, engine="native")
+    monkeypatch.setenv("FRAGILE", "1")
+    with distributed.LocalCluster(n_workers=0, **LOOPBACK) as cluster:
+        start = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+        start += [
+            "--nthreads=1",
+            "--no-nanny",
+            "--no-dashboard",
+            "--host=127.0.0.1",
+            "--dashboard-address=127.0.0.1:0",
+        ]
+        workers = [subprocess.Popen(start, cwd=tmp_path, stderr=subprocess.DEVNULL) for _ in range(2)]
+        try:
+            cluster.wait_for_workers(2, timeout=120)
+            result = run(problem, engine="native", scheduler=cluster.scheduler_address)
+            assert sorted(worker.poll() or 0 for worker in workers) == [-9, 0]
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+    assert np.array_equal(result.data.y, expected.data.y)
+    assert np.array_equal(result.model.upper, expected.model.upper)
+    assert np.array_equal(result.answers["reach"].lower, expected.answers["reach"].lower)
+
+
+def test_a_dead_local_worker_is_one_clear_error(tmp_path):
+    problem = load_problem(write_walk(tmp_path, code="import os\ndef step(x, u, rng):\n    os._exit(1)"))
+    with pytest.raises(InputError, match="a worker process died"), open_executor(2) as executor:
+        load_transitions(problem, executor)
+
+
+def test_losing_the_scheduler_is_one_clear_error():
+    distributed = pytest.importorskip("distributed")
+    with (
+        distributed.LocalCluster(n_workers=0, **LOOPBACK) as cluster,
+        pytest.raises(InputError, match="has gone"),
+        open_executor(scheduler=cluster.scheduler_address) as executor,
+    ):
+        pending = executor.submit(abs, -1)
+        cluster.close()
+        awaited(pending)
