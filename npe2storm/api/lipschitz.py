@@ -165,6 +165,6 @@ def _notes(problem: Problem, data: Transitions, searched: float) -> list[str]:
         )
     if searched < 0.99:
         notes.append(f"Only {searched:.0%} of the state ranges had samples enough to be searched.")
-    if not data.uniform and known.density is not None:
+    if data.drawn_from is None and known.density is not None:
         notes.append("The range takes the samples to be independent and uniform on the state ranges.")
     return notes

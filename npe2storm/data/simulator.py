@@ -75,7 +75,9 @@ class Simulator:
                 if store:
                     store.append(block, *samples)
         u = self.actions.inputs[action] if self.actions.pooled else None
-        return Transitions(x, y, self.actions, action, u, uniform=True)
+        return Transitions(
+            x, y, self.actions, action, u, drawn_from=np.array([self.domain.lo, self.domain.hi])
+        )
 
     def points(self, n: int, seed: Seed = 0) -> tuple[Floats, Ints]:
         """The states and actions from which `draw` would step."""

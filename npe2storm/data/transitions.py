@@ -44,7 +44,10 @@ class Transitions:
     # For a log, the unbroken stretch that each sample belongs to: samples of one stretch are
     # adjacent and in time order. None where samples are independent.
     stretch: Ints | None = None
-    uniform: bool = False  # drawn by us, uniformly over the ranges and the actions
+    # (2, d) the box from which we drew the starts, evenly over it and over the actions; None if recorded.
+    drawn_from: Floats | None = None
+    # (n, every - 1, d) the states at the rows that a step passes over; NaN where a reading is missing.
+    between: Floats | None = None
     step_time: float | None = None  # the duration of a step, in `time_unit`
     time_unit: str = ""
     skipped_rows: int = 0  # rows with an empty cell
@@ -57,8 +60,9 @@ class Transitions:
     def only(self, kept: Bools) -> "Transitions":
         """Some of the samples. A stretch is broken where any are left out."""
         stretch = None if self.stretch is None else (self.stretch + np.cumsum(~kept))[kept]
-        u = None if self.u is None else self.u[kept]
-        return replace(self, x=self.x[kept], y=self.y[kept], action=self.action[kept], u=u, stretch=stretch)
+        u, between = (None if rows is None else rows[kept] for rows in (self.u, self.between))
+        x, y, action = self.x[kept], self.y[kept], self.action[kept]
+        return replace(self, x=x, y=y, action=action, u=u, stretch=stretch, between=between)
 
 
 def transition_table(

@@ -14,20 +14,14 @@ from numpy.typing import NDArray
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.syntax import (
-    And,
-    Constant,
     Formula,
-    Iff,
     Label,
-    Not,
-    Or,
     Probability,
     Threshold,
     require_checkable,
 )
 from npe2storm.pctl.task import Engine, PairSolver, Solution, Task
-
-Truth = tuple[Bools, Bools]  # surely, possibly
+from npe2storm.pctl.truth import Truth, truth_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,29 +126,17 @@ class _Evaluator:
         )
 
     def truth(self, formula: Formula) -> Truth:
-        match formula:
-            case Constant(value):
-                return np.full(self.n_states, value), np.full(self.n_states, value)
-            case Label(name):
-                return self.labels[name], self.possibly(name)
-            case Not(operand):
-                surely, possibly = self.truth(operand)
-                return ~possibly, ~surely
-            case And(parts) | Or(parts):
-                combine = np.logical_and if isinstance(formula, And) else np.logical_or
-                surely, possibly = self.truth(parts[0])
-                for sure, possible in map(self.truth, parts[1:]):
-                    surely, possibly = combine(surely, sure), combine(possibly, possible)
-                return surely, possibly
-            case Iff(parts):
-                (surely, possibly), (sure, possible) = map(self.truth, parts)
-                return surely & sure | ~possibly & ~possible, possibly & possible | ~surely & ~sure
-            case Probability():
-                if formula not in self._nested:
-                    truth = self.bounds(formula).truth
-                    assert truth is not None, "the parser allows no nested query"
-                    self._nested[formula] = truth
-                return self._nested[formula]
+        return truth_of(formula, self._atom, self.n_states)
+
+    def _atom(self, formula: Formula) -> Truth:
+        if isinstance(formula, Label):
+            return self.labels[formula.name], self.possibly(formula.name)
+        assert isinstance(formula, Probability)
+        if formula not in self._nested:
+            truth = self.bounds(formula).truth
+            assert truth is not None, "the parser allows no nested query"
+            self._nested[formula] = truth
+        return self._nested[formula]
 
     def _compare(self, lower: Floats, upper: Floats, threshold: Threshold) -> Truth:
         p, tie = threshold.value, self.tie(threshold.value)

@@ -246,7 +246,7 @@ def _data(result: Result) -> str:
     data, cells = result.data, result.space.n_cells
     if not len(data):
         return "none; the transition law is known"
-    origin = "from the simulator" if data.uniform else "as recorded"
+    origin = "as recorded" if data.drawn_from is None else "from the simulator"
     if data.stretch is not None:
         origin = f"from a log, in {count(len(np.unique(data.stretch)), 'unbroken stretch')}"
     parts = [f"{count(len(data), 'transition')} {origin}"]

@@ -14,10 +14,11 @@ from npe2storm.api.run import solve
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
-from npe2storm.pctl.evaluate import Truth, maximises_policy
+from npe2storm.pctl.evaluate import maximises_policy
 from npe2storm.pctl.parser import Property
 from npe2storm.pctl.printer import show
-from npe2storm.pctl.syntax import And, Constant, Formula, Iff, Label, Not, Or, Probability, Until, subformulas
+from npe2storm.pctl.syntax import Formula, Label, Probability, Until, subformulas
+from npe2storm.pctl.truth import Truth, truth_of
 from npe2storm.problem import Problem
 from npe2storm.results.result import Result
 from npe2storm.space.states import StateSpace
@@ -95,28 +96,19 @@ class Judge:
         return (~possibly, ~surely, took) if path.negated else (surely, possibly, took)
 
     def truth(self, formula: Formula, x: Floats, cell: Ints) -> Truth:
-        match formula:
-            case Not(operand):
-                surely, possibly = self.truth(operand, x, cell)
-                return ~possibly, ~surely
-            case And(parts) | Or(parts):
-                combine = np.all if isinstance(formula, And) else np.any
-                surely, possibly = combine([self.truth(part, x, cell) for part in parts], axis=0)
-                return surely, possibly
-            case Iff((a, b)):
-                (sure_a, may_a), (sure_b, may_b) = self.truth(a, x, cell), self.truth(b, x, cell)
-                return sure_a & sure_b | ~may_a & ~may_b, may_a & may_b | ~sure_a & ~sure_b
-            case Probability():
-                verdict = np.full(len(x), "undecided")
-                if (known := self.verdicts[formula]) is not None:
-                    verdict = np.where(cell >= 0, known.ravel()[cell], verdict)
-                return verdict == "holds", verdict != "fails"
-            case Label("unknown"):  # it stands for what the data lack, which no run shows
-                return np.zeros(len(x), bool), np.ones(len(x), bool)
-            case Label(name) if name in self.space.regions:
-                holds = self.space.regions[name].contains(x)
-            case Label(name):
-                holds = self.space.labels[name][np.where(cell >= 0, cell, self.space.n_cells)]
-            case Constant(value):
-                holds = np.full(len(x), value)
+        return truth_of(formula, lambda atom: self._atom(atom, x, cell), len(x))
+
+    def _atom(self, formula: Formula, x: Floats, cell: Ints) -> Truth:
+        if isinstance(formula, Probability):
+            verdict = np.full(len(x), "undecided")
+            if (known := self.verdicts[formula]) is not None:
+                verdict = np.where(cell >= 0, known.ravel()[cell], verdict)
+            return verdict == "holds", verdict != "fails"
+        assert isinstance(formula, Label)
+        if formula.name == "unknown":  # it stands for what the data lack, which no run shows
+            return np.zeros(len(x), bool), np.ones(len(x), bool)
+        if formula.name in self.space.regions:
+            holds = self.space.regions[formula.name].contains(x)
+        else:
+            holds = self.space.labels[formula.name][np.where(cell >= 0, cell, self.space.n_cells)]
         return holds, holds

@@ -156,7 +156,9 @@ def fit_actions(space: StateSpace, data: Transitions) -> tuple[list[ActionLaw | 
         if len(z) < _fewest(data):
             return None
         y = data.y[samples]
-        law = fit_law(z, y, np.array([grid.lo, grid.hi]), [axis.edge for axis in grid.axes], data.uniform)
+        law = fit_law(
+            z, y, np.array([grid.lo, grid.hi]), [axis.edge for axis in grid.axes], data.drawn_from is not None
+        )
         residuals[samples] = law.residuals
         return replace(law, limits=_sided_limits(space, law.limits, y))
 

@@ -113,7 +113,7 @@ def _mean_distances(space: StateSpace, data: Transitions, trials: Ints) -> Float
 
 def _chained(data: Transitions) -> bool:
     """Whether samples start where others ended, as in a log, even one given as shuffled pairs."""
-    if data.uniform:
+    if data.drawn_from is not None:
         return False
     if data.stretch is not None:
         return bool((np.diff(data.stretch) == 0).any())
