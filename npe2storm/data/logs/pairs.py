@@ -36,6 +36,7 @@ class Pairs:
     choice: Floats
     continues: Bools  # whether the pair starts where the one before it ended
     switched: int = 0  # steps within which the choice changed
+    between: Floats | None = None  # as in Transitions
 
 
 def by_time(rows: OrderedRows, clock: Clock, episode: Floats, source: str) -> OrderedRows:
@@ -93,7 +94,11 @@ def consecutive_pairs(rows: OrderedRows, every: int, lags: tuple[int, ...], pool
         kept &= held
     choice = np.where(held[:, None], during[:, 0], during.mean(1))
     continues = np.diff(start[kept], prepend=-2 * every) == every
-    return Pairs(x[kept], y[kept], choice[kept], continues, switched)
+    between = None
+    if every > 1:
+        passed = np.arange(1, every if len(start) else 1)[:, None]
+        between = rows.state[read_at[0][kept, None] + passed, read_at[1]]
+    return Pairs(x[kept], y[kept], choice[kept], continues, switched, between)
 
 
 def as_transitions(parts: list[Pairs], domain: Grid, actions: Actions, independent: bool) -> Transitions:
@@ -105,14 +110,18 @@ def as_transitions(parts: list[Pairs], domain: Grid, actions: Actions, independe
         for field in ("x", "y", "choice", "continues")
     )
     switched = sum(part.switched for part in parts)
+    passed = [part.between for part in parts if part.between is not None and len(part.between)]
+    between = np.concatenate(passed) if passed else None
     parts.clear()
-    if any(axis.edge != "leave" for axis in domain.axes):
-        x, y = domain.fold(x), domain.fold(y)
+    x, y = domain.fold(x), domain.fold(y)
+    if between is not None:
+        between = domain.fold(between.reshape(-1, x.shape[1])).reshape(between.shape)
     inside: Any = ((domain.lo <= x) & (x <= domain.hi)).all(1)
     is_log = not independent or continues.sum() > len(continues) / 4
     stretch = np.cumsum(~(continues & np.r_[False, inside[:-1]]))[inside] if is_log else None
     if not inside.all():
         x, y, choice = x[inside], y[inside], choice[inside]
+        between = None if between is None else between[inside]
     notes = []
     if switched and actions.pooled:
         notes.append(
@@ -130,6 +139,7 @@ def as_transitions(parts: list[Pairs], domain: Grid, actions: Actions, independe
         action=index_of_inputs(choice, actions) if actions.pooled else choice[:, 0].astype(np.int32),
         u=choice if actions.pooled else None,
         stretch=stretch,
+        between=between,
         started_outside=int(np.sum(~inside)),
         notes=tuple(notes),
     )

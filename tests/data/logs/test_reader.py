@@ -107,6 +107,17 @@ def test_every_and_lag_count_whole_steps():
     assert np.array_equal(data.y, data.x + 3) and data.step_time == 3
 
 
+def test_the_rows_that_a_step_passes_over_are_kept():
+    state = {"x": {"range": [9, 99], "cells": 2}, "before": {"range": [0, 40], "cells": 2, "edge": "clip"}}
+    state["before"] |= {"column": "x", "lag": 1}
+    rows = np.where(np.arange(60) == 58, np.nan, np.arange(60.0))
+    data = read(state, table=[{"x": np.r_[rows, 60]}, {"x": rows[:2]}], every=3)
+    expected = np.array([[[t + j, min(t + j - 3, 40)] for j in (1, 2)] for t in range(9, 60, 3)], float)
+    expected[-1, 0, 0] = np.nan
+    assert np.array_equal(data.between, expected, equal_nan=True)
+    assert read(table={"x": ROWS}).between is None
+
+
 def test_a_step_within_which_the_action_changes_is_left_out():
     data = read(table={"x": ROWS, "action": np.where(ROWS < 5, "a", "b")}, every=2)
     assert (
