@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
-from numba import njit
 
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.imdp import IntervalMDP
+from npe2storm.runtime.compiled import compiled
 from npe2storm.runtime.threads import CORES
 
 ROUNDING = 4.5e-16  # mass up to this is what decimal bounds lose in binary, not something to hand out
@@ -21,7 +21,7 @@ _TIE = 1e-14  # an action replaces the last step's only if it is better by this 
 _SHORTEST_DENSE_ROW = 32
 _TRANSITIONS_PER_THREAD = 100_000  # fewer take less time than waking it; dense ones count a fifth
 
-vectorised = njit(nogil=True, cache=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+vectorised = compiled(fastmath={"reassoc", "contract", "nsz"})
 
 
 class Step:

@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.engines.native.bellman import ROUNDING
 from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.task import Task
-
-compiled = njit(nogil=True, cache=True, error_model="numpy")
+from npe2storm.runtime.compiled import compiled
 
 
 @dataclass(frozen=True, eq=False)

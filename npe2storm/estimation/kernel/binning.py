@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
-from numba import njit
 
 from npe2storm.arrays import Floats, Ints
 from npe2storm.estimation.kernel.kernels import Kernel
+from npe2storm.runtime.compiled import compiled
 
 CACHED = 2**19  # entries that stay in the processor's cache from one pass to the next
 
@@ -110,7 +110,7 @@ def _memory_order(points: Floats, nodes: Sequence[Nodes]) -> Ints:
     return np.argsort(key, kind="stable")
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _spread(points: Floats, first: Floats, step: Floats, count: Ints, values: Floats, out: Floats) -> None:
     d, columns = points.shape[1], values.shape[1]
     offset = np.zeros(1, np.int64)

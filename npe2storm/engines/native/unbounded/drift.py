@@ -6,13 +6,13 @@ Nothing here copies the model: a distribution is one byte per transition, which 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
 from npe2storm.arrays import Floats, Ints
 from npe2storm.engines.native.bellman import ROUNDING, vectorised
-from npe2storm.engines.native.graph import add_exactly, compiled
+from npe2storm.engines.native.graph import add_exactly
 from npe2storm.imdp import IntervalMDP
+from npe2storm.runtime.compiled import compiled
 
 _LOWER, _UPPER, _PIVOT = 0, 1, 2
 
@@ -113,7 +113,7 @@ def _fill(
             takes[k] = _PIVOT if left < -ROUNDING else _UPPER
 
 
-@njit(inline="always")
+@compiled(inline="always")
 def _mass(low: float, high: float, pivot: float, takes: int, zero: float) -> float:
     # Products, because a branch would be mispredicted half of the time.
     return low * ((takes == _LOWER) & (low > zero)) + high * (takes & _UPPER) + pivot * (takes >> 1)

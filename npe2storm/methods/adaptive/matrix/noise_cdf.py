@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from scipy.special import ndtr, ndtri
 
 from npe2storm.arrays import Floats, Ints, thinned
 from npe2storm.estimation.adaptive.residual_law import ResidualLaw
+from npe2storm.runtime.compiled import compiled
 
 KNOTS = {1: 256, 2: 80, 3: 32, 4: 18, 5: 12, 6: 9, 7: 6, 8: 4}
 MOST_ENTRIES = 4_000_000
@@ -78,7 +78,7 @@ def _knots(values: Floats, count: int, tiny: float) -> Floats:
     return knots
 
 
-@njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+@compiled(fastmath={"contract", "reassoc"})
 def add_masses(
     out: Floats,
     weight: float,
@@ -114,7 +114,7 @@ def add_masses(
         out[box] += weight * source[box]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _locate(knots: Floats, value: float) -> tuple[int, float]:
     left, right = 0, len(knots) - 1
     while right - left > 1:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from npe2storm.arrays import Floats, Ints
 from npe2storm.methods.adaptive.matrix.noise_cdf import NoiseTable, add_masses
+from npe2storm.runtime.compiled import compiled
 from npe2storm.runtime.threads import CORES, in_threads
 
 
@@ -78,7 +78,7 @@ def probe_entries(probes: Probes, table: NoiseTable, targets: Targets) -> Probed
     return ProbedChances(lengths, target[used], *values[:, used])
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _fill(
     rows: Ints, first_probe: Ints, centre: Floats, radius: Floats, nudge: Floats, node: Ints, weight: Floats,
     cdf: Floats, knots: Floats, lines: Floats, slot: Ints, state_of_slot: Ints,

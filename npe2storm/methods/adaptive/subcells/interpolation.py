@@ -4,9 +4,9 @@ Points go through in batches, by short loops that the compiler can vectorise.
 """
 
 import numpy as np
-from numba import njit
 
 from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.runtime.compiled import compiled
 
 BATCH = 256
 MEAN, LEAST, GREATEST = range(3)  # a point's images
@@ -21,7 +21,7 @@ def block_minima(field: Floats, block: Ints) -> Floats:
     return field.ravel()
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True)
 def look_up(
     mean: Floats, between: Floats, margin: Floats, minima: Floats,
     start: Ints, size: Ints, block: Ints, roughness: Floats,
@@ -86,7 +86,7 @@ def look_up(
                 totals[2, point] = max(totals[2, point], central[i])
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True)
 def _interpolate(
     field: Floats, between: Floats, size: Ints, roughness: Floats, places: Floats, n: int,
     flat: Ints, fraction: Floats, corners: Floats, slopes: Floats,
@@ -132,7 +132,7 @@ def _interpolate(
             corners[0, i] += dip[i]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _least_in_box(minima: Floats, size: Ints, block: Ints, lo: Floats, hi: Floats) -> np.float32:
     d, lines, least = len(size), 1, np.float32(1)
 
