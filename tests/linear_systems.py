@@ -46,7 +46,7 @@ def state_chances(space, centres, sd=SD):
     """The chance of each state under Gaussian noise around each centre."""
     product = np.ones((len(centres), 1))
     for axis, column, scale in zip(space.grid.axes, centres.T, np.broadcast_to(sd, centres.shape[1])):
-        if axis.edge == "wrap":
+        if axis.wraps:
             turns = np.arange(-4, 5)[:, None, None] * (axis.hi - axis.lo)
             masses = np.pad(
                 np.diff(ndtr((axis.lines + turns - column[:, None]) / scale)).sum(0), [(0, 0), (1, 1)]

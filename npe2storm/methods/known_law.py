@@ -26,7 +26,7 @@ from npe2storm.data.transitions import Actions
 from npe2storm.pctl.task import PairSolver, Task
 from npe2storm.runtime.executors import in_order
 from npe2storm.runtime.progress import track
-from npe2storm.space.grid import Axis
+from npe2storm.space.axis import Axis
 from npe2storm.space.states import StateSpace
 
 WORK = 4e8  # products of masses, over all pieces
@@ -151,7 +151,7 @@ class _Builder:
                 product = product[..., :, None] * coordinate.masses(window)[..., None, :]
                 product = product.reshape(*product.shape[:3], -1)
                 entries.unplaced += part.weight * coordinate.beyond(window)
-                if axis.edge == "leave":
+                if axis.leaves:
                     staying = staying * coordinate.masses(np.array([[axis.lo, axis.hi]]))
             joint, inside = joint + product, inside + np.broadcast_to(staying, (*product.shape[:3], 1))
 
@@ -160,7 +160,7 @@ class _Builder:
             flat = (flat[:, :, None] * count + window[:, None]).reshape(len(cells), -1)
         states, rows = space.state_of_slot.ravel()[flat], np.arange(len(cells))
         single_outside = space.unknown == space.n_cells + 1
-        if not single_outside or any(axis.edge == "wrap" for axis in space.grid.axes):
+        if not single_outside or any(axis.wraps for axis in space.grid.axes):
             joint = _per_state(joint, states)
         lower, upper = joint[0].min(0), joint[1].max(0)
         if single_outside:  # it takes all that does not stay
@@ -198,14 +198,14 @@ def _window(axis: Axis, parts: Iterable[_Moving]) -> tuple[Floats, Ints]:
     """Per cell, the lines around the intervals that the next state can reach, and each interval's slot."""
     reach = np.array([(p.least.min(0) + p.noise.least, p.most.max(0) + p.noise.most) for p in parts])
     lo, hi = reach[:, 0].min(0), reach[:, 1].max(0)
-    if axis.edge == "wrap":
+    if axis.wraps:
         period = axis.hi - axis.lo
         middle = np.array([p.least.min(0) for p in parts]).min(0)
         lo, hi = np.maximum(lo, middle - MOST_TURNS * period), np.minimum(hi, middle + MOST_TURNS * period)
         first, last = ((end - axis.lo) // period * axis.cells + _within(axis, end) for end in (lo, hi))
         turn, cell = np.divmod(first.astype(int) + np.arange(int((last - first).max()) + 2), axis.cells)
         return axis.lines[cell] + turn * period, cell[:, :-1] + 1
-    clipped = axis.edge == "clip"
+    clipped = axis.clips
     lines = np.r_[-np.inf, axis.lines[1:-1] if clipped else axis.lines, np.inf]
     first, last = np.searchsorted(lines, lo) - 1, np.searchsorted(lines, hi)
     width = int((last - first).max())

@@ -31,7 +31,8 @@ from npe2storm.problem.schema import (
     Widths,
 )
 from npe2storm.runtime.spreadsheet import as_text
-from npe2storm.space.grid import Axis, Grid
+from npe2storm.space.axis import axis_over
+from npe2storm.space.grid import Grid
 from npe2storm.space.inequality import Inequality
 from npe2storm.space.regions import Boxes, Region
 from npe2storm.space.states import BUILT_IN_LABELS, MAYBE_PREFIX
@@ -52,7 +53,7 @@ def build(written: dict[str, Any], folder: Path, name: str, path: Path | None) -
         keys = ProblemFile.model_validate(written)
     _check_names(keys, source)
     _check_use(keys, source)
-    domain = Grid(tuple(Axis(name, np.array(v.range), v.edge) for name, v in keys.state.items()))
+    domain = Grid(tuple(axis_over(name, *v.range, v.edge) for name, v in keys.state.items()))
     with located(source, "inputs" if keys.inputs else "actions"):
         actions = _actions(keys)
     regions, properties = {}, {}
@@ -173,10 +174,10 @@ def _region(shape: Any, domain: Grid) -> Region:
     corners = [_corners(box, domain) for box in TypeAdapter(list[dict[str, Side]]).validate_python(shape)]
     for lo, hi in corners:
         for axis, start, end in zip(domain.axes, lo, hi):
-            if axis.edge != "leave" and (start >= axis.hi or end <= axis.lo):
+            if not axis.leaves and (start > axis.hi or end < axis.lo):
                 raise InputError(f'{axis.name} has edge = "{axis.edge}", so the box must overlap its range')
             spills = -np.inf < start < axis.lo < end < axis.hi or axis.lo < start < axis.hi < end < np.inf
-            if axis.edge == "wrap" and spills:
+            if axis.wraps and spills:
                 raise InputError(f"{axis.name} wraps around; write a side that crosses its edge as two boxes")
     return Boxes(*np.swapaxes(corners, 0, 1))
 

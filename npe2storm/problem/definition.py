@@ -19,7 +19,7 @@ from npe2storm.errors import InputError
 from npe2storm.pctl.parser import Property
 from npe2storm.pctl.syntax import require_checkable
 from npe2storm.problem.schema import MAX_CELLS, MAX_SAMPLES, Assumptions, Estimator, Lipschitz, ProblemFile
-from npe2storm.space.grid import Axis, Grid, shape_text
+from npe2storm.space.grid import Grid, shape_text
 from npe2storm.space.regions import Region
 from npe2storm.space.states import BUILT_IN_LABELS, StateSpace, state_space
 
@@ -118,7 +118,7 @@ class Problem:
             axes = []
             for i, (axis, count) in enumerate(zip(self.domain.axes, cells)):
                 cuts = [cut for region in self.regions.values() for cut in region.cuts(i)]
-                axes.append(Axis.even(axis.name, axis.lo, axis.hi, count, axis.edge, cuts))
+                axes.append(axis.divided(count, cuts))
                 if not (np.diff(axes[-1].lines) > 0).all():
                     raise InputError(f"the cells of {axis.name} are too narrow to tell apart; use fewer")
             _require_size(tuple(axis.cells for axis in axes))

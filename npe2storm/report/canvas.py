@@ -21,7 +21,7 @@ from matplotlib.ticker import MaxNLocator
 from npe2storm.arrays import Bools, Floats, mesh
 from npe2storm.errors import InputError, suggest
 from npe2storm.results.result import Result
-from npe2storm.space.grid import Axis
+from npe2storm.space.axis import Axis
 
 INK, NO_DATA = "#222222", "#c8c8c8"
 REGION_COLOURS = ("#009e73", "#c51b9e", "#e6a100", "#d7191c", "#8c564b", "#e377c2")

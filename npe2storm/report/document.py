@@ -30,9 +30,7 @@ def result_document(result: Result) -> dict[str, Any]:
         "name": problem.name,
         "problem": keys,
         "settings": problem.estimator.model_dump(exclude=unused, exclude_none=True) | result.settings,
-        "grid": [
-            {"name": axis.name, "edge": axis.edge, "lines": axis.lines} for axis in result.space.grid.axes
-        ],
+        "grid": [axis.document() for axis in result.space.grid.axes],
         "actions": {
             "names": data.actions.names,
             "input_names": data.actions.input_names,

@@ -14,7 +14,8 @@ from npe2storm.data.transitions import Actions
 from npe2storm.errors import InputError, suggest
 from npe2storm.results.folder import RESULT_FILE, RESULT_VERSION, read_result_file
 from npe2storm.runtime.spreadsheet import as_text
-from npe2storm.space.grid import Axis, Grid
+from npe2storm.space.axis import axis_from
+from npe2storm.space.grid import Grid
 
 if TYPE_CHECKING:
     from npe2storm.results.result import Result
@@ -88,7 +89,7 @@ def _stored_policy(folder: Path, document: dict[str, Any], name: str | None) -> 
         key: entry for key, entry in document["properties"].items() if entry["policy_steps"] is not None
     }
     name = _choose(entries, name, str(folder))
-    grid = Grid(tuple(Axis(axis["name"], np.array(axis["lines"]), axis["edge"]) for axis in document["grid"]))
+    grid = Grid(tuple(map(axis_from, document["grid"])))
     stored = document["actions"]
     actions = Actions(tuple(stored["names"]), np.array(stored["inputs"], float), tuple(stored["input_names"]))
     table = _read_table(folder / POLICY_FILE, name, actions, entries[name]["policy_steps"], grid.n_cells)

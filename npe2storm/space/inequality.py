@@ -12,7 +12,7 @@ from lark import Lark, Token, Tree, UnexpectedInput
 from npe2storm.arrays import Bools, Floats
 from npe2storm.errors import InputError, suggest
 from npe2storm.space import interval_arithmetic as intervals
-from npe2storm.space.grid import ROUNDING, Grid
+from npe2storm.space.grid import Grid
 from npe2storm.space.interval_arithmetic import Interval, increasing
 from npe2storm.space.regions import slot_boxes
 
@@ -82,10 +82,6 @@ class Inequality:
 
     def classify(self, grid: Grid) -> tuple[Bools, Bools]:
         lo, hi = slot_boxes(grid)
-        # A box that only touches the region is not cut by it, except on a clipped edge, where mass collects.
-        slack = ROUNDING * (grid.hi - grid.lo)
-        clipped = np.array([axis.edge == "clip" for axis in grid.axes])
-        lo, hi = lo + slack * ~(clipped & (lo == grid.lo)), hi - slack * ~(clipped & (hi == grid.hi))
         surely, possibly = np.ones(len(lo), bool), np.zeros(len(lo), bool)
         owner = np.arange(len(lo))
         for axis in [*range(len(grid.axes))] * HALVINGS_PER_AXIS + [-1]:

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, mesh
-from npe2storm.space.grid import ROUNDING, Grid
+from npe2storm.space.grid import Grid
 
 
 class Region(Protocol):
@@ -20,11 +20,8 @@ class Region(Protocol):
 
 
 def slot_boxes(grid: Grid) -> tuple[Floats, Floats]:
-    """The corners of the cells of the grid extended by an unbounded slot at both ends of each axis."""
-    return (
-        mesh([np.r_[-np.inf, axis.lines] for axis in grid.axes]),
-        mesh([np.r_[axis.lines, np.inf] for axis in grid.axes]),
-    )
+    """The closed box around all that matters in each slot: the cells, and the space beyond the ranges."""
+    return mesh([axis.slot_ends[0] for axis in grid.axes]), mesh([axis.slot_ends[1] for axis in grid.axes])
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +40,8 @@ class Boxes:
 
     def classify(self, grid: Grid) -> tuple[Bools, Bools]:
         lo, hi = slot_boxes(grid)
-        slack = ROUNDING * (grid.hi - grid.lo)
         surely, possibly = np.zeros((2, len(lo)), bool)
         for start, end in zip(self.lo, self.hi):
-            surely |= ((start - slack <= lo) & (hi <= end + slack)).all(1)
-            possibly |= ((start + slack < hi) & (lo < end - slack)).all(1)
-        return surely, possibly | surely
+            surely |= ((start <= lo) & (hi <= end)).all(1)
+            possibly |= ((start <= hi) & (lo <= end)).all(1)
+        return surely, possibly

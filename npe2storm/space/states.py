@@ -1,7 +1,7 @@
 """The states of an abstraction: the cells in row-major order, then `outside`, then `unknown`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -44,17 +44,27 @@ class StateSpace:
     def state_of(self, points: Floats) -> Ints:
         return self.state_of_slot[tuple(axis.slot(x) for axis, x in zip(self.grid.axes, points.T))]
 
+    def speaks_for(self, points: Floats) -> Bools:
+        """Whether each point lies in a cell whose labels are true of it. A point on the edges of two
+        regions may be like neither of the cells beside it."""
+        state, points = self.state_of(points), self.grid.fold(points)
+        agrees = state < self.n_cells
+        for name, region in self.regions.items():
+            undecided = self.labels[self.maybe[name]][state] if name in self.maybe else False
+            agrees &= undecided | (self.labels[name][state] == region.contains(points))
+        return agrees
+
+    def separated(self) -> "StateSpace":
+        """The same states, on a grid whose lines carry no probability."""
+        return replace(self, grid=self.grid.separated())
+
 
 def state_space(
     grid: Grid, regions: Mapping[str, Region], initial: tuple[Floats, Floats] | None = None
 ) -> StateSpace:
     """`initial` is a box's lowest and highest corner (equal for a point); by default all cells start."""
     extended = tuple(cells + 2 for cells in grid.shape)
-    ends = [
-        axis.slot(np.array([-np.inf, np.inf])) if axis.edge != "wrap" else (axis.cells, 1)
-        for axis in grid.axes
-    ]
-    slots = [np.r_[below, 1 : axis.cells + 1, above] for axis, (below, above) in zip(grid.axes, ends)]
+    slots = [np.r_[axis.end_slots[0], 1 : axis.cells + 1, axis.end_slots[1]] for axis in grid.axes]
     folded = np.ravel_multi_index(tuple(mesh(slots).T), extended)
     inner = np.pad(np.ones(grid.shape, bool), 1).ravel()
     outer = ~inner & (folded == np.arange(len(folded)))
@@ -86,13 +96,15 @@ def state_space(
 
 
 def _cells_meeting(grid: Grid, box: tuple[Floats, Floats] | None) -> Bools:
-    """A side of positive length that ends on a grid line does not bring in the cell beyond it."""
+    """A side that ends on a grid line brings in the cell beyond it only for a point mass on that line."""
     if box is None:
         return np.ones(grid.n_cells, bool)
     spans = []
     for axis, lo, hi in zip(grid.axes, np.maximum(box[0], grid.lo), np.minimum(box[1], grid.hi)):
-        first = int(axis.slot(np.array([lo]))[0]) - 1
-        spans.append(slice(first, max(first + 1, int(np.searchsorted(axis.lines, hi)))))
+        least, greatest = (ends[1:-1] for ends in axis.slot_ends)
+        met = np.flatnonzero((least <= hi) & (lo <= greatest))
+        first, last = met[[0, -1]] if len(met) else axis.slot(np.full(2, (lo + hi) / 2)) - 1
+        spans.append(slice(first, last + 1))
     chosen = np.zeros(grid.shape, bool)
     chosen[tuple(spans)] = True
     return chosen.ravel()

@@ -24,7 +24,7 @@ def built(problem):
 def direct_sum(space, points, x, y, h_x, h_y, weight=1):
     weights = np.ones((len(points), len(x))) * weight
     for axis, at, column, h in zip(space.grid.axes, points.T, x.T, h_x):
-        turns = [-1, 0, 1] if axis.edge == "wrap" else [0]
+        turns = [-1, 0, 1] if axis.wraps else [0]
         weights *= sum(np.exp(-0.5 * ((at[:, None] - column + turn) / h) ** 2) for turn in turns)
     return weights @ state_chances(space, y, h_y) / weights.sum(1, keepdims=True)
 

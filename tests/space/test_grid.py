@@ -3,13 +3,14 @@
 import numpy as np
 from pytest import approx
 
-from npe2storm.space.grid import Axis, Grid
+from npe2storm.space.axis import axis_over
+from npe2storm.space.grid import Grid
 from npe2storm.space.regions import Boxes
 from npe2storm.space.states import state_space
 
 
 def line(edge="leave", cuts=()):
-    return Grid((Axis.even("x", 0, 1, 10, edge, cuts),))
+    return Grid((axis_over("x", 0, 1, edge).divided(10, cuts),))
 
 
 def points(*values):
@@ -32,7 +33,7 @@ def test_edges_wrap_and_clip():
 
 
 def test_states_are_the_cells_in_row_major_order_then_outside_then_unknown():
-    space = state_space(Grid((Axis.even("a", 0, 2, 2), Axis.even("b", 0, 3, 3))), {})
+    space = state_space(Grid((axis_over("a", 0, 2).divided(2), axis_over("b", 0, 3).divided(3))), {})
     assert space.state_of(points((0.5, 1.5), (1.5, 0.5), (-1, 1), (1, 4))).tolist() == [1, 3, 6, 6]
     assert np.flatnonzero(space.labels["outside"]).tolist() == [6]
     assert np.flatnonzero(space.labels["unknown"]).tolist() == [7]

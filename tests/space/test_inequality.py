@@ -6,11 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npe2storm.errors import InputError
-from npe2storm.space.grid import Axis, Grid
+from npe2storm.space.axis import axis_over
+from npe2storm.space.grid import Grid
 from npe2storm.space.inequality import Inequality
 from npe2storm.space.states import state_space
 
-GRID = Grid((Axis.even("x", -2, 2, 8), Axis.even("y", -2, 2, 10)))
+GRID = Grid((axis_over("x", -2, 2).divided(8), axis_over("y", -2, 2).divided(10)))
 POINTS = np.random.default_rng(0).uniform(-3, 3, (20_000, 2))
 
 
@@ -62,7 +63,7 @@ def test_a_bound_on_one_variable_asks_for_a_grid_line():
 
 
 def test_the_mass_on_a_clipped_edge_counts():
-    grid = Grid((Axis.even("x", 0, 1, 2, "clip"),))
+    grid = Grid((axis_over("x", 0, 1, "clip").divided(2),))
     assert state_space(grid, {"a": Inequality.parse("x >= 1", ("x",))}).labels["maybe_a"][:2].tolist() == [
         False,
         True,

@@ -9,7 +9,8 @@ from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.logs.actions import index_of_inputs
 from npe2storm.data.logs.clock import Clock, in_time_order
 from npe2storm.data.transitions import Actions, Transitions
-from npe2storm.space.grid import ROUNDING, Grid
+from npe2storm.space.axis import ROUNDING
+from npe2storm.space.grid import Grid
 
 
 @dataclass(frozen=True, eq=False)

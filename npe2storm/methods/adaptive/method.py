@@ -21,12 +21,12 @@ from npe2storm.methods.adaptive.matrix.noise_cdf import NoiseTable
 from npe2storm.methods.adaptive.matrix.rows import RowJob, RowPlanner, block_rows, blocks
 from npe2storm.methods.adaptive.subcells.bellman import Allowance
 from npe2storm.methods.adaptive.subcells.budget import widths_for
-from npe2storm.methods.adaptive.subcells.lattice import SLIVER
 from npe2storm.methods.adaptive.subcells.recursion import SubcellEngine
 from npe2storm.methods.adaptive.trend_boxes import ActionLaw
 from npe2storm.pctl.task import PairSolver, Solution, Task
 from npe2storm.runtime.executors import in_order
 from npe2storm.runtime.progress import track
+from npe2storm.space.axis import SLIVER
 from npe2storm.space.states import StateSpace
 
 BLOCK_TRANSITIONS = 500_000

@@ -119,7 +119,7 @@ class PaperAbstraction:
     def _smoother(self, x: Floats, y: Floats, weight: Floats, h_x: Floats, h_y: Floats) -> Smoother:
         grid = self.space.grid
         lengths = grid.hi - grid.lo
-        widest = np.where([axis.edge == "wrap" for axis in grid.axes], WIDEST_TURNS * lengths, np.inf)
+        widest = np.where([axis.wraps for axis in grid.axes], WIDEST_TURNS * lengths, np.inf)
         h_x, h_y = h_x.clip(1e-12 * lengths, widest), h_y.clip(1e-12 * lengths, widest)
         fineness = self._fineness(lengths / (h_x * self.kernel.deviation))
         return Smoother(self.space, x, grid.fold(y), weight, h_x, h_y, self.kernel, fineness)

@@ -19,7 +19,7 @@ from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.estimation.kernel.binning import CACHED, Nodes, along_axes, node_counts, spread
 from npe2storm.estimation.kernel.density import kernel_matrix
 from npe2storm.estimation.kernel.kernels import Kernel
-from npe2storm.space.grid import Axis
+from npe2storm.space.axis import Axis
 from npe2storm.space.states import StateSpace
 
 BLOCK = 2**24  # entries of a nodes-by-targets array
@@ -132,10 +132,10 @@ class Smoother:
     def _blocks(self) -> Iterator[tuple[Box, Box, Floats]]:
         """Boxes of target slots, each with a box of nodes and the mass that goes from those to them."""
         axes = self.space.grid.axes
-        slots = tuple(slice(0, a.cells + 2) if a.edge == "leave" else slice(1, a.cells + 1) for a in axes)
+        slots = tuple(slice(0, a.cells + 2) if a.leaves else slice(1, a.cells + 1) for a in axes)
         y_nodes, fineness = [], max(1, 0.75 * self.fineness)  # a mass is smoother than a density
         for axis, h in zip(axes, self.h_y):
-            margin = 0 if axis.edge == "wrap" else h * self.kernel.reach
+            margin = 0 if axis.wraps else h * self.kernel.reach
             y_nodes.append(Nodes.covering(axis.lo - margin, axis.hi + margin, h, self.kernel, fineness))
         widest = prod(max(nodes.count, _size([span])) for nodes, span in zip(y_nodes, slots))
         if _size(self._all_nodes) * widest > HISTOGRAM:
@@ -185,13 +185,13 @@ def _size(box: Sequence[slice]) -> int:
 def _turns(axis: Axis, reach: float) -> Floats:
     """The shifts under which a kernel of this reach meets the range."""
     period = axis.hi - axis.lo
-    most = ceil(reach / period) if axis.edge == "wrap" else 0
+    most = ceil(reach / period) if axis.wraps else 0
     return period * np.arange(-most, most + 1)
 
 
 def _slot_lines(axis: Axis, slots: slice) -> Floats:
     lines = np.r_[-np.inf, axis.lines, np.inf]
-    if axis.edge == "clip":
+    if axis.clips:
         lines[[1, -2]] = -np.inf, np.inf
     return lines[slots.start : slots.stop + 1]
 

@@ -63,7 +63,7 @@ class RowPlanner:
         lo, hi = np.minimum(lo + gentle, mean), np.maximum(hi - gentle, mean)
         centre = (lo + hi) / 2
         for index, axis in enumerate(grid.axes):
-            if axis.edge == "wrap":
+            if axis.wraps:
                 centre[..., index] += (axis.fold(centre[:, 0, index]) - centre[:, 0, index])[:, None]
 
         by_probe = mean.reshape(len(mean), *self.counts, len(shape))
@@ -158,7 +158,7 @@ def _entries(action: int, job: RowJob, actions: int) -> tuple[Ints, Ints, Floats
 def _targets(space: StateSpace, limits: Floats) -> Targets:
     lines, slots = [], []
     for axis, (floor, ceiling) in zip(space.grid.axes, limits.T):
-        if axis.edge == "wrap":
+        if axis.wraps:
             turns = np.arange(-WRAPS, WRAPS + 1)[:, None] * (axis.hi - axis.lo)
             inner, slot = (
                 (axis.lines[:-1] + turns).ravel()[1:],

@@ -115,7 +115,7 @@ class BellmanOperator:
         for index, axis in enumerate(self.axes):
             offset = np.rint(cloud[:, index] / np.float32(axis.spacing))
             start, end = np.floor(images[:, 1, index].min()), np.floor(images[:, 2, index].max()) + 1
-            if axis.fine.edge == "wrap":
+            if axis.fine.wraps:
                 offset = (offset + axis.size // 2) % axis.size - axis.size // 2
                 start, end = np.clip([start, end], -3 * axis.size, 4 * axis.size)
             else:

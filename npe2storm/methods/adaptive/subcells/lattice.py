@@ -1,15 +1,15 @@
 """The sub-cells on which values are kept, and the even lattice on which they are convolved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
 import numpy as np
 
 from npe2storm.arrays import Floats, Ints
-from npe2storm.space.grid import Axis, Grid
+from npe2storm.space.axis import SLIVER, Axis
+from npe2storm.space.grid import Grid
 
-SLIVER = 1e-7  # of the range: the width of the sub-cell that holds a saturation's point mass
 FEWEST_PER_AXIS = {1: 1000, 2: 80}  # sub-cells; so many cost next to nothing
 
 
@@ -31,7 +31,7 @@ class SubAxis:
         # Where region edges cut a few cells, the lattice still matches the sub-cells of all the others.
         usual = np.median(np.repeat(np.diff(axis.lines) / counts, counts))
         spacing = (axis.hi - axis.lo) / min(round((axis.hi - axis.lo) / usual), 2 * counts.sum())
-        return cls(axis, Axis(axis.name, lines, axis.edge), spacing)
+        return cls(axis, replace(axis, lines=lines), spacing)
 
     @cached_property
     def starts(self) -> Ints:
@@ -53,7 +53,7 @@ class SubAxis:
         and their shares. Both (overlaps, lattice cells), padded with shares of 0."""
         lines = (self.fine.lines - self.fine.lo) / self.spacing
         cells = np.arange(first, last + 1)
-        if self.fine.edge == "wrap":
+        if self.fine.wraps:
             cells %= self.size
         start, end = cells.min(), cells.max() + 1
         cuts = np.union1d(np.arange(start, end + 1), lines[(lines > start) & (lines < end)])
