@@ -78,13 +78,8 @@ class Axis:
         rounded = np.round(lines[1:-1], 13 - int(np.log10(self.length)))
         lines[1:-1] = [float(f"{line:.15g}") for line in rounded]
         for cut in sorted(cuts):
-            if not self.lo < cut < self.hi:
-                continue
-            nearest = int(np.abs(lines - cut).argmin())
-            if abs(lines[nearest] - cut) > ROUNDING * self.length:
+            if self.lo < cut < self.hi and np.abs(lines - cut).min() > ROUNDING * self.length:
                 lines = np.insert(lines, np.searchsorted(lines, cut), cut)
-            elif 0 < nearest < len(lines) - 1:
-                lines[nearest] = cut
         return replace(self, lines=lines + 0.0)
 
     def separated(self) -> "Axis":

@@ -24,9 +24,12 @@ def settle_boundaries(grid: Grid, regions: Collection[Region], seen: Floats) -> 
     for index, axis in enumerate(grid.axes):
         has_mass = np.isin(axis.lines, seen[:, index] if axis.values is None else axis.values)
         has_mass[[0, -1]] |= axis.clips
-        cuts = [cut for region in regions for cut in region.cuts(index)]
+        cuts = np.array([cut for region in regions for cut in region.cuts(index)])
+        cut_lines = np.searchsorted(
+            axis.lines, cuts[(axis.lo < cuts) & (cuts < axis.hi)] - ROUNDING * axis.length
+        )
         like_below, like_above = np.ones((2, len(axis.lines)), bool)
-        for line in np.flatnonzero(has_mass | np.isin(axis.lines, cuts)) if regions else ():
+        for line in np.union1d(np.flatnonzero(has_mass), cut_lines) if regions else ():
             like_below[line], like_above[line] = _likeness(grid, regions, index, axis.lines[line])
         axes.append(_with_sides(axis, has_mass, like_below, like_above))
     return Grid(tuple(axes))
