@@ -107,6 +107,27 @@ def _processes(workers: int) -> Iterator[Executor]:
             raise
 
 
+class Cluster(Executor):
+    """Dask's own executor fails when a worker dies with a finished result. Asking the client for that
+    result has it computed again."""
+
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        self.workers = max(2, sum(client.nthreads().values()))
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+
+        def fetch(remote: Any) -> None:
+            try:
+                future.set_result(remote.result())
+            except BaseException as error:
+                future.set_exception(error)
+
+        self.client.submit(function, *args, pure=False, **kwargs).add_done_callback(fetch)
+        return future
+
+
 @contextmanager
 def _cluster(address: str) -> Iterator[Executor]:
     try:
@@ -118,10 +139,8 @@ def _cluster(address: str) -> Iterator[Executor]:
     except (OSError, ValueError) as error:
         raise InputError(f"--scheduler {address}: no dask scheduler answers there ({error})") from None
     with client:
-        executor: Any = client.get_executor(pure=False)
-        executor.workers = max(2, sum(client.nthreads().values()))
         try:
-            yield executor
+            yield Cluster(client)
         except KilledWorker:
             raise InputError("one task killed several of the cluster's workers; see their logs") from None
         except CancelledError:
