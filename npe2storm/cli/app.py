@@ -1,6 +1,7 @@
 """The `npe2storm` command. Modules here import the library inside their commands, so help is quick."""
 
 import sys
+import traceback
 from io import TextIOWrapper
 from typing import Annotated
 
@@ -9,6 +10,8 @@ import typer
 from npe2storm.cli import models, paper, problems
 from npe2storm.cli.terminal import showing_progress
 from npe2storm.errors import InputError
+
+UNEXPECTED, INTERRUPTED, CLOSED_PIPE = 70, 130, 141  # as in sysexits.h and the shells
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -59,6 +62,23 @@ def main(arguments: list[str] | None = None) -> None:
         _refuse(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except MemoryError:
         _refuse("out of memory; use fewer cells, actions or samples")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except SystemExit as stop:
+        # Status 1 is a verdict, but typer and rich also end with it when a pipe closes or input ends.
+        if stop.code != 1 or isinstance(stop.__context__, typer.Exit):
+            raise
+        if isinstance(stop.__context__, BrokenPipeError):
+            sys.exit(CLOSED_PIPE)
+        _fail()
+    except BaseException:  # a panic in polars is no Exception
+        _fail()
+
+
+def _fail() -> None:
+    traceback.print_exc()
+    print("error: npe2storm failed unexpectedly, so this is no verdict; see above", file=sys.stderr)
+    sys.exit(UNEXPECTED)
 
 
 def _refuse(message: str) -> None:
