@@ -17,7 +17,7 @@ _EXPORTS = {
     "estimation.kernel.density": ["ConditionalDensity", "kernel_density"],
     "estimation.kernel.kernels": ["KERNELS"],
     "formats.graphml": ["to_networkx"],
-    "imdp": ["IntervalMDP"],
+    "imdp": ["IntervalMDP", "Reward"],
     "problem": ["Problem", "load_problem", "make_problem", "load_transitions", "examples"],
     "report.plots": ["plot_bounds", "plot_policy", "plot_data", "plot_fit"],
     "results.policy": ["load_policy", "Policy"],

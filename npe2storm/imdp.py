@@ -1,6 +1,6 @@
-"""The interval MDP: sparse rows of lower and upper bounds, labels and action names."""
+"""The interval MDP: sparse rows of lower and upper bounds, labels, action names and rewards."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,22 @@ MAX_STATES = 2**31 - 1
 
 class ModelError(InputError):
     """A malformed or infeasible model."""
+
+
+Variables = dict[str, np.ndarray]  # a Boolean, an integer or a float per state
+
+
+@dataclass(frozen=True, eq=False)
+class Reward:
+    """Each step earns its state's reward and its row's. NaN marks one that a file gives, but not as a
+    single number."""
+
+    state: Floats
+    action: Floats
+
+    @property
+    def is_known(self) -> bool:
+        return bool(np.isfinite(self.state).all() and np.isfinite(self.action).all())
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +49,14 @@ class IntervalMDP:
     is_chain: bool = False  # declared as a DTMC
     comment: str = ""  # goes into the header of formats that allow one
     is_ordinary: bool = False  # declared with plain probabilities rather than intervals
+    rewards: dict[str, Reward] = field(default_factory=dict)  # one without a name goes by its number
+    variables: Variables = field(default_factory=dict)
+    definitions: dict[str, str] = field(default_factory=dict)  # its program's constants and formulas
 
     def __post_init__(self) -> None:
         # One layout for every model, so that the solver's loops are compiled once.
-        for field in ("state_start", "row_start", "initial"):
-            self._cast(field, np.int64)
+        for name in ("state_start", "row_start", "initial"):
+            self._cast(name, np.int64)
         self._cast("lower", np.float64)
         self._cast("upper", np.float64)
         self._check_shape()
@@ -75,16 +94,25 @@ class IntervalMDP:
         """How far, through rounding in the file, the worst row is from admitting a distribution."""
         return float(max(0, self.row_sums(self.lower).max() - 1, 1 - self.row_sums(self.upper).min()))
 
+    @cached_property
+    def has_intervals(self) -> bool:
+        return not (self.is_ordinary or np.array_equal(self.lower, self.upper))
+
+    def name_state(self, state: int) -> str:
+        if not self.variables or numbers_the_states(self.variables):
+            return f"state {state}"
+        return f"state {state} {valuation(self.variables, state)}"
+
     def row_sums(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.row_start[:-1])
 
-    def _cast(self, field: str, dtype: type) -> None:
-        object.__setattr__(self, field, np.require(getattr(self, field), dtype, ["C", "W", "A"]))
+    def _cast(self, name: str, dtype: type) -> None:
+        object.__setattr__(self, name, np.require(getattr(self, name), dtype, ["C", "W", "A"]))
 
     def _name_row(self, row: int) -> str:
         state = self.state_of_row[row]
         name = self.action_names[self.action[row]] or row - self.state_start[state]
-        return f"state {state}" if self.is_chain else f"state {state}, action {name}"
+        return self.name_state(state) + ("" if self.is_chain else f", action {name}")
 
     def _name_transition(self, index: int) -> str:
         row = int(np.searchsorted(self.row_start, index, side="right")) - 1
@@ -108,6 +136,17 @@ class IntervalMDP:
         for name, states in self.labels.items():
             if np.shape(states) != (self.n_states,) or getattr(states, "dtype", None) != np.bool_:
                 raise ModelError(f"the label {name!r} needs an array of one Boolean per state")
+        for name, values in self.variables.items():
+            if (
+                np.shape(values) != (self.n_states,)
+                or getattr(values, "dtype", np.dtype("O")).kind not in "bif"
+            ):
+                raise ModelError(
+                    f"the variable {name!r} needs an array of one Boolean or signed number per state"
+                )
+        for name, reward in self.rewards.items():
+            if (np.shape(reward.state), np.shape(reward.action)) != ((self.n_states,), (self.n_rows,)):
+                raise ModelError(f"the reward {name!r} needs one number per state, and one per row")
         actions = np.diff(self.state_start)
         if not actions.all():
             raise ModelError(f"state {actions.argmin()} has no action; give it a self-loop")
@@ -149,6 +188,19 @@ class IntervalMDP:
                     f"{self._name_row(row)}: {side} bounds sum to {sums[row]:.12g}, {beyond} 1, "
                     "so no distribution fits them"
                 )
+
+
+def valuation(variables: Variables, state: int) -> str:
+    """Such as (x=3, done=true)."""
+    return f"({', '.join(f'{name}={str(values[state]).lower()}' for name, values in variables.items())})"
+
+
+def numbers_the_states(variables: Variables) -> bool:
+    """Whether there is just one, and it is the state's number."""
+    return len(variables) == 1 and all(
+        values.dtype.kind == "i" and np.array_equal(values, np.arange(len(values)))
+        for values in variables.values()
+    )
 
 
 def _within(indices: Ints, count: int) -> bool:

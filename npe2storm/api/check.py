@@ -1,7 +1,10 @@
 """Checking and converting any interval or ordinary model, taken as it is."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,8 +14,9 @@ import numpy as np
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.engines.crosscheck import CrossCheck, CrossCheckEngine, EngineChoice, import_storm
 from npe2storm.errors import InputError
-from npe2storm.formats import read_model, write_model, writer
+from npe2storm.formats import changes_on_writing, format_of, read_model, write_model, writer
 from npe2storm.formats.common import NotFlat
+from npe2storm.formats.prism_annotations import reward_files
 from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.evaluate import evaluate, model_labels
 from npe2storm.pctl.parser import MAX_CHARACTERS, Property, parse, parse_file
@@ -122,8 +126,19 @@ def convert(
     if not isinstance(model, IntervalMDP):
         require_output(output, Path(model))
         model = load_model(model, constants)
-    with staged(output.parent) as scratch:
-        return [output.with_name(file.name) for file in write_model(model, scratch / output.name)]
+    with staged(output.parent, partial(_refuse_old_rewards, output)) as scratch:
+        written = [output.with_name(file.name) for file in write_model(model, scratch / output.name)]
+    for change in changes_on_writing(model, output):
+        logging.getLogger("npe2storm").warning(change)
+    return written
+
+
+def _refuse_old_rewards(output: Path, written: list[str]) -> list[str]:
+    """They would pass for the new model's."""
+    for file in chain.from_iterable(reward_files(output) if format_of(output) == ".tra" else ()):
+        if file and file.name not in written:
+            raise InputError(f"{file} holds another model's rewards; remove it, or choose another name")
+    return []
 
 
 def require_output(output: Path, source: Path) -> None:
@@ -154,7 +169,10 @@ def _load(path: Path, constants: Constants | None) -> tuple[IntervalMDP, Path | 
     try:
         return read_model(path), path
     except NotFlat as error:
-        return _storm(f"{error}; such a program").build_program(path, constants or {}), None
+        _storm(f"{error}; such a program")
+    from npe2storm.engines.storm_builder import build
+
+    return build(path, constants or {}), None
 
 
 def _read_properties(

@@ -1,4 +1,4 @@
-"""Storm, through stormpy. No other module imports it.
+"""Storm, through stormpy. Only this module and storm_builder.py import it.
 
 Storm is given only queries on which it is reliable with intervals: next, and until with explicit
 directions. Thresholds, nesting and duality happen above the engines.
@@ -11,7 +11,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +24,7 @@ import stormpy
 
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.formats import format_of, text, umb
-from npe2storm.imdp import IntervalMDP, ModelError
+from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.task import Task
 from npe2storm.runtime.executors import awaited
 
@@ -35,7 +35,6 @@ Refusal = (RuntimeError, UnicodeDecodeError, MemoryError, stormpy.exceptions.Sto
 
 _LARGEST_PROGRAM = 1_000_000  # transitions; Storm needs a minute and 2 GiB to build that many
 _QUICK_DRN, _QUICK_PROGRAM = 400_000, 20_000  # transitions that Storm parses in a second
-_LONGEST_PROGRAM = 2**26  # bytes
 _WORK = 3e8  # transitions times steps spent on an unbounded query
 _calls: WeakSet[Future[Any]] = WeakSet()
 
@@ -57,7 +56,7 @@ class StormEngine:
             except Refusal as error:
                 self.remarks.append(f"Storm checked a copy of the model, not {file.name}: {reason(error)}.")
         if self.loaded is None:
-            copy = replace(model, is_chain=False, is_ordinary=False, labels={})
+            copy = replace(model, is_chain=False, is_ordinary=False, labels={}, rewards={}, variables={})
             self.loaded = to_stormpy(copy)
 
     def _read(self, file: Path) -> Any:
@@ -111,7 +110,7 @@ class StormEngine:
         if iterations:
             solver.maximal_number_of_iterations = iterations
         mode = modes.MAXIMIZE if task.maximise_intervals else modes.MINIMIZE
-        result = _interruptibly(
+        result = interruptibly(
             lambda: stormpy.model_checking(
                 self.loaded, query, uncertainty_resolution_mode=mode, environment=environment
             )
@@ -134,53 +133,11 @@ def to_stormpy(model: IntervalMDP) -> Any:
         return _read_umb(file, intervals=not model.is_ordinary, actions=True)
 
 
-def from_stormpy(model: Any) -> IntervalMDP:
-    """From a stormpy sparse MDP or chain, with or without intervals."""
+def from_stormpy(model: Any, amend: Callable[[dict[str, Any]], None] | None = None) -> IntervalMDP:
+    """From a stormpy sparse MDP or chain, with or without intervals. `amend` is as for `umb.read`."""
     with TemporaryDirectory() as folder:
         _write_umb(model, file := Path(folder) / "model.umb")
-        return umb.read(file)
-
-
-def build_program(file: Path, constants: Mapping[str, float]) -> IntervalMDP:
-    """Any PRISM program for an MDP or a chain. Its reachable states come in Storm's order."""
-    options = stormpy.BuilderOptions()
-    options.set_build_all_labels()
-    options.set_build_choice_labels()
-    options.set_exploration_checks()
-    try:
-        with TemporaryDirectory() as folder, text.open_text(file) as source:
-            plain = Path(folder) / "plain.prism"  # Storm takes neither gzip nor a byte-order mark
-            plain.write_text(source.read(_LONGEST_PROGRAM + 1), encoding="utf-8")
-            if plain.stat().st_size > _LONGEST_PROGRAM:
-                raise ModelError(f"a program that is not flat is limited to {_LONGEST_PROGRAM >> 20} MiB")
-            # Compatibility only lets a CTMC parse, so that it can be refused by name.
-            program = _with_constants(
-                stormpy.parse_prism_program(str(plain), prism_compatibility=True), constants
-            )
-        if program.model_type.name not in ("MDP", "DTMC"):
-            raise ModelError(f"the model must be an mdp or a dtmc, not a {program.model_type.name.lower()}")
-        has_intervals = re.search(r"\]\s*:", re.sub(r"(?ms)^\s*rewards.*?endrewards", "", str(program)))
-        build = stormpy.build_model[stormpy.Interval if has_intervals else float]
-        return from_stormpy(_interruptibly(lambda: build(program, options=options)))
-    except (*Refusal, ModelError) as error:
-        raise ModelError(f"{file}: {reason(error)}") from None
-
-
-def _with_constants(program: Any, constants: Mapping[str, float]) -> Any:
-    values = []
-    for constant in program.constants:
-        name = constant.name
-        if constant.defined and name in constants:
-            raise ModelError(f"the program defines the constant {name} itself; drop one of its values")
-        if not constant.defined:
-            if name not in constants:
-                raise ModelError(f"the constant {name} has no value; give --const {name}=VALUE")
-            values.append(f"{name}={_constant(constants[name], constant.type)}")
-    return stormpy.io.instantiate_constants(program, ",".join(values))[0] if values else program
-
-
-def _constant(value: float, kind: Any) -> str:
-    return str(bool(value)).lower() if kind.is_boolean else repr(value).removesuffix(".0")
+        return umb.read(file, amend)
 
 
 def read_drn(file: Path) -> Any:
@@ -211,7 +168,7 @@ def _read_text_in_a_process(file: Path) -> tuple[Any, Ints]:
         command = [sys.executable, "-P", "-c", code, str(file), name]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as child:
             try:
-                _, errors = _interruptibly(child.communicate)
+                _, errors = interruptibly(child.communicate)
             finally:
                 child.kill()
         if child.returncode:
@@ -234,13 +191,13 @@ def _write_umb(model: Any, file: Path) -> None:
 def _read_umb(file: Path, intervals: bool, actions: bool = False) -> Any:
     options = stormpy.io.UmbImportOptions()
     options.build_state_valuations, options.build_choice_labeling = False, actions
-    loaded = _interruptibly(lambda: stormpy.build_model_from_umb(str(file), options=options))
+    loaded = interruptibly(lambda: stormpy.build_model_from_umb(str(file), options=options))
     if intervals and not loaded.supports_uncertainty:
         raise RuntimeError("it has no intervals")
     return loaded
 
 
-def _interruptibly(call: Callable[[], T]) -> T:
+def interruptibly(call: Callable[[], T]) -> T:
     """Python handles Ctrl-C only between calls, so Storm works in a thread that can be abandoned."""
     outcome: Future[T] = Future()
     _calls.add(outcome)

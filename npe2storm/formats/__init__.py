@@ -2,6 +2,8 @@
 
 import tarfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from gzip import BadGzipFile
 from importlib import import_module
 from lzma import LZMAError
@@ -9,10 +11,11 @@ from pathlib import Path
 from types import ModuleType
 
 from npe2storm.errors import InputError
+from npe2storm.formats.common import NotFlat, changes
 from npe2storm.imdp import IntervalMDP, ModelError
 
 MODULES = {".drn": "drn", ".prism": "prism_language", ".tra": "prism_explicit", ".umb": "umb"}
-_ALSO_READ = {".nm": "prism_language", ".pm": "prism_language"}
+_ALSO_READ = {".nm": "prism_language", ".pm": "prism_language", ".jani": ""}  # only Storm reads JANI
 _ALSO_WRITTEN = {".graphml": "graphml"}
 
 
@@ -23,8 +26,17 @@ def format_of(path: Path) -> str:
 
 def read_model(path: Path | str) -> IntervalMDP:
     path = Path(path)
-    try:
+    with reading(path):
+        if format_of(path) == ".jani":
+            raise NotFlat("this is JANI")
         return _module(path, MODULES | _ALSO_READ).read(path)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Whatever is wrong with the file becomes one error that names it."""
+    try:
+        yield
     except ModelError as error:
         raise type(error)(f"{path}: {error}") from None
     except UnicodeDecodeError:
@@ -35,8 +47,15 @@ def read_model(path: Path | str) -> IntervalMDP:
 
 
 def write_model(model: IntervalMDP, path: Path | str) -> list[Path]:
-    """Writes in place, and returns the files written: a `.tra` brings a `.lab` and a `.sta`."""
+    """Writes in place, and returns the files written: a `.tra` brings a `.lab`, a `.sta` and its rewards."""
     return writer(Path(path)).write(model, Path(path))
+
+
+def changes_on_writing(model: IntervalMDP, path: Path) -> list[str]:
+    """A sentence for each name that this format must respell, and each reward that it cannot hold."""
+    if format_of(path) == ".prism":
+        return changes(model, writer(path).reserved_labels(model))
+    return changes(model) if format_of(path) in MODULES else []
 
 
 def writer(path: Path) -> ModuleType:

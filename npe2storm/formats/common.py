@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.imdp import SUM_TOLERANCE, IntervalMDP, ModelError
+from npe2storm.imdp import SUM_TOLERANCE, IntervalMDP, ModelError, Reward, Variables
 from npe2storm.pctl.names import is_valid_name, nearest_valid_name
 
 MAX_FILE_BYTES = 16 * 2**30  # after decompression
@@ -72,6 +72,15 @@ def assemble(
     )  # fmt: skip
 
 
+def reward_by_row(row_start: Ints, lower: Floats, upper: Floats, earned: Floats) -> Floats:
+    """The expectation of rewards on transitions; NaN where it depends on how the intervals are resolved."""
+    starts = row_start[:-1]
+    least = np.minimum.reduceat(np.where(upper > 0, earned, np.inf), starts)
+    greatest = np.maximum.reduceat(np.where(upper > 0, earned, -np.inf), starts)
+    mean = np.add.reduceat(np.where(lower == upper, lower * earned, np.nan), starts)
+    return np.where(least == greatest, least, mean)
+
+
 def legal_names(names: Iterable[str], allowed: Collection[str] = ()) -> dict[str, str]:
     """For each name, one that Storm and PRISM accept. Different names stay different."""
     unique = list(dict.fromkeys(names))
@@ -97,11 +106,37 @@ def legal_labels(model: IntervalMDP, allowed: Collection[str] = ("deadlock",)) -
     return {new: model.labels[old] for old, new in legal_names(model.labels, allowed).items()}
 
 
-def header_lines(model: IntervalMDP) -> list[str]:
-    """The model's comment, and what became of the names that Storm or PRISM would refuse."""
-    return model.comment.splitlines() + [
+def legal_rewards(model: IntervalMDP) -> dict[str, Reward]:
+    return {
+        new: Reward(np.asarray(reward.state, float), np.asarray(reward.action, float))
+        for old, new in legal_names(model.rewards).items()
+        if (reward := model.rewards[old]).is_known
+    }
+
+
+def legal_variables(model: IntervalMDP) -> Variables:
+    return {new: model.variables[old] for old, new in legal_names(model.variables).items()}
+
+
+def changes(model: IntervalMDP, allowed: Collection[str] = ("deadlock",)) -> list[str]:
+    """What becomes of the names that Storm or PRISM would refuse, and what cannot be written."""
+    respelt = {
+        "label": legal_names(model.labels, allowed),
+        "action": legal_names(model.action_names, [""]),
+        "reward": legal_names(model.rewards),
+        "variable": legal_names(model.variables),
+    }
+    return [
         f"The {kind} {old!r} is written {new}."
-        for kind, names in (("label", model.labels), ("action", model.action_names))
-        for old, new in legal_names(names, allowed=["", "deadlock"]).items()
+        for kind, names in respelt.items()
+        for old, new in names.items()
         if old != new
+    ] + [
+        f"The reward {name!r} is left out, since it is not one number for each state and action."
+        for name, reward in model.rewards.items()
+        if not reward.is_known
     ]
+
+
+def header_lines(model: IntervalMDP, allowed: Collection[str] = ("deadlock",)) -> list[str]:
+    return model.comment.splitlines() + changes(model, allowed)

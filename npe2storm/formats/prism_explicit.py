@@ -1,6 +1,7 @@
-"""PRISM's explicit files: transitions in `.tra`, labels in `.lab`, and states in `.sta`."""
+"""PRISM's explicit files: transitions in `.tra`, labels in `.lab`, and more beside them."""
 
 import re
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -9,21 +10,15 @@ import numpy as np
 import polars as pl
 
 from npe2storm.arrays import Bools
-from npe2storm.formats import text
+from npe2storm.formats import prism_annotations, text
 from npe2storm.formats.common import assemble, blank_labels, legal_actions, legal_labels, require_count
+from npe2storm.formats.prism_annotations import existing_sibling, sibling
 from npe2storm.formats.text import refuse
 from npe2storm.imdp import IntervalMDP, ModelError
 
 
-def sibling(path: Path, suffix: str) -> Path:
-    """`model.lab` for `model.tra`, and `model.lab.gz` for `model.tra.gz`."""
-    if text.is_gzip(path):
-        return path.with_name(sibling(path.with_suffix(""), suffix).name + path.suffix)
-    return path.with_suffix(suffix.upper() if path.suffix.isupper() else suffix)
-
-
 def write(model: IntervalMDP, path: Path) -> list[Path]:
-    """With no comments, which PRISM 4.10.1 refuses."""
+    """With no comments but the rewards' names, since PRISM 4.10.1 refuses them."""
     sizes = [model.n_states, *[model.n_rows] * (not model.is_chain), model.n_transitions]
     heads, tails = text.row_table(model, legal_actions(model)).select(
         head=pl.format("{} ", "state") if model.is_chain else pl.format("{} {} ", "state", "position"),
@@ -37,17 +32,14 @@ def write(model: IntervalMDP, path: Path) -> list[Path]:
     labels = {"init": model.is_initial, "deadlock": np.zeros(model.n_states, bool), **legal_labels(model)}
     words = text.words_by_state({str(i): states for i, states in enumerate(labels.values())}, model.n_states)
     states = words.alias("words").to_frame().with_row_index("state")
-    files = {
-        sibling(path, ".lab"): (
-            " ".join(f'{i}="{name}"' for i, name in enumerate(labels)),
-            states.filter(pl.col("words") != "").select(pl.format("{}:{}\n", "state", "words")),
-        ),
-        sibling(path, ".sta"): ("(s)", states.select(pl.format("{}:({})\n", "state", "state"))),
-    }
-    for other, (header, lines) in files.items():
+    header = " ".join(f'{i}="{name}"' for i, name in enumerate(labels))
+    lines = states.filter(pl.col("words") != "").select(pl.format("{}:{}\n", "state", "words")).to_series()
+    written, others = [path], prism_annotations.tables(model, path)
+    for other, head, body in chain([(sibling(path, ".lab"), header, lines)], others):
         with text.create(other) as file:
-            file.write(f"{header}\n{lines.to_series().str.join('').item()}".encode())
-    return [path, *files]
+            file.write(f"{head}\n{body.str.join('').item()}".encode())
+        written.append(other)
+    return written
 
 
 def read(path: Path) -> IntervalMDP:
@@ -72,14 +64,16 @@ def read(path: Path) -> IntervalMDP:
             raise ModelError(f"line {renamed['line'][0]}: the transitions of a choice must share one action")
 
     labels = {"init": np.arange(n_states) == 0}  # PRISM's choice when there is no .lab
-    for candidate in (sibling(path, ".lab"), sibling(path.with_suffix(""), ".lab"))[: 1 + text.is_gzip(path)]:
-        if candidate.exists():
-            try:
-                labels = _read_labels(candidate, n_states)
-            except ModelError as error:
-                raise ModelError(f"in {candidate.name}, {error}") from None
-            break
-    return from_entries(entries, labels, n_states, **model_type)
+    if file := existing_sibling(path, ".lab"):
+        with text.naming(file):
+            labels = _read_labels(file, n_states)
+    variables = {}
+    if file := existing_sibling(path, ".sta"):
+        with text.naming(file):
+            variables = prism_annotations.read_variables(file, n_states)
+    model = from_entries(entries, labels, n_states, variables=variables, **model_type)
+    rewards = prism_annotations.read_rewards(path, model)
+    return replace(model, rewards=rewards) if rewards else model
 
 
 def from_entries(
@@ -130,9 +124,7 @@ def _read_entries(lines: pl.DataFrame, is_chain: bool) -> pl.DataFrame:
 
 
 def _read_labels(path: Path, n_states: int) -> dict[str, Bools]:
-    lines = pl.concat(
-        [pl.DataFrame(schema={"line": pl.UInt32, "text": pl.String}), *text.read_blocks(path, "#")]
-    )
+    lines = text.read_lines(path, "#")
     if not len(lines):
         raise ModelError('there is no header such as 0="init" 1="goal"')
     refuse(

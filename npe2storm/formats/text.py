@@ -2,14 +2,17 @@
 
 import gzip
 import re
-from collections.abc import Iterator
+import tarfile
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from io import TextIOWrapper
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import polars as pl
 
-from npe2storm.arrays import Floats, Ints
+from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.formats.common import CHUNK, header_lines, require_size
 from npe2storm.imdp import SUM_TOLERANCE, IntervalMDP, ModelError
 from npe2storm.runtime.progress import track
@@ -23,19 +26,47 @@ def is_gzip(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-def open_text(path: Path) -> IO[str]:
-    return (gzip.open if is_gzip(path) else open)(path, "rt", encoding="utf-8-sig")
+@contextmanager
+def open_text(path: Path, errors: str = "strict") -> Iterator[IO[str]]:
+    """By its content: under the name `.drn.gz`, Storm writes a gzipped tar, and stormpy plain text."""
+    with ExitStack() as stack:
+        file: Any = stack.enter_context(path.open("rb"))
+        if file.peek(2).startswith(b"\x1f\x8b"):
+            file = stack.enter_context(gzip.open(file))
+        is_tar = file.read(tarfile.BLOCKSIZE)[257:263] in (b"ustar\0", b"ustar ")
+        file.seek(0)
+        if is_tar:
+            archive = stack.enter_context(tarfile.open(fileobj=file, mode="r:"))
+            if len(members := [member for member in archive if member.isfile()]) != 1:
+                raise ModelError(f"this archive holds {len(members)} files; unpack the model")
+            file = archive.extractfile(members[0])
+        yield TextIOWrapper(file, encoding="utf-8-sig", errors=errors)
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """For errors in a file beside the one that the user named."""
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f"in {path.name}, {error}") from None
 
 
 def create(path: Path) -> IO[bytes]:
     return gzip.GzipFile(path, "wb", compresslevel=3, mtime=0) if is_gzip(path) else path.open("wb")  # type: ignore[return-value]
 
 
-def read_blocks(path: Path, comment: str, comments: list[str] | None = None) -> Iterator[pl.DataFrame]:
+def read_blocks(
+    path: Path,
+    comment: str,
+    comments: list[str] | None = None,
+    kept: str | None = None,
+    errors: str = "strict",
+) -> Iterator[pl.DataFrame]:
     """Frames of `line` numbers and their `text`, trimmed, without comments and empty lines.
-    `comments` receives those that open the file."""
+    `comments` receives those that open the file. Those that match `kept` stay."""
     require_size(path.stat().st_size)
-    with open_text(path) as file:
+    with open_text(path, errors) as file:
         line = size = 0
         for block in track(iter(lambda: file.read(_BLOCK), ""), f"Reading {path.name}"):
             rest = file.readline(_LONGEST_LINE)
@@ -49,9 +80,15 @@ def read_blocks(path: Path, comment: str, comments: list[str] | None = None) -> 
                     c for c in opening.str.slice(len(comment)).str.strip_chars() if not _NOT_OURS.match(c)
                 ]
             if comment in block or comment in rest:
-                text = text.str.splitn(comment, 2).struct.field("field_0").str.strip_chars().alias("text")
+                bare = text.str.splitn(comment, 2).struct.field("field_0").str.strip_chars().alias("text")
+                text = text.zip_with(text.str.contains(kept), bare) if kept else bare
             yield text.to_frame().with_row_index("line", line + 1).filter(pl.col("text") != "")
             line += len(text) - 1
+
+
+def read_lines(path: Path, comment: str, comments: list[str] | None = None) -> pl.DataFrame:
+    empty = pl.DataFrame(schema={"line": pl.UInt32, "text": pl.String})
+    return pl.concat([empty, *read_blocks(path, comment, comments)])
 
 
 def refuse(lines: pl.DataFrame, bad: pl.Series | pl.Expr | np.ndarray, rule: str) -> None:
@@ -72,8 +109,8 @@ def read_bounds(lines: pl.DataFrame, text: pl.Series) -> tuple[Floats, Floats, b
     bracketed = text.str.contains(r"^[\[(].*[\])]$")
     parts = text.str.strip_chars("[]()").str.splitn(",", 2).struct.unnest()
     first, second = parts.to_series(0), parts.to_series(1)
-    lower = _numbers(first)
-    upper = np.where(bracketed, _numbers(second), lower)
+    lower = read_numbers(first)
+    upper = np.where(bracketed, read_numbers(second), lower)
     refuse(
         lines,
         np.isnan(lower) | np.isnan(upper) | (bracketed != text.str.contains(r"[\[\](),]")).to_numpy(),
@@ -84,7 +121,18 @@ def read_bounds(lines: pl.DataFrame, text: pl.Series) -> tuple[Floats, Floats, b
     return lower + 0.0, upper + 0.0, bool(bracketed.any())  # the sum turns -0 into 0
 
 
-def _numbers(text: pl.Series) -> Floats:
+def read_values(text: pl.Series) -> np.ndarray | None:
+    """A variable's Booleans, integers or floats; None if they are something else."""
+    text = text.str.strip_chars().str.to_lowercase()
+    if text.is_in(["true", "false"]).fill_null(False).all():
+        return (text == "true").to_numpy()
+    if not (integers := text.cast(pl.Int64, strict=False)).has_nulls():
+        return integers.to_numpy()
+    return None if np.isnan(numbers := read_numbers(text)).any() else numbers
+
+
+def read_numbers(text: pl.Series) -> Floats:
+    """Decimals and fractions; NaN for anything else."""
     numbers = text.str.strip_chars().cast(pl.Float64, strict=False)
     if numbers.null_count() > text.null_count():
         above, below = (
@@ -95,15 +143,21 @@ def _numbers(text: pl.Series) -> Floats:
     return numbers.to_numpy()
 
 
-def comment_lines(model: IntervalMDP) -> str:
-    return "".join(f"// {line}".rstrip() + "\n" for line in header_lines(model))
+def comment_lines(model: IntervalMDP, allowed: Collection[str] = ("deadlock",)) -> str:
+    return "".join(f"// {line}".rstrip() + "\n" for line in header_lines(model, allowed))
 
 
 def write_transitions(
-    file: IO[bytes], model: IntervalMDP, name: str, *parts: pl.Expr | str, **rows: pl.Series
+    file: IO[bytes],
+    model: IntervalMDP,
+    name: str,
+    *parts: pl.Expr | str,
+    skipped: Bools | None = None,
+    **rows: pl.Series,
 ) -> None:
     """Joins `parts` for every transition. They can use the columns `target`, `lower` and `upper`,
-    `opens` and `closes` (whether it is its row's first or last), and `rows`, which have a value per row."""
+    `opens` and `closes` (whether it is its row's first or last), and `rows`, which have a value per row.
+    The `skipped` rows are left out."""
     text = pl.concat_str(
         [pl.lit(part) if isinstance(part, str) else part for part in parts], ignore_nulls=True
     )
@@ -119,6 +173,7 @@ def write_transitions(
             "closes": model.row_start[row + 1] == index + 1,
         }
         frame = pl.DataFrame(columns | {key: values.gather(row) for key, values in rows.items()})
+        frame = frame if skipped is None else frame.filter(~skipped[row])
         # Through Python's own write, so that a full disk is an ordinary OSError.
         file.write(frame.lazy().select(text).collect().to_series().str.join("").cast(pl.Binary).item())
 

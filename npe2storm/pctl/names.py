@@ -10,7 +10,8 @@ maxmax maxmin mdp min minmax minmin module nondeterministic observable observabl
 Pmin Pminmax Pminmin pomdp popta prob probabilistic pta R rate rewards Rmax Rmaxmax Rmaxmin Rmin Rminmax
 Rminmin S stochastic system true U W X"""
 _STORM = "atLeastOneOf atMostOneOf ceil ctmdp endplayer exactlyOneOf floor ma player smg"
-RESERVED = frozenset(_PRISM.split() + _STORM.split())
+STORM_ONLY = frozenset(_STORM.split())
+RESERVED = STORM_ONLY.union(_PRISM.split())
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 

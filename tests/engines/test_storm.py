@@ -113,7 +113,12 @@ def test_a_program_may_be_gzipped_and_have_a_byte_order_mark(tmp_path):
     [
         ("int N", "int N = 2", "defines the constant N itself"),
         ("mdp", "ctmc", "not a ctmc"),
-        ("x<N", "x<", "Parsing error at 5:"),
+        ("x<N", "x<", "line 5, column 14: unexpected"),
+        ("x<N", "y<N", "line 5: y is not declared"),
+        ("x<N", "x<=N", r"state \(x=3\), a command \[step\] takes a variable out of its range"),
+        ("x : [0..N];", "x : [0..N]; cap : [0..5] init 9;", "cap starts at 9, outside"),
+        ("int N;", "int N; const a = b; const b = a;", "in terms of itself"),
+        ("0.5:(x'=x+1)", "0.49:(x'=x+1)", "sum to 0.99"),
         ("0.5:(x'=x+1)", "[0.6,0.7]:(x'=x+1)", "state 0, action step: lower bounds sum to 1.1"),
     ],
 )

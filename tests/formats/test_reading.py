@@ -2,13 +2,14 @@ import gzip
 import io
 import json
 import random
+import re
 import tarfile
 
 import numpy as np
 import pytest
 from interval_models import build, described
 
-from npe2storm import InputError, convert, load_model
+from npe2storm import InputError, Reward, convert, load_model
 from npe2storm.formats import common as parts
 from npe2storm.formats import read_model
 
@@ -168,7 +169,7 @@ def test_other_encodings_and_suffixes_are_named(tmp_path):
     with pytest.raises(InputError, match="not UTF-8"):
         read_model(tmp_path / "m.drn")
     with pytest.raises(InputError, match="must end in .drn"):
-        read_model(tmp_path / "m.jani")
+        read_model(tmp_path / "m.txt")
 
 
 def test_the_size_limit_applies_after_decompression(tmp_path, monkeypatch):
@@ -192,19 +193,89 @@ def test_the_size_limit_applies_after_decompression(tmp_path, monkeypatch):
     ],
 )
 def test_a_faulty_archive_is_refused(key, value, message, tmp_path):
-    (file,) = convert(MODEL, tmp_path / "m.umb")
+    def change(members, index):
+        if key in members:
+            members[key] = value.tobytes()
+        else:
+            index["transition-system"][key] = value
+
+    with pytest.raises(InputError, match=message):
+        read_changed_archive(tmp_path, MODEL, change)
+
+
+def read_changed_archive(folder, model, change):
+    (file,) = convert(model, folder / "m.umb")
     with tarfile.open(file) as archive:
         members = {member.name: archive.extractfile(member).read() for member in archive}
-    if key in members:
-        members[key] = value.tobytes()
-    else:
-        index = json.loads(members["index.json"])
-        index["transition-system"][key] = value
-        members["index.json"] = json.dumps(index).encode()
-    with tarfile.open(file, "w") as archive:
+    change(members, index := json.loads(members["index.json"]))
+    write_archive(file, members | {"index.json": json.dumps(index).encode()})
+    return read_model(file)
+
+
+def write_archive(file, members):
+    with tarfile.open(file, "w:gz") as archive:
         for name, content in members.items():
             member = tarfile.TarInfo(name)
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
+
+
+def test_absent_members_of_an_archive_have_their_defaults(tmp_path):
+    model = build([[{0: 1}], [{0: 1}]], {"never": []}, rewards={"r": Reward(np.ones(2), np.zeros(2))})
+
+    def strip(members, index):
+        index["format-version"] = 0  # as umbi stamps it
+        for name in list(members):
+            if re.search("to-choices|to-branches|to-target|choices/values|aps/", name):
+                del members[name]
+
+    copy = read_changed_archive(tmp_path, model, strip)
+    assert described(copy) == described(model) and copy.rewards["r"].state.tolist() == [1, 1]
+
+
+def test_an_archive_may_have_fractions_and_rewards_on_transitions(tmp_path):
+    model = build([[{0: 0.25, 1: 0.75}], [{1: 1}]], is_ordinary=True)
+
+    def change(members, index):
+        index["transition-system"]["branch-probability-type"] = {"type": "rational"}
+        members["branch-to-probability.bin"] = np.array([1, 4, 3, 4, 1, 1]).tobytes()
+        index["annotations"]["rewards"] = {"r": {"applies-to": ["branches"], "type": {"type": "double"}}}
+        members["annotations/rewards/r/branches/values.bin"] = np.array([4.0, 8, 1]).tobytes()
+
+    copy = read_changed_archive(tmp_path, model, change)
+    assert described(copy) == described(model) and copy.rewards["r"].action.tolist() == [7, 1]
+
+
+def test_a_drn_may_be_packed_as_storm_and_stormpy_pack_it(tmp_path):
+    write_archive(tmp_path / "tar.drn.gz", {"model.drn": TEXTS["m.drn"].encode()})
+    (tmp_path / "plain.drn.gz").write_text(TEXTS["m.drn"])
+    for name in ("tar.drn.gz", "plain.drn.gz"):
+        assert described(read_model(tmp_path / name)) == described(MODEL)
+
+
+def test_storms_rewards_and_valuations_in_a_drn(tmp_path):
+    def change(text):
+        text = text.replace("@nr_states", "@reward_models\n cost \n@nr_states")
+        text = text.replace("state 0 init", "state 0 [[1, 1], [0, 0]] init\n//[!b\t& x=-1]")
+        text = text.replace("state 1 goal", "state 1 [[0, 2], [3, 3]] goal\n//[\t& x=0]")
+        return text.replace("state 2", "state 2\n//[b\t& x=5]").replace("wait", "wait [0, [0.5, 0.5]]")
+
+    model = read_changed(tmp_path, "m.drn", change)
+    assert described(model) == described(MODEL) and model.name_state(1) == "state 1 (b=true, x=0)"
+    assert list(model.rewards) == ["1", "cost"] and not model.rewards["1"].is_known
+    assert [*model.rewards["cost"].state, *model.rewards["cost"].action] == [0, 3, 0, 0, 0.5, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("m.sta", "(x)\n0:(1)\n1:(2)\n", "in m.sta, .*3 states"),
+        ("m.sta", "(x)\n0:(1)\n1:(2)\n1:(3)\n", "each state needs one line"),
+        ("m.srew", "3 1\n0 much\n", "in m.srew, line 2: .*STATE REWARD"),
+        ("m.trew", "3 4 1\n1 1 2 5\n", "no such transition"),
+    ],
+)
+def test_a_faulty_file_beside_a_tra_is_named(name, content, message, tmp_path):
+    (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=message):
-        read_model(file)
+        read_changed(tmp_path, "m.tra", str)

@@ -1,4 +1,6 @@
 import gzip
+import re
+import tarfile
 from dataclasses import replace
 
 import networkx as nx
@@ -6,7 +8,7 @@ import numpy as np
 import pytest
 from interval_models import build, described, random_model
 
-from npe2storm import convert, load_model
+from npe2storm import InputError, Reward, convert, load_model
 from npe2storm.engines.induced_chain import induced_chain
 from npe2storm.formats import text
 
@@ -94,3 +96,69 @@ def test_graphml_has_an_edge_for_each_transition(tmp_path):
         {"action": "a0", "lower": 0.5, "upper": 1},
         {"action": "a1", "lower": 1, "upper": 1},
     ]
+
+
+def annotated(kind):
+    rng = np.random.default_rng(0)
+    model = random_model(rng, 300, actions=3)
+    if kind == "chain":
+        model = replace(induced_chain(model, np.zeros((1, 300), int)), action_names=("",))
+    variables = {
+        "s": rng.integers(-200, 200, 300),
+        "on": rng.random(300) < 0.5,
+        "level": rng.integers(4, size=300) / 3e7,
+        "large": np.full(300, 2**40),
+    }
+    rewards = {
+        name: Reward(*(rng.integers(3, size=size) / 7 for size in (model.n_states, model.n_rows)))
+        for name in ("time", "Time", "cost")
+    }
+    return replace(model, variables=variables, rewards=rewards)
+
+
+def annotations(model):
+    rewards = [(name, r.state.tolist(), r.action.tolist()) for name, r in model.rewards.items()]
+    return rewards, [(name, v.dtype.kind, v.tolist()) for name, v in model.variables.items()]
+
+
+@pytest.mark.parametrize("suffix", [*SUFFIXES, ".tra.gz"])
+@pytest.mark.parametrize("kind", ["MDP", "chain"])
+def test_rewards_and_variables_come_back(kind, suffix, tmp_path):
+    model = annotated(kind)
+    copy = round_trip(model, tmp_path / f"model{suffix}")
+    assert described(copy) == described(model) and annotations(copy) == annotations(model)
+
+
+def test_rows_that_share_a_name_keep_their_own_rewards_in_a_program(tmp_path):
+    model = annotated("MDP")
+    model = replace(model, action_names=("",), action=np.zeros(model.n_rows, int))
+    assert annotations(round_trip(model, tmp_path / "model.prism")) == annotations(model)
+
+
+def test_another_models_rewards_are_not_left_to_be_taken_for_ours(tmp_path):
+    convert(annotated("MDP"), tmp_path / "model.tra")
+    with pytest.raises(InputError, match="model1.srew holds another model's rewards"):
+        convert(SMALL, tmp_path / "model.tra")
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_deadlocks_stay_deadlocks(suffix, tmp_path, caplog):
+    states = [[{1: 0.25, 2: 0.75}], [{1: 1}], [{2: 1}]]
+    model = build(states, {"deadlock": [1, 2]}, action_names=("",), is_ordinary=True)
+    assert described(round_trip(model, tmp_path / f"model{suffix}")) == described(model) and not caplog.text
+
+
+def test_a_name_that_must_change_is_announced(tmp_path, caplog):
+    convert(replace(SMALL, labels={"deadlock": np.ones(3, bool)}), tmp_path / "model.prism")
+    convert(replace(SMALL, labels={"a-b": np.ones(3, bool)}), tmp_path / "model.tra")
+    assert caplog.messages == [
+        "The label 'deadlock' is written deadlock_.",
+        "The label 'a-b' is written a_b.",
+    ]
+
+
+def test_umb_identifiers_have_no_capitals(tmp_path):
+    model = replace(SMALL, labels={"Goal": SMALL.labels["goal"], "goal": SMALL.labels["never"]})
+    assert described(round_trip(model, tmp_path / "model.umb")) == described(model)
+    with tarfile.open(tmp_path / "model.umb") as archive:
+        assert all(re.fullmatch(r"[0-9a-z_/-]+\.(bin|json)", name) for name in archive.getnames())
