@@ -11,7 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from npe2storm.arrays import Floats
-from npe2storm.data.logs.column_roles import FEW_LEVELS, Roles, guess_roles
+from npe2storm.data.logs.codes import FEW_LEVELS
+from npe2storm.data.logs.guess import Roles, guess_roles
+from npe2storm.data.logs.pairing import UnnamedEpisodes
 from npe2storm.data.logs.sources import open_table
 from npe2storm.errors import InputError, suggest
 from npe2storm.problem.build import build
@@ -50,8 +52,13 @@ def init(source: Path | str, out: Path | str | None = None) -> Path:
 def draft(data: Path, folder: Path) -> str:
     """The text of a problem file in `folder` that runs as it is."""
     roles = guess_roles(open_table(data))
-    text = _text(data, folder, roles, ())
-    if faulty := _not_markov(text, data, folder):
+    try:
+        faulty = _not_markov(text := _text(data, folder, roles, ()), data, folder)
+    except UnnamedEpisodes as found:
+        roles.named["episode"] = found.column
+        roles.unused.pop(found.column, None)
+        faulty = _not_markov(text := _text(data, folder, roles, ()), data, folder)
+    if faulty:
         # A variable that depends on something unrecorded takes the guarantee from all the others.
         aside = [column for number, column in enumerate(roles.states) if number in faulty]
         if len(aside) < len(roles.states) <= MOST_LOGGED_VARIABLES:
@@ -141,10 +148,14 @@ def _data(roles: Roles) -> Iterable[str]:
         "time": "a gap in time breaks a pair of rows",
         "episode": "a new value starts a new run",
         "action": "its values are the actions",
+        "next": "how the next state's columns are named",
     }
     for key, column in roles.named.items():
         if not (roles.paired and key == "time"):
             yield f"{key} = {_quoted(column)}  # {comments[key]}"
+    if roles.missing:
+        codes = ", ".join(f"{code:.10g}" for code in sorted(roles.missing))
+        yield f"missing = [{codes}]  # codes for no reading"
     if not roles.paired:
         if "time" not in roles.named:
             yield '# No time column was found, so all rows count as consecutive. Else: time = "..."'
@@ -177,7 +188,7 @@ def _identifiers(columns: list[str]) -> dict[str, str]:
     return names
 
 
-def _quoted(text: str) -> str:
+def _quoted(text: str | list[str]) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
 
 

@@ -1,6 +1,5 @@
 """From the keys of a problem to a Problem, with the rules that span several tables."""
 
-import glob
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import product
@@ -12,7 +11,6 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from npe2storm.arrays import Floats, mesh
-from npe2storm.data.logs.reader import Log
 from npe2storm.data.simulator import Simulator
 from npe2storm.data.transitions import Actions
 from npe2storm.data.usercode import UserCode
@@ -20,10 +18,10 @@ from npe2storm.errors import InputError, suggest
 from npe2storm.pctl.names import check_name
 from npe2storm.pctl.parser import Property, parse
 from npe2storm.problem.definition import Problem, located
+from npe2storm.problem.recorded import build_log
 from npe2storm.problem.schema import (
     KNOWN_LAW_METHODS,
     MAX_ACTIONS,
-    Data,
     Estimator,
     Lipschitz,
     ProblemFile,
@@ -72,7 +70,7 @@ def build(written: dict[str, Any], folder: Path, name: str, path: Path | None) -
     with located(source, "data.law"):
         law = _code(keys.data.law, folder)
     with located(source, "data"):
-        log = _log(keys, folder, domain, actions)
+        log = build_log(keys, folder, domain, actions)
     with located(source, "estimator.bandwidth"):
         estimator = _per_variable(keys.estimator, domain)
     with located(source, "lipschitz"):
@@ -225,62 +223,3 @@ def _per_variable(settings: Settings, domain: Grid) -> Settings:
 
 def _code(given: Any, folder: Path) -> Any:
     return UserCode.find(given, folder) if isinstance(given, str) else given
-
-
-def _log(keys: ProblemFile, folder: Path, domain: Grid, actions: Actions | None) -> Log | None:
-    data = keys.data
-    if not data.given("file", "table", "x"):
-        return None
-    own = {name: entry.column or name for name, entry in (keys.state | keys.inputs).items()}
-    # A lagged copy may name the variable or input that it copies in place of its column.
-    columns = tuple(own.get(own[name], own[name]) if v.lag else own[name] for name, v in keys.state.items())
-    lags = tuple(variable.lag for variable in keys.state.values())
-    for (column, _), count in Counter(zip(columns, lags)).items():
-        if count > 1:
-            raise InputError(
-                f"two state variables read the column {column!r}; give one another column or a lag"
-            )
-    if data.action is not None and keys.inputs:
-        raise InputError("action has no effect under [inputs], which name their own columns; remove it")
-    if data.x is not None:
-        sources: tuple[Any, ...] = (_columns_of_arrays(data, domain.names, tuple(keys.inputs)),)
-    elif data.table is not None:
-        sources = tuple(data.table) if isinstance(data.table, list | tuple) else (data.table,)
-    else:
-        sources = tuple(
-            dict.fromkeys(path.resolve() for name in data.file for path in _matching(name, folder))
-        )
-    return Log(
-        sources,
-        domain,
-        columns,
-        lags,
-        actions,
-        input_columns=tuple(own[name] for name in keys.inputs),
-        action=None if data.action is None else str(data.action) if data.x is None else "action",
-        **data.model_dump(include={"time", "time_format", "time_unit", "episode", "every", "decimal"}),
-    )
-
-
-def _matching(name: Any, folder: Path) -> list[Path]:
-    if not isinstance(name, str | Path) or "\0" in str(name):
-        raise InputError(f"file must be a name in quotes, not {name!r}")
-    pattern = Path(name).expanduser()
-    if (folder / pattern).exists():
-        return [folder / pattern]
-    found = sorted(glob.glob(str(pattern), root_dir=folder))  # noqa: PTH207 (the pattern may be absolute)
-    return [folder / match for match in found or [str(pattern)]]
-
-
-def _columns_of_arrays(data: Data, names: tuple[str, ...], inputs: tuple[str, ...]) -> dict[str, Any]:
-    if (data.u is None) == bool(inputs):
-        raise InputError("u and [inputs] go together; give both or neither")
-    columns = {} if data.action is None else {"action": data.action}
-    for key, headers in (("x", names), ("x_next", [f"{name}_next" for name in names]), ("u", inputs)):
-        if (given := getattr(data, key)) is not None:
-            array = np.asarray(given)
-            array = array[:, None] if array.ndim == 1 else array
-            if array.shape[1:] != (len(headers),):
-                raise InputError(f"{key} has shape {np.shape(given)}; it needs shape (n, {len(headers)})")
-            columns |= dict(zip(headers, array.T))
-    return columns

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from npe2storm.data.logs.sources import DATA_SUFFIXES
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.errors import InputError, suggest
 from npe2storm.problem.build import build
 from npe2storm.problem.definition import Problem
 from npe2storm.problem.schema import KNOWN_LAW_METHODS
 from npe2storm.problem.shipped import PROBLEM_FILE, example_folder, example_name, examples
+from npe2storm.runtime.text import decoded
 
 MAX_BYTES = 1 << 20
 
@@ -35,15 +37,13 @@ def load_problem(problem: Problem | Path | str) -> Problem:
     if isinstance(problem, Problem):
         return problem
     path = _find(Path(problem).expanduser())
-    if path.suffix.lower() in (".csv", ".tsv", ".parquet", ".npz", ".mat"):
+    if path.suffix.lower() in DATA_SUFFIXES:
         raise InputError(f"{path} holds data; draft a problem file for it with `npe2storm init {path}`")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than a problem file's limit of {MAX_BYTES >> 20} MiB")
+    text = decoded(path.read_bytes(), path)
     try:
-        text = path.read_text(encoding="utf-8-sig")
         keys = tomllib.loads(text)
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except RecursionError:
         raise InputError(
             f"{path} has brackets nested too deeply; a problem needs at most three levels"

@@ -1,5 +1,7 @@
 """The keys of a problem file, and the rules that concern one table alone."""
 
+import codecs
+from numbers import Real
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -146,18 +148,66 @@ class Input(Section):
 
 
 SIMULATOR_KEYS = ("samples", "seed", "vectorized", "cache")
-LOG_KEYS = ("time", "time_format", "time_unit", "episode", "every", "action", "decimal")
+READING_KEYS = (
+    "time",
+    "time_format",
+    "time_unit",
+    "episode",
+    "every",
+    "decimal",
+    "measured",
+    "encoding",
+    "sheet",
+)
+LOG_KEYS = (*READING_KEYS, "action", "next", "missing")
+
+
+def _names(value: Any) -> Any:
+    return () if isinstance(value, str) and not value else _listed(value)
+
+
+def _codes(value: Any) -> tuple[float | str, ...]:
+    codes: list[float | str] = []
+    for code in _listed(value):
+        if isinstance(code, bool) or not isinstance(code, str | Real):
+            raise ValueError(f'expected numbers or words, as in [-9999, "ERR"], not {code!r}')
+        try:
+            codes.append(float(code))
+        except ValueError:
+            codes.append(str(code).strip())
+    return tuple(codes)
+
+
+def _codes_by_name(value: Any) -> Any:
+    return (
+        {name: _codes(codes) for name, codes in value.items()} if isinstance(value, dict) else _codes(value)
+    )
+
+
+def _encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name.removesuffix("-sig")
+    except LookupError:
+        raise ValueError(f'{name!r} is not known; name an encoding such as "cp1251" or "gbk"') from None
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 
 
 class Data(Section):
     file: Annotated[tuple[Any, ...], BeforeValidator(_listed), Field(min_length=1)] = ()
-    time: str | None = None
+    time: Names | None = None
     time_format: str | None = None
     time_unit: str | None = None
     episode: str | None = None
     every: Annotated[Count, Field(le=MAX_SAMPLES)] = 1
     action: Any = None  # the column's name; beside `x`, the column itself
     decimal: Annotated[str, _one_of(".", ",")] | None = None
+    next: Names | None = None
+    missing: Annotated[Any, AfterValidator(_codes_by_name)] = ()  # for all columns, or by variable
+    measured: Numbers = ()
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    sheet: str | None = None
 
     simulator: Any = None  # "file.py:name", or from Python the function
     samples: Count | None = None
@@ -187,6 +237,8 @@ class Data(Section):
             )
         if self.x is None and (idle := self.given("x_next", "u")):
             raise ValueError(f"{idle[0]} has no effect without x; remove it")
+        if self.x is not None and self.given("next"):
+            raise ValueError("next has no effect beside x; give the next states as x_next")
         if self.time is None and (idle := self.given("time_format", "time_unit")):
             raise ValueError(f"{idle[0]} has no effect without time; name the time column")
         return self

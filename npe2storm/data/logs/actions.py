@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 
 from npe2storm.arrays import Floats, Ints
+from npe2storm.data.logs.cells import MISSING, NAMES_TOO
 from npe2storm.data.logs.tables import PLACE, Table
 from npe2storm.data.transitions import Actions
 from npe2storm.errors import InputError, suggest
 from npe2storm.runtime.spreadsheet import as_text
 
 MOST_FOUND_ACTIONS = 200
-MISSING = ("nan", "na", "n/a", "#n/a", "null")
 
 
 def actions_in(tables: list[tuple[Table, pl.DataFrame]]) -> Actions:
@@ -31,7 +31,7 @@ def actions_in(tables: list[tuple[Table, pl.DataFrame]]) -> Actions:
             name = normalize("NFC", value) if isinstance(meaning, str) else repr(meaning).removesuffix(".0")
             if not name.isprintable():
                 raise InputError(f"{table.source}: the action {name!r} has unprintable characters; rename it")
-            if meaning not in MISSING and names.setdefault(meaning, name) != name:
+            if not _is_missing(value) and names.setdefault(meaning, name) != name:
                 raise InputError(
                     f"{table.source} has the actions {names[meaning]!r} and {name!r}; list one of them "
                     "under [actions] if they are the same, or both if they are not"
@@ -56,7 +56,7 @@ def index_of_names(table: Table, frame: pl.DataFrame, actions: Actions) -> Float
             index[value] = exact[value]
         elif meanings.count(meaning := _meaning(value)) == 1:
             index[value] = meanings.index(meaning)
-        elif meaning in MISSING:
+        elif _is_missing(value):
             index[value] = None
         else:
             place = frame.filter(column == value)[PLACE][0]
@@ -77,6 +77,10 @@ def index_of_inputs(u: Floats, actions: Actions) -> Ints:
         found &= np.abs(logged - levels[nearest]) <= 1e-6 * (np.ptp(levels) or abs(levels[0]))
         index = index * len(levels) + nearest.astype(np.int32)
     return np.where(found, index, -1)
+
+
+def _is_missing(name: str) -> bool:
+    return name.lower() in MISSING and name.lower() not in NAMES_TOO
 
 
 def _meaning(name: str) -> float | str:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.data.logs.tables import parse_numbers, without_empty
+from npe2storm.data.logs.cells import parse_numbers, without_missing
 from npe2storm.errors import InputError
 
 JITTER = 0.5  # of a step: a longer or shorter interval breaks a pair
@@ -27,7 +27,8 @@ DATES = ("%Y %m %d", "%d %m %y", "%m %d %y", "%d %m %Y", "%m %d %Y", "%d %B %y",
 MONTHS = ("%Y %m", "%m %Y", "%B %y", "%B %Y")
 CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f%#z", "%H:%M%#z")
 FORMATS = (*DATES, *MONTHS, *CLOCKS, *(f"{date} {clock}" for date in DATES for clock in CLOCKS))
-STOPWATCH = r"^([0-9]+):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)$"  # its hours may pass 24
+# Days, hours, minutes and seconds. The hours may pass 24, or be left out before a second's fraction.
+STOPWATCH = r"^(?:([0-9]+) days?,? )?(?:([0-9]+):)?([0-5]?[0-9]):([0-5][0-9](?:[.,][0-9]+)?)$"
 
 
 class ClockError(InputError):
@@ -41,28 +42,35 @@ class Clock:
 
 
 def read_clock(
-    column: pl.Series, form: str | None, decimal: str | None, where: Callable[[int], str]
+    column: pl.Series,
+    form: str | None,
+    decimal: str | None,
+    where: Callable[[int], str],
+    later: Floats | float = 0,
 ) -> Clock:
-    """`where` names a row for a message."""
-    column = without_empty(column)
+    """`where` names a row for a message. A date is `later` by so many seconds than it says."""
+    column = without_missing(column)
     if form is None and column.dtype.is_numeric():
         if not _is_compact_date(column):
             return Clock(column.cast(pl.Float64).to_numpy(), False)
         form = "%Y%m%d"
     if column.dtype.is_temporal():
-        return Clock(_seconds(column), True)
+        return Clock(_seconds(column) + later, True)
     text = column.cast(pl.String)
     if form is not None:
         times = _parse(text, form.replace(".%f", "%.f"))  # Python's spelling of a second's fraction
-        return Clock(_best_reading(text, [times], f"does not fit {form!r}", where), True)
-    if text.str.contains(STOPWATCH).all():
-        hours, minutes, seconds = text.str.extract_groups(STOPWATCH).struct.unnest().cast(pl.Float64)
-        return Clock((3600 * hours + 60 * minutes + seconds).to_numpy(), True)
+        return Clock(_best_reading(text, [times], later, f"does not fit {form!r}", where), True)
+    if text.str.contains(STOPWATCH).all() and text.str.contains(r":.*[:.,]").all():
+        parts = text.str.replace(r",(\d)", ".$1").str.extract_groups(STOPWATCH).struct.unnest()
+        days, hours, minutes, seconds = parts.cast(pl.Float64)
+        total = DAY * days.fill_null(0) + 3600 * hours.fill_null(0) + 60 * minutes + seconds
+        return Clock(total.to_numpy(), True)
     numbers = [parse_numbers(text, mark) for mark in decimal or ".,"]
     if (best := min(numbers, key=pl.Series.null_count)).null_count() - text.null_count() <= text.count() / 2:
         if _is_compact_date(best):
-            return read_clock(text, "%Y%m%d", decimal, where)
-        return Clock(_best_reading(text, [n.to_numpy() for n in numbers], "is not a number", where), False)
+            return read_clock(text, "%Y%m%d", decimal, where, later)
+        readings = [number.to_numpy() for number in numbers]
+        return Clock(_best_reading(text, readings, 0, "is not a number", where), False)
     tidy = _tidy(text)
     sample = tidy.drop_nulls().gather_every(max(1, len(tidy) // 50))
     forms = [form for form in FORMATS if np.isfinite(_parse(sample, form)).any()]
@@ -72,7 +80,7 @@ def read_clock(
             if other.split("%H")[0].strip() == form.split("%H")[0].strip():
                 np.copyto(times, filler, where=np.isnan(times))
     fault = 'is no time that is understood; set time_format in [data], as in "%d.%m.%Y %H:%M"'
-    return Clock(_best_reading(text, readings, fault, where), True)
+    return Clock(_best_reading(text, readings, later, fault, where), True)
 
 
 def usual_step(intervals: Floats) -> float:
@@ -114,10 +122,12 @@ def in_units(step: float, calendar: bool, column: str) -> tuple[float, str]:
     return float(f"{step:.3g}"), "s"
 
 
-def _best_reading(text: pl.Series, readings: list[Floats], fault: str, where: Callable[[int], str]) -> Floats:
+def _best_reading(
+    text: pl.Series, readings: list[Floats], later: Floats | float, fault: str, where: Callable[[int], str]
+) -> Floats:
     """The one that understands every row and, among several, gives the most even steps."""
     unread = [np.isnan(times) & text.is_not_null().to_numpy() for times in readings]
-    complete = [times for times, mask in zip(readings, unread) if not mask.any()]
+    complete = [times + later for times, mask in zip(readings, unread) if not mask.any()]
     if not complete:
         row = int(np.argmax(min(unread, key=np.sum)))
         raise ClockError(f"{where(row)}: {text[row][:60]!r} {fault}")

@@ -1,105 +1,109 @@
-"""A guess at what each column of a data file is."""
+"""The columns that give a log's time and episodes, where the problem does not name them."""
 
 import re
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from itertools import permutations, takewhile
 
 import numpy as np
 import polars as pl
 
 from npe2storm.arrays import Floats
-from npe2storm.data.logs.clock import in_time_order, read_clock
-from npe2storm.data.logs.delimited import plain
-from npe2storm.data.logs.tables import Table, parse_numbers
+from npe2storm.data.logs.cells import numbered, plain, without_missing
+from npe2storm.data.logs.clock import in_time_order, usual_step
+from npe2storm.data.logs.spread_clock import PARTS, part_named, read_time
+from npe2storm.data.logs.tables import Table
 from npe2storm.errors import InputError
 
-FEW_LEVELS = 12
-# Each is matched at the start of a column's plain name.
-INDEX = r"$|unnamed|(index|idx|row|#)$"
-TIME = r"(t|k)(?![^\W_])|time|date|(step|tick|sample|sec|seconds?|minutes?|hours?|day|week|month|year)\b"
-EPISODE = r"(episode|run|trial|traj|trajectory|batch|experiment)(_?(id|no|number))?$|id$"
-ACTION = r"(action|mode|command)$"
-INPUT = r"u_?\d*\b|(input|control|action|command|cmd|heater|pump|fan|valve|throttle|set_?point)(?![a-z])"
+# A column with one of these plain names has that role unasked, and it is an error if it cannot serve.
+OBVIOUS = {
+    "time": r"(time|time_?stamp|date|date[_/]?time)(_?[(\[].*|_(s|ms|sec|min|h))?",
+    "episode": r"(episode|run|trial|traj|trajectory)(_?id)?",
+}
+LIKELY_TIME = r"(t|k|(time_?)?step|tick|elapsed(_time)?)(_?[(\[].*|_(s|ms|sec|min|h))?"  # only if it can
 
 
-@dataclass
-class Roles:
-    states: dict[str, Floats] = field(default_factory=dict)  # by the column's name; the values present
-    inputs: dict[str, Floats] = field(default_factory=dict)
-    named: dict[str, str] = field(default_factory=dict)  # "time", "episode", "action" -> the column's name
-    unused: dict[str, str] = field(default_factory=dict)  # the column's name -> why
-    paired: bool = False  # whether it has _next columns
+def find_episode(tables: list[Table], taken: Collection[str]) -> str | None:
+    return _only(_obvious("episode", tables, taken), "episode", tables[0])
 
 
-def guess_roles(table: Table) -> Roles:
-    frame = table.read((), range(len(table.names)), None)
-    columns = {name: frame[str(i)] for i, name in enumerate(table.names) if not re.match(INDEX, plain(name))}
-    columns = {name: column for name, column in columns.items() if column.count()}
-    following = {name: table.find(f"{name}_next") for name in columns}
-    roles = Roles(paired=any(column is not None for column in following.values()))
-    for position in following.values():
-        columns.pop("" if position is None else table.names[position], None)
-    free = [name for name in columns if following[name] is None]
+def find_time(tables: list[Table], taken: Collection[str], episode: str | None) -> tuple[str, ...]:
+    """The columns that give the time together. `taken` are those with another use."""
+    obvious = _obvious("time", tables, taken)
+    shared = set.intersection(*(set(map(plain, table.names)) for table in tables))
+    free = shared.difference(map(plain, taken))
+    needed = [
+        i
+        for i, name in enumerate(tables[0].names)
+        if plain(name) in free or (plain(name) in shared and part_named(name))
+    ]
+    if needed:
+        head = tables[0].head()
+        columns = {column.name: column for column in head.columns(needed)}
+        position = head.find(episode) if episode else None
+        runs = None if position is None else np.nan_to_num(numbered(head.columns([position])[0]))
+        dates = [name for name, column in columns.items() if holds_dates(column)]
+        likely = [name for name in columns if re.fullmatch(LIKELY_TIME, plain(name))]
+        single = [] if obvious else [(name,) for name in (*dates, *likely)]
+        for names in (*_spreads(list(columns), dates), *single):
+            if keeps_time([columns[name] for name in names], runs, named_so=True, rising=names[0] in likely):
+                return names
+    return (name,) if (name := _only(obvious, "time", tables[0])) else ()
 
-    episode = np.zeros(len(frame), int)
-    numbered = {
-        name: columns.pop(name).rank("dense").fill_null(0).to_numpy()
-        for name in free
-        if re.match(EPISODE, plain(name)) and 2 * columns[name].n_unique() <= len(frame)
+
+def _obvious(role: str, tables: list[Table], taken: Collection[str]) -> list[str]:
+    found = {
+        plain(name): name
+        for table in tables
+        for name in table.names
+        if re.fullmatch(OBVIOUS[role], plain(name)) and plain(name) not in map(plain, taken)
     }
-    if numbered:  # of runs and the trials within them, the finer must break the pairs
-        finest = max(numbered, key=lambda name: np.count_nonzero(np.diff(numbered[name])))
-        roles.named["episode"], episode = finest, numbered.pop(finest)
-        roles.unused |= dict.fromkeys(numbered, "a coarser numbering of the episodes")
-    for name in sorted(
-        set(free) & set(columns), key=lambda name: (not re.match(TIME, plain(name)), free.index(name))
-    ):
-        if _keeps_time(columns[name], episode, bool(re.match(TIME, plain(name)))):
-            roles.named.setdefault("time", name)
-            del columns[name]
-    is_time = bool(roles.named.get("time"))
-
-    numeric = [name for name, column in columns.items() if _is_numeric(column)]
-    numbers = table.read([table.require(name, "its values") for name in numeric], (), None)
-    for name, column in columns.items():
-        values = numbers[column.name].drop_nulls().to_numpy() if name in numeric else np.zeros(0)
-        levels = len(np.unique(values))
-        held = levels <= FEW_LEVELS and np.count_nonzero(np.diff(values)) < len(values) / 3
-        if following[name] is not None:
-            roles.states |= {name: values} if levels > 1 else {}
-        elif re.match(ACTION, plain(name)) and levels <= FEW_LEVELS and "action" not in roles.named:
-            roles.named["action"] = name
-        elif re.match(r"time|date", plain(name)) and not (is_time or roles.paired):
-            _regularity(column, episode, table.source)  # says why it cannot serve as the time
-        elif levels < 2:
-            roles.unused[name] = "constant" if levels else "not numbers"
-        elif re.match(INPUT, plain(name)) or (held and len(numeric) > 1 and not roles.paired):
-            roles.inputs[name] = values
-        elif roles.paired:
-            roles.unused[name] = "no _next column"
-        else:
-            roles.states[name] = values
-    if not roles.states:
-        raise InputError(f"{table.source} has no column of varying numbers that could be a state variable")
-    return roles
+    return list(found.values())
 
 
-def _regularity(column: pl.Series, episode: np.ndarray, source: str) -> tuple[bool, float]:
-    """Whether the column has dates, and the share of the rows that follow the one before by one step."""
-    clock = read_clock(column, None, None, lambda row: f"{source}, data row {row + 1}")
+def _only(names: list[str], role: str, table: Table) -> str | None:
+    if len(names) > 1:
+        raise InputError(
+            f"{table.source}: the columns {' and '.join(map(repr, names))} could each be the {role}; "
+            f'name the finest in [data], as in {role} = "{names[-1]}", or set {role} = "" to use none'
+        )
+    return names[0] if names else None
+
+
+def holds_dates(column: pl.Series) -> bool:
+    """Or times of day, by the look of them."""
+    if column.dtype == pl.String:
+        text = without_missing(column).drop_nulls()
+        dated = r"\d:\d\d|\d[-/. ]\w+[-/., ]+\d|^\w{3,4}[-/ ]\d{2,4}$|^\w+ \d+, \d{4}|^(19|20)\d{6}$"
+        return bool(len(text) and text.str.contains(dated).all())
+    return column.dtype.is_temporal() or (column.dtype.is_integer() and column.is_between(19e6, 21e6).all())
+
+
+def _spreads(names: list[str], dates: list[str]) -> Iterator[tuple[str, ...]]:
+    """The sets of columns that might give the time together."""
+    named = {part_named(name): name for name in names}
+    calendar = tuple(named[part] for part in list(PARTS)[:3] if part in named)
+    clock = tuple(named[part] for part in takewhile(named.__contains__, list(PARTS)[3:]))
+    if "year" in named or len(calendar) > 1:
+        yield from ((*calendar, name) for name in dates[:3] if "day" in named)
+        if len(calendar + clock) > 1:
+            yield calendar + clock
+    yield from permutations(dates[:3], 2)
+    yield from ((name, *clock) for name in dates[:3] if clock)
+
+
+def regularity(columns: list[pl.Series], runs: Floats | None, source: str) -> tuple[Floats, bool, float]:
+    """The times, whether they are dates, and the share of the rows that follow the one before by a step."""
+    clock = read_time(columns, None, None, lambda row: f"{source}, data row {row + 1}")
+    episode = np.zeros(len(clock.times), int) if runs is None else runs.astype(int)
     _, joined, _ = in_time_order(clock.times, episode, source)
-    return clock.calendar, joined.sum() / max(1, len(column) - len(np.unique(episode)))
+    return clock.times, clock.calendar, joined.sum() / max(1, len(episode) - len(np.unique(episode)))
 
 
-def _keeps_time(column: pl.Series, episode: np.ndarray, named_so: bool) -> bool:
+def keeps_time(columns: list[pl.Series], runs: Floats | None, named_so: bool, rising: bool = False) -> bool:
     with suppress(InputError, pl.exceptions.PolarsError):
-        calendar, regular = _regularity(column, episode, "")
+        times, calendar, regular = regularity(columns, runs, "")
+        if rising and plain(columns[0].name) != "t" and usual_step(np.diff(times)) < 0:
+            return False  # steps that are left, say, and not the newest row first
         return regular >= (0.5 if calendar or named_so else 1)
     return False
-
-
-def _is_numeric(column: pl.Series) -> bool:
-    if column.dtype != pl.String:
-        return column.dtype.is_numeric() or column.dtype == pl.Boolean
-    head = column.drop_nulls().head(1000)
-    return any(2 * parse_numbers(head, mark).count() > len(head) for mark in ".,")

@@ -15,19 +15,33 @@ from npe2storm.space.grid import Grid
 
 @dataclass(frozen=True, eq=False)
 class OrderedRows:
-    """One table in time order, with NaN for empty cells."""
+    """All rows of one table, run by run in time order, with NaN where there is no reading."""
 
     state: Floats
     following: Floats | None  # the `_next` columns
     choice: Floats  # (rows, inputs) where the actions are pooled; otherwise one column, the action's index
     joined: Bools  # whether row i + 1 comes one tick after row i
+    origin: Ints  # each row's position in the table
+    times: Floats | None = None  # seconds since 1970 or since midnight if `calendar`, or else as written
     untimed: int = 0  # rows left out for want of a time or an episode
     tick: float = np.nan
     calendar: bool = False
 
     def reordered(self, order: Ints, joined: Bools) -> "OrderedRows":
         following = None if self.following is None else self.following[order]
-        return OrderedRows(self.state[order], following, self.choice[order], joined)
+        return OrderedRows(self.state[order], following, self.choice[order], joined, self.origin[order])
+
+    def series(self, variable: int) -> tuple[Floats, Bools]:
+        """Its values, and whether each leads to the next."""
+        if self.following is None:
+            return self.state[:, variable], self.joined
+        values = np.c_[self.state[:, variable], self.following[:, variable]].ravel()
+        return values, np.tile([True, False], len(self.state))[:-1]
+
+    @property
+    def stretch(self) -> Ints:
+        """The number of each row's unbroken stretch. A missing reading does not break it."""
+        return np.r_[0, np.cumsum(~self.joined)][: len(self.state)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +59,8 @@ def by_time(rows: OrderedRows, clock: Clock, episode: Floats, source: str) -> Or
     times = np.where(np.isnan(episode), np.nan, clock.times)
     order, joined, tick = in_time_order(times, np.nan_to_num(episode).astype(int), source)
     untimed = len(times) - len(order)
-    return replace(rows.reordered(order, joined), untimed=untimed, tick=tick, calendar=clock.calendar)
+    rows = rows.reordered(order, joined)
+    return replace(rows, times=times[order], untimed=untimed, tick=tick, calendar=clock.calendar)
 
 
 def by_episode(rows: OrderedRows, episode: Floats) -> OrderedRows:
@@ -53,7 +68,8 @@ def by_episode(rows: OrderedRows, episode: Floats) -> OrderedRows:
     interleaved = np.count_nonzero(np.diff(episode)) > 0.9 * len(episode)
     order = np.argsort(episode, kind="stable") if interleaved else np.arange(len(episode))
     untimed = int(np.isnan(episode).sum()) if rows.following is None else 0
-    return replace(rows.reordered(order, np.diff(episode[order]) == 0), untimed=untimed)
+    joined = (np.diff(episode[order]) == 0) & (interleaved or rows.joined)
+    return replace(rows.reordered(order, joined), untimed=untimed)
 
 
 def given_pairs(rows: OrderedRows) -> Pairs:
@@ -75,7 +91,7 @@ def count_incomplete(rows: OrderedRows) -> int:
 def consecutive_pairs(rows: OrderedRows, every: int, lags: tuple[int, ...], pooled: bool) -> Pairs:
     """Steps do not overlap, since overlapping ones would count the same noise several times."""
     n = len(rows.state)
-    segment = np.r_[0, np.cumsum(~rows.joined)][:n]
+    segment = rows.stretch
     complete = np.flatnonzero(np.isfinite(rows.state).all(1))
     first = complete[np.diff(segment[complete], prepend=-1) > 0]  # of each segment
     origin = np.full(n, n)

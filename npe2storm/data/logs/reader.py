@@ -1,15 +1,19 @@
 """Transitions from recorded tables: rows with `_next` columns, or consecutive rows of a log."""
 
-import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from npe2storm.arrays import Floats
 from npe2storm.data.logs.actions import actions_in, index_of_names
-from npe2storm.data.logs.clock import ClockError, in_units, read_clock
-from npe2storm.data.logs.delimited import plain
+from npe2storm.data.logs.cells import numbered, plain
+from npe2storm.data.logs.clock import ClockError, in_units
+from npe2storm.data.logs.codes import equals_any, refuse_codes
+from npe2storm.data.logs.column_roles import find_episode, find_time
+from npe2storm.data.logs.pairing import Evidence, divided, refuse_labelled_runs
 from npe2storm.data.logs.pairs import (
     OrderedRows,
     as_transitions,
@@ -19,19 +23,26 @@ from npe2storm.data.logs.pairs import (
     count_incomplete,
     given_pairs,
 )
+from npe2storm.data.logs.redundancy import refuse_redundant
 from npe2storm.data.logs.sources import open_table
-from npe2storm.data.logs.tables import PLACE, Table, without_empty
+from npe2storm.data.logs.spread_clock import read_time
+from npe2storm.data.logs.tables import PART, PLACE, Table
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.errors import InputError
 from npe2storm.runtime.progress import track
 from npe2storm.space.grid import Grid
 
 FEWEST_PAIRS = 10
-# Columns with these plain names are used unasked, since pairing rows across their gaps would be wrong.
-OBVIOUS = {
-    "time": r"(time|time_?stamp|date|date_?time)(_?[(\[].*|_(s|ms|sec|min|h))?",
-    "episode": r"(episode|run|trial|traj|trajectory)(_?id)?",
-}
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """Every row of the data, before any are paired."""
+
+    tables: list[OrderedRows]
+    actions: Actions
+    time: tuple[str, ...]  # the columns that gave it
+    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,63 +56,38 @@ class Log:
     actions: Actions | None = None  # None: the values of the action column
     input_columns: tuple[str, ...] = ()
     action: str | None = None
-    time: str | None = None
+    # With these three, None leaves it to the data, and an empty value says that there is none.
+    time: tuple[str, ...] | None = None
+    episode: str | None = None
+    next: tuple[str, ...] | None = None  # for each state variable, a name or a pattern such as "{}_new"
     time_format: str | None = None
     time_unit: str | None = None
-    episode: str | None = None
     every: int = 1
     decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    missing: Mapping[str, tuple[float | str, ...]] = field(default_factory=dict)  # codes, by column
+    measured: tuple[float, ...] = ()  # readings that look like codes
 
     def read(self) -> Transitions:
-        tables = [open_table(source, self._wanted()) for source in self.sources]
-        found = {role: name for role in OBVIOUS if (name := self._obvious(role, tables))}
-        try:
-            data = replace(self, **found)._read(tables)  # type: ignore[arg-type]
-        except ClockError as error:
-            hint = '; or set time = "" in [data] to pair the rows as they stand' * ("time" in found)
-            raise InputError(f"{error}{hint}") from None
-        notes = (f"The column {name!r} was taken as the {role}." for role, name in found.items())
-        return replace(data, notes=(*notes, *data.notes))
-
-    def _obvious(self, role: str, tables: list[Table]) -> str | None:
-        if getattr(self, role) is not None or any(
-            tables[0].find(f"{name}_next") is not None for name in (*self.columns, *self.domain.names)
-        ):
-            return None
-        taken = set(map(plain, self._wanted()))
-        found = {
-            plain(name): name
-            for table in tables
-            for name in table.names
-            if re.fullmatch(OBVIOUS[role], plain(name)) and plain(name) not in taken
-        }
-        names = list(found.values())
-        if len(names) > 1:
-            raise InputError(
-                f"{tables[0].source}: the columns {' and '.join(map(repr, names))} could each be the {role}; "
-                f'name the finest in [data], as in {role} = "{names[-1]}", or set {role} = "" to use none'
-            )
-        return names[0] if names else None
-
-    def _read(self, opened: list[Table]) -> Transitions:
-        tables = [self._read_table(table) for table in track(opened, "Reading")]
-        actions = self.actions or actions_in(tables)
-        parts, ticks, skipped = [], [], 0
-        while tables:  # one at a time, to free each frame early
-            rows = self._rows(*tables.pop(0), actions)
-            independent = rows.following is not None
-            parts.append(
-                given_pairs(rows)
-                if independent
-                else consecutive_pairs(rows, self.every, self.lags, actions.pooled)
-            )
-            skipped += rows.untimed + count_incomplete(rows)
-            ticks += [(rows.tick, rows.calendar)] if np.isfinite(rows.tick) else []
+        recording = self.recording()
+        tables, actions = recording.tables, recording.actions
+        independent = tables[-1].following is not None
+        skipped = sum(rows.untimed + count_incomplete(rows) for rows in tables)
+        ticks = [(rows.tick, rows.calendar) for rows in tables if np.isfinite(rows.tick)]
+        parts = []
+        while tables:  # one at a time, to free each early
+            rows = tables.pop(0)
+            if rows.following is not None:
+                parts.append(given_pairs(rows))
+            else:
+                parts.append(consecutive_pairs(rows, self.every, self.lags, actions.pooled))
             del rows
         data = as_transitions(parts, self.domain, actions, independent)
         if len(data) < FEWEST_PAIRS:
             raise InputError(self._too_few(len(data), skipped, data.started_outside))
-        data = replace(data, skipped_rows=skipped)
+        refuse_redundant(data, self.domain.names, self.lags, self._source())
+        data = replace(data, skipped_rows=skipped, notes=(*recording.notes, *data.notes))
         if not ticks:
             return data
         lengths = [tick for tick, _ in ticks]
@@ -110,61 +96,96 @@ class Log:
                 f"the data files have different time steps, from {min(lengths):.4g} to {max(lengths):.4g}; "
                 "resample them to one step"
             )
-        step, unit = in_units(float(np.mean(lengths)) * self.every, ticks[0][1], self.time or "")
+        step, unit = in_units(float(np.mean(lengths)) * self.every, ticks[0][1], recording.time[-1])
         return replace(data, step_time=step, time_unit=unit if ticks[0][1] else self.time_unit or unit)
 
+    def recording(self) -> Recording:
+        opened = [open_table(source, self._wanted(), self.encoding, self.sheet) for source in self.sources]
+        log, notes = self._with_roles(opened)
+        read = [(table, log._read_table(table)) for table in track(opened, "Reading")]
+        actions = self.actions or actions_in(read)
+        tables = []
+        del opened
+        while read:  # one at a time, to free each frame early
+            table, frame = read.pop(0)
+            try:
+                rows = log._rows(table, frame, actions)
+            except ClockError as error:
+                hint = '; or set time = "" in [data] to pair the rows as they stand' * (self.time is None)
+                raise InputError(f"{error}{hint}") from None
+            del frame
+            if rows.following is None:
+                rows, remarks = self._checked_pairing(table, rows, log._wanted())
+                notes += remarks
+            tables.append(rows)
+        self._refuse_codes(tables, actions)
+        return Recording(tables, actions, log.time or (), tuple(dict.fromkeys(notes)))
+
+    def _with_roles(self, tables: list[Table]) -> tuple["Log", list[str]]:
+        """With the episode and the time that the tables show. To pair rows across their gaps is wrong."""
+        log, notes = self, list[str]()
+        if self._next_columns(tables[0]):
+            return log, notes
+        if self.episode is None and (episode := find_episode(tables, self._wanted())):
+            log = replace(log, episode=episode)
+            notes.append(f"The column {episode!r} was taken as the episode.")
+        if self.time is None and (time := find_time(tables, log._wanted(), log.episode)):
+            log = replace(log, time=time)
+            named = f"column {time[0]!r} was" if len(time) == 1 else f"columns {str(time)[1:-1]} were"
+            notes.insert(0, f"The {named} taken as the time.")
+        return log, notes
+
     def _wanted(self) -> list[str]:
-        following = [f"{name}_next" for name in (*self.columns, *self.domain.names)]
-        others = [self.action or "action", self.time, self.episode]
+        following = [name for names in self._next_names() for name in names]
+        others = [self.action or "action", *(self.time or ()), self.episode]
         return [*self.columns, *following, *self.input_columns, *filter(None, others)]
 
-    def _read_table(self, table: Table) -> tuple[Table, pl.DataFrame]:
-        """With the columns named by their roles: x0, ..., y0, ..., u0, ..., action, time, episode."""
+    def _next_names(self) -> list[tuple[str, str]]:
+        """For each variable, after its column and after its own name."""
+        patterns = ["{}_next"] * len(self.columns) if self.next is None else self.next
+        return [
+            (pattern.replace("{}", column), pattern.replace("{}", name))
+            for pattern, column, name in zip(patterns, self.columns, self.domain.names)
+        ]
+
+    def _read_table(self, table: Table) -> pl.DataFrame:
+        """With the columns named by their roles: x0, ..., y0, ..., u0, ..., t0, ..., action, episode."""
+        wanted = self._wanted()
         numbers = {
-            f"x{i}": table.require(column, f"the state variable {name}", self._wanted())
+            f"x{i}": table.require(column, f"the state variable {name}", wanted)
             for i, (name, column) in enumerate(zip(self.domain.names, self.columns))
         }
         numbers |= {f"y{i}": column for i, column in enumerate(self._next_columns(table))}
         numbers |= {
-            f"u{i}": table.require(name, "an input", self._wanted())
-            for i, name in enumerate(self.input_columns)
+            f"u{i}": table.require(name, "an input", wanted) for i, name in enumerate(self.input_columns)
         }
-        named = {"time": self.time, "episode": self.episode, "action": self.action}
+        named = {"episode": self.episode, "action": self.action}
         if not self.input_columns and (table.find("action") is not None or len(self.actions or ()) > 1):
             named["action"] = self.action or "action"
-        others = {
-            role: table.require(name, f"the {role}", self._wanted()) for role, name in named.items() if name
-        }
-        frame = table.read(set(numbers.values()), set(others.values()), self.decimal)
-        return table, frame.select(
-            PLACE, **{role: str(column) for role, column in (numbers | others).items()}
-        )
+        others = {f"t{i}": table.require(name, "the time", wanted) for i, name in enumerate(self.time or ())}
+        others |= {role: table.require(name, f"the {role}", wanted) for role, name in named.items() if name}
+        words = {code for codes in self.missing.values() for code in codes if isinstance(code, str)}
+        frame = table.read(set(numbers.values()), set(others.values()), self.decimal, words)
+        return frame.select(PLACE, PART, **{role: str(column) for role, column in (numbers | others).items()})
 
     def _next_columns(self, table: Table) -> list[int]:
-        found = [
-            table.find(f"{column}_next", f"{name}_next")
-            for column, name in zip(self.columns, self.domain.names)
-        ]
-        if all(column is None for column in found):
-            for name in table.names:  # pairing the rows of such a file would be wrong without a sign
-                if "next" in name.casefold() and not self.time:
-                    raise InputError(
-                        f"{table.source} has a column {name!r} but none named {self.columns[0] + '_next'!r}; "
-                        "rename it, or name the time column in [data] if consecutive rows are to be paired"
-                    )
+        found = [table.find(*names) for names in self._next_names()]
+        if not self.next and all(column is None for column in found):
             return []
         if self.every > 1 or any(self.lags):
             raise InputError(
-                f"{table.source} has _next columns, so `every` and `lag` cannot apply; remove them"
+                f"{table.source} has the next state in columns, so `every` and `lag` cannot apply; "
+                'remove them, or set next = "" in [data] to pair consecutive rows'
             )
         return [
-            table.require(f"{name}_next", "the next state", self._wanted()) if column is None else column
-            for column, name in zip(found, self.columns)
+            table.require(names[0], "the next state", self._wanted()) if column is None else column
+            for column, names in zip(found, self._next_names())
         ]
 
     def _rows(self, table: Table, frame: pl.DataFrame, actions: Actions) -> OrderedRows:
         state, following, inputs = (
-            frame.select(pl.col(rf"^{role}\d+$")).to_numpy(order="c") for role in "xyu"
+            self._without_codes(frame.select(pl.col(rf"^{role}\d+$")).to_numpy(order="c"), columns)
+            for role, columns in zip("xyu", (self.columns, self.columns, self.input_columns))
         )
         if actions.pooled:
             choice = inputs
@@ -172,18 +193,58 @@ class Log:
             choice = index_of_names(table, frame, actions)[:, None]
         else:
             choice = np.zeros((len(frame), 1), np.float32)
-        joined = np.ones(max(len(frame) - 1, 0), bool)
-        rows = OrderedRows(state, following if following.shape[1] else None, choice, joined)
-        episode = np.zeros(len(frame))
-        if self.episode:
-            episode = without_empty(frame["episode"]).rank("dense").cast(pl.Float64).to_numpy()
+        joined = np.diff(frame[PART].to_numpy()) == 0  # a logger that starts again repeats the header
+        rows = OrderedRows(
+            state, following if following.shape[1] else None, choice, joined, np.arange(len(frame))
+        )
+        episode = numbered(frame["episode"]) if self.episode else np.zeros(len(frame))
         if not self.time or rows.following is not None:
             return by_episode(rows, episode) if self.episode else rows
-        column = table.find(self.time)
-        clock = read_clock(
-            frame["time"], self.time_format, self.decimal, lambda row: table.where(frame[PLACE][row], column)
+        columns = [frame[f"t{i}"].alias(name) for i, name in enumerate(self.time)]
+        column = table.find(self.time[0]) if len(columns) == 1 else None
+        clock = read_time(
+            columns, self.time_format, self.decimal, lambda row: table.where(frame[PLACE][row], column)
         )
         return by_time(rows, clock, episode, table.source)
+
+    def _without_codes(self, values: Floats, columns: tuple[str, ...]) -> Floats:
+        if not self.missing or not values.size:
+            return values
+        codes = [
+            [code for code in self.missing.get(name, ()) if not isinstance(code, str)] for name in columns
+        ]
+        return np.where(np.column_stack(list(map(equals_any, values.T, codes))), np.nan, values)
+
+    def _checked_pairing(
+        self, table: Table, rows: OrderedRows, used: list[str]
+    ) -> tuple[OrderedRows, list[str]]:
+        """What the problem leaves open is judged by the other columns."""
+        taken = set(map(plain, used))
+        unused = [i for i, name in enumerate(table.names) if plain(name) not in taken]
+        if not (head := table.head().columns(unused) if unused else []):
+            return rows, []
+        evidence, timed = Evidence(table.source, rows, head), rows.times is not None
+        if self.episode is None and not timed:
+            evidence.refuse_interleaved_runs()
+        if self.next is None:
+            evidence.refuse_table_of_transitions(self.columns, by_name=not self.time)
+        if self.episode is not None or not (names := evidence.may_divide()):
+            return rows, []
+        columns = table.columns([i for i in unused if table.names[i] in names])
+        rows, notes = (rows, []) if self.time == () else divided(rows, columns, table.source)
+        refuse_labelled_runs(rows, columns, table.source)
+        return rows, notes
+
+    def _refuse_codes(self, tables: list[OrderedRows], actions: Actions) -> None:
+        for i, (axis, column) in enumerate(zip(self.domain.axes, self.columns)):
+            series = [rows.series(i) for rows in tables]
+            refuse_codes(series, (axis.lo, axis.hi), self.measured, self._source(), column)
+        for i, (column, levels) in enumerate(zip(self.input_columns, actions.inputs.T)):
+            series = [(rows.choice[:, i], rows.joined) for rows in tables]
+            refuse_codes(series, (levels.min(), levels.max()), self.measured, self._source(), column)
+
+    def _source(self) -> str:
+        return ", ".join(str(source) for source in self.sources if hasattr(source, "suffix")) or "the data"
 
     def _too_few(self, pairs: int, skipped: int, outside: int) -> str:
         causes = [
@@ -191,8 +252,8 @@ class Log:
             f"{skipped:,} rows have an empty cell" if skipped else "",
             f"a step takes {self.every:,} rows, so lower `every`" if self.every > 1 else "",
         ]
-        files = ", ".join(str(source) for source in self.sources if hasattr(source, "suffix")) or "the data"
         why = "; ".join(filter(None, causes)) or "record more"
         return (
-            f"{files}: too few samples, {pairs} usable transitions where {FEWEST_PAIRS} is the least; {why}"
+            f"{self._source()}: too few samples, {pairs} usable transitions where {FEWEST_PAIRS} is the "
+            f"least; {why}"
         )

@@ -1,17 +1,21 @@
 """A table's columns by name, and their cells as numbers."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
-from npe2storm.data.logs.delimited import plain
+from npe2storm.data.logs.cells import MISSING, parse_numbers, plain, without_missing
+from npe2storm.data.logs.delimited import COMMENT, NEW_PART
 from npe2storm.data.transitions import LARGEST
 from npe2storm.errors import InputError, suggest
 
-EMPTY = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")  # how an empty number is written
+TEXT = (pl.String, pl.Categorical, pl.Enum)
+PADDING = " \t\u00a0\x1a"
+HEAD_ROWS = 5000  # enough to see what a column is
 TOTALS = r"(?i)^(grand )?(total|sum|mean|average)s?:?$"  # the first cell of a closing row
 PLACE = "place"  # the column that holds each row's line number
+PART = "part"  # and the one that counts the repeated headers above it
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +25,10 @@ class Table:
     source: str
     names: tuple[str, ...]
     frame: pl.LazyFrame
-    header_line: int | None = None  # in a text file, whose frame has one column more than `names`
+    first_line: int | None = None  # of the data in a text, whose frame has one column more than `names`
+
+    def head(self) -> "Table":
+        return replace(self, frame=self.frame.head(HEAD_ROWS))
 
     def find(self, *spellings: str) -> int | None:
         """The position of the column with one of these names."""
@@ -40,35 +47,50 @@ class Table:
             return column
         others = [other for other in self.names if other and plain(other) not in map(plain, taken)]
         mend = suggest(name, others) if others else "add it"
+        if self.first_line and not name.isascii() and not "".join(others).isascii():
+            mend += ' (if those letters are garbled, set encoding in [data], as in "cp1251" or "gbk")'
         raise InputError(f"{self.source} has no column {name!r} for {purpose}; {mend}")
 
     def where(self, place: int, column: int | None = None) -> str:
-        row = f"{self.source}, {'line' if self.header_line else 'row'} {place}"
+        row = f"{self.source}, {'line' if self.first_line else 'row'} {place}"
         return row if column is None else f"{row}, column {self.names[column]!r}"
 
-    def read(self, numbers: Collection[int], others: Collection[int], decimal: str | None) -> pl.DataFrame:
-        """Those columns and PLACE, without blank rows. `numbers` come as floats, null where empty."""
+    def columns(self, positions: Collection[int]) -> list[pl.Series]:
+        """Under their own names and as they are written, except those that hold lists or the like."""
         schema = self.frame.collect_schema()
-        cell = {i: _stripped(pl.col(str(i)), schema[str(i)]) for i in range(len(schema))}
-        written = [i for i in numbers if schema[str(i)] in (pl.String, pl.Categorical, pl.Enum)]
+        flat = [i for i in positions if not (schema[str(i)].is_nested() or schema[str(i)].is_object())]
+        frame = self.read((), flat)
+        return [frame[str(i)].alias(self.names[i]) for i in flat]
+
+    def read(
+        self,
+        numbers: Collection[int],
+        others: Collection[int],
+        decimal: str | None = None,
+        missing: Collection[str] = (),
+    ) -> pl.DataFrame:
+        """Those columns, PLACE and PART, in the rows that hold data. `numbers` come as floats, and are
+        null where empty. `missing` are further words for that."""
+        schema = self.frame.collect_schema()
+        cell = {i: _stripped(pl.col(str(i)), schema[str(i)], missing) for i in range(len(schema))}
+        written = [i for i in numbers if schema[str(i)] in TEXT]
         for i in set(numbers).difference(written):
-            if not (schema[str(i)].is_numeric() or schema[str(i)] in (pl.Boolean, pl.Null)):
+            if not (schema[str(i)].is_numeric() or schema[str(i)] in (pl.Boolean, pl.Null, pl.Duration)):
                 raise InputError(
                     f"{self.source}: column {self.names[i]!r} holds {schema[str(i)]}, not numbers"
                 )
-        rows = self.frame.with_row_index(PLACE, (self.header_line or 0) + 1)
-        if self.header_line and len(self.names) > 1:  # with one column, a blank row is a missing value
-            rows = rows.filter(pl.any_horizontal(value.is_not_null() for value in cell.values()))
-        value = {i: cell[i].cast(pl.Float64, strict=False) for i in numbers}
-        spare = cell[len(self.names)] if self.header_line else pl.lit(None)
+        rows = self._rows()
+        value = {i: _number(cell[i], schema[str(i)]) for i in numbers}
+        spare = cell[len(self.names)] if self.first_line else pl.lit(None)
         table = self._collect(
             rows.select(
                 PLACE,
+                PART,
                 *value.values(),
                 *(cell[i] for i in others if i not in numbers),
                 unread=pl.any_horizontal(False, *(value[i].is_null() & _is_filled(cell[i]) for i in written)),
                 overlong=spare.is_not_null(),
-                totals=cell[0].str.contains(TOTALS) if self.header_line else False,
+                totals=cell[0].str.contains(TOTALS) if self.first_line else False,
             )
         )
         if table["overlong"].any():
@@ -77,7 +99,8 @@ class Table:
                 "name every column, and quote values that contain the separator"
             )
         if 0 < table["totals"].sum() == table["totals"].tail(3).sum():
-            raise InputError(f"{self.where(table.filter('totals')[PLACE][0])} sums up the others; delete it")
+            above = pl.col(PLACE) < table.filter("totals")[PLACE][0]
+            table, rows = table.filter(above), rows.filter(above)
         if table["unread"].any() or (decimal == "," and written):
             texts = self._collect(rows.select(PLACE, *(cell[i] for i in written)))
             table = table.with_columns(self._local_numbers(texts, decimal))
@@ -93,11 +116,24 @@ class Table:
             pl.col(str(i)).fill_nan(None) for i in numbers
         )
 
+    def _rows(self) -> pl.LazyFrame:
+        rows = self.frame.with_row_index(PLACE, self.first_line or 1)
+        if not self.first_line:
+            return rows.with_columns(pl.lit(0).alias(PART))
+        first, *others = (pl.col(str(i)) for i in range(len(self.names) + 1))
+        alone = others[0].is_null()
+        rows = rows.with_columns((first.eq_missing(NEW_PART) & alone).cum_sum().alias(PART))
+        rows = rows.filter(~(first.is_in([COMMENT, NEW_PART]).fill_null(False) & alone))
+        if len(self.names) == 1:  # a blank row is then a missing value
+            return rows
+        filled = (cell.str.strip_chars(PADDING + '"') != "" for cell in (first, *others))
+        return rows.filter(pl.any_horizontal(filled))
+
     def _local_numbers(self, texts: pl.DataFrame, decimal: str | None) -> list[pl.Series]:
         """Numbers with a decimal comma or grouped digits. The whole table follows one convention."""
         columns = [texts[name] for name in texts.columns if name != PLACE]
         readings = {mark: [parse_numbers(column, mark) for column in columns] for mark in decimal or ".,"}
-        filled = [without_empty(column).is_not_null() for column in columns]
+        filled = [without_missing(column).is_not_null() for column in columns]
         unread = {
             mark: [value.is_null() & written for value, written in zip(values, filled)]
             for mark, values in readings.items()
@@ -105,7 +141,7 @@ class Table:
         failures = {mark: sum(mask.sum() for mask in masks) for mark, masks in unread.items()}
         mark = min(failures, key=failures.__getitem__)
         doubts = [
-            (mask, "is not a number; correct it, leave the cell empty, or delete the row")
+            (mask, "is not a number; correct it or, if it means no reading, list it under missing in [data]")
             for mask in unread[mark]
         ]
         if len(failures) == 2 and not any(failures.values()):
@@ -129,28 +165,22 @@ class Table:
             ) from None
 
 
-def parse_numbers(text: pl.Series, decimal: str) -> pl.Series:
-    """Null where a value is no number under that decimal mark."""
-    groups = "[ '’\u00a0\u202f" + ("," if decimal == "." else ".") + "]"
-    pattern = rf"^[-+]?([1-9]\d{{0,2}}({groups}\d{{3}})+|\d*)([{decimal}]\d*)?([eE][-+]?\d+)?$"
-    text = text.str.replace_all("\u2212", "-")
-    number = text.str.replace_all(groups, "").str.replace(",", ".").cast(pl.Float64, strict=False)
-    return number.set(~text.str.contains(pattern).fill_null(False), None)
-
-
-def without_empty(column: pl.Series) -> pl.Series:
-    """With null wherever a cell stands for an empty one."""
-    if column.dtype == pl.String:
-        return column.set(column.str.to_lowercase().is_in(EMPTY), None)
-    return column.fill_nan(None) if column.dtype.is_float() else column
-
-
-def _stripped(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    if dtype not in (pl.String, pl.Categorical, pl.Enum):
+def _stripped(cell: pl.Expr, dtype: pl.DataType, missing: Collection[str]) -> pl.Expr:
+    if dtype not in TEXT:
         return cell
-    text = cell.cast(pl.String).str.strip_chars(' \t\r"\u00a0\x1a')
-    return pl.when(text != "").then(text)
+    written = cell.cast(pl.String)
+    text = written.str.strip_chars(PADDING)
+    # A quoted field still has its quotation marks if padding came before it.
+    is_quoted = text.str.starts_with('"') & text.str.ends_with('"') & (text != written)
+    text = pl.when(is_quoted).then(text.str.strip_chars(PADDING + '"')).otherwise(text)
+    return pl.when(~text.is_in(["", *missing])).then(text)
+
+
+def _number(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if dtype == pl.Duration:
+        return cell.dt.total_microseconds() / 1e6
+    return cell.cast(pl.Float64, strict=False)
 
 
 def _is_filled(text: pl.Expr) -> pl.Expr:
-    return text.is_not_null() & ~text.str.to_lowercase().is_in(EMPTY)
+    return text.is_not_null() & ~text.str.to_lowercase().is_in(MISSING)

@@ -153,7 +153,7 @@ def test_several_files_are_not_joined_and_none_counts_twice(tmp_path):
 
 @pytest.mark.parametrize("suffix", ["tsv", "parquet", "npz", "mat", "txt"])
 def test_every_format_gives_the_same(tmp_path, suffix):
-    x, path = np.c_[ROWS, -ROWS] / 7, tmp_path / f"data.{suffix}"
+    x, path = np.c_[ROWS, -(ROWS**2)] / 7, tmp_path / f"data.{suffix}"
     frame = pl.DataFrame(np.c_[x, x + 1, ROWS % 2], ["x1", "x2", "x1_next", "x2_next", "action"])
     arrays = {"x": x, "x_next": x + 1, "action": ROWS % 2, "dt": 0.1}
     {
@@ -188,6 +188,17 @@ SAVED = {
     "trailing commas": CLEAN.replace("\n", ",,\n"),
     "index": "".join(f"{i - 1 if i else ''},{line}" for i, line in enumerate(CLEAN.splitlines(True))),
     "mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "totals": CLEAN + "Total,20000,\n",
+    "bare units": CLEAN.replace("\n", "\ns,m3/h,\n", 1),
+    "two rows of units": CLEAN.replace("\n", "\nTS,metres,name\n,Avg,Smp\n", 1),
+    "comments": "# by 2 loggers\n" + CLEAN.replace("\n5,", '\n# 5, a "pause\n%again\n5,') + "#end 12:00",
+    "header repeated": CLEAN.replace("\n5,", "\n\ufefft,x,action\n5,"),
+    "R's row names": "".join(f'"{i}",' * (i > 0) + line for i, line in enumerate(CLEAN.splitlines(True))),
+    "R's bare row names": "".join(
+        f"{i} " * (i > 0) + line for i, line in enumerate(CLEAN.replace(",", " ").splitlines(True))
+    ),
+    "per cent": CLEAN.replace(".5,", ".5%,"),
+    "a unit in each cell": CLEAN.replace(".5,", ".5 °C,"),
     "CR": CLEAN.replace("\n", "\r"),
     "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
 }
@@ -214,10 +225,11 @@ def test_files_as_people_save_them(tmp_path, form):
         (CLEAN.replace("993.5", "993,5"), "line 5 has more cells than the header"),
         (CLEAN.replace("t,x", "t,xx"), "no column 'x' .* did you mean 'xx'"),
         (CLEAN.replace("t,x", "x,x"), "2 columns named 'x'"),
-        (CLEAN.replace("t,x", "next_x,x"), "has a column 'next_x' but none named 'x_next'"),
+        (CLEAN.replace("t,x", "next_x,x"), "next state in 'next_x'.* next = \"next_{}\""),
         (CLEAN.replace("idle", "Heat"), "the actions 'Heat' and 'heat'"),
-        (CLEAN + "Total,20000,\n", "line 22 sums up the others"),
         ("t;x\n" + "".join(f"{t};1,{100 + t}\n" for t in range(20)), "line 2, .* decimal comma or grouped"),
+        (CLEAN.replace("993.5", "50%"), "line 5, column 'x': '50%' is not a number"),
+        (CLEAN.replace(".5,", ",5,"), "line 2 has more cells than the header"),
         (CLEAN[:40], "too few samples"),
         ("", "no header"),
     ],
@@ -225,13 +237,6 @@ def test_files_as_people_save_them(tmp_path, form):
 def test_a_bad_file_is_refused_at_its_line(tmp_path, text, message):
     with pytest.raises(InputError, match="log.csv.*" + message):
         read_text(tmp_path, text)
-
-
-@pytest.mark.parametrize(("encoding", "rows"), [("cp1252", 1), ("utf-16", 1), ("cp1252", 200_000)])
-def test_another_encoding_is_refused(tmp_path, encoding, rows):
-    (path := tmp_path / "log.csv").write_text(CLEAN + "20,1,idle\n" * rows + "21,1,arrêt\n", encoding)
-    with pytest.raises(InputError, match=r"log.csv.*save it as CSV \(UTF-8\)"):
-        read(file=path)
 
 
 def test_an_undeclared_action_is_refused():

@@ -1,0 +1,150 @@
+"""From the keys of a problem to the Log that reads its recorded data."""
+
+import glob
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from npe2storm.data.logs.reader import Log
+from npe2storm.data.transitions import Actions
+from npe2storm.errors import InputError, suggest
+from npe2storm.problem.schema import READING_KEYS, Data, ProblemFile
+from npe2storm.space.grid import Grid
+
+RUN = "(run)"  # the column that numbers a list of runs
+
+
+def build_log(keys: ProblemFile, folder: Path, domain: Grid, actions: Actions | None) -> Log | None:
+    data = keys.data
+    if not data.given("file", "table", "x"):
+        return None
+    own = {name: entry.column or name for name, entry in (keys.state | keys.inputs).items()}
+    # A lagged copy may name the variable or input that it copies in place of its column.
+    columns = tuple(own.get(own[name], own[name]) if v.lag else own[name] for name, v in keys.state.items())
+    lags = tuple(variable.lag for variable in keys.state.values())
+    for (column, _), count in Counter(zip(columns, lags)).items():
+        if count > 1:
+            raise InputError(
+                f"two state variables read the column {column!r}; give one another column or a lag"
+            )
+    if data.action is not None and keys.inputs:
+        raise InputError("action has no effect under [inputs], which name their own columns; remove it")
+    settings = data.model_dump(include=set(READING_KEYS))
+    if data.x is not None:
+        sources: tuple[Any, ...] = (_columns_of_arrays(data, domain.names, tuple(keys.inputs)),)
+        settings |= {"episode": RUN} if RUN in sources[0] else {}
+    elif data.table is not None:
+        sources = tuple(data.table) if isinstance(data.table, list | tuple) else (data.table,)
+    else:
+        sources = tuple(
+            dict.fromkeys(path.resolve() for name in data.file for path in _matching(name, folder))
+        )
+    return Log(
+        sources,
+        domain,
+        columns,
+        lags,
+        actions,
+        input_columns=tuple(own[name] for name in keys.inputs),
+        action=None if data.action is None else str(data.action) if data.x is None else "action",
+        next=_next(data.next, len(columns)),
+        missing=_missing(keys, own | dict(zip(keys.state, columns))),
+        **settings,
+    )
+
+
+def _next(names: tuple[str, ...] | None, variables: int) -> tuple[str, ...] | None:
+    if names and len(names) == 1 and "{}" in names[0]:
+        names *= variables
+    if names and (len(names) != variables or "{}" in names):
+        raise InputError(f'next must be a pattern such as "{{}}_new", or a list of {variables} columns')
+    return names
+
+
+def _missing(keys: ProblemFile, columns: dict[str, str]) -> dict[str, tuple[float | str, ...]]:
+    """The codes of each column. `columns` are those of the variables and inputs, by name."""
+    given = keys.data.missing
+    if not isinstance(given, dict):  # a sensor's 0 may be missing where an input's is a level
+        levels = {name: entry.choices for name, entry in keys.inputs.items()}
+        given = {name: [code for code in given if code not in levels.get(name, ())] for name in columns}
+    for name in given:
+        if name not in (*columns, *columns.values()):
+            raise InputError(f"missing: {name!r} is no variable or input; {suggest(name, columns)}")
+    return {columns.get(name, name): tuple(codes) for name, codes in given.items() if codes}
+
+
+def _matching(name: Any, folder: Path) -> list[Path]:
+    if not isinstance(name, str | Path) or "\0" in str(name):
+        raise InputError(f"file must be a name in quotes, not {name!r}")
+    pattern = Path(name).expanduser()
+    if (folder / pattern).exists():
+        return [folder / pattern]
+    found = sorted(glob.glob(str(pattern), root_dir=folder))  # noqa: PTH207 (the pattern may be absolute)
+    return [folder / match for match in found or [str(pattern)]]
+
+
+def _columns_of_arrays(data: Data, names: tuple[str, ...], inputs: tuple[str, ...]) -> dict[str, Any]:
+    if (data.u is None) == bool(inputs):
+        raise InputError("u and [inputs] go together; give both or neither")
+    if _is_list_of_runs(data.x, len(names)):
+        data, run = _joined_runs(data)
+        columns = {RUN: run}
+    else:
+        columns = {}
+    columns |= {} if data.action is None else {"action": data.action}
+    for key, headers in (("x", names), ("x_next", [f"{name}_next" for name in names]), ("u", inputs)):
+        if (given := getattr(data, key)) is not None:
+            array = _array(given, key)
+            array = array[:, None] if array.ndim == 1 else array
+            if array.shape[1:] != (len(headers),):
+                raise InputError(
+                    f"{key} has shape {array.shape}; it needs shape (n, {len(headers)})"
+                    + ", or to be a list of runs" * (key == "x")
+                )
+            columns |= dict(zip(headers, array.T))
+    return columns
+
+
+def _array(given: Any, key: str) -> Any:
+    try:
+        has_mask = np.ma.isMaskedArray(given) or (
+            isinstance(given, list) and any(map(np.ma.is_masked, given))
+        )
+        return np.ma.asarray(given) if has_mask else np.asarray(given)
+    except ValueError:
+        raise InputError(f"{key} has rows of different lengths; give one value for each variable") from None
+
+
+def _is_list_of_runs(x: Any, variables: int) -> bool:
+    """A list of rows is one run."""
+    if getattr(x, "ndim", 0) == 3:
+        return len(x) > 0
+    if not (isinstance(x, list | tuple) or getattr(x, "dtype", None) == np.dtype(object)) or not len(x):
+        return False
+    depth = _array(x[0], "x").ndim
+    return depth > 1 or (depth == variables == 1 and any(np.size(run) > 1 for run in x))
+
+
+def _joined_runs(data: Data) -> tuple[Data, Any]:
+    """With the runs end to end; and the number of each row's run."""
+    lengths = [len(np.atleast_1d(_array(run, "x"))) for run in data.x]
+    joined = {}
+    for key in data.given("x", "x_next", "u", "action"):
+        given = getattr(data, key)
+        runs = [np.atleast_1d(_array(run, key)) for run in given] if np.iterable(given) else []
+        if len(runs) != len(lengths):
+            raise InputError(f"x is a list of {len(lengths)} runs, so {key} must be one too")
+        for number, (run, length) in enumerate(zip(runs, lengths)):
+            if key in ("u", "action") and data.x_next is None and len(run) == length - 1:
+                # No action is needed in the last state, so any will do.
+                filler = run[-1:] if len(run) else next((other[:1] for other in runs if len(other)), run)
+                runs[number] = np.ma.concatenate([run, filler]) if len(run) else filler
+            elif len(run) != length:
+                raise InputError(f"run {number} has {length} rows in x, but {len(run)} in {key}")
+        filled = [run.reshape(len(run), -1) for run in runs if len(run)]
+        if len({run.shape[1] for run in filled}) != 1:
+            raise InputError(f"the runs of {key} must have rows, and the same number of columns")
+        joined[key] = np.ma.concatenate(filled)
+    return data.model_copy(update=joined), np.repeat(np.arange(len(lengths)), lengths)
