@@ -30,11 +30,12 @@ def test_a_stored_policy_loads(stored):
     assert [policy.action(0.3, step) for step in (0, 1)] == ["right", "left"]
 
 
-def test_a_stored_cache_is_used_without_simulating(stored, monkeypatch):
-    monkeypatch.setattr(Simulator, "step", lambda *_: pytest.fail("the cache was passed over"))
+def test_a_stored_cache_is_used_with_no_more_than_a_replay(stored, monkeypatch):
+    for name in ("_simulate", "_noise_fault"):
+        monkeypatch.setattr(Simulator, name, lambda *_: pytest.fail("the cache was passed over"))
     data = load_transitions(load_problem(stored))
     written = np.loadtxt(stored / "cache.csv", delimiter=",", skiprows=2, usecols=(0, 3))
-    assert len(data) == 80 and np.array_equal(np.c_[data.x, data.y], written)
+    assert len(data) == 80 and np.array_equal(np.c_[data.x, data.y], written) and not data.notes
 
 
 def keys(document, above=""):

@@ -1,5 +1,6 @@
 """A simulator's samples as a data file."""
 
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from npe2storm.data.logs.sources import open_table
 from npe2storm.data.simulator import Simulator
 from npe2storm.data.transitions import Actions, transition_table
 from npe2storm.errors import InputError
@@ -23,17 +25,24 @@ def sample(
     *,
     samples: int | None = None,
     points_only: bool = False,
+    keep_cache: bool = False,
     workers: int = 1,
     scheduler: str | None = None,
 ) -> pl.DataFrame:
     """The transitions that `run` would draw, also written to `out` if given. With `points_only`, just
-    the states and actions to step from, which needs no simulator. `samples` overrides the problem's."""
+    the states and actions to step from, which needs no simulator. `samples` overrides the problem's.
+    `keep_cache` vouches that an edit of the simulator has left the cache's samples as they were."""
     problem = load_problem(problem)
     if out is not None:
         out = Path(out)
         if out.suffix.lower() not in SUFFIXES:
             raise InputError(f"{out}: the name must end in one of {', '.join(SUFFIXES)}")
         refuse_to_overwrite([out], problem.files)
+        if points_only and out.is_file() and out.stat().st_size:
+            _require_only_points(out, problem)
+    if keep_cache and (points_only or problem.cache is None):
+        why = "with --points-only" if points_only else f"since {problem.source} names no cache in [data]"
+        raise InputError(f"--keep-cache has no effect {why}; leave it out")
     if not (problem.simulator or points_only):
         raise InputError(f"{problem.source} names no simulator in [data]; add one, or use --points-only")
     simulator = problem.simulator or Simulator(_absent, problem.domain, problem.actions or Actions.named())
@@ -42,12 +51,25 @@ def sample(
         table = transition_table(problem.names, simulator.actions, *simulator.points(n, problem.seed), None)
     else:
         with open_executor(workers, scheduler) as executor:
-            data = simulator.draw(n, problem.seed, executor, problem.cache)
+            data = simulator.draw(n, problem.seed, executor, problem.cache, keep_cache)
         table = transition_table(problem.names, simulator.actions, data.x, data.action, data.y)
     if out is not None:
         with staged(out.parent) as scratch, (scratch / out.name).open("wb") as file:
             _write(table, file, out.suffix.lower())
     return table
+
+
+def _require_only_points(path: Path, problem: Problem) -> None:
+    ours = {*problem.names, "action", *(problem.actions.input_names if problem.actions else ())}
+    with suppress(InputError):
+        table = open_table(path, ours)
+        table.read((), ())  # refuses cells that were added without a name
+        if ours.issuperset(table.names):
+            return
+    raise InputError(
+        f"{path} holds more than this problem's points, perhaps measurements, and was not overwritten; "
+        "name another output, or delete it"
+    )
 
 
 def _write(table: pl.DataFrame, file: Any, suffix: str) -> None:

@@ -59,12 +59,16 @@ def export(
 def sample(
     problem: ProblemArgument,
     out: Annotated[
-        Path, typer.Option("--out", "-o", metavar="FILE", help="Ends in .csv, .tsv, .parquet or .npz.")
-    ],
+        Path | None, typer.Option("--out", "-o", metavar="FILE", help="Ends in .csv, .tsv, .parquet or .npz.")
+    ] = None,
     samples: Annotated[int | None, typer.Option(help="In place of the problem's number.")] = None,
     points_only: Annotated[
         bool,
         typer.Option("--points-only", help="Only the states and actions, for a simulator run elsewhere."),
+    ] = False,
+    keep_cache: Annotated[
+        bool,
+        typer.Option("--keep-cache", help="Keep the cache, though the simulator was mended. Needs no -o."),
     ] = False,
     workers: Workers = 1,
     scheduler: Scheduler = None,
@@ -72,9 +76,21 @@ def sample(
 ) -> None:
     """Write a simulator's samples as a data file."""
     from npe2storm.api.sample import sample
+    from npe2storm.problem import load_problem
 
-    sample(problem, out, samples=samples, points_only=points_only, workers=workers, scheduler=scheduler)
-    _print_written([out], json)
+    if out is None and not keep_cache:
+        raise typer.BadParameter("name the file to write", param_hint="--out")
+    loaded = load_problem(problem)
+    sample(
+        loaded,
+        out,
+        samples=samples,
+        points_only=points_only,
+        keep_cache=keep_cache,
+        workers=workers,
+        scheduler=scheduler,
+    )
+    _print_written([path for path in (loaded.cache if keep_cache else None, out) if path], json)
 
 
 def validate(

@@ -1,7 +1,7 @@
 """A CSV file of a simulator's samples that grows block by block, and survives an interruption."""
 
 import json
-import os
+import re
 from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
@@ -13,8 +13,13 @@ import polars as pl
 from npe2storm.arrays import Floats
 from npe2storm.data.transitions import Actions, transition_table
 from npe2storm.errors import InputError
+from npe2storm.runtime.locks import try_lock
 
 TITLE, VERSION = "# npe2storm sample cache", 1
+KEEP = (
+    ". If the change leaves all those samples as they were, as the mend of a failure does, "
+    "keep them with `npe2storm sample PROBLEM --keep-cache`"
+)
 
 
 class Block(NamedTuple):
@@ -32,8 +37,12 @@ class SampleCache:
     """The first line holds a digest of each thing that the samples depend on. Each row ends with
     its block's name; a block with fewer rows than its size was cut short, and is dropped."""
 
-    def __init__(self, path: Path, origin: dict[str, Any], names: tuple[str, ...], actions: Actions) -> None:
-        self.path, self.names, self.actions = path, names, actions
+    def __init__(
+        self, path: Path, origin: dict[str, Any], names: tuple[str, ...], actions: Actions, keep: bool = False
+    ) -> None:
+        """With `keep`, it opens though the simulator's code was edited."""
+        self.path, self.names, self.actions, self.keep = path, names, actions, keep
+        self.edited = False
         self.digests = {
             key: sha256(json.dumps(value).encode()).hexdigest()[:16] for key, value in origin.items()
         }
@@ -42,8 +51,10 @@ class SampleCache:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.file = self.path.open("a+b")
         try:
-            self._lock()
+            if try_lock(self.file.fileno()) == "taken":
+                raise InputError(f"another run is using the cache {self.path}; wait for it to end")
             self._resume()
+            self.stored = list(self._blocks())
         except BaseException:
             self.file.close()
             raise
@@ -52,7 +63,7 @@ class SampleCache:
     def __exit__(self, *_: object) -> None:
         self.file.close()
 
-    def stored(self, wanted: set[Block]) -> Iterator[tuple[Block, tuple[Floats, Floats]]]:
+    def _blocks(self) -> Iterator[tuple[Block, tuple[Floats, Floats]]]:
         numbers = [*self.names, *(f"{name}_next" for name in self.names)]
         try:
             table = pl.read_csv(
@@ -65,13 +76,21 @@ class SampleCache:
         except pl.exceptions.PolarsError:
             raise self._damaged() from None
         values = table.select(numbers).to_numpy()
-        by_name, end = {str(block): block for block in wanted}, 0
+        end = 0
         for count, name in table["_block"].rle().struct.unnest().iter_rows():
             rows, end = values[end : end + count], end + count
-            if block := by_name.pop(name, None):
-                if count != block.size or not np.isfinite(rows).all():
-                    raise self._damaged()
-                yield block, (rows[:, : len(self.names)], rows[:, len(self.names) :])
+            if not re.fullmatch(r"\d+:\d+:\d+", name or ""):
+                raise self._damaged()
+            block = Block(*map(int, name.split(":")))
+            if count != block.size or block.action >= len(self.actions) or not np.isfinite(rows).all():
+                raise self._damaged()
+            yield block, (rows[:, : len(self.names)], rows[:, len(self.names) :])
+
+    def adopt(self) -> None:
+        """Records that the samples are those of the edited simulator."""
+        if self.edited:
+            with self.path.open("r+b") as file:
+                file.write(self._head())  # as long as the old one
 
     def append(self, block: Block, x: Floats, y: Floats) -> None:
         self.file.write(self._rows(block, x, y).write_csv(include_header=False).encode())
@@ -81,24 +100,18 @@ class SampleCache:
         table = transition_table(self.names, self.actions, x, np.full(len(x), block.action), y)
         return table.with_columns(_block=pl.lit(str(block)))
 
-    def _lock(self) -> None:
-        if os.name == "posix":
-            import fcntl
-
-            try:
-                fcntl.flock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"another run is using the cache {self.path}; wait for it to end") from None
-            except OSError:  # a file system without locks
-                pass
-
-    def _resume(self) -> None:
+    def _head(self) -> bytes:
         nothing = np.zeros((0, len(self.names)))
         title = f"{TITLE} {VERSION}" + "".join(f" | {key} {digest}" for key, digest in self.digests.items())
-        head = f"{title}\n{self._rows(Block(0, 0, 0), nothing, nothing).write_csv()}".encode()
+        return f"{title}\n{self._rows(Block(0, 0, 0), nothing, nothing).write_csv()}".encode()
+
+    def _resume(self) -> None:
+        head = self._head()
         self.file.seek(0)
         found = self.file.read(len(head))
-        if found == head:
+        renewed = re.sub(rb"(?<=\| simulator )\w{16}", self.digests["simulator"].encode(), found, count=1)
+        self.edited = found != head == renewed
+        if found == head or (self.edited and self.keep):
             self.file.truncate(self._end_of_whole_blocks(len(head)))
         elif head.startswith(found):  # new, or cut short within its head
             self.file.write(head[len(found) :])
@@ -111,6 +124,8 @@ class SampleCache:
             raise InputError(
                 f"the cache {self.path} holds samples from before a change to the "
                 f"{' and the '.join(changed)}; delete it, or name another file as the cache"
+                + KEEP
+                * self.edited
             )
         else:
             raise self._damaged()

@@ -9,24 +9,29 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import nullcontext, redirect_stdout
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from npe2storm.arrays import Floats, Ints
 from npe2storm.data.cache import Block, SampleCache
+from npe2storm.data.randomness import draws_fewer_than, find_fault
+from npe2storm.data.replay import Replayed, compare
 from npe2storm.data.transitions import LARGEST, Actions, Transitions
 from npe2storm.data.usercode import UserCode, describe_failure
 from npe2storm.errors import InputError
-from npe2storm.runtime.executors import LocalProcesses, in_order
+from npe2storm.runtime.executors import LocalProcesses, awaited, in_order
 from npe2storm.runtime.progress import track
 from npe2storm.space.grid import Grid
 
 Seed = int | tuple[int, ...]
 VECTORIZED_BLOCK, ONE_STATE_BLOCK = 1000, 10  # samples; stored caches depend on these
+REPLAYED = 3  # samples of a block, if the simulator takes them one by one
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +60,15 @@ class Simulator:
         return self.domain.fold(y)
 
     def draw(
-        self, n: int, seed: Seed = 0, executor: Executor | None = None, cache: Path | None = None
+        self,
+        n: int,
+        seed: Seed = 0,
+        executor: Executor | None = None,
+        cache: Path | None = None,
+        keep_cache: bool = False,
     ) -> Transitions:
-        """`n` transitions per action, or in all if the actions are pooled, from uniform states."""
+        """`n` transitions per action, or in all if the actions are pooled, from uniform states.
+        With `keep_cache`, the cache's samples outlive an edit of the simulator that leaves them the same."""
         blocks = list(self._blocks(n))
         action = _action_of_each(blocks)
         x, y = np.empty((2, len(action), len(self.domain.axes)))
@@ -65,19 +76,21 @@ class Simulator:
         place = {block: slice(end - block.size, end) for block, end in zip(blocks, ends)}
         if isinstance(executor, LocalProcesses):
             self._require_picklable()
-        with self._open_cache(cache, seed) if cache else nullcontext() as store:
-            for block, samples in store.stored(set(place)) if store else ():
-                span = place.pop(block)
-                x[span], y[span] = samples
+        with self._open_cache(cache, seed, keep_cache) if cache else nullcontext() as store:
+            doubtful, notes = self._check_cache(store, seed, executor) if store else (False, ())
+            for block, samples in store.stored if store else ():
+                if span := place.pop(block, None):
+                    x[span], y[span] = samples
+            if (place or doubtful) and (fault := _run(executor, self._noise_fault)):
+                raise InputError(f"{self} {fault}")
             results = in_order(executor, partial(self._simulate, seed), list(place))
             for samples, (block, span) in zip(track(results, "Sampling", len(place)), place.items()):
                 x[span], y[span] = samples
                 if store:
                     store.append(block, *samples)
         u = self.actions.inputs[action] if self.actions.pooled else None
-        return Transitions(
-            x, y, self.actions, action, u, drawn_from=np.array([self.domain.lo, self.domain.hi])
-        )
+        box = np.array([self.domain.lo, self.domain.hi])
+        return Transitions(x, y, self.actions, action, u, drawn_from=box, notes=notes)
 
     def points(self, n: int, seed: Seed = 0) -> tuple[Floats, Ints]:
         """The states and actions from which `draw` would step."""
@@ -102,6 +115,41 @@ class Simulator:
         x, rng = self._start(seed, block)
         return x, self.step(x, block.action, rng)
 
+    def _noise_fault(self) -> str | None:
+        return find_fault(self.step, self.domain, len(self.actions), self.vectorized)
+
+    def _check_cache(
+        self, store: SampleCache, seed: Seed, executor: Executor | None
+    ) -> tuple[bool, tuple[str, ...]]:
+        """Whether the noise of its samples is still in doubt, and notes."""
+
+        def replay(block: Block, count: int) -> Replayed:
+            return _run(executor, partial(self._simulate_again, seed, block, count))
+
+        stored = [(block, y) for block, (_, y) in store.stored]
+        count = VECTORIZED_BLOCK if self.vectorized else REPLAYED
+        try:
+            finding = compare(replay, stored, count, self.domain) if stored else "same"
+        except InputError as error:  # the samples may have been brought from where it does run
+            if store.edited:
+                raise
+            return False, (
+                f"The cache was used unchecked, since {str(error).partition('. It is called')[0]}.",
+            )
+        if finding == "changed":
+            raise InputError(
+                f"the cache {store.path} holds samples that {self} no longer gives, so it has changed, or "
+                "something that it reads; undo that, delete the cache, or name another file as the cache"
+            )
+        store.adopt()
+        return finding == "unproven", ()
+
+    def _simulate_again(self, seed: Seed, block: Block, count: int) -> Replayed:
+        x, rng = self._start(seed, block)
+        before = deepcopy(rng)
+        y = self.step(x[:count], block.action, rng)
+        return Replayed(y, *(not draws_fewer_than(n, deepcopy(before), deepcopy(rng)) for n in (1, len(y))))
+
     def _call(self, x: Floats, action: int, rng: np.random.Generator) -> Floats:
         function = self.function.load() if isinstance(self.function, UserCode) else self.function
         try:
@@ -112,6 +160,7 @@ class Simulator:
             ) from error
         try:
             y = np.asarray(returned).astype(float, casting="same_kind")
+            y = np.where(returned.mask, np.nan, y) if np.ma.isMaskedArray(returned) else y
         except (TypeError, ValueError):
             raise InputError(
                 f"{self} returned {type(returned).__name__}, not real numbers. {self._contract(x)}"
@@ -135,7 +184,7 @@ class Simulator:
                 f"{self} cannot be sent to worker processes; define it at the top level of a module"
             ) from None
 
-    def _open_cache(self, path: Path, seed: Seed) -> SampleCache:
+    def _open_cache(self, path: Path, seed: Seed, keep: bool) -> SampleCache:
         if not isinstance(self.function, UserCode):
             raise InputError('a cache needs simulator = "file.py:name", so that a change to it can be seen')
         origin = {
@@ -144,7 +193,12 @@ class Simulator:
             "state ranges": [(axis.name, axis.lo, axis.hi, axis.edge) for axis in self.domain.axes],
             "actions": [self.actions.names, self.actions.inputs.tolist()],
         }
-        return SampleCache(path, origin, self.domain.names, self.actions)
+        return SampleCache(path, origin, self.domain.names, self.actions, keep)
+
+
+def _run(executor: Executor | None, task: Callable[[], T]) -> T:
+    """Where the sampling runs, since the simulator may need what only the workers have."""
+    return awaited(executor.submit(task)) if executor else task()
 
 
 def _action_of_each(blocks: list[Block]) -> Ints:

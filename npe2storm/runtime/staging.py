@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from npe2storm.errors import InputError
+from npe2storm.runtime.locks import try_lock
 
 SCRATCH_PREFIX = ".npe2storm-scratch-"
 
@@ -66,17 +67,12 @@ def _scratch(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[bool]:
-    if os.name != "posix":
+    if os.name != "posix":  # elsewhere a folder cannot be opened
         yield False
         return
-    import fcntl
-
-    handle, got = os.open(folder, os.O_RDONLY), False
-    with suppress(OSError):
-        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        got = True
+    handle = os.open(folder, os.O_RDONLY)
     try:
-        yield got
+        yield try_lock(handle) == "ours"
     finally:
         os.close(handle)
 

@@ -4,6 +4,7 @@ from scipy.stats import kstest
 from small_problems import WALK_CODE, WALK_FILE, walk, walk_problem, write_walk
 
 from npe2storm.api.sample import sample
+from npe2storm.data.simulator import REPLAYED
 from npe2storm.errors import InputError
 from npe2storm.problem import load_problem, load_transitions
 from npe2storm.runtime.executors import open_executor
@@ -16,11 +17,12 @@ HERE = Path(__file__).parent
 def step(x, u, rng):
     assert x.shape == (1,)
     with open(HERE / "calls", "a") as marks:
-        if (HERE / "fuse").exists() and marks.tell() >= 35:
+        if (HERE / "fuse").exists() and marks.tell() >= 36:
             raise KeyboardInterrupt
         marks.write(".")
     return x + u + rng.normal(0, SCALE)
 """
+PROBE = 1  # calls, to see that the noise comes from rng
 CACHED = WALK_FILE.replace("samples = 1500", 'samples = 30\nvectorized = false\ncache = "cache.csv"')
 
 
@@ -97,8 +99,8 @@ def test_the_cache_resumes_after_an_interruption_and_a_torn_write(cached):
     (cached.folder / "fuse").unlink()
     cached.cache.write_bytes(cached.cache.read_bytes()[:-70])  # cuts into the third block of ten
     resumed = load_transitions(cached)
-    assert calls(cached) == 35 + 40
-    assert same(load_transitions(cached), resumed) and calls(cached) == 75
+    assert calls(cached) == 36 + REPLAYED + PROBE + 40
+    assert same(load_transitions(cached), resumed) and calls(cached) == 80 + 2 * REPLAYED
     assert same(load_transitions(cached.changed(data={"cache": None})), resumed)
 
 
@@ -106,7 +108,7 @@ def test_the_cache_grows_shrinks_and_is_a_data_file(cached):
     first = load_transitions(cached)
     assert same(load_transitions(walk_problem(data={"file": cached.cache})), first)
     more = load_transitions(cached.changed(data={"samples": 40}))
-    assert same(load_transitions(cached), first) and calls(cached) == 80
+    assert same(load_transitions(cached), first) and calls(cached) == 80 + 2 * PROBE + 4 * REPLAYED
     assert same(load_transitions(cached.changed(data={"samples": 40, "cache": None})), more)
 
 
