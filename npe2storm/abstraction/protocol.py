@@ -9,6 +9,8 @@ from npe2storm.abstraction.rows import Rows
 from npe2storm.arrays import Bools, Floats
 from npe2storm.pctl.task import PairSolver, Task
 
+PRIOR = 1e-3  # so that the estimate is a half where no run can be followed
+
 
 @dataclass(frozen=True)
 class Guarantee:
@@ -29,6 +31,19 @@ class Estimate:
     no_data: Floats  # runs that reach a place without data
     grid: Floats  # variation within cells
 
+    @classmethod
+    def between(
+        cls, surely: Floats, left: Floats, lost: Floats, possibly: Floats, grid: Floats
+    ) -> "Estimate":
+        """From the task's value as ever more runs count as successes: those that surely are; those that
+        leave the ranges; those that reach no data; those that a cell cut by a region may decide.
+
+        Runs that the data cannot follow are taken to end like those that they can, and a cut cell counts
+        half."""
+        decided, unfollowed = surely + (possibly - lost) / 2, lost - surely
+        share = (decided + PRIOR / 2) / (1 - unfollowed + PRIOR)
+        return cls(decided + share * unfollowed, left - surely, lost - left, grid)
+
 
 class Abstraction(Protocol):
     guarantee: Guarantee
@@ -36,6 +51,10 @@ class Abstraction(Protocol):
     settings: dict[str, Any]  # as resolved, fit for JSON
     notes: list[str]  # sentences for the summary
     tighter: PairSolver | None  # bounds without the interval model, where the method has them
+
+    def remarks(self) -> list[str]:
+        """Further sentences for the summary, once all is answered."""
+        return []
 
     def expected_transitions(self) -> int:
         """The size of the interval model, found without building it."""

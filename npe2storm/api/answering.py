@@ -1,12 +1,13 @@
 """A property's answer: the interval model's bounds, the tighter ones, and where the gap comes from."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from npe2storm.abstraction.protocol import Abstraction
+from npe2storm.abstraction.protocol import Abstraction, Estimate
 from npe2storm.api.advice import advise, split_gap
-from npe2storm.arrays import Ints
+from npe2storm.arrays import Floats, Ints
 from npe2storm.pctl.evaluate import Bounds, bound
 from npe2storm.pctl.parser import Property
 from npe2storm.pctl.syntax import horizon
@@ -14,77 +15,105 @@ from npe2storm.pctl.task import Engine, PairSolver, Solution, Task
 from npe2storm.results.result import Answer
 from npe2storm.space.states import StateSpace
 
+ROUNDING = 1e-12
+CUT_SHORT = (
+    "The recursion reached its limit of work after {:,} steps. Its bounds hold, but more steps would have "
+    "narrowed them; a step bound, or fewer cells or actions, avoids that."
+)
+CONTRADICTED = (
+    "The interval model and the tighter recursion contradict each other in {:,} states, by up to {:.2g}, so "
+    "one "
+    "of them is wrong there. The bounds shown hold both. That is a fault of npe2storm, or a rare miss."
+)
+
+Key = tuple[object, ...]
+
 
 class Answerer:
-    """`engine` solves the interval model, and is None if that was not built."""
+    """First `prepare` every property, which shows the method what is asked; then build the interval model,
+    and hand over the `engine` that solves it. Without one, the tighter bounds stand alone."""
 
-    def __init__(self, space: StateSpace, abstraction: Abstraction, engine: Engine | None) -> None:
-        self.space, self.abstraction, self.engine = space, abstraction, engine
+    def __init__(self, space: StateSpace, abstraction: Abstraction) -> None:
+        self.space, self.abstraction = space, abstraction
+        self.engine: Engine | None = None
         self.several_actions = abstraction.supported.shape[1] > 1
-        self._solved: dict[tuple[object, ...], Solution] = {}
+        self._on_model: dict[Key, Solution] = {}
+        self._tighter: dict[Key, tuple[Solution, Solution]] = {}
+        self._estimates: dict[Key, Estimate] = {}
+
+    def prepare(self, entry: Property, estimate: bool = True) -> None:
+        if self.abstraction.tighter:
+            bounds = self._bound(entry, self._tighter_pair)
+            if estimate:  # now, while the method has its sub-cells at hand
+                self._estimate(bounds)
 
     def on_model(self, entry: Property) -> Bounds | None:
         return self._bound(entry, self._model_pair) if self.engine else None
 
     def answer(self, name: str, entry: Property, on_model: Bounds | None) -> Answer:
-        bounds = (
-            on_model if on_model and not self.abstraction.tighter else self._bound(entry, self._best_pair)
-        )
-        lower, upper = self._shaped(bounds.lower).clip(0, 1), self._shaped(bounds.upper).clip(0, 1)
-        estimate, causes = (lower + upper) / 2, None
-        if bounds.pessimistic and bounds.optimistic:
-            causes = self.abstraction.estimate(bounds.pessimistic, bounds.optimistic)
-            estimate = self._shaped(1 - causes.value if bounds.complement else causes.value).clip(
+        notes: list[str] = []
+        bounds = on_model
+        if bounds is None or self.abstraction.tighter:
+            bounds = self._bound(entry, partial(self._best_pair, notes))
+        lower, upper = self._chances(bounds.lower), self._chances(bounds.upper)
+        estimate = (lower + upper) / 2
+        if causes := self._estimate(bounds):
+            estimate = self._chances(1 - causes.value if bounds.complement else causes.value).clip(
                 lower, upper
             )
         gap = split_gap((upper - lower).ravel(), causes, self.space.initial)
-        imdp_lower, imdp_upper = (
-            (self._shaped(on_model.lower).clip(0, 1), self._shaped(on_model.upper).clip(0, 1))
-            if on_model
-            else (None, None)
-        )
+        imdp_lower = self._chances(on_model.lower) if on_model else None
+        imdp_upper = self._chances(on_model.upper) if on_model else None
         verdict = bounds.verdict if self.abstraction.guarantee.kind != "none" else None
-        for_ever = (
-            bounds.complement
-            and horizon(entry.formula) is None
-            and lower.ravel()[self.space.initial].max() < 1e-3
-        )
+        steps = horizon(entry.formula)
+        for_ever = bounds.complement and steps is None and lower.flat[self.space.initial].max() < 1e-3
         return Answer(
-            name, entry.text, lower, upper, estimate, imdp_lower, imdp_upper,
+            name, entry.text, self.space, lower, upper, estimate, imdp_lower, imdp_upper,
             verdict=None if verdict is None else self._shaped(verdict),
-            horizon=horizon(entry.formula),
+            horizon=steps,
             tighter=bool(np.any(lower != imdp_lower) or np.any(upper != imdp_upper)),
             policy=self._policy(bounds.policy),
             gap=gap,
             advice=advise(gap, self.abstraction.guarantee.kind, for_ever),
+            notes=tuple(dict.fromkeys(notes)),
         )  # fmt: skip
 
     def _bound(self, entry: Property, solve_pair: PairSolver) -> Bounds:
         return bound(entry.formula, self.space.labels, self.space.maybe, solve_pair, self.several_actions)
 
+    def _estimate(self, bounds: Bounds) -> Estimate | None:
+        if not (bounds.pessimistic and bounds.optimistic):
+            return None
+        if (key := _key(bounds.pessimistic, bounds.optimistic)) not in self._estimates:
+            self._estimates[key] = self.abstraction.estimate(bounds.pessimistic, bounds.optimistic)
+        return self._estimates[key]
+
     def _model_pair(self, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
-        def solve(task: Task) -> Solution:
-            assert self.engine
-            key = tuple(
-                part.tobytes() if isinstance(part, np.ndarray) else part for part in vars(task).values()
-            )
-            if key not in self._solved:
-                self._solved[key] = self.engine.solve(task)
-            return self._solved[key]
+        assert self.engine
+        for task in (pessimistic, optimistic):
+            if _key(task) not in self._on_model:
+                self._on_model[_key(task)] = self._among_tried(self.engine.solve(task))
+        return self._on_model[_key(pessimistic)], self._on_model[_key(optimistic)]
 
-        return solve(pessimistic), solve(optimistic)
-
-    def _best_pair(self, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
+    def _tighter_pair(self, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
         assert self.abstraction.tighter
-        worst, best = self.abstraction.tighter(pessimistic, optimistic)
+        if (key := _key(pessimistic, optimistic)) not in self._tighter:
+            self._tighter[key] = self.abstraction.tighter(pessimistic, optimistic)
+        return self._tighter[key]
+
+    def _best_pair(self, notes: list[str], pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
+        worst, best = self._tighter_pair(pessimistic, optimistic)
+        notes += [CUT_SHORT.format(each.iterations) for each in (worst, best) if each.cut_short][:1]
         if not self.engine:
             return worst, best
         model_worst, model_best = self._model_pair(pessimistic, optimistic)
-        lower, upper = (
-            self._better(pessimistic, worst, model_worst),
-            self._better(optimistic, best, model_best),
-        )
-        return (lower, upper) if (lower.low <= upper.high + 1e-12).all() else (worst, best)
+        excess = np.maximum(worst.low - model_best.high, model_worst.low - best.high)
+        if not (apart := excess > ROUNDING).any():
+            return self._better(pessimistic, worst, model_worst), self._better(optimistic, best, model_best)
+        notes.append(CONTRADICTED.format(apart.sum(), excess.max()))
+        lower = np.where(apart, np.minimum(worst.low, model_worst.low), worst.low)
+        upper = np.where(apart, np.maximum(best.high, model_best.high), best.high)
+        return replace(worst, low=lower, high=lower), replace(best, low=upper, high=upper)
 
     def _better(self, task: Task, first: Solution, second: Solution) -> Solution:
         """State by state the better bound; but a bound that a policy attains is taken whole, with it."""
@@ -95,14 +124,26 @@ class Answerer:
         values = sign * np.maximum(one, other)
         return replace(first, low=values, high=values)
 
+    def _among_tried(self, solution: Solution) -> Solution:
+        """An untried action is worth the least that any can be, so a tried one does at least as well."""
+        if solution.policy is None:
+            return solution
+        policy, supported = solution.policy[:, : self.space.n_cells], self.abstraction.supported
+        tried = np.where(supported.any(1), supported.argmax(1), -1).astype(np.int16)
+        return replace(solution, policy=np.where(supported[np.arange(len(supported)), policy], policy, tried))
+
     def _shaped(self, per_state: np.ndarray) -> np.ndarray:
         return per_state[: self.space.n_cells].reshape(self.space.grid.shape)
+
+    def _chances(self, per_state: Floats) -> Floats:
+        return self._shaped(per_state).clip(0, 1)
 
     def _policy(self, policy: Ints | None) -> Ints | None:
         if policy is None or not self.several_actions:
             return None
-        policy, supported = policy[:, : self.space.n_cells].astype(np.int16), self.abstraction.supported
-        # An untried action is worth the least that any can be, so a tried one does at least as well.
-        tried = np.where(supported.any(1), supported.argmax(1), -1).astype(np.int16)
-        policy = np.where(supported[np.arange(len(supported)), policy], policy, tried)
-        return policy.reshape(len(policy), *self.space.grid.shape)
+        return policy[:, : self.space.n_cells].astype(np.int16).reshape(len(policy), *self.space.grid.shape)
+
+
+def _key(*tasks: Task) -> Key:
+    parts = (part for task in tasks for part in vars(task).values())
+    return tuple(part.tobytes() if isinstance(part, np.ndarray) else part for part in parts)

@@ -6,12 +6,13 @@ Each method's module is imported only when it is asked for, since some take a se
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
+from npe2storm.abstraction.detours import hidden_rows
 from npe2storm.abstraction.protocol import NO_GUARANTEE, Abstraction
 from npe2storm.api import error_budget
+from npe2storm.api.fit import Samples
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
+from npe2storm.estimation.adaptive.system_law import Law, require_a_fit
 from npe2storm.estimation.markov_test import diagnose
 from npe2storm.methods.adaptive.subcells.budget import require_room, require_room_for_noise
 from npe2storm.methods.paper.error_bounds import counted_samples_needed
@@ -30,6 +31,7 @@ class _Job:
     space: StateSpace
     data: Transitions
     lipschitz: float | None
+    law: Law | None
 
 
 def require_memory(problem: Problem) -> None:
@@ -40,37 +42,41 @@ def require_memory(problem: Problem) -> None:
             require_room(grid, len(problem.actions) if problem.actions else 1)
 
 
-def abstract(problem: Problem, data: Transitions) -> tuple[StateSpace, Abstraction]:
-    from npe2storm.methods.adaptive.method import fit_actions
-
-    method, error = problem.estimator.method, problem.estimator.error
+def abstract(problem: Problem, samples: Samples) -> tuple[StateSpace, Abstraction]:
+    method, error, data = problem.estimator.method, problem.estimator.error, samples.data
     wants_constant = error is not None or method in USING_LIPSCHITZ
     lipschitz = error_budget.lipschitz_bound(problem, data) if wants_constant else None
     cells = None if error is None else error_budget.cells_for_error(problem, len(data.actions), lipschitz)
-    space = problem.space(cells)
-    abstraction = BUILDERS[method](_Job(problem, space, data, lipschitz))
+    space = problem.space(cells, data)
+    if method == "adaptive":
+        with located(problem.source, "state"):  # a log's actions are known only now
+            require_room(space.grid, len(data.actions))
+    elif data.between is not None and hidden_rows(space, data, slice(None)).any():
+        raise InputError(
+            f"{problem.source}: data.every: the log enters or leaves a region between two steps, and method "
+            f'"{method}" '
+            "sees only the steps; remove every, or use the default method"
+        )
+    law = samples.law if method == "adaptive" else None
+    abstraction = BUILDERS[method](_Job(problem, space.separated(), data, lipschitz, law))
     if error is not None:
         abstraction.settings |= {"error": error, "cells": list(space.grid.shape), "lipschitz": lipschitz}
-
-    residuals = getattr(abstraction, "residuals", None)
-    if data.stretch is not None:
-        tested = fit_actions(space, data)[1] if residuals is None else residuals
-        if np.isfinite(tested).any() and (faults := diagnose(data, tested, problem.names)):
-            abstraction.guarantee = NO_GUARANTEE
-            abstraction.notes[:0] = faults
+    if data.stretch is not None and (faults := diagnose(data, samples.residuals, problem.names)):
+        abstraction.guarantee = NO_GUARANTEE
+        abstraction.notes[:0] = faults
     return space, abstraction
 
 
 def _adaptive(job: _Job) -> Abstraction:
     from npe2storm.methods.adaptive.method import AdaptiveAbstraction
 
-    problem, grid = job.problem, job.space.grid
-    with located(problem.source, "state"):  # a log's actions are known only now
-        require_room(grid, len(job.data.actions))
+    problem = job.problem
+    assert job.law
     with located(problem.source, "data"):
-        method = AdaptiveAbstraction(job.space, job.data, problem.estimator.confidence)
+        require_a_fit(job.law, job.data)
+    method = AdaptiveAbstraction(job.space, job.law, job.data, problem.estimator.confidence)
     with located(problem.source, "state"):
-        require_room_for_noise(grid, method.actions)
+        require_room_for_noise(job.space.grid, method.coverage.actions)
     return method
 
 

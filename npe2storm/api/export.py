@@ -7,15 +7,18 @@ from pathlib import Path
 
 from npe2storm.abstraction.protocol import Abstraction
 from npe2storm.abstraction.rows import SMALLEST_BOUND, assemble
+from npe2storm.api.answering import Answerer
 from npe2storm.api.choose_method import abstract, require_memory
+from npe2storm.api.fit import LawSource, gather
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError, suggest
 from npe2storm.formats import MODULES, format_of, write_model, writer
 from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.evaluate import pair_solver
 from npe2storm.pctl.export import property_files
-from npe2storm.problem import Problem, load_problem, load_transitions
+from npe2storm.problem import Problem, load_problem
 from npe2storm.runtime.executors import open_executor
+from npe2storm.runtime.progress import stage
 from npe2storm.runtime.staging import refuse_to_overwrite, staged
 from npe2storm.runtime.threads import one_blas_thread
 from npe2storm.space.grid import shape_text
@@ -28,7 +31,12 @@ log = logging.getLogger("npe2storm")
 
 
 def export(
-    problem: Problem | Path | str, path: Path | str, *, workers: int = 1, scheduler: str | None = None
+    problem: Problem | Path | str,
+    path: Path | str,
+    *,
+    law: LawSource = None,
+    workers: int = 1,
+    scheduler: str | None = None,
 ) -> list[Path]:
     """Write the interval model in the format of the suffix, with its property files and state table."""
     from npe2storm.report import write_states
@@ -38,9 +46,14 @@ def export(
     require_memory(problem)
     stem = path.name[: path.name.lower().rindex(format_of(path))]
     with staged(path.parent) as folder, open_executor(workers, scheduler) as executor, one_blas_thread():
-        data = load_transitions(problem, executor)
-        space, abstraction = abstract(problem, data)
-        model = interval_model(problem, space, data, abstraction, executor, MOST_EXPORTED, needed=True)
+        samples = gather(problem, executor, law=law)
+        with stage("Estimating"):
+            space, abstraction = abstract(problem, samples)
+            for entry in problem.properties.values():
+                Answerer(space, abstraction).prepare(entry, estimate=False)
+        model = interval_model(
+            problem, space, samples.data, abstraction, executor, MOST_EXPORTED, needed=True
+        )
         assert model
         write_exports(
             problem, space, model, folder, (path.name,), (f"{stem}.storm.props", f"{stem}.prism.props")

@@ -69,15 +69,15 @@ def draft(data: Path, folder: Path) -> str:
 
 def _not_markov(text: str, data: Path, folder: Path) -> Collection[int]:
     """The variables at fault. Reading the data this way also shows that the draft works."""
+    from npe2storm.estimation.adaptive.system_law import fit_system
     from npe2storm.estimation.markov_test import find_faults
-    from npe2storm.methods.adaptive.method import fit_actions
 
     problem = build(tomllib.loads(text), folder.resolve(), f"the draft for {data}", None)
     log = load_transitions(problem)
     if log.stretch is None or len(problem.names) == 1 or len(log.actions) > 1:
         return ()
     log = log.only(np.arange(len(log)) < MOST_TESTED)
-    return find_faults(log, fit_actions(problem.space(), log)[1])
+    return find_faults(log, fit_system(problem.domain, log).residuals)
 
 
 def _text(data: Path, folder: Path, roles: Roles, aside: Collection[str]) -> str:

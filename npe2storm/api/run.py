@@ -9,14 +9,25 @@ from npe2storm.abstraction.rows import MOST_TRANSITIONS, SMALLEST_BOUND
 from npe2storm.api.answering import Answerer
 from npe2storm.api.choose_method import abstract, require_memory
 from npe2storm.api.export import default_files, interval_model, write_exports
+from npe2storm.api.fit import LawSource, gather
 from npe2storm.data.transitions import Transitions
 from npe2storm.engines.crosscheck import CrossCheck, CrossCheckEngine, EngineChoice
 from npe2storm.errors import InputError
-from npe2storm.problem import Problem, load_problem, load_transitions
+from npe2storm.problem import Problem, load_problem
 from npe2storm.results.folder import result_folder
 from npe2storm.results.result import Result
 from npe2storm.runtime.executors import open_executor
+from npe2storm.runtime.progress import stage
 from npe2storm.runtime.threads import one_blas_thread
+
+STAGES = {
+    "data": "Gathering the samples",
+    "estimation": "Estimating",
+    "tighter bounds": "Bounding",
+    "abstraction": "Building the interval model",
+    "export": "Writing the interval model",
+    "checking": "Checking the interval model",
+}
 
 
 def run(
@@ -28,9 +39,11 @@ def run(
     workers: int = 1,
     scheduler: str | None = None,
     data: Transitions | None = None,
+    law: LawSource = None,
 ) -> Result:
     """Estimate, abstract, export, check and cross-validate; with `out`, write the result there.
-    `format` is the model file's suffix. `data` takes the place of the problem's own."""
+    `format` is the model file's suffix. `data`, or a `law` from `fit`, takes the place of the problem's
+    own."""
     problem, timings = load_problem(problem), _Timings()
     if not problem.properties:
         raise InputError(
@@ -45,9 +58,14 @@ def run(
         one_blas_thread(),
     ):
         with timings("data"):
-            data = load_transitions(problem, executor) if data is None else data
+            samples = gather(problem, executor, data, law)
+            data = samples.data
         with timings("estimation"):
-            space, abstraction = abstract(problem, data)
+            space, abstraction = abstract(problem, samples)
+        answerer = Answerer(space, abstraction)
+        with timings("tighter bounds"):
+            for entry in problem.properties.values():
+                answerer.prepare(entry)
         with timings("abstraction"):
             model = interval_model(
                 problem, space, data, abstraction, executor, MOST_TRANSITIONS, needed=not abstraction.tighter
@@ -58,8 +76,9 @@ def run(
                 files = default_files(model.n_transitions, format)
                 model = write_exports(problem, space, model, folder, files, ("storm.props", "prism.props"))
         written = folder / files[0] if folder and files else None
-        checker = CrossCheckEngine(model, written, engine, SMALLEST_BOUND) if model else None
-        answerer = Answerer(space, abstraction, checker)
+        answerer.engine = checker = (
+            CrossCheckEngine(model, written, engine, SMALLEST_BOUND) if model else None
+        )
         with timings("checking"):
             on_model = {name: answerer.on_model(entry) for name, entry in problem.properties.items()}
         with timings("tighter bounds"):
@@ -75,15 +94,16 @@ def run(
             model=model,
             model_files=files,
             cross_check=checker.summary() if checker else CrossCheck({}, None, None, (skipped,)),
-            residuals=getattr(abstraction, "residuals", None),
+            residuals=samples.residuals if problem.estimator.method == "adaptive" else None,
             settings=abstraction.settings,
-            notes=tuple(abstraction.notes),
+            notes=(*abstraction.notes, *abstraction.remarks()),
             timings=timings,
         )  # fmt: skip
         if folder:
             from npe2storm.report import write_results
 
-            write_results(result, folder)
+            with stage("Writing the report"):
+                write_results(result, folder)
     return result
 
 
@@ -94,7 +114,8 @@ def solve(problem: Problem, data: Transitions) -> Result:
 
 class _Timings(dict[str, float]):
     @contextmanager
-    def __call__(self, stage: str) -> Iterator[None]:
+    def __call__(self, name: str) -> Iterator[None]:
         start = perf_counter()
-        yield
-        self[stage] = perf_counter() - start
+        with stage(STAGES[name]):
+            yield
+        self[name] = self.get(name, 0) + perf_counter() - start

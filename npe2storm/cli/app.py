@@ -23,6 +23,7 @@ for command in (
     problems.init,
     problems.run,
     problems.validate,
+    problems.fit,
     problems.export,
     models.check,
     models.convert,

@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 import json
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -12,6 +13,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and
 Workers = Annotated[int, typer.Option(min=1, max=1024, help="Local processes for sampling and building.")]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="A dask scheduler to use instead of local processes.")
+]
+Law = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A law that `fit` wrote, in place of the problem's data.")
 ]
 Engine = Annotated[
     Literal["both", "storm", "native"], typer.Option(help="What checks the model; both are compared.")

@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from npe2storm.cli.options import Engine, Json, ProblemArgument, Scheduler, Workers, print_json
-from npe2storm.cli.terminal import print_fact, print_summary
+from npe2storm.cli.options import Engine, Json, Law, ProblemArgument, Scheduler, Workers, print_json
+from npe2storm.cli.terminal import print_summary
 
 
 def run(
@@ -23,6 +23,7 @@ def run(
         Literal["drn", "prism", "tra", "umb"] | None,
         typer.Option(help="The model's format. Default: drn and prism, or umb for a large model."),
     ] = None,
+    law: Law = None,
     workers: Workers = 1,
     scheduler: Scheduler = None,
     json: Json = False,
@@ -31,13 +32,18 @@ def run(
     from npe2storm.api.run import run
     from npe2storm.report.document import result_document
     from npe2storm.report.summary import exit_status, summarise
+    from npe2storm.report.text import fact_text
 
-    result = run(problem, out, engine=engine, format=format, workers=workers, scheduler=scheduler)
+    result = run(problem, out, engine=engine, format=format, law=law, workers=workers, scheduler=scheduler)
     if json:
         print_json(result_document(result))
     else:
         print_summary(summarise(result))
-        print_fact("Report", str(out / "report.html") if out else "none; add -o DIR for the report and files")
+        typer.echo(
+            fact_text(
+                "Report", str(out / "report.html") if out else "none; add -o DIR for the report and files"
+            )
+        )
     raise typer.Exit(exit_status(result))
 
 
@@ -46,6 +52,7 @@ def export(
     out: Annotated[
         Path, typer.Option("--out", "-o", metavar="FILE", help="Ends in .drn, .prism, .tra or .umb.")
     ],
+    law: Law = None,
     workers: Workers = 1,
     scheduler: Scheduler = None,
     json: Json = False,
@@ -53,7 +60,24 @@ def export(
     """Write the interval MDP, its properties and its table of states."""
     from npe2storm.api.export import export
 
-    _print_written(export(problem, out, workers=workers, scheduler=scheduler), json)
+    _print_written(export(problem, out, law=law, workers=workers, scheduler=scheduler), json)
+
+
+def fit(
+    problem: ProblemArgument,
+    out: Annotated[
+        Path, typer.Option("--out", "-o", metavar="FILE", help="The law's file, such as law.npz.")
+    ],
+    workers: Workers = 1,
+    scheduler: Scheduler = None,
+    json: Json = False,
+) -> None:
+    """Fit the transition law once, for `run --law` and `export --law` to answer many questions from."""
+    from npe2storm.api.fit import fit
+    from npe2storm.estimation.adaptive.law_file import require_replaceable
+
+    require_replaceable(out)
+    _print_written([fit(problem, workers=workers, scheduler=scheduler).save(out)], json)
 
 
 def sample(

@@ -2,11 +2,9 @@
 
 import logging
 import sys
-import time
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
-from shutil import get_terminal_size
-from textwrap import fill
+from threading import Event, Thread
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -18,7 +16,6 @@ if TYPE_CHECKING:
 
 QUIET_SECONDS = 10  # between progress lines, where standard error is no terminal
 COLOURS = {"holds": "green", "fails": "red", "undecided": "yellow"}
-INDENT = 16
 
 
 @contextmanager
@@ -36,23 +33,10 @@ def showing_progress() -> Iterator[None]:
 
 
 def print_summary(summary: "Summary") -> None:
-    if summary.alarm:
-        typer.secho(summary.alarm + "\n", fg="red", bold=True)
-    for finding in summary.findings:
-        typer.echo(f"{typer.style(finding.name, bold=True)}: {finding.text}")
-        typer.secho(f"  {finding.headline}", fg=COLOURS.get(finding.status), bold=True)
-        for title, text in finding.facts:
-            print_fact(f"  {title}", text)
-        typer.echo()
-    print_fact("Guarantee", ". ".join(summary.guarantee))
-    for title, text in [*summary.facts.items(), *(("Note", remark) for remark in summary.remarks)]:
-        print_fact(title, text)
+    from npe2storm.report.text import summary_lines
 
-
-def print_fact(title: str, text: str) -> None:
-    width = max(60, min(get_terminal_size((110, 0)).columns, 120))
-    indents = {"initial_indent": f"{title:{INDENT - 1}} ", "subsequent_indent": " " * INDENT}
-    typer.echo(fill(text, width, break_long_words=False, break_on_hyphens=False, **indents))  # type: ignore[arg-type]
+    for line, stress in summary_lines(summary):
+        typer.secho(line, fg=COLOURS.get(stress or ""), bold=stress is not None or None)
 
 
 class _Announcer(logging.Handler):
@@ -97,15 +81,28 @@ def _bars() -> Iterator[progress.Display]:
 
 @contextmanager
 def _lines() -> Iterator[progress.Display]:
-    last = time.monotonic()
+    """A thread of its own prints them, so that one long step is not silent either."""
+    under_way: list[list[Any]] = []  # description, items done, their total
+    ended = Event()
+
+    def report() -> None:
+        while not ended.wait(QUIET_SECONDS):
+            for description, done, total in under_way[-1:]:
+                of = f" of {total:,}" if total else ""
+                print(f"{description}: {done:,}{of}" if done else f"{description}...", file=sys.stderr)
 
     def show(items: Iterable[Any], description: str, total: int | None) -> Iterator[Any]:
-        nonlocal last
-        total = _total(items, total)
-        for done, item in enumerate(items, 1):
-            yield item
-            if done != total and time.monotonic() - last > QUIET_SECONDS:
-                print(f"{description}: {done:,}" + (f" of {total:,}" if total else ""), file=sys.stderr)
-                last = time.monotonic()
+        entry: list[Any] = [description, 0, _total(items, total)]
+        under_way.append(entry)
+        try:
+            for item in items:
+                yield item
+                entry[1] += 1
+        finally:
+            under_way[:] = [other for other in under_way if other is not entry]
 
-    yield show
+    Thread(target=report, daemon=True).start()
+    try:
+        yield show
+    finally:
+        ended.set()

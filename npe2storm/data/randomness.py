@@ -45,7 +45,7 @@ def find_fault(step: Step, domain: Grid, actions: int, vectorized: bool) -> str 
     with redirect_stderr(StringIO()), suppress(InputError):
         rng = np.random.default_rng(0)
         if not vectorized:
-            state = rng.uniform(domain.lo, domain.hi, (1, len(domain.axes)))
+            state = domain.drawn(domain.lo, domain.hi, 1, rng)
             return RESEEDED if _depends_on_own_seed(step, state, 0, domain) else None
         for trial, (x, action) in enumerate(_trials(step, domain, actions, rng)):
             first, second = step(x, action, rng), step(x, action, rng)
@@ -82,7 +82,10 @@ def _trials(step: Step, domain: Grid, actions: int, rng: np.random.Generator) ->
     order, start = rng.permutation(actions), perf_counter()
     for trial in range(MOST_TRIALS):
         copies = FEW_COPIES if trial < FEWEST_TRIALS else MANY_COPIES
-        x, action = np.tile(rng.uniform(domain.lo, domain.hi), (copies, 1)), int(order[trial % actions])
+        x, action = (
+            np.tile(domain.drawn(domain.lo, domain.hi, 1, rng), (copies, 1)),
+            int(order[trial % actions]),
+        )
         if trial == 1:
             start = perf_counter()
         if trial >= FEWEST_TRIALS and perf_counter() - start > SECONDS:

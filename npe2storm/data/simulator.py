@@ -26,6 +26,7 @@ from npe2storm.data.usercode import UserCode, describe_failure
 from npe2storm.errors import InputError
 from npe2storm.runtime.executors import LocalProcesses, awaited, in_order
 from npe2storm.runtime.progress import track
+from npe2storm.space.axis import Axis
 from npe2storm.space.grid import Grid
 
 Seed = int | tuple[int, ...]
@@ -57,6 +58,11 @@ class Simulator:
                 f"{self} returned {y[row].tolist()} from x = {x[row].tolist()} under action "
                 f"{self.actions.names[action]!r}; it must return numbers up to {LARGEST:g} from any state"
             )
+        for axis, column in zip(self.domain.axes, y.T):
+            if (unlisted := axis.unlisted(column)).any():
+                raise InputError(
+                    f"{self} returned {axis.name} = {column[unlisted][0]:g}; list it among its values"
+                )
         return self.domain.fold(y)
 
     def draw(
@@ -109,7 +115,7 @@ class Simulator:
         # The length goes in because numpy reads the seeds (s, 0) and s alike.
         key = (block.action, block.first, np.size(seed))
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
-        return rng.uniform(self.domain.lo, self.domain.hi, (block.size, len(self.domain.axes))), rng
+        return self.domain.drawn(self.domain.lo, self.domain.hi, block.size, rng), rng
 
     def _simulate(self, seed: Seed, block: Block) -> tuple[Floats, Floats]:
         x, rng = self._start(seed, block)
@@ -190,7 +196,9 @@ class Simulator:
         origin = {
             "simulator": [self.function.digest(), self.vectorized],
             "seed": seed,
-            "state ranges": [(axis.name, axis.lo, axis.hi, axis.edge) for axis in self.domain.axes],
+            "state ranges": [
+                (axis.name, axis.lo, axis.hi, axis.edge, *_listed(axis)) for axis in self.domain.axes
+            ],
             "actions": [self.actions.names, self.actions.inputs.tolist()],
         }
         return SampleCache(path, origin, self.domain.names, self.actions, keep)
@@ -203,3 +211,7 @@ def _run(executor: Executor | None, task: Callable[[], T]) -> T:
 
 def _action_of_each(blocks: list[Block]) -> Ints:
     return np.repeat(np.array([block.action for block in blocks], np.int32), [block.size for block in blocks])
+
+
+def _listed(axis: Axis) -> list[float]:
+    return [] if axis.values is None else axis.values.tolist()

@@ -9,7 +9,7 @@ import numpy as np
 
 from npe2storm.abstraction.counts import Counts, require_exact_actions
 from npe2storm.abstraction.point_model import PointModel
-from npe2storm.abstraction.protocol import Estimate, Guarantee
+from npe2storm.abstraction.protocol import Abstraction, Estimate, Guarantee
 from npe2storm.abstraction.rows import Rows
 from npe2storm.arrays import Floats, Ints
 from npe2storm.data.transitions import Transitions
@@ -21,7 +21,7 @@ from npe2storm.space.states import StateSpace
 SCOPES = {"chebyshev": "Each interval on its own holds", "clopper-pearson": "All intervals at once hold"}
 
 
-class EmpiricalAbstraction:
+class EmpiricalAbstraction(Abstraction):
     """The share of a cell's samples that lands in each state, with Chebyshev's margin (5.2) per entry,
     or with Clopper-Pearson intervals and a union bound over all entries."""
 

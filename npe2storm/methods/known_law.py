@@ -17,7 +17,7 @@ from scipy.sparse import coo_array
 
 from npe2storm.abstraction.cell_extremes import cell_extremes
 from npe2storm.abstraction.point_model import PointModel
-from npe2storm.abstraction.protocol import Estimate, Guarantee
+from npe2storm.abstraction.protocol import Abstraction, Estimate, Guarantee
 from npe2storm.abstraction.row_builder import RowBuilder, interleave
 from npe2storm.abstraction.rows import Rows
 from npe2storm.arrays import Floats, Ints, mesh
@@ -47,7 +47,7 @@ POINTS = Guarantee(
 )
 
 
-class KnownLawAbstraction:
+class KnownLawAbstraction(Abstraction):
     """With `centres`, the ordinary MDP that stands each cell's centre for the cell."""
 
     tighter: PairSolver | None = None

@@ -33,6 +33,7 @@ class Solution:
     # an unbounded task has first + 1 of them, and the last one applies from then on.
     policy: Ints | None = None
     iterations: int = 0
+    cut_short: bool = False  # whether a limit of work ended an unbounded recursion before it had settled
 
 
 class Engine(Protocol):

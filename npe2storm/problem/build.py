@@ -1,41 +1,37 @@
 """From the keys of a problem to a Problem, with the rules that span several tables."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from npe2storm.arrays import Floats, mesh
 from npe2storm.data.simulator import Simulator
 from npe2storm.data.transitions import Actions
 from npe2storm.data.usercode import UserCode
-from npe2storm.errors import InputError, suggest
+from npe2storm.errors import InputError
 from npe2storm.pctl.names import check_name
 from npe2storm.pctl.parser import Property, parse
 from npe2storm.problem.definition import Problem, located
 from npe2storm.problem.recorded import build_log
+from npe2storm.problem.regions import build_initial, build_region, require_variables
 from npe2storm.problem.schema import (
     KNOWN_LAW_METHODS,
     MAX_ACTIONS,
     Estimator,
     Lipschitz,
     ProblemFile,
-    Side,
     Widths,
 )
 from npe2storm.runtime.spreadsheet import as_text
-from npe2storm.space.axis import axis_over
 from npe2storm.space.grid import Grid
-from npe2storm.space.inequality import Inequality
-from npe2storm.space.regions import Boxes, Region
 from npe2storm.space.states import BUILT_IN_LABELS, MAYBE_PREFIX
 
-MAX_BOXES = 10_000  # in one region
 Settings = TypeVar("Settings", Estimator, Lipschitz)
 
 
@@ -51,18 +47,18 @@ def build(written: dict[str, Any], folder: Path, name: str, path: Path | None) -
         keys = ProblemFile.model_validate(written)
     _check_names(keys, source)
     _check_use(keys, source)
-    domain = Grid(tuple(axis_over(name, *v.range, v.edge) for name, v in keys.state.items()))
+    domain = Grid(tuple(variable.axis(name) for name, variable in keys.state.items()))
     with located(source, "inputs" if keys.inputs else "actions"):
         actions = _actions(keys)
     regions, properties = {}, {}
     for label, shape in keys.regions.items():
         with located(source, f"regions.{label}"):
-            regions[label] = _region(shape, domain)
+            regions[label] = build_region(shape, domain)
     for title, text in keys.properties.items():
         with located(source, f"properties.{title}"):
             properties[title] = Property(" ".join(text.split()), parse(text), title)
     with located(source, "initial"):
-        initial = _initial(keys.initial, domain)
+        initial = build_initial(keys.initial, domain)
     with located(source, "data.simulator"):
         function = _code(keys.data.simulator, folder)
         if function is not None and not callable(function):
@@ -74,14 +70,14 @@ def build(written: dict[str, Any], folder: Path, name: str, path: Path | None) -
     with located(source, "estimator.bandwidth"):
         estimator = _per_variable(keys.estimator, domain)
     with located(source, "lipschitz"):
-        _require_variables(keys.lipschitz.next, domain)
-        ranges = {name: keys.lipschitz.next.get(name, v.range) for name, v in keys.state.items()}
+        require_variables(keys.lipschitz.next, domain)
+        ranges = {axis.name: keys.lipschitz.next.get(axis.name, (axis.lo, axis.hi)) for axis in domain.axes}
         lipschitz = _per_variable(keys.lipschitz, domain).model_copy(update={"next": ranges})
     actions = actions or (None if log else Actions.named())
     simulator = Simulator(function, domain, actions, keys.data.vectorized) if function and actions else None
     problem = Problem(
         name, path, folder, keys, domain, regions, initial, properties, actions, simulator, log, law,
-        estimator, lipschitz, keys.assumptions,
+        estimator, lipschitz, keys.assumptions, partial(build, folder=folder, name=name, path=path),
     )  # fmt: skip
     problem.check_properties(len(actions or ()) > 1)
     if problem.cells or (properties and estimator.error is None):
@@ -121,6 +117,13 @@ def _check_use(keys: ProblemFile, source: str) -> None:
             raise InputError(f'is missing; method "{method}" needs law = "file.py:name"')
         if keys.data.law is not None and method not in KNOWN_LAW_METHODS:
             raise InputError(f'has no effect under method "{method}"; remove it, or use method "model-based"')
+    listed = [name for name, variable in keys.state.items() if variable.values]
+    if listed and method not in ("adaptive", "empirical"):
+        raise InputError(
+            f'{source}: state.{listed[0]}: method "{method}" needs a density, which a count or a mode does '
+            f"not "
+            'have; use the default method, or "empirical"'
+        )
     if keys.data.given("file", "table"):
         return
     entries = {f"state.{name}": variable for name, variable in keys.state.items()}
@@ -157,55 +160,6 @@ def _actions(keys: ProblemFile) -> Actions | None:
 def _level_names(name: str, levels: Floats) -> list[str]:
     short = [f"{name}={level:g}" for level in levels]
     return short if len(set(short)) == len(short) else [f"{name}={level}" for level in levels]
-
-
-def _region(shape: Any, domain: Grid) -> Region:
-    if isinstance(shape, str):
-        return Inequality.parse(shape, domain.names)
-    shape = [shape] if isinstance(shape, dict) else shape
-    if not isinstance(shape, list | tuple) or not shape or not all(isinstance(box, dict) for box in shape):
-        raise InputError(
-            f"expected boxes, as in [{{ {domain.names[0]} = [0, 1] }}], or an inequality in quotes"
-        )
-    if len(shape) > MAX_BOXES:
-        raise InputError(f"has more than the limit of {MAX_BOXES:,} boxes")
-    corners = [_corners(box, domain) for box in TypeAdapter(list[dict[str, Side]]).validate_python(shape)]
-    for lo, hi in corners:
-        for axis, start, end in zip(domain.axes, lo, hi):
-            if not axis.leaves and (start > axis.hi or end < axis.lo):
-                raise InputError(f'{axis.name} has edge = "{axis.edge}", so the box must overlap its range')
-            spills = -np.inf < start < axis.lo < end < axis.hi or axis.lo < start < axis.hi < end < np.inf
-            if axis.wraps and spills:
-                raise InputError(f"{axis.name} wraps around; write a side that crosses its edge as two boxes")
-    return Boxes(*np.swapaxes(corners, 0, 1))
-
-
-def _initial(sides: dict[str, tuple[float, float]], domain: Grid) -> tuple[Floats, Floats] | None:
-    if not sides:
-        return None
-    lo, hi = _corners(sides, domain)
-    for axis, *ends in zip(domain.axes, lo, hi):
-        if (
-            ends[0] > axis.hi
-            or ends[1] < axis.lo
-            or any(np.isfinite(e) and not axis.lo <= e <= axis.hi for e in ends)
-        ):
-            raise InputError(
-                f"{axis.name} reaches beyond its range [{axis.lo:g}, {axis.hi:g}]; move it or widen the range"
-            )
-    return lo, hi
-
-
-def _corners(sides: dict[str, tuple[float, float]], domain: Grid) -> tuple[Floats, Floats]:
-    _require_variables(sides, domain)
-    lo, hi = np.array([sides.get(name, (-np.inf, np.inf)) for name in domain.names]).T
-    return lo, hi
-
-
-def _require_variables(names: Iterable[str], domain: Grid) -> None:
-    for name in names:
-        if name not in domain.names:
-            raise InputError(f"{name!r} is not a state variable; {suggest(name, domain.names)}")
 
 
 def _per_variable(settings: Settings, domain: Grid) -> Settings:

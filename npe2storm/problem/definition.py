@@ -1,6 +1,6 @@
 """A validated problem."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
@@ -13,15 +13,17 @@ from pydantic import ValidationError
 from npe2storm.arrays import Floats
 from npe2storm.data.logs.reader import FEWEST_PAIRS, Log
 from npe2storm.data.simulator import Simulator
-from npe2storm.data.transitions import Actions
+from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.data.usercode import UserCode
 from npe2storm.errors import InputError
 from npe2storm.pctl.parser import Property
 from npe2storm.pctl.syntax import require_checkable
 from npe2storm.problem.schema import MAX_CELLS, MAX_SAMPLES, Assumptions, Estimator, Lipschitz, ProblemFile
+from npe2storm.space.boundaries import settle_boundaries
 from npe2storm.space.grid import Grid, shape_text
 from npe2storm.space.regions import Region
 from npe2storm.space.states import BUILT_IN_LABELS, StateSpace, state_space
+from npe2storm.space.whole_steps import with_values_found
 
 MAX_SLOTS = 2 * MAX_CELLS  # the cells, and the pieces of space around them
 
@@ -45,6 +47,7 @@ class Problem:
     estimator: Estimator
     lipschitz: Lipschitz
     assumptions: Assumptions
+    rebuild: Callable[[dict[str, Any]], "Problem"]  # from other keys, in the same place
 
     def __repr__(self) -> str:
         return f"<Problem {self.name}: {', '.join(self.names)}; {len(self.properties)} properties>"
@@ -69,7 +72,7 @@ class Problem:
     @property
     def cells(self) -> tuple[int, ...] | None:
         """None where they are left to `[estimator] error`."""
-        counts = tuple(variable.cells or 0 for variable in self.keys.state.values())
+        counts = tuple(variable.cells or len(variable.values or ()) for variable in self.keys.state.values())
         return counts if all(counts) else None
 
     @property
@@ -124,18 +127,24 @@ class Problem:
             _require_size(tuple(axis.cells for axis in axes))
         return Grid(tuple(axes))
 
-    def space(self, cells: tuple[int, ...] | None = None) -> StateSpace:
-        return state_space(self.grid(cells), self.regions, self.initial)
+    def space(self, cells: tuple[int, ...] | None = None, data: Transitions | None = None) -> StateSpace:
+        """The `data` show which values have positive probability, where `<` and `<=` differ."""
+        grid, known = self.grid(cells), [np.zeros(0)] * len(self.names)
+        if data is not None:
+            grid, known = Grid(tuple(map(with_values_found, grid.axes, data.x.T, data.y.T))), list(data.y.T)
+        if self.initial is not None:  # a start is sure to occur
+            known = [
+                np.r_[column, lo] if lo == hi else column for column, lo, hi in zip(known, *self.initial)
+            ]
+        return state_space(settle_boundaries(grid, self.regions.values(), known), self.regions, self.initial)
 
     def changed(self, **tables: Mapping[str, Any]) -> "Problem":
         """A copy with some keys changed, as in `changed(data={"samples": 500})`. None removes a key."""
-        from npe2storm.problem.build import build
-
         keys = self.keys.as_given()
         for table, changes in tables.items():
             merged = {**keys.get(table, {}), **changes}
             keys[table] = {key: value for key, value in merged.items() if value is not None}
-        return build(keys, self.folder, self.name, self.path)
+        return self.rebuild(keys)
 
     def check_properties(self, several_actions: bool) -> None:
         for name, entry in self.properties.items():

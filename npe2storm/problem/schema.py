@@ -5,13 +5,24 @@ from numbers import Real
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from npe2storm.data.transitions import LARGEST
 from npe2storm.errors import suggest
+from npe2storm.space.axis import Axis, ValueAxis, axis_over
 
 MAX_CELLS = 20_000_000
 MAX_VARIABLES = 15
+MAX_VALUES = 100_000  # that one variable lists
 MAX_ACTIONS = 10_000
 MAX_SAMPLES = 1_000_000_000  # over all actions
 
@@ -62,6 +73,11 @@ def _bounded(ends: tuple[float, float]) -> tuple[float, float]:
     if max(map(abs, ends)) > LARGEST:
         raise ValueError(f"both ends must be finite, and at most {LARGEST:g} in size")
     return ends
+
+
+def _or_name(value: Any, as_side: ValidatorFunctionWrapHandler) -> Any:
+    """A named value is known only to its axis."""
+    return value if isinstance(value, str) else as_side(float(value) if isinstance(value, bool) else value)
 
 
 def _choose(value: Any, words: tuple[str, ...]) -> str:
@@ -116,12 +132,42 @@ class Section(BaseModel):
         }
 
 
+def _numbers_or_names(listed: Any) -> Any:
+    values = [value.item() if isinstance(value, np.generic) else value for value in _listed(listed)]
+    if not all(isinstance(value, str) for value in values):
+        if not all(isinstance(value, int | float) and abs(value) <= LARGEST for value in values):
+            raise ValueError("expected a list of numbers, or a list of names in quotes")
+        values = [float(value) for value in values]
+    elif not all(value and value == value.strip() and value.isprintable() for value in values):
+        raise ValueError("each name must be one line of text with no spaces around it")
+    if len({value.casefold() if isinstance(value, str) else value for value in values}) < len(values):
+        raise ValueError("a value is listed twice")
+    if not 2 <= len(values) <= MAX_VALUES:
+        raise ValueError(f"list from 2 to {MAX_VALUES:,} values")
+    return values
+
+
 class StateVariable(Section):
-    range: Range
+    range: Range | None = None
+    values: Annotated[tuple[float, ...] | tuple[str, ...], BeforeValidator(_numbers_or_names)] | None = None
     cells: Annotated[Count, Field(le=MAX_CELLS)] | None = None
     edge: Annotated[Literal["leave", "wrap", "clip"], _one_of("leave", "wrap", "clip")] = "leave"
     column: str | None = None
     lag: Annotated[Whole, Field(le=1000)] = 0  # in steps
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if self.values is None and self.range is None:
+            raise ValueError("range is missing; add it, or list the values of a count or a mode")
+        if self.values and (idle := self.given("range", "cells", "edge")):
+            raise ValueError(f"{idle[0]} has no effect beside values, which each get a cell; remove it")
+        return self
+
+    def axis(self, name: str) -> Axis:
+        """Its whole range."""
+        return (
+            axis_over(name, *self.range, self.edge) if self.range else ValueAxis.of(name, self.values or ())
+        )
 
 
 class Input(Section):
@@ -301,7 +347,7 @@ class ProblemFile(Section):
     properties: dict[str, str] = {}
     actions: Annotated[dict[str, Numbers], Field(max_length=MAX_ACTIONS)] = {}
     inputs: dict[str, Input] = {}
-    initial: dict[str, PointOrSide] = {}
+    initial: dict[str, Annotated[PointOrSide, WrapValidator(_or_name)]] = {}
     estimator: Estimator = Estimator()
     lipschitz: Lipschitz = Lipschitz()
     assumptions: Assumptions = Assumptions()

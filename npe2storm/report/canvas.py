@@ -12,6 +12,7 @@ from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, QuadMesh
+from matplotlib.colorbar import Colorbar
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -21,7 +22,7 @@ from matplotlib.ticker import MaxNLocator
 from npe2storm.arrays import Bools, Floats, mesh
 from npe2storm.errors import InputError, suggest
 from npe2storm.results.result import Result
-from npe2storm.space.axis import Axis
+from npe2storm.space.axis import Axis, ValueAxis
 
 INK, NO_DATA = "#222222", "#c8c8c8"
 REGION_COLOURS = ("#009e73", "#c51b9e", "#e6a100", "#d7191c", "#8c564b", "#e377c2")
@@ -68,14 +69,17 @@ def shades(name: str) -> ListedColormap:
     return ListedColormap(colormaps[name](np.linspace(0, 0.75, 128)))
 
 
-def colour_bar(axes: Axes, painted: QuadMesh, extend: str = "neither", whole: bool = False) -> None:
+def colour_bar(axes: Axes, painted: QuadMesh, extend: str = "neither", whole: bool = False) -> Colorbar:
     box = axes.get_position()
     figure: Any = axes.figure
     bar = figure.add_axes((box.x1 + 0.03 * box.width, box.y0, 0.045 * box.width, box.height))
-    figure.colorbar(painted, cax=bar, extend=extend, ticks=MaxNLocator(3, steps=[1, 2, 5, 10], integer=whole))
+    scale = figure.colorbar(
+        painted, cax=bar, extend=extend, ticks=MaxNLocator(3, steps=[1, 2, 5, 10], integer=whole)
+    )
     bar.tick_params(labelsize=9, pad=2, length=2)
     bar.yaxis.set_label_coords(0, 0)
     bar.set_title("", y=1)
+    return scale
 
 
 def add_legend(figure: Figure, handles: Sequence[Artist]) -> None:
@@ -102,14 +106,14 @@ class View:
     index: tuple[int | slice, ...]  # into arrays of the grid's shape
 
     @classmethod
-    def through(cls, result: Result, cell: int, at: Mapping[str, float]) -> "View":
+    def through(cls, result: Result, cell: int, at: Mapping[str, float | str]) -> "View":
         grid = result.space.grid
         index: list[Any] = list(np.unravel_index(cell, grid.shape))
-        for name, value in at.items():
+        for name, given in at.items():
             if name not in grid.names:
                 raise InputError(f"{name!r} is not a state variable; {suggest(name, grid.names)}")
             axis = grid.axes[grid.names.index(name)]
-            if not axis.lo <= value <= axis.hi:
+            if not axis.lo <= (value := axis.number(given)) <= axis.hi:
                 raise InputError(f"{name} = {value:g} is beyond its range [{axis.lo:g}, {axis.hi:g}]")
             index[grid.names.index(name)] = int(axis.slot(np.array([value]))[0]) - 1
         free = [i for i, name in enumerate(grid.names) if name not in at][:2]
@@ -128,7 +132,7 @@ class View:
     @property
     def caption(self) -> str:
         held = [
-            f"{axis.name} {axis.lines[i]:.4g} to {axis.lines[i + 1]:.4g}"
+            axis.cell_text(i, 4)
             for axis, i in zip(self.result.space.grid.axes, self.index)
             if not isinstance(i, slice)
         ]
@@ -156,6 +160,7 @@ class View:
         """The axes' names, the regions and the initial set. The `grey` cells are shaded."""
         first = self.axes[0]
         axes.set(xlabel=literal(first.name), xlim=(first.lo, first.hi))
+        _name_ticks(axes.xaxis, first)
         if self.is_line:
             band: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "fill": True, "linewidth": 0}
             if grey is not None and grey.any():
@@ -168,6 +173,7 @@ class View:
             return
         second = self.axes[1]
         axes.set(ylabel=literal(second.name), ylim=(second.lo, second.hi))
+        _name_ticks(axes.yaxis, second)
         if grey is not None and grey.any():
             shade = np.where(grey.T, 1.0, np.nan)
             axes.pcolormesh(first.lines, second.lines, shade, cmap=ListedColormap([NO_DATA]), rasterized=True)
@@ -194,10 +200,10 @@ class View:
             lines, inside = coarse, self._carrying(name)
             if name in space.maybe and self._carrying(space.maybe[name]).any():
                 lines = [np.linspace(axis.lo, axis.hi, OUTLINE_STEPS + 1) for axis in self.axes]
-                middles = ((side[1:] + side[:-1]) / 2 for side in lines)
+                middles = (axis.snapped((side[1:] + side[:-1]) / 2) for axis, side in zip(self.axes, lines))
                 points = mesh(
                     [
-                        next(middles) if isinstance(i, slice) else axis.centres[[i]]
+                        next(middles) if isinstance(i, slice) else axis.snapped(axis.centres[[i]])
                         for axis, i in zip(space.grid.axes, self.index)
                     ]
                 )
@@ -219,3 +225,13 @@ def _border(inside: Bools, xs: Floats, ys: Floats) -> Floats:
     upright = np.c_[xs[i], ys[j], xs[i], ys[j + 1]]
     i, j = np.nonzero(np.diff(padded, axis=1)[1:-1])
     return np.r_[upright, np.c_[xs[i], ys[j], xs[i + 1], ys[j]]].reshape(-1, 2, 2)
+
+
+def _name_ticks(drawn: Any, axis: Axis) -> None:
+    """A mode is marked at its values, by name if it has names."""
+    if axis.is_mode and isinstance(axis, ValueAxis):
+        drawn.set_ticks(
+            axis.values, [literal(side) if axis.labels else f"{side:g}" for side in axis.sides[0]]
+        )
+    elif axis.values is not None and not (axis.values % 1).any():
+        drawn.get_major_locator().set_params(integer=True)

@@ -70,6 +70,7 @@ def _answer(result: Result, answer: Answer) -> dict[str, Any]:
         "policy_steps": None if answer.policy is None else len(answer.policy),
         "gap": answer.gap,
         "advice": answer.advice,
+        "notes": answer.notes,
     }
 
 

@@ -74,7 +74,7 @@ def _slices(result: Result, answer: Answer) -> list[dict[str, float]]:
         third.cells // 6,
         third.cells - 1 - third.cells // 6,
     ]
-    return [{third.name: float(third.centres[i])} for i in sorted(set(positions))]
+    return [{third.name: float(third.snapped(third.centres)[i])} for i in sorted(set(positions))]
 
 
 def _widths(answer: Answer) -> tuple[str, str, str]:

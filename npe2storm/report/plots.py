@@ -8,20 +8,23 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.colors import ListedColormap
+from matplotlib.colors import LinearSegmentedColormap, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from npe2storm.arrays import thinned
 from npe2storm.errors import InputError, suggest
 from npe2storm.report.canvas import INK, NO_DATA, View, add_legend, colour_bar, literal, panels, shades
 from npe2storm.report.summary import decided, extreme_cells
 from npe2storm.results.result import Answer, Result
 
-Position = Mapping[str, float] | None
+Position = Mapping[str, float | str] | None
 MOST_POINTS = 2000  # drawn in a scatter plot
-MOST_NAMED_ACTIONS = 10
+MOST_NAMED_ACTIONS = 10  # with more, inputs get a colour scale
+MOST_IN_LEGEND = 24  # with more, names stand along a colour scale
+FEW_COLOURS = (4, 5, 6, 2, 3, 0, 1, 7, 9, 11, 10)  # of Set3, without its grey
 DECIDED = -2  # in place of an action, where it no longer matters
-BLUE = "#2a6fb0"
+BLUE, RED = "#2a6fb0", "#c0392b"
 VERDICT_COLOURS = {"holds": "#a6dba0", "undecided": "#fee8a8", "fails": "#f4a6a0"}
 
 
@@ -78,6 +81,7 @@ def plot_policy(result: Result, name: str | None = None, at: Position = None) ->
     shown = np.where(decided(result, answer), DECIDED, answer.policy)
     used = np.unique(shown[shown >= 0])
     by_input = actions.pooled and len(used) > MOST_NAMED_ACTIONS
+    by_name = not by_input and len(used) > MOST_IN_LEGEND
     steps = sorted({0, len(answer.policy) // 2, len(answer.policy) - 1})
     if by_input:  # too many actions for a legend: a colour scale for each input, at the first step
         layers = [
@@ -92,8 +96,7 @@ def plot_policy(result: Result, name: str | None = None, at: Position = None) ->
         layers = (
             [(0, "", rank)] if view.is_line else [(step, title, rank) for step, title in zip(steps, titles)]
         )
-    palette = [colormaps["Set3"](i % 12) for i in (4, 5, 6, 2, 3, 0, 1, 7, 9, 11, 10)] * (len(used) // 11 + 1)
-    palette = palette[: max(1, len(used))]
+    palette = _palette(max(1, len(used)))
 
     figure, row = panels(len(layers), view.caption, wide=view.is_line and len(layers) == 1)
     for axes, (step, title, value_of) in zip(row, layers):
@@ -105,8 +108,13 @@ def plot_policy(result: Result, name: str | None = None, at: Position = None) ->
         mesh = view.paint(axes, np.where(chosen < 0, np.nan, value_of[chosen]), title, **style)
         if by_input:
             colour_bar(axes, mesh)
+        elif by_name:
+            ticks = np.linspace(0, len(used) - 1, 8).round().astype(int)
+            colour_bar(axes, mesh).set_ticks(
+                ticks.tolist(), labels=[literal(actions.names[i]) for i in used[ticks]]
+            )
         view.mark(axes)
-    named = used[: 0 if by_input else MOST_NAMED_ACTIONS]
+    named = used[:0] if by_input or by_name else used
     handles = [Patch(color=colour, label=literal(actions.names[i])) for i, colour in zip(named, palette)]
     if (shown == DECIDED).any():
         handles.append(Patch(facecolor="white", edgecolor=NO_DATA, label="already decided"))
@@ -141,19 +149,43 @@ def plot_data(result: Result, at: Position = None) -> Figure:
 
 
 def plot_fit(result: Result) -> Figure:
-    """Each variable's residual, the next value minus the fitted trend, against the trend."""
+    """Each variable's residual, the next value minus the fitted trend, against the trend. Heavy tails would
+    flatten the rest, so the largest residuals are drawn on the frame, and counted."""
     if result.residuals is None:
         raise InputError(f'method "{result.problem.estimator.method}" fits no trend, so it has no residuals')
     names = result.space.grid.names
-    shown = np.linspace(0, len(result.data) - 1, min(MOST_POINTS, len(result.data))).astype(int)
     figure, row = panels(len(names), "", wide=len(names) == 1)
-    for axes, name, y, residual in zip(row, names, result.data.y[shown].T, result.residuals[shown].T):
-        axes.plot(y - residual, residual, ".", color=BLUE, markersize=4, alpha=0.5, mew=0, rasterized=True)
-        axes.axhline(0, color=INK, linewidth=0.8)
-        low, high = np.quantile(np.nan_to_num(residual), [0.01, 0.99])  # heavy tails would flatten the rest
+    for axes, name, y, residual in zip(row, names, result.data.y.T, result.residuals.T):
+        low, high = np.quantile(np.nan_to_num(residual), [0.01, 0.99])
         reach = max(1.6 * max(-low, high), 1e-6 * np.ptp(y)) or 1
+        some, far = thinned(len(y), MOST_POINTS), np.flatnonzero(np.abs(residual) > reach)
+        style: dict[str, Any] = {"markersize": 4, "mew": 0, "rasterized": True}
+        axes.plot(y[some] - residual[some], residual[some], ".", color=BLUE, alpha=0.5, **style)
+        if len(far):
+            title = f"{len(far):,} beyond the frame, up to {np.abs(residual[far]).max():.3g}"
+            axes.set_title(title, y=1.01, fontsize=9, color=RED)
+            far = far[thinned(len(far), MOST_POINTS)]
+            axes.plot(
+                y[far] - residual[far],
+                residual[far].clip(-reach, reach),
+                "D",
+                color=RED,
+                clip_on=False,
+                **style,
+            )
+        axes.axhline(0, color=INK, linewidth=0.8)
         axes.set(xlabel=literal(f"predicted next {name}"), ylabel="residual", ylim=(-reach, reach))
     return figure
+
+
+def _palette(count: int) -> list[Any]:
+    """No two are the same."""
+    if count <= len(FEW_COLOURS):
+        return [colormaps["Set3"](i) for i in FEW_COLOURS[:count]]
+    scale = LinearSegmentedColormap.from_list(
+        "actions", colormaps["turbo"](np.linspace(0.05, 0.95, 32)), count
+    )
+    return list(scale(np.arange(count)))
 
 
 def _answer(result: Result, name: str | None) -> Answer:

@@ -96,6 +96,7 @@ def decided(result: Result, answer: Answer) -> Bools:
 def remarks(result: Result) -> list[str]:
     found = [*result.notes, *result.data.notes]
     for answer in result.answers.values():
+        found += [f"{answer.name}: {note}" for note in answer.notes]
         if answer.policy is None:
             continue
         tried = result.supported.sum(-1)[answer.lower < answer.upper]
@@ -132,7 +133,7 @@ def _places(distance: Real) -> int:
 
 def cell_text(grid: Grid, cell: int) -> str:
     index = np.unravel_index(cell, grid.shape)
-    return ", ".join(f"{a.name} {a.lines[i]:.6g} to {a.lines[i + 1]:.6g}" for a, i in zip(grid.axes, index))
+    return ", ".join(axis.cell_text(int(i)) for axis, i in zip(grid.axes, index))
 
 
 def count(number: int | np.integer, noun: str) -> str:

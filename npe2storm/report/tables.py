@@ -67,7 +67,9 @@ def write_policy(result: Result, path: Path) -> None:
 
 
 def _cells(grid: Grid) -> pl.DataFrame:
-    columns = {"state": np.arange(grid.n_cells)}
-    for name, lo, hi in zip(grid.names, *(corner.T for corner in grid.boxes)):
-        columns |= {f"{name}_lo": lo, f"{name}_hi": hi}
+    columns = [pl.Series("state", np.arange(grid.n_cells))]
+    for axis, index in zip(grid.axes, np.unravel_index(np.arange(grid.n_cells), grid.shape)):
+        for end, sides in zip(("lo", "hi"), axis.sides):
+            shown = [as_text(side) for side in sides.tolist()] if sides.dtype.kind == "U" else sides
+            columns.append(pl.Series(f"{axis.name}_{end}", shown).gather(index))
     return pl.DataFrame(columns)

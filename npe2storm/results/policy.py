@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,12 +13,10 @@ from npe2storm.arrays import Floats, Ints
 from npe2storm.data.transitions import Actions
 from npe2storm.errors import InputError, suggest
 from npe2storm.results.folder import RESULT_FILE, RESULT_VERSION, read_result_file
+from npe2storm.results.result import Result
 from npe2storm.runtime.spreadsheet import as_text
 from npe2storm.space.axis import axis_from
 from npe2storm.space.grid import Grid
-
-if TYPE_CHECKING:
-    from npe2storm.results.result import Result
 
 POLICY_FILE = "policy.csv"
 
@@ -45,10 +43,7 @@ class Policy:
 
     def indices(self, states: ArrayLike, step: int) -> Ints:
         """The action's index for each row of `states`, or -1."""
-        points, names = np.asarray(states, float), self.grid.names
-        points = points[:, None] if points.ndim == 1 == len(names) else points
-        if points.shape[1:] != (len(names),):
-            raise InputError(f"the states have shape {points.shape}; give rows of {', '.join(names)}")
+        points = self.grid.states(states)
         if step < 0 or (self.horizon is not None and step >= self.horizon):
             raise InputError(
                 f"the policy has no step {step}; steps count from 0 and its horizon is {self.horizon}"
@@ -57,15 +52,13 @@ class Policy:
         return np.where(cell >= 0, self.table[min(step, len(self.table) - 1), cell], -1)
 
     def _index(self, state: ArrayLike, step: int) -> int:
-        point = np.asarray(state, float).reshape(1, -1)
-        if point.size != len(self.grid.axes) or not np.isfinite(point).all():
-            raise InputError(
-                f"a state is one finite number for each of {', '.join(self.grid.names)}, not {state!r}"
-            )
+        names = self.grid.names
+        if np.size(state) != len(names) or not np.isfinite(point := self.grid.states(state)).all():
+            raise InputError(f"a state is one finite number for each of {', '.join(names)}, not {state!r}")
         return int(self.indices(point, step)[0])
 
 
-def load_policy(source: "Result | Path | str", name: str | None = None) -> Policy:
+def load_policy(source: Result | Path | str, name: str | None = None) -> Policy:
     """From a result, or the folder that a run wrote. `name` is the property's, if there are several."""
     if not isinstance(source, Path | str):
         having = {key: answer for key, answer in source.answers.items() if answer.policy is not None}

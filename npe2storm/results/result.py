@@ -1,20 +1,18 @@
 """What a run returns."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import Any
 
-from numpy import str_
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from npe2storm.abstraction.protocol import Guarantee
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
 from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.imdp import IntervalMDP
+from npe2storm.problem import Problem
 from npe2storm.space.states import StateSpace
-
-if TYPE_CHECKING:
-    from npe2storm.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +21,13 @@ class Answer:
 
     name: str
     text: str  # the property as the user wrote it
+    space: StateSpace = field(repr=False)
     lower: Floats  # for a formula with no probability operator on top: 1 where it surely holds
     upper: Floats  # likewise, where it possibly holds
     estimate: Floats
     imdp_lower: Floats | None  # None when the interval model was too large to build
     imdp_upper: Floats | None
-    verdict: NDArray[str_] | None  # "holds", "fails" or "undecided"; None for a query, or if none is given
+    verdict: NDArray[np.str_] | None  # "holds", "fails" or "undecided"; None for a query, or if none is given
     horizon: int | None  # None: unbounded, or no probability operator on top
     tighter: bool  # whether lower and upper come from the sub-cell recursion rather than the model
     # policy[step, *cell] indexes the actions; -1 where the data support none. Without a horizon
@@ -36,11 +35,18 @@ class Answer:
     policy: Ints | None
     gap: dict[str, float]  # the initial cells' mean width, split into leaving, no_data, sampling, grid
     advice: str
+    notes: tuple[str, ...]  # what went less well than it should, such as a recursion that was cut short
+
+    def at(self, points: ArrayLike) -> tuple[Floats, Floats]:
+        """The lower and the upper bound for each row of states; 0 and 1 where nothing is claimed."""
+        states = self.space.grid.states(points)
+        cell, claimed = self.space.grid.cell_of(states), self.space.speaks_for(states)
+        return np.where(claimed, self.lower.flat[cell], 0.0), np.where(claimed, self.upper.flat[cell], 1.0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    problem: "Problem"
+    problem: Problem
     space: StateSpace
     data: Transitions
     guarantee: Guarantee
@@ -56,6 +62,11 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<Result of {self.problem.name}: {', '.join(self.answers)}; {self.guarantee.kind} guarantee>"
+
+    def __str__(self) -> str:
+        from npe2storm.report import summary_text
+
+        return summary_text(self)
 
     def _repr_html_(self) -> str:
         from npe2storm.report import notebook_html

@@ -4,17 +4,21 @@ Users see an axis's `lines`. Which cell a value belongs to is decided by its `bo
 lines moved just far enough that no value with positive probability lies on one.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from npe2storm.arrays import Floats, Ints
+from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.errors import InputError, suggest
 
 ROUNDING = 1e-9  # of an axis's length: lines closer than this are one line
 SLIVER = 1e-7  # of an axis's length: the room that is kept around a point mass
+# A variable with at most this many values is a mode, and selects a law. With more, each would have too few
+# samples, so it is a count, whose steps are pooled.
+MOST_MODES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +53,10 @@ class Axis:
     def cells(self) -> int:
         return len(self.lines) - 1
 
+    @property
+    def is_mode(self) -> bool:
+        return self.values is not None and len(self.values) <= MOST_MODES
+
     @cached_property
     def borders(self) -> Floats:
         return self.lines if self.shifts is None else self.lines + self.shifts
@@ -62,14 +70,25 @@ class Axis:
         """Each cell's lower and upper side, as tables show them."""
         return self.lines[:-1], self.lines[1:]
 
-    def cell_text(self, cell: int, digits: int = 6) -> str:
-        lo, hi = self.lines[cell : cell + 2] if self.values is None else self._held_values(cell)
-        return f"{self.name} {lo:.{digits}g}" + f" to {hi:.{digits}g}" * bool(lo < hi)
+    def value_text(self, value: float) -> str:
+        return f"{self.name} {value:.6g}"
 
-    def _held_values(self, cell: int) -> tuple[float, float]:
-        """A cell with one value is named by it, and any other by its lines."""
-        first, last = (end[cell + 1] for end in self.slot_ends)
-        return (first, last) if first == last else (self.lines[cell], self.lines[cell + 1])
+    def number(self, value: Any) -> float:
+        """What a user wrote for a value."""
+        try:
+            return float(value)
+        except (TypeError, ValueError):
+            raise InputError(f"{self.name} takes a number, not {value!r}") from None
+
+    def unlisted(self, points: Floats) -> Bools:
+        """Which lie within the range, but are none of the values that the variable lists."""
+        return np.zeros(len(points), bool)
+
+    def cell_text(self, cell: int, digits: int = 6) -> str:
+        least, greatest = (ends[cell + 1] for ends in self.slot_ends)
+        if least == greatest:
+            return self.value_text(least)
+        return f"{self.name} {self.lines[cell]:.{digits}g} to {self.lines[cell + 1]:.{digits}g}"
 
     def divided(self, cells: int, cuts: Iterable[float] = ()) -> Self:
         """Equal cells, cut again at each of `cuts` that lies within the range."""
@@ -85,6 +104,27 @@ class Axis:
     def separated(self) -> "Axis":
         """The same cells with their borders as lines, for work that takes the variable as continuous."""
         return KINDS[self.edge](self.name, self.borders, values=self.values)
+
+    def nearest(self, points: Floats) -> Ints:
+        """The index of each point's nearest among the `values`."""
+        assert self.values is not None
+        return np.searchsorted((self.values[1:] + self.values[:-1]) / 2, points)
+
+    def snapped(self, points: Floats) -> Floats:
+        """The nearest values that the variable takes."""
+        return points if self.values is None else self.values[self.nearest(points)]
+
+    def spread(self, cells: Ints, count: int) -> Floats:
+        """`count` points across each of these cells, from its first value to its last."""
+        if self.values is None:
+            return np.linspace(self.lines[cells], self.lines[cells + 1], count, axis=1).ravel()
+        first, last = (ends[cells + 1] for ends in self.slot_ends)
+        return self.snapped(np.linspace(first, last, count, axis=1).ravel())
+
+    @cached_property
+    def most_values(self) -> float:
+        """In one cell."""
+        return np.inf if self.values is None else float(np.bincount(self.slot(self.values)).max())
 
     def fold(self, values: Floats) -> Floats:
         """Values as the system has them after this axis's edge rule."""
@@ -150,6 +190,51 @@ class ClippedAxis(Axis):
         return 1, self.cells
 
 
+@dataclass(frozen=True, eq=False)
+class ValueAxis(Axis):
+    """A count or a mode that lists its values, with a cell for each. Its lines lie midway between them.
+    Named values are numbered from 0. A number beyond the first or the last has left."""
+
+    labels: tuple[str, ...] = ()  # the values' names, if they have any
+
+    @classmethod
+    def of(cls, name: str, listed: Sequence[float | str]) -> "ValueAxis":
+        labels = tuple(value for value in listed if isinstance(value, str))
+        values = np.arange(len(labels), dtype=float) if labels else np.sort(np.array(listed, float))
+        return cls(name, midway(values), values=values, labels=labels)
+
+    @property
+    def sides(self) -> tuple[Any, Any]:
+        shown = np.array(self.labels) if self.labels else self.values
+        return shown, shown
+
+    def value_text(self, value: float) -> str:
+        return f"{self.name} {self.labels[round(value)]}" if self.labels else super().value_text(value)
+
+    def number(self, value: Any) -> float:
+        if not (self.labels and isinstance(value, str)):
+            return super().number(value)
+        if value not in self.labels:
+            raise InputError(f"{self.name} has no value {value!r}; {suggest(value, self.labels)}")
+        return float(self.labels.index(value))
+
+    def unlisted(self, points: Floats) -> Bools:
+        within = (self.lo <= points) & (points <= self.hi)
+        return within & (np.abs(points - self.snapped(points)) > 1e-3 * np.diff(self.lines).min())
+
+    def divided(self, cells: int, cuts: Iterable[float] = ()) -> Self:
+        return self
+
+    def document(self) -> dict[str, Any]:
+        return super().document() | {"values": self.sides[0].tolist()}
+
+
+def midway(values: Floats) -> Floats:
+    """Lines between the values, and as far beyond the first and the last."""
+    half_steps = np.diff(values) / 2
+    return np.r_[values[0] - half_steps[0], values[:-1] + half_steps, values[-1] + half_steps[-1]]
+
+
 KINDS: dict[str, type[Axis]] = {kind.edge: kind for kind in (Axis, WrappedAxis, ClippedAxis)}
 
 
@@ -159,5 +244,7 @@ def axis_over(name: str, lo: float, hi: float, edge: str = "leave") -> Axis:
 
 
 def axis_from(document: dict[str, Any]) -> Axis:
+    if "values" in document:
+        return ValueAxis.of(document["name"], document["values"])
     shifts = np.array(document["shifts"], float) if "shifts" in document else None
     return KINDS[document["edge"]](document["name"], np.array(document["lines"], float), shifts)

@@ -4,25 +4,28 @@ It goes to the cell above, unless the regions say that it is like the cell below
 and has positive probability, as a level that stops at 0 has, it gets a cell of its own.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, mesh
-from npe2storm.space.axis import ROUNDING, SLIVER, Axis
+from npe2storm.space.axis import ROUNDING, SLIVER, Axis, ValueAxis, midway
 from npe2storm.space.grid import Grid
 from npe2storm.space.regions import Region
 
 MOST_PROBES = 5000  # on the plane of one line; they only choose its side, and labels stay sound either way
 
 
-def settle_boundaries(grid: Grid, regions: Collection[Region], seen: Floats) -> Grid:
-    """`seen` has a row for each state known to occur: the next states of the samples, and a start."""
-    axes = []
+def settle_boundaries(grid: Grid, regions: Collection[Region], seen: Sequence[Floats]) -> Grid:
+    """`seen` has, for each axis, values that are known to occur."""
+    axes: list[Axis] = []
     for index, axis in enumerate(grid.axes):
-        has_mass = np.isin(axis.lines, seen[:, index] if axis.values is None else axis.values)
+        if isinstance(axis, ValueAxis):
+            axes.append(axis)
+            continue
+        has_mass = np.isin(axis.lines, seen[index] if axis.values is None else axis.values)
         has_mass[[0, -1]] |= axis.clips
         cuts = np.array([cut for region in regions for cut in region.cuts(index)])
         cut_lines = np.searchsorted(
@@ -30,7 +33,7 @@ def settle_boundaries(grid: Grid, regions: Collection[Region], seen: Floats) -> 
         )
         like_below, like_above = np.ones((2, len(axis.lines)), bool)
         for line in np.union1d(np.flatnonzero(has_mass), cut_lines) if regions else ():
-            like_below[line], like_above[line] = _likeness(grid, regions, index, axis.lines[line])
+            like_below[line], like_above[line] = _likeness(grid, regions, index, float(axis.lines[line]))
         axes.append(_with_sides(axis, has_mass, like_below, like_above))
     return Grid(tuple(axes))
 
@@ -53,6 +56,10 @@ def _likeness(grid: Grid, regions: Collection[Region], index: int, line: float) 
 
 def _with_sides(axis: Axis, has_mass: Bools, like_below: Bools, like_above: Bools) -> Axis:
     like_below[0] = like_above[-1] = False  # the range's ends are inside it
+    if axis.is_mode:  # each selects a law of its own, so none shares a cell
+        assert axis.values is not None
+        lines = np.r_[axis.lo, axis.values[1:], axis.hi]
+        return _between_values(axis, lines, np.zeros(len(lines), bool))
     if axis.values is not None:  # a value that is alone in its cell needs no other
         like_above[:-1] |= np.histogram(axis.values, axis.lines)[0] == 1
     alone = has_mass & ~like_below & ~like_above
@@ -78,9 +85,7 @@ def _between_values(axis: Axis, lines: Floats, border_is_above: Bools) -> Axis:
     count_below[-1] = len(values)
     kept = np.r_[np.diff(count_below) > 0, True] & (count_below > 0)
     kept[0] = True
-    half_steps = np.diff(values) / 2
-    middles = np.r_[values[0] - half_steps[0], values[:-1] + half_steps, values[-1] + half_steps[-1]]
-    shifts = middles[count_below[kept]] - lines[kept]
+    shifts = midway(values)[count_below[kept]] - lines[kept]
     if axis.clips:
         shifts[[0, -1]] = 0
     return replace(axis, lines=lines[kept], shifts=shifts)

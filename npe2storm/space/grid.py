@@ -6,8 +6,10 @@ from functools import cached_property
 from math import prod
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from npe2storm.arrays import Bools, Floats, Ints, mesh
+from npe2storm.errors import InputError
 from npe2storm.space.axis import Axis
 
 
@@ -48,6 +50,29 @@ class Grid:
 
     def separated(self) -> "Grid":
         return Grid(tuple(axis.separated() for axis in self.axes))
+
+    def states(self, rows: ArrayLike) -> Floats:
+        """What a user gave as rows of states. One state may stand alone, and so may one variable's values."""
+        try:
+            given = np.asarray(rows, float)
+        except (TypeError, ValueError):  # such as the names of modes
+            given = np.asarray(rows, object)
+        if given.ndim < 2:
+            given = given.reshape((-1, 1) if len(self.axes) == 1 else (1, -1))
+        if given.shape[1:] != (len(self.axes),):
+            raise InputError(f"the states have shape {given.shape}; give rows of {', '.join(self.names)}")
+        if given.dtype == float:
+            return given
+        return np.column_stack([list(map(axis.number, column)) for axis, column in zip(self.axes, given.T)])
+
+    def drawn(self, lo: Floats, hi: Floats, count: int, rng: np.random.Generator) -> Floats:
+        """States spread evenly over a box, or over its values where an axis has only some."""
+        points = rng.uniform(lo, hi, (count, len(self.axes)))
+        for axis, column, start, end in zip(self.axes, points.T, lo, hi):
+            if axis.values is not None:
+                within = axis.values[(start <= axis.values) & (axis.values <= end)]
+                column[:] = rng.choice(within, count) if len(within) else axis.snapped(column)
+        return points
 
     def fold(self, points: Floats) -> Floats:
         return np.column_stack([axis.fold(column) for axis, column in zip(self.axes, points.T)])

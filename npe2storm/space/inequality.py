@@ -1,6 +1,6 @@
 """Regions given by inequalities. The text is parsed into a postfix program, never passed to eval."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -12,6 +12,7 @@ from lark import Lark, Token, Tree, UnexpectedInput
 from npe2storm.arrays import Bools, Floats
 from npe2storm.errors import InputError, suggest
 from npe2storm.space import interval_arithmetic as intervals
+from npe2storm.space.axis import Axis
 from npe2storm.space.grid import Grid
 from npe2storm.space.interval_arithmetic import Interval, increasing
 from npe2storm.space.regions import slot_boxes
@@ -43,6 +44,9 @@ OPERATIONS: Operations = FUNCTIONS | {
     ">=": (2, lambda a, b: intervals.at_most(b, a)),
     "<": (2, lambda a, b: intervals.negation(intervals.at_most(b, a))),
     ">": (2, lambda a, b: intervals.negation(intervals.at_most(a, b))),
+    "==": (2, intervals.equal),
+    "=": (2, intervals.equal),
+    "!=": (2, lambda a, b: intervals.negation(intervals.equal(a, b))),
     "negation": (1, intervals.negation),
     "both": (2, increasing(np.logical_and)),
     "either": (2, increasing(np.logical_or)),
@@ -56,7 +60,7 @@ class Inequality:
     lines: list[tuple[int, float]]  # (axis, value) of each comparison of a variable with a number
 
     @classmethod
-    def parse(cls, text: str, names: tuple[str, ...]) -> "Inequality":
+    def parse(cls, text: str, axes: Sequence[Axis]) -> "Inequality":
         if len(text) > MAX_LENGTH:
             raise InputError(f"the inequality is longer than the limit of {MAX_LENGTH} characters")
         try:
@@ -71,7 +75,7 @@ class Inequality:
         compiled: dict[int, Program] = {}
         for node in tree.iter_subtrees():  # children first, without recursion
             parts = [compiled[id(child)] if isinstance(child, Tree) else child for child in node.children]
-            compiled[id(node)] = _compile(str(node.data), parts, names, lines)
+            compiled[id(node)] = _compile(str(node.data), parts, axes, lines)
         return cls(compiled[id(tree)], lines)
 
     def contains(self, points: Floats) -> Bools:
@@ -120,8 +124,13 @@ def _halves(lo: Floats, hi: Floats, axis: int, reach: float) -> tuple[Floats, Fl
     return np.vstack([lo, upper_lo]), np.vstack([lower_hi, hi])
 
 
-def _compile(rule: str, parts: list[Any], names: tuple[str, ...], lines: list[tuple[int, float]]) -> Program:
+def _compile(rule: str, parts: list[Any], axes: Sequence[Axis], lines: list[tuple[int, float]]) -> Program:
+    names = [axis.name for axis in axes]
     match rule, parts:
+        case "named", [left, relation, value]:
+            if len(left) > 1 or not isinstance(index := left[0], int) or relation not in ("==", "=", "!="):
+                raise InputError(f'{_at(value)} is a name; compare a variable with it, as in mode == "on"')
+            return _compile("comparison", [[index], relation, [axes[index].number(value[1:-1])]], axes, lines)
         case "number", [digits]:
             return [float(digits)]
         case "minus", [[float(value)]]:

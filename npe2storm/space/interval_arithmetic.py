@@ -72,6 +72,11 @@ def at_most(a: Interval, b: Interval) -> Interval:
     return a[1] <= b[0], ~(a[0] > b[1])
 
 
+def equal(a: Interval, b: Interval) -> Interval:
+    below, above = at_most(a, b), at_most(b, a)
+    return below[0] & above[0], below[1] & above[1]
+
+
 def negation(a: Interval) -> Interval:
     return ~a[1], ~a[0]
 

@@ -49,6 +49,8 @@ class StateSpace:
         regions may be like neither of the cells beside it."""
         state, points = self.state_of(points), self.grid.fold(points)
         agrees = state < self.n_cells
+        for axis, column in zip(self.grid.axes, points.T):
+            agrees &= ~axis.unlisted(column)
         for name, region in self.regions.items():
             undecided = self.labels[self.maybe[name]][state] if name in self.maybe else False
             agrees &= undecided | (self.labels[name][state] == region.contains(points))

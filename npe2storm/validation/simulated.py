@@ -66,7 +66,7 @@ def _starts(
     """Spread over the initial set; then one point in each of some cells, from low estimates to high ones."""
     grid = result.space.grid
     lo, hi = np.clip(result.problem.initial or (grid.lo, grid.hi), grid.lo, grid.hi)
-    starts: dict[str, Floats] = {"initial set": rng.uniform(lo, hi, (runs, len(lo)))}
+    starts: dict[str, Floats] = {"initial set": grid.drawn(lo, hi, runs, rng)}
     width = (answer.upper - answer.lower).ravel()
     telling = np.flatnonzero((width > 0) & (width < 1))
     if not len(telling):
@@ -74,7 +74,7 @@ def _starts(
     ranked = telling[np.argsort(answer.estimate.flat[telling], kind="stable")]
     for stratum in np.array_split(ranked, min(cells, len(ranked))) if cells else ():
         cell = rng.choice(stratum)
-        point = rng.uniform(grid.boxes[0][cell], grid.boxes[1][cell])
+        point = grid.drawn(grid.boxes[0][cell], grid.boxes[1][cell], 1, rng)[0]
         label = f"state {cell} (" + ", ".join(f"{value:.4g}" for value in point) + ")"
         starts[label] = np.tile(point, (runs, 1))
     return starts

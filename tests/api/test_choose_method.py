@@ -7,6 +7,7 @@ from pytest import approx
 
 from npe2storm.api.choose_method import abstract
 from npe2storm.api.error_budget import cells_for_error, lipschitz_bound
+from npe2storm.api.fit import gather
 from npe2storm.errors import InputError
 from npe2storm.estimation.binomial import chebyshev_margin
 from npe2storm.estimation.kernel.bernstein import Design
@@ -49,7 +50,7 @@ def test_algorithm_2_needs_a_constant_and_a_horizon():
 
 def test_both_terms_of_theorem_4_3_are_reported_and_inverted():
     problem = system.problem("paper", assumptions={"lipschitz": 2.2, "density": 1.4, "second_derivative": 15})
-    space, paper = abstract(problem, load_transitions(problem))
+    space, paper = abstract(problem, gather(problem, None))
     terms = paper.settings["error_bound"]
     assert terms["grid"] == approx(3 * 0.2 * 2.2) and terms["sampling"] > 1
     assert "exceeds 1" in paper.notes[-1]
@@ -63,7 +64,5 @@ def test_both_terms_of_theorem_4_3_are_reported_and_inverted():
 def test_the_empirical_method_reports_the_samples_it_would_need():
     # 3 steps and 6 cells leave a margin of 0.1 / 36 to each entry.
     problem = system.problem("empirical")
-    needed = abstract(problem, load_transitions(problem))[1].settings["error_bound"][
-        "samples_needed_per_cell"
-    ]
+    needed = abstract(problem, gather(problem, None))[1].settings["error_bound"]["samples_needed_per_cell"]
     assert chebyshev_margin(needed, 0.05) == approx(0.1 / 36)

@@ -5,6 +5,7 @@ from linear_systems import PUSHES, dense_bounds, points_in_cells, state_chances
 from pytest import approx
 
 from npe2storm.api.choose_method import abstract
+from npe2storm.api.fit import gather
 from npe2storm.api.run import solve
 from npe2storm.errors import InputError
 from npe2storm.estimation.binomial import chernoff_upper, clopper_pearson
@@ -23,7 +24,7 @@ def certified(text='Pmax=? [ F<=1 "goal" ]', edges=("leave",), samples=200_000, 
         "assumptions", {"lipschitz": system.lipschitz(len(edges)) * (1 + 0.2 * ("wrap" in edges))}
     )
     problem = system.problem("certified", edges, 10, samples, properties={"p": text}, **keys)
-    return problem, *abstract(problem, load_transitions(problem))
+    return problem, *abstract(problem, gather(problem, None))
 
 
 def solved(problem, space, method):

@@ -6,8 +6,8 @@ from pytest import approx
 from scipy.stats import binomtest
 
 from npe2storm.api.choose_method import abstract
+from npe2storm.api.fit import gather
 from npe2storm.errors import InputError
-from npe2storm.problem import load_transitions
 
 # 500 samples from the first of three cells: 400 stay, and 100 leave.
 DATA = {"x": np.linspace(0, 0.4, 500)[:, None], "x_next": np.repeat([0.1, 2.0], [400, 100])[:, None]}
@@ -15,7 +15,7 @@ DATA = {"x": np.linspace(0, 0.4, 500)[:, None], "x_next": np.repeat([0.1, 2.0], 
 
 def bounds_of(**keys):
     problem = system.problem("empirical", cells=2, **keys)
-    space, empirical = abstract(problem, load_transitions(problem))
+    space, empirical = abstract(problem, gather(problem, None))
     bounds = dense_bounds(space, empirical)
     assert np.count_nonzero(bounds[1]) == empirical.expected_transitions()
     return bounds[:, :, 0]

@@ -6,12 +6,12 @@ from pytest import approx
 from scipy.stats import dgamma, expon, norm, poisson, uniform
 
 from npe2storm.api.choose_method import abstract
+from npe2storm.api.fit import gather
 from npe2storm.errors import InputError
-from npe2storm.problem import load_transitions
 
 
 def bounds_of(problem):
-    space, known = abstract(problem, load_transitions(problem))
+    space, known = abstract(problem, gather(problem, None))
     return space, dense_bounds(space, known)
 
 

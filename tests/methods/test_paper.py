@@ -7,6 +7,7 @@ from scipy.stats import norm
 
 from npe2storm.abstraction.cell_extremes import cell_extremes, lattice
 from npe2storm.api.choose_method import abstract
+from npe2storm.api.fit import gather
 from npe2storm.errors import InputError
 from npe2storm.estimation.kernel.density import ConditionalDensity
 from npe2storm.estimation.kernel.kernels import KERNELS
@@ -18,7 +19,7 @@ BINNING_ERROR = 5e-4
 
 def built(problem):
     data = load_transitions(problem)
-    return data, *abstract(problem, data)
+    return data, *abstract(problem, gather(problem, None, data))
 
 
 def direct_sum(space, points, x, y, h_x, h_y, weight=1):

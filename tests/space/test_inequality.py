@@ -16,7 +16,7 @@ POINTS = np.random.default_rng(0).uniform(-3, 3, (20_000, 2))
 
 
 def parse(text):
-    return Inequality.parse(text, GRID.names)
+    return Inequality.parse(text, GRID.axes)
 
 
 def assert_sound(region):
@@ -64,7 +64,7 @@ def test_a_bound_on_one_variable_asks_for_a_grid_line():
 
 def test_the_mass_on_a_clipped_edge_counts():
     grid = Grid((axis_over("x", 0, 1, "clip").divided(2),))
-    assert state_space(grid, {"a": Inequality.parse("x >= 1", ("x",))}).labels["maybe_a"][:2].tolist() == [
+    assert state_space(grid, {"a": Inequality.parse("x >= 1", grid.axes)}).labels["maybe_a"][:2].tolist() == [
         False,
         True,
     ]
@@ -77,7 +77,7 @@ def test_the_mass_on_a_clipped_edge_counts():
         ("sine(x) < 1", "did you mean 'sin'"),
         ("min(x) < 1", "takes 2 argument"),
         ("x + 1", "at its end"),
-        ("x == 1", "column 3"),
+        ("x === 1", "column 5"),
         ("__import__('os') < 1", "column 12"),
         ("x + " * 1000 + "x < 1", "limit of 2000"),
     ],

@@ -1,8 +1,9 @@
-"""The default estimator: the next state is a trend m(z) plus a residual e, z being state and inputs.
+"""The default estimator's law: the next state is a trend m(z) plus a residual e, z being state and inputs.
 
     P(A | z) = sum_k w_k(z) P_k(clamp(m(z) + e) in A)
 
-over the nodes k of the residual law. With m = 0 this is the paper's (2.7).
+P_k is the law of the residuals near node k, w_k are hat weights, and clamp applies any saturation.
+With m = 0 this is (2.7) of Zhang and Soudjani.
 """
 
 from dataclasses import dataclass
@@ -12,20 +13,13 @@ from typing import Any
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, thinned
-from npe2storm.estimation.adaptive import local_test
-from npe2storm.estimation.adaptive.residual_law import (
-    ResidualLaw,
-)
+from npe2storm.estimation.adaptive.guard import Guard
+from npe2storm.estimation.adaptive.local_test import Patches
+from npe2storm.estimation.adaptive.residual_law import ResidualLaw
 from npe2storm.estimation.adaptive.support import Support
-from npe2storm.estimation.adaptive.trend.piecewise import (
-    Split,
-    Trend,
-    pieces,
-    trend_at,
-    trend_interval,
-)
-
-PIECEWISE_RESERVE = 1.3  # on standard errors, which do not know that the data chose the borders
+from npe2storm.estimation.adaptive.trend.piecewise import Split
+from npe2storm.estimation.adaptive.trend.protocol import Trend
+from npe2storm.estimation.adaptive.tuning import TUNING
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,30 +36,38 @@ class AdaptiveLaw:
     trends: tuple[Trend, ...]
     noise: ResidualLaw
     limits: Floats  # (2, d) saturations; infinite where there is none
-    patches: local_test.Patches | None
-    diffuse_bias: Floats  # per axis, the root mean square of what the trend misses everywhere
-    support: Support | None  # None where we drew the samples evenly ourselves
+    patches: Patches | None
+    support: Support
     landmarks: Floats  # samples in places so small that a lattice of points could step over them
     residuals: Floats  # of every sample, in order
+    guard: Guard | None = None  # with one, the trend keeps the mode, and the guard then switches it
 
     def forecast(self, z: Floats, sigmas: float) -> Forecast:
-        reserves = [PIECEWISE_RESERVE if isinstance(trend, Split) else 1 for trend in self.trends]
+        reserves = [TUNING.piecewise_reserve if isinstance(trend, Split) else 1 for trend in self.trends]
         ends = np.stack(
-            [
-                trend_interval(trend, z, reserve * sigmas, len(self.noise.z))
-                for trend, reserve in zip(self.trends, reserves)
-            ],
+            [trend.interval(z, r * sigmas, len(self.noise.z)) for trend, r in zip(self.trends, reserves)],
             axis=-1,
         )
-        ends[1:] += [[-sigmas * self.diffuse_bias], [sigmas * self.diffuse_bias]]
         if self.patches:
             index, shifts, _ = self.patches.at(z)
             ends[:, index] += shifts
         return Forecast(*ends)
 
-    def knows(self, z: Floats) -> Bools:
-        """Whether each point lies among the data, and the law fits there."""
-        known = self.support(z) if self.support else np.ones(len(z), bool)
+    def draw(self, z: Floats, copies: int, rng: np.random.Generator) -> tuple[Floats, Bools]:
+        """(points, copies, d) next states, and which of them are jumps. They take no account of the
+        patches."""
+        mean, residuals = (
+            np.column_stack([trend(z) for trend in self.trends]),
+            self.noise.draw(z, copies, rng),
+        )
+        y = (mean[:, None] + residuals).clip(*self.limits)
+        if self.guard:
+            y = self.guard.switched(y.reshape(-1, y.shape[2]), rng).reshape(y.shape)
+        return y, self.noise.is_jump(residuals)
+
+    def knows(self, z: Floats, among_samples: bool = False) -> Bools:
+        """Whether the law fits at each point, and the point lies among the samples, unless that is given."""
+        known = np.ones(len(z), bool) if among_samples else self.support(z)
         if self.patches:
             index, _, unexplained = self.patches.at(z)
             known[index[unexplained]] = False
@@ -73,18 +75,20 @@ class AdaptiveLaw:
 
     @cached_property
     def source_grain(self) -> Floats:
-        """Per state axis, the move of the start that typically shifts the next state by one grain."""
+        """Per state axis, the move of the start that shifts the next state by one grain, at four in five
+        of the samples."""
         z = self.noise.z[thinned(len(self.noise.z), 200)]
         steps = np.diag(1e-4 * np.ptp(z, axis=0).clip(1e-300))[: len(self.trends)]
-        moves = [[trend_at(trend, z + step) - trend_at(trend, z) for trend in self.trends] for step in steps]
+        moves = [[trend(z + step) - trend(z) for trend in self.trends] for step in steps]
         in_grains = (np.quantile(np.abs(moves), 0.8, axis=2) / self.noise.grain).max(1)
-        return steps.max(1) / in_grains.clip(1e-12)
+        return np.where(in_grains > 0, steps.max(1) / in_grains.clip(1e-12), np.inf)
 
     def summary(self) -> dict[str, Any]:
+        nowhere = self.noise.z[:0]
         return {
             "samples": len(self.residuals),
             "trend_terms": [
-                [piece.size for piece, _ in pieces(trend, self.noise.z[:0])] for trend in self.trends
+                [piece.parameters for piece, _ in trend.pieces(nowhere)] for trend in self.trends
             ],
             "noise_nodes": list(self.noise.nodes.counts),
             "noise_grain": self.noise.grain.tolist(),
@@ -92,7 +96,4 @@ class AdaptiveLaw:
                 [float(end) if np.isfinite(end) else None for end in pair] for pair in self.limits.T
             ],
             "misfit_share": float(self.patches.flagged.mean()) if self.patches else 0.0,
-            "diffuse_bias": self.diffuse_bias.tolist(),
-            "smallest_visible_share": local_test.FEWEST_VISIBLE
-            / min(len(self.residuals), local_test.MOST_SAMPLES),
-        }
+        } | ({"guard_leaves": len(self.guard.counts)} if self.guard else {})

@@ -2,6 +2,7 @@
 
 Each node of a coarse lattice over the samples holds the residuals near it, under hat weights, and the
 law at a point mixes those of the nodes around it. With one node, every sample informs every place.
+With weights w, a node is worth (sum w)^2 / sum w^2 samples. tuning.py defines the grain.
 """
 
 from dataclasses import dataclass
@@ -12,10 +13,20 @@ from math import prod
 import numpy as np
 from scipy.special import ndtr
 
-from npe2storm.arrays import Floats, Ints, thinned
+from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.estimation.adaptive.trend.polynomial import robust_scale
+from npe2storm.estimation.adaptive.tuning import TUNING
 
 NODE_COUNTS = (1, 3, 5, 7, 9, 13, 17, 25, 33)
+MOST_NODES = {
+    1: 400,
+    2: 400,
+    3: 64,
+}  # each costs a transform a step; in more dimensions, three an axis for three axes
+NARROWEST_FIFTH = (
+    0.48  # of Gaussian samples, in deviations: the central one is 0.51, and the least of many is less
+)
+HOPELESS = 20  # a loss of log-likelihood after which still more nodes are not tried
 SELECTION_SAMPLES = 200_000
 CLOUD_POINTS = 300_000  # smoothing repeats each residual, jittered, up to about this many points
 
@@ -65,7 +76,7 @@ class HatLattice:
             if count > 1:
                 inset = np.minimum(column - lo, hi - column) / (hi - lo) * (count - 1)
                 nearness = np.maximum(nearness, (1 - inset).clip(0, 1))
-        return 0.25 + 0.25 * nearness
+        return TUNING.bias_share * (1 + nearness)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +115,37 @@ class ResidualLaw:
         index, weight = self._members[node]
         return self._smoothed[:, index].reshape(-1, len(self.grain)), np.tile(weight, len(self._smoothed))
 
+    def is_jump(self, residuals: Floats) -> Bools:
+        """Whether each lies, on any axis, further out than the usual noise ever goes."""
+        least, greatest = self._usual
+        return np.asarray(((residuals < least) | (residuals > greatest)).any(-1))
+
+    @cached_property
+    def _usual(self) -> tuple[Floats, Floats]:
+        """Where each tail would end once in ten such sets of samples, if it fell off exponentially as it
+        does from its quarter to its twentieth."""
+        some = self.residuals[thinned(len(self.z), SELECTION_SAMPLES)]
+        far_below, below, above, far_above = np.quantile(some, [0.05, 0.25, 0.75, 0.95], axis=0)
+        fifths = np.log(0.05 * 10 * len(self.z)) / np.log(5)  # times that the tail must shrink to a fifth
+        down, up = (fifths * np.maximum(run, self.grain) for run in (below - far_below, far_above - above))
+        return far_below - down, far_above + up
+
+    def draw(self, z: Floats, copies: int, rng: np.random.Generator) -> Floats:
+        """(points, copies, d) residuals. Each is used as evenly as its weight allows, so that a rare one
+        comes up as often as it should."""
+        corner, weight = self.nodes.around(z)
+        passed = rng.random((len(z), copies, 1), np.float32) > weight.T.cumsum(1)[:, None, :-1]
+        node = np.take_along_axis(corner.T, passed.sum(2), 1).ravel().astype(np.int16)
+        askers = np.split(np.argsort(node, kind="stable"), np.cumsum(np.bincount(node))[:-1])
+        sample = rng.integers(len(self.z), size=len(node))  # stays so for a node without samples
+        for asking, (index, weights) in zip(askers, self._members):
+            if len(asking) and weights.any():
+                total = weights.cumsum(dtype=float)
+                levels = (np.arange(len(asking)) + rng.random()) * total[-1] / len(asking)
+                sample[asking] = rng.permutation(index[np.searchsorted(total[:-1], levels)])
+        smoothing = rng.integers(len(self._smoothed), size=len(node))
+        return self._smoothed[smoothing, sample].reshape(len(z), copies, -1)
+
 
 def fit_noise(z: Floats, residuals: Floats, nodes: HatLattice, least_scale: Floats) -> ResidualLaw:
     some = residuals[thinned(len(z), SELECTION_SAMPLES)]
@@ -126,7 +168,8 @@ def blurred(residuals: Floats, absorbed: Floats) -> Floats:
     trend's own small error as a change of law. `absorbed` is parameters per sample, for each axis."""
     some = residuals[thinned(len(residuals), SELECTION_SAMPLES)].T
     grain, scale = np.transpose([(_narrowest(np.sort(column)), robust_scale(column)) for column in some])
-    blur = np.maximum(0.12 * grain, np.minimum(4 * np.sqrt(absorbed), 0.4) * scale).astype(np.float32)
+    of_the_trend = np.minimum(TUNING.blur_errors * np.sqrt(absorbed), TUNING.most_blur) * scale
+    blur = np.maximum(TUNING.blur_grains * grain, of_the_trend).astype(np.float32)
     return residuals + blur * np.random.default_rng(0).standard_normal(residuals.shape, np.float32)
 
 
@@ -134,7 +177,7 @@ def _narrowest(ordered: Floats) -> float:
     """A Gaussian's standard deviation, judged by the narrowest stretch with a fifth of the mass. That
     sees through mixtures and point masses."""
     fifth = max(len(ordered) // 5, 1)
-    return float((ordered[fifth:] - ordered[:-fifth]).min() / 0.48)
+    return float((ordered[fifth:] - ordered[:-fifth]).min() / NARROWEST_FIFTH)
 
 
 def _bandwidth(ordered: Floats, grain: float, dimension: int) -> float:
@@ -143,8 +186,9 @@ def _bandwidth(ordered: Floats, grain: float, dimension: int) -> float:
     n = len(ordered)
     ranks = np.unique((ndtr(np.linspace(-3.5, 3.5, 29)) * (n - 1)).astype(int))
     level = (ranks + 0.5) / n
-    allowed = 0.6 * np.sqrt(level * (1 - level) / n) + 1.5 / n
-    for bandwidth in grain * n ** (-1 / (dimension + 4)) * 0.75 ** np.arange(10 if grain else 0):
+    allowed = TUNING.smoothing_errors * np.sqrt(level * (1 - level) / n) + 1.5 / n  # and a step's height
+    scott = grain * n ** (-1 / (dimension + 4))
+    for bandwidth in scott * 0.75 ** np.arange(10 if grain else 0):
         starts, ends = np.searchsorted(ordered, ordered[ranks] + [[-4 * bandwidth], [4 * bandwidth]])
         smoothed = [
             a + ndtr((ordered[r] - ordered[a:b]) / bandwidth).sum() for r, a, b in zip(ranks, starts, ends)
@@ -157,14 +201,14 @@ def _bandwidth(ordered: Floats, grain: float, dimension: int) -> float:
 def choose_nodes(z: Floats, residuals: Floats, least_scale: Floats) -> HatLattice:
     """The nodes per axis that best predict each residual from the others."""
     lo, hi = z.min(0), z.max(0)
-    most = min(len(z) // 40, {1: 400, 2: 400, 3: 64}.get(residuals.shape[1], 27))
+    most = min(len(z) // TUNING.samples_per_node, MOST_NODES.get(residuals.shape[1], 27))
     some = thinned(len(z), SELECTION_SAMPLES)
     z, classes = z[some], _classes(residuals[some], least_scale)
     scores: dict[tuple[int, ...], float] = {}
 
     def score(counts: tuple[int, ...]) -> float:
-        if counts not in scores:  # the charge per axis keeps chance from splitting the pool
-            charge = 3 * sum(count > 1 for count in counts)
+        if counts not in scores:
+            charge = TUNING.node_charge * sum(count > 1 for count in counts)
             scores[counts] = _held_out_score(HatLattice(lo, hi, counts), z, classes) - charge
         return scores[counts]
 
@@ -174,14 +218,13 @@ def choose_nodes(z: Floats, residuals: Floats, least_scale: Floats) -> HatLattic
         for axis in np.flatnonzero(hi > lo):
             for count in NODE_COUNTS:
                 rival = (*best[:axis], count, *best[axis + 1 :])
-                if prod(rival) > most or (
-                    count > max(best[axis], 5) and score(rivals[-1]) < score(best) - 20
-                ):
+                well_beyond = count > max(best[axis], 5)
+                if prod(rival) > most or (well_beyond and score(rivals[-1]) < score(best) - HOPELESS):
                     break
                 rivals.append(rival)
         # Two axes at once, for a law that changes along a diagonal and to trade nodes between axes.
         for first, second in combinations(np.flatnonzero(hi > lo), 2):
-            for count in NODE_COUNTS[1 : 2 if len(best) > 2 and max(best) == 1 else None]:
+            for count in NODE_COUNTS[1:]:
                 rival = tuple(count if axis in (first, second) else old for axis, old in enumerate(best))
                 if prod(rival) <= most and count <= max(*best, 3):
                     rivals.append(rival)
@@ -193,15 +236,20 @@ def choose_nodes(z: Floats, residuals: Floats, least_scale: Floats) -> HatLattic
 
 def _classes(residuals: Floats, least_scale: Floats) -> list[Ints]:
     """Coarse views of the residuals: each noisy axis by quantile, and each pair by agreement in sign."""
-    noisy = [column for column, least in zip(residuals.T, least_scale) if np.ptp(column) > 20 * least]
-    levels = [0.01, 0.06, 0.2, 0.5, 0.8, 0.94, 0.99]
+    noisy = [
+        column
+        for column, least in zip(residuals.T, least_scale)
+        if np.ptp(column) > TUNING.noise_free * least
+    ]
+    levels = TUNING.node_classes
     classes = [np.searchsorted(np.quantile(column, levels), column) for column in noisy]
-    return classes + [((a > 3) == (b > 3)).astype(int) for a, b in combinations(classes, 2)]
+    above_median = [label > len(levels) // 2 for label in classes]
+    return classes + [(a == b).astype(int) for a, b in combinations(above_median, 2)]
 
 
 def _held_out_score(nodes: HatLattice, z: Floats, classes: list[Ints]) -> float:
     index, weight = nodes.around(z)
-    prior = 8  # samples' worth of the pooled law, so that no class is impossible
+    prior = TUNING.node_prior
     total = np.bincount(index.ravel(), weight.ravel(), len(nodes))
     share = weight / (total[index] - weight + prior)
     score = 0.0

@@ -1,31 +1,41 @@
 """Where the trend sends a lattice of points, with boxes wide enough to speak for the points between."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, mesh
 from npe2storm.estimation.adaptive.law import AdaptiveLaw, Forecast
+from npe2storm.estimation.adaptive.system_law import Part
 from npe2storm.space.grid import Grid
 
 
 @dataclass(frozen=True, eq=False)
 class ActionLaw:
-    """The law under one action: a fitted law, and the inputs at which to read it."""
+    """The law under one action in one mode: a fit, and the inputs at which to read it."""
 
-    law: AdaptiveLaw
-    inputs: Floats  # empty unless actions share the law
+    part: Part
+    action: int
+    inputs: Floats  # empty unless actions share the fit
+    among_samples: bool  # whether we drew the samples ourselves, all over the grid and at these inputs
+
+    @property
+    def law(self) -> AdaptiveLaw:
+        return self.part.law
 
     def coordinates(self, x: Floats) -> Floats:
         return np.column_stack([x, np.broadcast_to(self.inputs, (len(x), len(self.inputs)))])
 
-    def images(self, lattice: list[Floats], sigmas: float, smooth: Floats, share: float) -> Forecast:
-        """The forecast at `mesh(lattice)`. Where the trend moves by more than `smooth` from a point to
-        the next, the boxes of both reach towards each other by `share` of the excess."""
+    def boxes(
+        self, lattice: list[Floats], has_between: Sequence[bool], sigmas: float, smooth: Floats, share: float
+    ) -> Forecast:
+        """The forecast at `mesh(lattice)`. On an axis that has states between its points, where the trend
+        moves by more than `smooth` from one to the next, both boxes grow by `share` of the excess."""
         forecast = self.law.forecast(self.coordinates(mesh(lattice)), sigmas)
         shape = (*map(len, lattice), len(lattice))
         mean, lo, hi = (array.reshape(shape) for array in (forecast.mean, forecast.lo, forecast.hi))
-        for axis in range(len(lattice)):
+        for axis in np.flatnonzero(has_between).tolist():
             step = np.diff(np.moveaxis(mean, axis, 0), axis=0)
             if (np.abs(step) > smooth).any():
                 up, down = (step - smooth).clip(0) * share, (-step - smooth).clip(0) * share
@@ -46,26 +56,31 @@ class ActionLaw:
             np.maximum.at(hi, nearest, marked.hi)
         return Forecast(*(array.reshape(forecast.mean.shape) for array in (mean, lo, hi)))
 
-    def supported(self, grid: Grid, points: int) -> Bools:
-        """Per cell, whether the data speak for all of it, judged at about `points` points in all."""
-        if not (self.law.support or self.law.patches):
-            return np.ones(grid.n_cells, bool)
-        per_cell = int(np.clip((points / grid.n_cells) ** (1 / len(grid.axes)), 2, 32))
-        lattice = [spread(axis.lines[:-1], axis.lines[1:], per_cell) for axis in grid.axes]
-        known = self.law.knows(self.coordinates(mesh(lattice)))
-        supported = np.asarray(by_cell(known, grid.shape, (per_cell,) * len(grid.axes)).all(1))
+    def knows(self, x: Floats) -> Bools:
+        return self.law.knows(self.coordinates(x), self.among_samples)
+
+    def cells_known(self, grid: Grid, points: int) -> tuple[Bools, Bools]:
+        """Per cell, whether the data speak for all of it, and for any of it; judged at about `points`
+        points."""
+        own = np.ones(grid.shape, bool)
+        for index, (axis, value) in enumerate(zip(grid.axes, self.part.mode)):
+            if not np.isnan(value):
+                np.moveaxis(own, index, 0)[np.arange(axis.cells) != axis.slot(np.array([value])) - 1] = False
+        if self.among_samples and not self.law.patches:
+            return own.ravel(), own.ravel()
+        free = max(sum(axis.most_values > 1 for axis in grid.axes), 1)
+        per_cell = int(np.clip((points / grid.n_cells) ** (1 / free), 2, 32))
+        counts = tuple(int(min(per_cell, axis.most_values)) for axis in grid.axes)
+        lattice = [axis.spread(np.arange(axis.cells), count) for axis, count in zip(grid.axes, counts)]
+        known = by_cell(self.knows(mesh(lattice)), grid.shape, counts)
         marks = self.law.landmarks
-        supported[grid.cell_of(marks[~self.law.knows(self.coordinates(marks))])] = False
-        return supported
-
-
-def spread(starts: Floats, ends: Floats, count: int) -> Floats:
-    """`count` points across each interval, both ends included."""
-    return np.linspace(starts, ends, count, axis=1).ravel()
+        unexplained = grid.cell_of(marks[~self.knows(marks)])
+        own.flat[unexplained[unexplained >= 0]] = False
+        return known.all(1) & own.ravel(), known.any(1) & own.ravel()
 
 
 def by_cell(values: np.ndarray, cells: tuple[int, ...], counts: tuple[int, ...]) -> np.ndarray:
-    """Values on a mesh of `spread` points, regrouped as (cells, points of a cell, ...)."""
+    """Values on a mesh of each axis's `spread` points, regrouped as (cells, points of a cell, ...)."""
     d, rest = len(cells), values.shape[1:]
     split = values.reshape(*(size for pair in zip(cells, counts) for size in pair), -1)
     grouped = split.transpose(*range(0, 2 * d, 2), *range(1, 2 * d, 2), 2 * d)

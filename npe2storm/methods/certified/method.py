@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from npe2storm.abstraction.counts import Counts, require_exact_actions
-from npe2storm.abstraction.protocol import Estimate, Guarantee
+from npe2storm.abstraction.protocol import Abstraction, Estimate, Guarantee
 from npe2storm.abstraction.rows import Rows
 from npe2storm.arrays import Floats, Ints
 from npe2storm.data.transitions import Transitions
@@ -23,7 +23,7 @@ FALSE_REFUSAL = 1e-4  # the chance that a valid constant is refused
 MODEL_SHARE = 0.2  # of the risk; the recursion on sub-cells has the remainder
 
 
-class CertifiedAbstraction:
+class CertifiedAbstraction(Abstraction):
     """The confidence covers the interval model and `operators` probability operators together. Say
     `nested` if any of them lies within another, and `estimated` if the constant came from the data."""
 

@@ -4,13 +4,16 @@ Values run over the sub-cells, then the outside states, then `unknown`.
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from itertools import islice
 
 import numpy as np
 
 from npe2storm.abstraction.point_model import alike, estimate_with_causes
 from npe2storm.abstraction.protocol import Estimate
+from npe2storm.abstraction.ties import break_ties, danger
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
+from npe2storm.engines.recursion import Expect, Reaching, backwards, iterates
 from npe2storm.errors import InputError
 from npe2storm.estimation.binomial import chernoff_upper
 from npe2storm.methods.certified.windows import Windows, landing_places, subdivide, window_spans
@@ -88,7 +91,7 @@ class Certificate:
         )
 
     def _solve(self, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
-        policy = None
+        policy, self._cut_short = None, False
         if len(self.everything) > 1 and pessimistic.maximise_policy:
             policy = self._plan(pessimistic, self.planning)[1]
             lower, upper = (
@@ -111,7 +114,10 @@ class Certificate:
         self._require_ordered(lower, upper)
         least = np.r_[self._per_cell(np.minimum, lower), lower[self.fine.n_cells :]]
         most = np.r_[self._per_cell(np.maximum, upper), upper[self.fine.n_cells :]]
-        return Solution(least, least, policy), Solution(most, most, policy)
+        if policy is not None:
+            policy[:, : self.space.n_cells][:, ~self.supported.any(1)] = -1
+        ending = (MOST_ITERATIONS, True) if self._cut_short else ()
+        return Solution(least, least, policy, *ending), Solution(most, most, policy, *ending)
 
     def _enclose(self, below: Task, above: Task, policy: Ints | None = None) -> Floats:
         """A lower and an upper bound on one value function, whose sets lie between those of the two
@@ -150,42 +156,65 @@ class Certificate:
 
     def _plan(self, task: Task, windows: list[Windows]) -> tuple[Floats, Ints]:
         """Plain estimates, and a policy with one action per cell and step. Neither carries a claim."""
-        n, sign = self.fine.n_cells, 1 if task.maximise_policy else -1
+        n, cells, sign = self.fine.n_cells, self.space.n_cells, 1 if task.maximise_policy else -1
         policy = np.zeros((_steps(task), self.space.n_states), int)
+        means_of, risk = self._plain_step(windows), np.zeros((len(windows), *self.space.grid.shape))
+
+        def per_cell(means: Floats) -> Floats:
+            return np.array([np.bincount(self.cell, row) for row in means]) / np.bincount(self.cell)
+
+        def safest(values: Floats, time: int) -> Floats:
+            risk[:] = per_cell(means := means_of(values)).reshape(risk.shape)
+            return means.min(0)[None]
+
+        def step(values: Floats, time: int) -> Floats:
+            merit = np.where(self.supported.T, sign * per_cell(means := means_of(values)), -np.inf)
+            decided = (~task.stay | (task.goal & (time >= task.first)))[:cells]
+            best = self.supported.T & (decided | (merit == merit.max(0)))
+            policy[time, :cells] = break_ties(best.reshape(risk.shape), risk).ravel()
+            return means[policy[time, self.cell], np.arange(n)][None]
+
+        if len(windows) > 1:
+            self._backwards([danger(task, cells)], safest)
+        return self._backwards([task], step)[0], policy
+
+    def _plain_step(self, windows: list[Windows]) -> Callable[[Floats], Floats]:
+        """From one row of values to (actions, sub-cells) estimates of their expectation."""
         sizes = [self._smoothing_size(action) for action in windows]
         seen = np.array([action.trials[size] > 0 for action, size in zip(windows, sizes)])
 
-        def step(values: Floats, time: int) -> Floats:
-            landed = np.r_[values[0, :n], values[0, self.rest].mean() if self.rest.any() else 0]
-            means = np.vstack([action.means(landed, size) for action, size in zip(windows, sizes)])
-            means = np.where(seen, means, values[0, -1])
-            merit = np.array([np.bincount(self.cell, sign * row) for row in means])
-            policy[time, : self.space.n_cells] = np.where(self.supported.T, merit, -np.inf).argmax(0)
-            return means[policy[time, self.cell], np.arange(n)][None]
+        def means(values: Floats) -> Floats:
+            landed = np.r_[
+                values[0, : self.fine.n_cells], values[0, self.rest].mean() if self.rest.any() else 0
+            ]
+            by_action = np.vstack([action.means(landed, size) for action, size in zip(windows, sizes)])
+            return np.where(seen, by_action, values[0, -1])
 
-        return self._backwards([task], step)[0], policy
+        return means
 
-    def _backwards(self, tasks: Sequence[Task], step: Callable[[Floats, int], Floats]) -> Floats:
-        """One row of values per task. In an unbounded task the first rises from 0, and a second falls."""
+    def _backwards(self, tasks: Sequence[Task], step: Expect) -> Floats:
+        """One row of values per task. In an unbounded task the first rises from 0, and a
+        second falls."""
         stay, goal = (
             np.array([getattr(task, name)[self.state] for task in tasks]) for name in ("stay", "goal")
         )
         first, last, n = tasks[0].first, tasks[0].last, self.fine.n_cells
+        objective = Reaching(stay, goal, first)
 
-        def earlier(values: Floats, time: int) -> Floats:
+        def expect(values: Floats, time: int) -> Floats:
             beyond = np.repeat(values[:, -1:], len(self.state) - n, axis=1)
-            return np.where(goal & (time >= first), 1.0, stay * np.hstack([step(values, time), beyond]))
+            return np.hstack([step(values, time), beyond])
 
         values = goal.astype(float)
         if last is None:
             values[1:, :-1] = (goal | stay)[1:, :-1]
-            for _ in track(range(MOST_ITERATIONS), "Certifying"):
-                previous, values = values, earlier(values, first)
-                if np.abs(values - previous).max() < SETTLED:
+            sweeps = islice(iterates(expect, objective, values, first), MOST_ITERATIONS)
+            for values, moved in track(sweeps, "Certifying"):  # noqa: B007, B020 (the last iterate is wanted)
+                if moved < SETTLED:
                     break
-        for time in track(range(first if last is None else last)[::-1], "Certifying"):
-            values = earlier(values, time)
-        return values
+            else:
+                self._cut_short = True
+        return backwards(expect, objective, values, first if last is None else last, "Certifying")
 
     def _smoothing_size(self, windows: Windows) -> int:
         wanted = windows.moves.sum() ** (4 / (4 + len(self.fine.axes))) / 2

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from npe2storm.abstraction.point_model import PointModel
-from npe2storm.abstraction.protocol import Estimate, Guarantee
+from npe2storm.abstraction.protocol import Abstraction, Estimate, Guarantee
 from npe2storm.abstraction.row_builder import interleave
 from npe2storm.abstraction.rows import Rows
 from npe2storm.arrays import Floats
@@ -31,7 +31,7 @@ USUAL_FINENESS, MOST_FINENESS = 2, 32
 WIDEST_TURNS = 10  # on a wrapped axis, a kernel this many periods wide is flat
 
 
-class PaperAbstraction:
+class PaperAbstraction(Abstraction):
     """`bandwidth` is a rule or numbers for x, and for y too unless `next_bandwidth` is given.
     Pooled inputs are further coordinates of x."""
 

@@ -8,6 +8,7 @@ from npe2storm.estimation.adaptive.fit import fit_law
 from npe2storm.estimation.adaptive.saturation import find_limits
 from npe2storm.estimation.adaptive.support import Support
 from npe2storm.estimation.adaptive.trend import piecewise as trend
+from npe2storm.space.axis import axis_over
 
 TRENDS = {
     "linear": lambda z: 0.5 * z[:, 0] - 0.2 * z[:, 1],
@@ -26,7 +27,7 @@ def sampled(mean, n=4000, noise=lambda z, rng: rng.normal(0, 0.1, len(z)), seed=
 
 
 def fitted(z, y, edge="leave"):
-    return fit_law(z, y[:, None], np.array([[-1.0], [1.0]]), [edge])
+    return fit_law(z, y[:, None], [axis_over("x", -1, 1, edge)])
 
 
 @pytest.mark.parametrize("name", TRENDS)
@@ -61,9 +62,9 @@ def test_noise_without_a_mean_does_not_bend_the_trend():
 
 def test_refining_on_all_samples_is_as_good_as_searching_them_all(monkeypatch):
     z, y = sampled(TRENDS["switch"], 20_000)
-    whole = trend.trend_at(trend.fit_trend(z, y, 1e-6), z)
+    whole = trend.fit_trend(z, y, 1e-6)(z)
     monkeypatch.setattr(trend, "SEARCH_SAMPLES", 4000)
-    assert np.median(np.abs(trend.trend_at(trend.fit_trend(z, y, 1e-6), z) - whole)) < 0.003
+    assert np.median(np.abs(trend.fit_trend(z, y, 1e-6)(z) - whole)) < 0.003
 
 
 def test_the_pool_is_split_only_along_an_axis_where_the_noise_changes():

@@ -5,18 +5,17 @@ import numpy as np
 import pytest
 from plain_estimate import expectation, widening
 
+from npe2storm.api.choose_method import abstract
+from npe2storm.api.fit import gather
 from npe2storm.arrays import mesh
 from npe2storm.estimation.adaptive import residual_law as noise
 from npe2storm.methods.adaptive.matrix.rows import blocks
-from npe2storm.methods.adaptive.method import AdaptiveAbstraction
-from npe2storm.problem import load_transitions
 
 EDGES = [("leave",), ("wrap",), ("clip",), ("leave", "leave"), ("wrap", "clip"), ("leave",) * 3]
 
 
 def abstracted(problem):
-    space = problem.space()
-    abstraction = AdaptiveAbstraction(space, load_transitions(problem), 0.95)
+    space, abstraction = abstract(problem, gather(problem, None))
     return space, abstraction, *linear.dense_bounds(space, abstraction)[:, :, 0]
 
 
@@ -25,10 +24,10 @@ def test_intervals_contain_the_estimate_at_dense_random_points(edges, monkeypatc
     monkeypatch.setattr(noise, "CLOUD_POINTS", 12_000)  # keeps the plain twin quick
     problem = linear.problem("adaptive", edges, cells=4, data={"simulator": widening, "samples": 3000})
     space, abstraction, lower, upper = abstracted(problem)
-    assert len(abstraction.actions[0].law.noise.nodes) > 1
+    assert len(abstraction.coverage.actions[0].law.noise.nodes) > 1
     one_hot = np.eye(space.n_states, dtype=bool)
     for x in linear.points_in_cells(space.grid, 30):
-        chances = expectation(abstraction.actions[0], x, lambda y: one_hot[space.state_of(y)])
+        chances = expectation(abstraction.coverage.actions[0], x, lambda y: one_hot[space.state_of(y)])
         assert (lower <= chances + 1e-9).all()
         # What exceeds an entry, or was dropped, must fit in the allowance of `unknown`.
         assert ((chances - upper).clip(0).sum(1) <= upper[:, -1]).all()

@@ -1,4 +1,9 @@
-"""The search for planes across which a system switches or saturates."""
+"""The search for planes across which a system switches or saturates.
+
+A plane is proposed by a score test for a change in the linear terms across it. Between two fitted pieces
+it is then placed where their deviances, summed over the samples on their own sides, are least. Deviance is
+Huber's loss on the scale of chi-square.
+"""
 
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -8,12 +13,13 @@ import numpy as np
 from scipy.special import expit
 
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.estimation.adaptive.trend.polynomial import HUBER, Polynomial, huber_influence
+from npe2storm.estimation.adaptive.trend.polynomial import Polynomial, huber_influence
+from npe2storm.estimation.adaptive.tuning import TUNING
 
 PROPOSAL_SAMPLES = 10_000  # enough to choose among directions
 PROPOSALS = 48  # places tried across each direction
-BAND_DEVIANCE = 12.0  # a border may lie wherever the fit is at most this much worse, in chi-square units
-KINK_DEVIANCE = 0.5
+# Of the slanted planes that are proposed, by the number of coordinates; `tilt` then finds the exact one.
+SLOPES = dict.fromkeys((2, 3), (-2, -1, -0.5, 0.5, 1, 2)) | {4: (-1, 1)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +41,7 @@ class BorderSearch:
         """Unless `slanted`, the plane lies across one axis."""
         self.z, self.y, self.whole, self.slanted = z, y, whole, slanted and z.shape[1] > 1
         self.linear = np.vstack([np.ones(len(z)), ((z - whole.centre) / whole.half_width).T])
-        self.fewest = 5 * len(self.linear)
+        self.fewest = TUNING.samples_per_piece_term * len(self.linear)
         self.residual = y - whole(z)
         influence, self.variance = huber_influence(self.residual, whole.scale)
         self.robust_y = y - self.residual + influence
@@ -43,7 +49,7 @@ class BorderSearch:
 
     def deviance(self, residual: Floats) -> Floats:
         """Huber's loss per sample, scaled so that differences of its sum are chi-square."""
-        cut = HUBER * self.whole.scale
+        cut = TUNING.huber * self.whole.scale
         inner = np.abs(residual).clip(max=cut)
         return (
             inner * (2 * np.abs(residual) - inner) / (self.variance * np.mean(np.abs(self.residual) <= cut))
@@ -54,21 +60,19 @@ class BorderSearch:
         if len(self.z) < 3 * self.fewest:
             return None
         axes = np.diag(1 / self.whole.half_width)
-        gain, border = self.best_of(list(axes), self.whole.size)
+        gain, border = self.best_of(list(axes), self.whole.parameters)
         # Many terms may be a polynomial's way round a jump, which then no longer shows in its residuals.
-        intricate = self.whole.size > len(self.linear) + 1
-        if gain < 14 + 2 * len(self.linear) and not intricate:
+        intricate = self.whole.parameters > len(self.linear) + 1
+        if gain < TUNING.border_gain + 2 * len(self.linear) and not intricate:
             return None
-        slopes = (-2, -1, -0.5, 0.5, 1, 2) if len(axes) <= 3 else (-1, 1) if len(axes) <= 4 else ()
-        normals = [
-            *axes,
-            *(a + slope * b for a, b in combinations(axes, 2) for slope in slopes if self.slanted),
-        ]
-        return self.best_of(normals, min(self.whole.size, len(self.linear) + 3))[1]
+        slopes = SLOPES.get(len(axes), ()) if self.slanted else ()
+        normals = [*axes, *(a + slope * b for a, b in combinations(axes, 2) for slope in slopes)]
+        return self.best_of(normals, min(self.whole.parameters, len(self.linear) + 3))[1]
 
     def best_of(self, normals: list[Floats], terms: int) -> tuple[float, Border | None]:
         """The border that adds most to the first `terms` terms of the fit, and the deviance it saves."""
-        some = slice(None, None, len(self.z) // PROPOSAL_SAMPLES + 1 if len(normals) > self.z.shape[1] else 1)
+        many_directions = len(normals) > self.z.shape[1]
+        some = slice(None, None, len(self.z) // PROPOSAL_SAMPLES + 1 if many_directions else 1)
         basis = self.whole.basis(self.z[some], terms)
         orthonormal = np.linalg.inv(np.linalg.cholesky(basis @ basis.T + 1e-9 * np.eye(terms))) @ basis
         response = self.robust_y[some] - (orthonormal @ self.robust_y[some]) @ orthonormal
@@ -81,7 +85,8 @@ class BorderSearch:
                 overlap, score = sums[:, :, size:-1], sums[:, :, -1:]
                 information = sums[:, :, :size] - overlap @ overlap.transpose(0, 2, 1) + 1e-6 * np.eye(size)
                 gains = np.sum(score * np.linalg.solve(information, score), axis=(1, 2)) / self.variance
-                if (gain := gains.max() - 2 * self.price * (np.count_nonzero(normal) > 1)) > best[0]:
+                is_slanted = np.count_nonzero(normal) > 1
+                if (gain := gains.max() - 2 * self.price * is_slanted) > best[0]:
                     best = gain, _between(normal, position, counts[gains.argmax()])
         return best
 
@@ -135,11 +140,10 @@ class BorderSearch:
         savings = np.cumsum(advantage[order])[counts - 1]
         count = counts[savings.argmax()]
         # A slanted border's direction is uncertain too.
-        plausible = counts[savings >= savings.max() - BAND_DEVIANCE * np.count_nonzero(normal) ** 2]
+        plausible = counts[savings >= savings.max() - TUNING.band_deviance * np.count_nonzero(normal) ** 2]
         # Pieces that cross within the band meet in a kink, whose place their own errors account for.
-        thirds = np.array_split(jump[order[plausible[0] - 1 : plausible[-1] + 1]], 3)
-        if len(thirds[2]) > 3 and np.sign(thirds[0]).mean() * np.sign(thirds[2]).mean() < -0.5:
-            plausible = counts[savings >= savings.max() - KINK_DEVIANCE]
+        if _changes_sign(jump[order[plausible[0] - 1 : plausible[-1] + 1]]):
+            plausible = counts[savings >= savings.max() - TUNING.kink_deviance]
         gap = position[[plausible[0] - 1, plausible[-1]]]
         # The samples at the ends of the band are on a known side, which matters for discrete inputs.
         band = (float(gap[0] + 1e-10), float(gap[1] - 1e-10))
@@ -156,6 +160,12 @@ class BorderSearch:
                 curvature + 1e-3 * np.eye(len(plane)), self.linear @ (weight * (above - chance))
             )
         return plane[1:] / max(np.abs(plane[1:]).max(), 1e-12) / self.whole.half_width
+
+
+def _changes_sign(values: Floats) -> bool:
+    """Whether the first third lies clearly on one side of 0, and the last third on the other."""
+    first, _, last = np.array_split(np.sign(values), 3)
+    return len(last) > 3 and bool(first.mean() * last.mean() < -0.5)
 
 
 def _between(normal: Floats, position: Floats, count: int) -> Border:

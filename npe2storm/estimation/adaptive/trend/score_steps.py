@@ -1,7 +1,8 @@
 """Newton steps that take a polynomial from its robust fit to the best one that the samples allow.
 
 Huber's loss suits noise that is roughly Gaussian. A sharp edge or a narrow hump pins a trend down far
-better, so the score function is estimated from the residuals too (adaptive estimation).
+better, so the score function is estimated from the residuals too (adaptive estimation: Bickel, 1982).
+With psi the score and L the terms, a step is  b += (sum psi'(e) L L')^-1 sum psi(e) L.
 """
 
 from dataclasses import dataclass, replace
@@ -9,11 +10,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from npe2storm.arrays import Floats, chunks
-from npe2storm.estimation.adaptive.trend.polynomial import HUBER, Polynomial, huber_influence
+from npe2storm.estimation.adaptive.trend.polynomial import Polynomial, huber_influence
+from npe2storm.estimation.adaptive.tuning import TUNING
 
+# The quantiles of the residuals at which the score may bend.
 LEVELS = np.array([0.005, 0.03, 0.08, 0.16, 0.27, 0.42, 0.58, 0.73, 0.84, 0.92, 0.97, 0.995])
-SAMPLES_PER_TERM = 250
-WORTHWHILE = 0.7  # of the variance under Huber's loss
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,15 +34,17 @@ class Score:
 def refined(piece: Polynomial, z: Floats, y: Floats) -> Polynomial:
     """On all of a piece's samples, of which it may have been fitted to only some."""
     if len(z) > piece.samples:  # then every guard term deserves its place
-        ends = HUBER * piece.scale * np.array([-1.0, 1.0])
+        ends = TUNING.huber * piece.scale * np.array([-1.0, 1.0])
         piece = replace(piece, coefficients=piece.guard_coefficients)
         piece = _stepped(piece, z, y, Score(ends, ends)) or piece
-    if len(z) < SAMPLES_PER_TERM * len(piece.terms) or not (score := _best_score(piece, y - piece(z))):
+    if len(z) < TUNING.score_samples_per_term * len(piece.terms) or not (
+        score := _best_score(piece, y - piece(z))
+    ):
         return piece
     better = _stepped(piece, z, y, score)
     better = better and _stepped(better, z, y, score)
     # Where the noise varies from place to place, a score that suits the pool may suit no place.
-    if better and _variance(better) < WORTHWHILE * _variance(piece):
+    if better and _variance(better) < TUNING.score_worthwhile * _variance(piece):
         return better
     return piece
 
@@ -60,7 +63,8 @@ def _best_score(piece: Polynomial, residual: Floats) -> Score | None:
     ramps = np.array([residual.clip(*ends) for ends in zip(knots, knots[1:])]) / np.diff(knots)[:, None]
     mean_slopes = np.histogram(residual, knots)[0] / len(residual) / np.diff(knots)
     rises = np.linalg.lstsq(np.cov(ramps), mean_slopes)[0]
-    if rises @ mean_slopes * WORTHWHILE * huber_influence(residual, piece.scale)[1] < 1:
+    information, huber_variance = rises @ mean_slopes, huber_influence(residual, piece.scale)[1]
+    if 1 / (TUNING.score_worthwhile * huber_variance) > information:
         return None
     score = Score(np.array(knots), np.r_[0, np.cumsum(rises)])
     return replace(score, values=score.values - score(residual).mean())
@@ -68,7 +72,7 @@ def _best_score(piece: Polynomial, residual: Floats) -> Score | None:
 
 def _stepped(piece: Polynomial, z: Floats, y: Floats, score: Score) -> Polynomial | None:
     """One Newton step, with its sandwich covariance. None if the loss does not curve upwards."""
-    size, count = piece.size, len(piece.terms)
+    size, count = piece.parameters, len(piece.terms)
     curvature, scatter, pull = np.zeros((count, count)), np.zeros((count, count)), np.zeros(count)
     for part in chunks(len(z)):
         basis = piece.basis(z[part])

@@ -1,24 +1,28 @@
 """One step of the recursion without a matrix: a lower bound on the expected value of the next state.
 
-The expectation is the value function convolved with the residual law, read at the trend's image.
+The expectation is the value function V convolved with the residual law, read at the trend's image m(x).
+With c the confidence level in standard errors, n a node's effective samples and u = c^2 / n,
+
+    bound(x) = (1 - u) E V + u V(unknown) - sqrt(u Var V + sum over axes of loss^2)
+
+u is what may never have been seen, and an axis's loss is how far E V falls within the trend's interval.
 """
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
 
 from npe2storm.arrays import Bools, Floats, Ints, chunks, mesh
+from npe2storm.estimation.adaptive.tuning import TUNING
 from npe2storm.methods.adaptive.subcells.interpolation import block_minima, look_up
-from npe2storm.methods.adaptive.subcells.lattice import SubAxis, across_sub_cells, soften
+from npe2storm.methods.adaptive.subcells.lattice import SubAxis, between_neighbours, soften
 from npe2storm.methods.adaptive.trend_boxes import ActionLaw
 from npe2storm.runtime.threads import CORES, in_threads
 
-ROUGHNESS = 0.6  # of noise whose grain is one sub-cell; a little more than its variation under that shift
-ROUNDING = 1e-6  # bounds the error of single-precision transforms
 FEWEST_TO_COMPARE = 10  # samples of a node, for its difference from the others to count as bias
 BLOCKS_PER_POINT = 150  # that the searches of large boxes may read, on average
 
@@ -56,23 +60,26 @@ class _Fields(NamedTuple):
 
 
 class BellmanOperator:
-    """For the actions that share one law. Points are the sub-cells' vertices, action by action."""
+    """For the actions that share one law. Its points run action by action."""
 
     def __init__(self, axes: list[SubAxis], actions: list[ActionLaw], wanted: Bools, sigmas: float) -> None:
         """Only the `wanted` points get a value."""
-        self.axes, self.sigmas, self.law = axes, sigmas, actions[0].law
-        noise, lattice = self.law.noise, [axis.fine.lines for axis in axes]
+        self.axes, self.sigmas, self.law, self.wanted = axes, sigmas, actions[0].law, wanted
+        noise, lattice = self.law.noise, [axis.points for axis in axes]
         self.spacing = np.array([axis.spacing for axis in axes])
-        self.roughness = np.minimum(ROUGHNESS * self.spacing / noise.grain, 1)
+        self.roughness = np.minimum(TUNING.roughness * self.spacing / noise.grain, 1)
         self.shape = (len(actions), *map(len, lattice))
 
         # Mean, least and greatest image of each point, as lattice coordinates.
         self.images = np.zeros((len(actions), np.prod(self.shape[1:]), 3, len(axes)), np.float32)
         origin = np.array([axis.fine.lo for axis in axes]) + self.spacing / 2
+        continuous = [axis.is_continuous for axis in axes]
         for images, action, where in zip(self.images, actions, wanted):
             if not where.any():
                 continue
-            forecast = action.images(lattice, sigmas, np.maximum(noise.grain, self.spacing), share=1)
+            forecast = action.boxes(
+                lattice, continuous, sigmas, np.maximum(noise.grain, self.spacing), share=1
+            )
             for index, ends in enumerate((forecast.mean, forecast.lo, forecast.hi)):
                 images[:, index] = (ends - origin) / self.spacing
         self.images = self.images.reshape(-1, 3, len(axes))
@@ -100,7 +107,7 @@ class BellmanOperator:
         blocks of lattice cells by which their boxes are searched."""
         grain = np.maximum(self.law.noise.grain / self.spacing, 1)
         extent = self.images[:, 2] - self.images[:, 1]
-        large = wanted & np.any(extent > 2.5 * grain, axis=1)
+        large = wanted & np.any(extent > TUNING.large_box * grain, axis=1)
         extent, block = extent[large].clip(max=[5 * axis.size for axis in self.axes]), grain / 4
         while np.prod(extent / block.clip(1) + 1, axis=1).sum() > BLOCKS_PER_POINT * len(large):
             block *= 1.3
@@ -137,23 +144,28 @@ class BellmanOperator:
             points, weights, starts, size, starts + lows, size + reaches - 1, shape, spectrum, samples
         )
 
-    def __call__(self, slots: Floats, unknown: float, allowance: Allowance, final: bool = False) -> Floats:
-        """From values on the sub-cells and the slots beyond the ranges, to (actions, *vertices).
+    def __call__(
+        self, slots: Floats, unknown: float, allowance: Allowance, final: bool = False
+    ) -> tuple[Floats, Floats]:
+        """From values on the sub-cells and the slots beyond the ranges, to the bound and to the same without
+        its sampling error, each (actions, *points).
         No noise will average out the errors of the `final` step, so that allows for kinks too."""
+        careful = allowance is Allowance.EVERYTHING
+        if self.law.guard:
+            slots = self._switched(slots, careful)
         roughness = self.roughness * (allowance is not Allowance.NOTHING)
         values = self._on_lattice(slots, roughness)
         # The lesser of two neighbours is taken before the expectation: a minimum afterwards would miss a
         # dip between two lattice points.
-        eroded = across_sub_cells(np.pad(values, (0, 1), "edge"), roughness) if roughness.any() else None
-        careful = allowance is Allowance.EVERYTHING
-        # Per point: the weighted sum over its nodes, and the least and greatest of their expectations.
-        totals = np.zeros((3 if careful and self.bias_share is not None else 1, len(self.images)), np.float32)
-        totals[1:2] = 1
+        eroded = between_neighbours(np.pad(values, (0, 1), "edge"), roughness) if roughness.any() else None
+        # Per point: the weighted sums over its nodes, and the least and greatest of their expectations.
+        totals = np.zeros((4 if careful and self.bias_share is not None else 2, len(self.images)), np.float32)
+        totals[2:3] = 1
         together = 32 if len(self.nodes) > 4 and len(self.axes) < 3 else 1  # small transforms share the cores
 
         def fields(node: _Node) -> _Fields:
             found = self._fields(node, values, eroded, unknown, careful, CORES if together == 1 else 1)
-            if final and eroded is not None:
+            if final and eroded is not None and TUNING.kinks:
                 below = _below_kinks(found.mean.reshape(node.size), roughness)
                 np.minimum(found.between, below.ravel(), out=found.between)
             return found
@@ -169,9 +181,31 @@ class BellmanOperator:
             for node, read in zip(self.nodes[batch], in_threads(fields, self.nodes[batch])):
                 size = max(len(node.points) // (4 * CORES) + 1, 1 << 15)
                 in_threads(partial(add, node, read), chunks(len(node.points), size))
-        if len(totals) > 1:
-            totals[0] -= self.bias_share * (totals[2] - totals[1]).clip(0)
-        return totals[0].clip(0, 1).reshape(self.shape)
+        if len(totals) > 2:
+            totals[0] -= self.bias_share * (totals[3] - totals[2]).clip(0)
+        return totals[0].reshape(self.shape), totals[1].reshape(self.shape)
+
+    @cached_property
+    def _leaf_of_slot(self) -> Ints:
+        """With one entry along the modes' axes."""
+        guard = self.law.guard
+        assert guard
+        places = [np.r_[-np.inf, a.fine.snapped(a.fine.centres), np.inf] for a in self.axes]
+        places = [np.zeros(1) if index in guard.axes else each for index, each in enumerate(places)]
+        return guard.leaf_of(mesh(places)).reshape([len(each) for each in places])
+
+    def _switched(self, slots: Floats, careful: bool) -> Floats:
+        """The value of landing in each slot, before the guard has chosen the mode."""
+        guard, leaf = self.law.guard, self._leaf_of_slot
+        assert guard
+        mean, squares = np.zeros((2, *leaf.shape))
+        for mode, chances in zip(guard.modes, guard.chances.T):
+            values = slots
+            for index, value in zip(guard.axes, mode):
+                values = values.take(self.axes[index].fine.slot(value[None]), index)
+            mean, squares = mean + chances[leaf] * values, squares + chances[leaf] * values**2
+        error = self.sigmas * np.sqrt((squares - mean**2).clip(0) / guard.counts.sum(1)[leaf])
+        return np.broadcast_to((mean - careful * error).clip(0).astype(np.float32), slots.shape)
 
     def _on_lattice(self, values: Floats, roughness: Floats) -> Floats:
         for axis, ((index, share), rough) in enumerate(zip(self.overlaps, roughness)):
@@ -204,7 +238,7 @@ class BellmanOperator:
         between = mean if eroded is None else with_unseen(expect(eroded[block]))
         if not careful:
             return _Fields(mean, between, mean, mean)
-        margin = unseen * (expect(values[block] ** 2) - seen**2).clip(0) + np.float32(ROUNDING**2)
+        margin = unseen * (expect(values[block] ** 2) - seen**2).clip(0) + np.float32(TUNING.rounding**2)
         if not self.large.any():
             return _Fields(mean, between, margin, mean)
         least = (np.minimum(mean, between) - np.sqrt(margin)).reshape(node.size)
@@ -220,4 +254,4 @@ def _below_kinks(field: Floats, roughness: Floats) -> Floats:
         bound -= np.float32((1 - roughness[axis]) / 2) * np.pad(
             np.diff(field, 2, axis).clip(0), widths, "edge"
         )
-    return across_sub_cells(np.pad(bound, (0, 1), "edge"), np.zeros_like(roughness))
+    return between_neighbours(np.pad(bound, (0, 1), "edge"), np.zeros_like(roughness))

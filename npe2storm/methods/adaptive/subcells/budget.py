@@ -6,7 +6,7 @@ import numpy as np
 
 from npe2storm.arrays import Floats
 from npe2storm.errors import InputError
-from npe2storm.methods.adaptive.subcells.lattice import sub_widths
+from npe2storm.methods.adaptive.subcells.lattice import dimensions, sub_widths
 from npe2storm.methods.adaptive.trend_boxes import ActionLaw
 from npe2storm.space.grid import Grid, shape_text
 
@@ -38,7 +38,7 @@ def widths_for(grid: Grid, actions: list[ActionLaw], horizon: int | None) -> Flo
         POINTS / len(actions),
         # Few samples leave an error that dwarfs the sub-cells'.
         VERTICES_PER_SAMPLE * (200 + max(len(law.residuals) for law in laws)),
-        VERTICES.get(len(grid.axes), MOST_VERTICES) if grid.n_cells < 60_000 else MOST_VERTICES,
+        VERTICES.get(dimensions(grid), MOST_VERTICES) if grid.n_cells < 60_000 else MOST_VERTICES,
     )
     return sub_widths(grid, grain, budget, effort * LATTICE / _padding(grid, actions))
 

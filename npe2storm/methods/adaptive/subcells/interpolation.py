@@ -81,9 +81,10 @@ def look_up(
             if careful and large[point]:
                 least = _least_in_box(minima, size, block, places[LEAST, :, i], places[GREATEST, :, i])
             totals[0, point] += shares[i] * least
-            if len(totals) > 1 and compare:
-                totals[1, point] = min(totals[1, point], central[i])
-                totals[2, point] = max(totals[2, point], central[i])
+            totals[1, point] += shares[i] * central[i]
+            if len(totals) > 2 and compare:
+                totals[2, point] = min(totals[2, point], central[i])
+                totals[3, point] = max(totals[3, point], central[i])
 
 
 @compiled(fastmath=True)

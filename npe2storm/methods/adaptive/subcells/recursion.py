@@ -1,211 +1,178 @@
-"""The recursions (2.11) and (2.12) on sub-cells, with `BellmanOperator` in place of an interval matrix.
+"""Bounds for every point of each cell, by the recursion on sub-cells q:
 
-Every recursion here finds a lower bound; an upper bound is 1 minus the lower bound on failing.
+    V_k(q) = best over actions a of  min over x in q of  [ E_{x,a} V_{k+1} - margin(x, a) ]
+
+Every recursion here finds a lower bound; an upper bound is 1 minus the lower bound on failing. Without
+a horizon, iterates rise from 0 until none moves by more than SETTLED, and each of them is a bound.
 """
 
 from collections import deque
-from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import islice
 
 import numpy as np
 
+from npe2storm.abstraction.ties import break_ties, danger
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.methods.adaptive.subcells.bellman import Allowance, BellmanOperator
-from npe2storm.methods.adaptive.subcells.lattice import SubAxis, across_sub_cells
-from npe2storm.methods.adaptive.trend_boxes import ActionLaw
+from npe2storm.engines.recursion import Reaching, backwards, iterates
+from npe2storm.estimation.adaptive.tuning import TUNING
+from npe2storm.methods.adaptive.subcells.bellman import Allowance
+from npe2storm.methods.adaptive.subcells.operator import Findings, SubcellOperator
 from npe2storm.pctl.task import Solution, Task
 from npe2storm.runtime.progress import track
-from npe2storm.space.states import StateSpace
 
-SETTLED = 2e-6  # an unbounded recursion ends when no value moves by more
-SWEEP_WORK = 3e8  # or after about this many backups of a point; every iterate is a valid bound
-
-
-class SubcellEngine:
-    """Answers tasks with bounds that hold for every point of each cell."""
-
-    def __init__(
-        self, space: StateSpace, actions: list[ActionLaw], supported: Bools, widths: Floats, sigmas: float
-    ) -> None:
-        self.space, self.supported = space, supported.T.reshape(-1, *space.grid.shape)
-        limits = np.concatenate([action.law.limits for action in actions]).T
-        self.axes = [SubAxis.of(*each) for each in zip(space.grid.axes, widths, limits)]
-        wanted = self.spread(self.supported)
-        for index in range(1, wanted.ndim):  # from sub-cells to their vertices
-            wanted = np.insert(wanted, 0, False, index) | np.insert(wanted, wanted.shape[index], False, index)
-        sharing = [list(group) for _, group in groupby(range(len(actions)), lambda index: actions[index].law)]
-        self.backups = [
-            BellmanOperator(self.axes, [actions[index] for index in group], wanted[group], sigmas)
-            for group in track(sharing, "Placing sub-cells", len(sharing))
-        ]
-        self.roughness = np.max([backup.roughness for backup in self.backups], axis=0)
-        self.points = sum(len(backup.images) for backup in self.backups)
-        slots = [np.r_[0, axis.owner + 1, axis.coarse.cells + 1] for axis in self.axes]
-        self.state_of_slot = space.state_of_slot[np.ix_(*slots)]
-
-    def solve(self, task: Task, allowance: Allowance = Allowance.EVERYTHING) -> Solution:
-        recursion = _Recursion(self, task, allowance)
-        values = recursion.run()
-        policy = None
-        if recursion.commits:
-            policy = np.zeros((len(recursion.policy), self.space.n_states), np.int16)
-            for step, choice in enumerate(reversed(recursion.policy)):
-                policy[step, : self.space.n_cells] = choice.ravel()
-        return Solution(values, values, policy, recursion.sweeps)
-
-    def at_centres(self, task: Task, without_data: float | None = None) -> Floats:
-        """Per cell, the estimate at its centre. A place without data is worth `without_data`, by default
-        as much as `unknown`."""
-        return _Recursion(self, task, Allowance.NOTHING, without_data).run()[: self.space.n_cells]
-
-    def spread(self, per_cell: np.ndarray) -> np.ndarray:
-        """From cells to sub-cells, on the last axes."""
-        for index, axis in enumerate(self.axes, -len(self.axes)):
-            per_cell = per_cell.take(axis.owner, index)
-        return per_cell
-
-    def gather(self, combine: np.ufunc, per_sub_cell: Floats) -> Floats:
-        """From sub-cells to cells, on the last axes."""
-        for index, axis in enumerate(self.axes, -len(self.axes)):
-            per_sub_cell = combine.reduceat(per_sub_cell, axis.starts, index)
-        return per_sub_cell
-
-    def central(self, at_vertices: Floats) -> Floats:
-        """From vertices to the cells' centres, on the last axes."""
-        for index, axis in enumerate(self.axes, -len(self.axes)):
-            place = np.interp(axis.coarse.centres, axis.fine.lines, np.arange(axis.fine.cells + 1))
-            left, right = (at_vertices.take(place.astype(int) + side, index) for side in (0, 1))
-            at_vertices = left + (place % 1).reshape(-1, *[1] * (-index - 1)) * (right - left)
-        return at_vertices
-
-    @cached_property
-    def unsupported(self) -> Bools | None:
-        """(actions, *sub-cells)"""
-        return None if self.supported.all() else self.spread(~self.supported)
+SETTLED = 2e-6  # twice the transforms' rounding
+SWEEP_WORK = 3e8  # points in all sweeps of an unbounded recursion, each sweep counting as 20,000 more
+SWEEPS = 60, 5000  # at least and at most; an estimate gets at most 300, and is then extrapolated
+TITLE = "Bounding on sub-cells"
 
 
-@dataclass(frozen=True, eq=False)
-class _Values:
-    inside: Floats  # per sub-cell, or per cell after the last backup
-    beyond: Floats  # per outside state, then unknown
+def bound_on_sub_cells(operator: SubcellOperator, task: Task, allowance: Allowance) -> Solution:
+    recursion = _Recursion(operator, task, allowance)
+    values = recursion.run()
+    policy = None
+    if recursion.commits:
+        policy = np.zeros((len(recursion.choices), operator.space.n_states), np.int16)
+        for step, choice in recursion.choices.items():
+            policy[step, : operator.space.n_cells] = choice.ravel()
+    return Solution(values, values, policy, recursion.sweeps, cut_short=recursion.cut_short)
+
+
+def estimate_at_centres(operator: SubcellOperator, task: Task, without_data: float | None = None) -> Floats:
+    """Per cell. A place without data is worth `without_data`, by default as much as `unknown`."""
+    return _Recursion(operator, task, Allowance.NOTHING, without_data).run()[: operator.space.n_cells]
 
 
 class _Recursion:
     def __init__(
-        self, engine: SubcellEngine, task: Task, allowance: Allowance, without_data: float | None = None
+        self, operator: SubcellOperator, task: Task, allowance: Allowance, without_data: float | None = None
     ) -> None:
-        self.engine, self.task, self.allowance, self.without_data = engine, task, allowance, without_data
-        self.flipped = task.maximise_intervals and allowance is not Allowance.NOTHING
-        self.success, self.failure = (0, 1) if self.flipped else (1, 0)
+        self.operator, self.task, self.allowance, self.without_data = operator, task, allowance, without_data
+        self.is_bound = allowance is not Allowance.NOTHING
+        self.flipped = task.maximise_intervals and self.is_bound
         self.maximise = task.maximise_policy != self.flipped
         # A bound that the policy is to attain takes one action per cell; any other, the best per point.
-        self.commits = self.maximise and allowance is not Allowance.NOTHING and len(engine.supported) > 1
-        self.policy: list[Ints] = []  # last step first
+        self.commits = self.maximise and self.is_bound and operator.coverage.n_actions > 1
+        self.objective = Reaching(
+            operator.places(task.stay), operator.places(task.goal), task.first, won=float(not self.flipped)
+        )
+        self.wholly, self.partly = (
+            known.T.reshape(-1, *operator.space.grid.shape)
+            for known in (operator.coverage.wholly, operator.coverage.partly)
+        )
+        self.findings, self.choices = Findings(), dict[int, Ints]()
+        self.keeps_choice = self.is_looping = self.cut_short = False
         self.sweeps = 0
-        cells, shape = engine.space.n_cells, engine.space.grid.shape
-        self.stay, self.goal = (states[:cells].reshape(shape) for states in (task.stay, task.goal))
-        self.fine_stay, self.fine_goal = engine.spread(self.stay), engine.spread(self.goal)
 
     def run(self) -> Floats:
         """The value of every state."""
-        task = self.task
+        task, operator = self.task, self.operator
         if task.last is None:
-            values, steps = self.fixed_point(), range(task.first - 1, -1, -1)
-            if not task.first:
-                values = self.sweep(
-                    values, reaching=True, final=True, choice=self.policy[0] if self.commits else None
-                )[0]
+            values, steps = self.fixed_point(), max(task.first, 1)
         else:
-            values, steps = self.start(self.failure, final=task.last == 0), range(task.last - 1, -1, -1)
-        for step in track(steps, "Bounding on sub-cells", len(steps)):
-            values, choice = self.sweep(values, reaching=step >= task.first, final=step == 0)
-            self.policy += [choice] if choice is not None else []
-        result = np.r_[values.inside.ravel(), values.beyond].astype(float)
+            values, steps = self.at_the_end(self.objective.lost), task.last
+        values = backwards(self.expect, self.objective, values, steps, TITLE)
+        inside = operator.gather(np.minimum, values[: operator.n_sub_cells].reshape(operator.shape))
+        result = np.r_[inside.ravel(), values[operator.n_sub_cells :]].astype(float)
         return 1 - result if self.flipped else result
 
-    def start(self, undecided: float, final: bool = False) -> _Values:
-        stay, goal = (self.stay, self.goal) if final else (self.fine_stay, self.fine_goal)
-        cells = self.engine.space.n_cells
-        inside = self.settle(np.float32(undecided), stay, goal)
-        return _Values(
-            inside, self.settle(np.float32(self.failure), self.task.stay[cells:], self.task.goal[cells:])
-        )
+    def at_the_end(self, undecided: float) -> Floats:
+        values = np.full(len(self.objective.stay), self.objective.lost, np.float32)
+        values[: self.operator.n_sub_cells] = undecided
+        return self.objective.settle(values, self.task.first)
 
-    def fixed_point(self) -> _Values:
-        """Iterates that rise from 0 are all lower bounds, wherever they stop."""
-        values, choice = self.iterate(None)
-        if choice is not None:  # its actions changed on the way, so the last ones must prove their value
-            self.policy.append(choice)
-            values, _ = self.iterate(choice)
+    def fixed_point(self) -> Floats:
+        self.is_looping = True
+        values = self.iterate()
+        if self.commits:  # its actions changed on the way, so the last ones must prove their value
+            self.keeps_choice = True
+            values = self.iterate()
+        self.is_looping = False
         return values
 
-    def iterate(self, fixed: Ints | None) -> tuple[_Values, Ints | None]:
-        bounding = self.allowance is Allowance.EVERYTHING
-        values = self.start(0 if bounding else self.failure)
-        values = replace(values, beyond=self.step_beyond(values, reaching=True))  # these change no more
-        most = np.clip(SWEEP_WORK / (self.engine.points + 20_000), 60, 5000 if bounding else 300)
-        stride, recent = int(most) // 6, deque[Floats](maxlen=3)
-        for sweep in track(range(1, 6 * stride + 1), "Bounding on sub-cells"):
-            previous, (values, choice) = values, self.sweep(values, reaching=True, final=False, choice=fixed)
-            if bounding:  # or rounding in the margins would never settle
-                np.maximum(values.inside, previous.inside, out=values.inside)
-            if np.abs(values.inside - previous.inside).max() < SETTLED:
-                return values, choice
-            if sweep % stride == 0:
-                recent.append(values.inside)
-        return (values if bounding else replace(values, inside=_limit(*recent))), choice
-
-    def settle(self, expected: Floats | np.float32, stay: Bools, goal: Bools | None) -> Floats:
-        values = np.where(stay, expected, np.float32(self.failure))
-        return values if goal is None else np.where(goal, np.float32(self.success), values)
-
-    def sweep(
-        self, values: _Values, reaching: bool, final: bool, choice: Ints | None = None
-    ) -> tuple[_Values, Ints | None]:
-        """One step back in time; the `final` one gives values per cell. Before the window opens the
-        goal does not count, and the step is not `reaching`."""
-        engine, cells, unknown = self.engine, self.engine.space.n_cells, values.beyond[-1]
-        self.sweeps += 1
-        slots = np.r_[np.zeros(cells, np.float32), values.beyond][engine.state_of_slot]
-        slots[(slice(1, -1),) * slots.ndim] = values.inside
-        by_action = np.concatenate(
-            [backup(slots, unknown, self.allowance, final) for backup in engine.backups]
+    def iterate(self) -> Floats:
+        careful, beyond = self.allowance is Allowance.EVERYTHING, slice(self.operator.n_sub_cells, None)
+        values = self.at_the_end(0 if careful else self.objective.lost)
+        values[beyond] = self.objective.at(beyond).settle(values[-1], self.task.first)  # these change no more
+        most = np.clip(
+            SWEEP_WORK / (self.operator.n_points + 20_000), SWEEPS[0], SWEEPS[1] if careful else 300
         )
-        blank = np.float32(unknown if self.without_data is None else self.without_data)
+        stride, recent = int(most) // 6, deque[Floats](maxlen=3)
 
-        if final and self.allowance is Allowance.NOTHING:
-            by_action = np.where(engine.supported, engine.central(by_action), blank)
-        else:
-            roughness = engine.roughness * (self.allowance is not Allowance.NOTHING)
-            # The answer must hold at the cell's worst point, not only as noise sees the cell.
-            by_action = across_sub_cells(by_action, np.ones_like(roughness) if final else roughness)
-            if engine.unsupported is not None:
-                by_action[engine.unsupported] = blank
+        def expect(values: Floats, step: int) -> Floats:
+            expected = self.expect(values, step)
+            return np.maximum(expected, values) if careful else expected  # or rounding would never settle
+
+        sweeps = islice(iterates(expect, self.objective, values, self.task.first), 6 * stride)
+        for sweep, (values, moved) in enumerate(track(sweeps, TITLE), 1):
+            if moved < SETTLED:
+                return values
+            if sweep % stride == 0:
+                recent.append(values)
+        self.cut_short = True
+        return values if careful else _limit(*recent)
+
+    def expect(self, values: Floats, step: int) -> Floats:
+        """Every state beyond the cells leads to `unknown`."""
+        is_start = step == 0 and not self.is_looping
+        by_action = self.by_action(values, step, is_start)
         if self.commits:
-            if choice is None:
-                choice = self.choose(by_action, final)
-            expected = np.take_along_axis(by_action, engine.spread(choice)[None], 0)[0]
+            if not (self.keeps_choice and step == self.task.first):
+                self.choices[step] = self.choose(by_action, step, is_start)
+            chosen = self.operator.spread(self.choices[step].clip(0))
+            expected = np.take_along_axis(by_action, chosen[None], 0)[0]
         else:
             expected = by_action.max(0) if self.maximise else by_action.min(0)
-        if final and self.allowance is not Allowance.NOTHING:
-            expected = engine.gather(np.minimum, expected)
+        return np.r_[expected.ravel(), np.full(len(values) - expected.size, values[-1])].astype(
+            np.float32, copy=False
+        )
 
-        stay, goal = (self.stay, self.goal) if final else (self.fine_stay, self.fine_goal)
-        inside = self.settle(expected, stay, goal if reaching else None)
-        return _Values(inside, self.step_beyond(values, reaching)), choice
+    def by_action(self, values: Floats, step: int, is_start: bool) -> Floats:
+        """(actions, *sub-cells)"""
+        operator, self.sweeps = self.operator, self.sweeps + 1
+        at_points = operator.at_points(values, step, self.objective, self.allowance, self.findings, is_start)
+        blank = np.float32(values[-1] if self.without_data is None else self.without_data)
+        if is_start and not self.is_bound:
+            return operator.spread(np.where(self.wholly, operator.central(at_points), blank))
+        # A start may be at its cell's worst point; later, noise has spread the run over the sub-cell.
+        roughness = np.ones_like(operator.roughness) if is_start else operator.roughness * self.is_bound
+        by_action = operator.across(at_points, roughness)
+        if operator.without_data is not None:
+            by_action[operator.without_data] = blank
+        return by_action
 
-    def step_beyond(self, values: _Values, reaching: bool) -> Floats:
-        """Every state beyond the cells leads to `unknown`."""
-        task, cells = self.task, self.engine.space.n_cells
-        return self.settle(values.beyond[-1], task.stay[cells:], task.goal[cells:] if reaching else None)
+    def choose(self, by_action: Floats, step: int, is_start: bool) -> Ints:
+        """Per cell, an action that is best on average; at the start, best at its worst point. -1 for none."""
+        operator, task = self.operator, self.task
+        scores = [operator.gather(np.minimum, by_action)] if is_start else []
+        scores.append(operator.gather(np.add, by_action) / self.sub_cells_per_cell)
+        decided = ~task.stay | (task.goal & (step >= task.first))
+        decided = decided[: operator.space.n_cells].reshape(operator.space.grid.shape)
+        best = self.partly
+        for score in scores:
+            best = best & (decided | self.nearly_best(np.where(best, score, -1)))
+        if self.allowance is not Allowance.EVERYTHING:
+            return best.argmax(0)
+        return np.where(best.any(0), break_ties(best, self.risk), -1)
 
-    def choose(self, by_action: Floats, final: bool) -> Ints:
-        """Per cell, the action that is best on average; at the first step, best at its worst point."""
-        score = self.engine.gather(np.add, by_action)
-        if final:
-            score = self.engine.gather(np.minimum, by_action) + 1e-4 * score / score.max(0).clip(1e-30)
-        return np.where(self.engine.supported, score, -1).argmax(0)
+    def nearly_best(self, score: Floats) -> Bools:
+        top = score.max(0)
+        if self.task.last is None:  # waiting for ever would be nearly as good at every step
+            return (score == top) | (top <= TUNING.rounding)
+        return score >= top - TUNING.tie * np.minimum(top, 1 - top).clip(0) - TUNING.rounding
+
+    @cached_property
+    def sub_cells_per_cell(self) -> Floats:
+        return self.operator.gather(np.add, np.ones(self.operator.shape, np.float32))
+
+    @cached_property
+    def risk(self) -> Floats:
+        """(actions, *cells)"""
+        ahead = _Recursion(self.operator, danger(self.task, self.operator.space.n_cells), Allowance.NOTHING)
+        values = ahead.at_the_end(0)
+        for step in range((ahead.task.last or 0) - 1, 0, -1):
+            values = ahead.objective.settle(ahead.expect(values, step), step)
+        return self.operator.gather(np.add, ahead.by_action(values, 0, False)) / self.sub_cells_per_cell
 
 
 def _limit(first: Floats, second: Floats, third: Floats) -> Floats:

@@ -1,0 +1,129 @@
+"""A law that is fitted once and serves many questions, and samples that serve another problem."""
+
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from npe2storm.arrays import Bools, Floats
+from npe2storm.data.logs.actions import index_of_inputs
+from npe2storm.data.transitions import Actions, Transitions
+from npe2storm.errors import InputError, suggest
+from npe2storm.estimation.adaptive.law_file import load_law
+from npe2storm.estimation.adaptive.system_law import Law, fit_system, require_a_fit
+from npe2storm.problem import Problem, load_problem, load_transitions
+from npe2storm.problem.definition import located
+from npe2storm.problem.schema import KNOWN_LAW_METHODS
+from npe2storm.runtime.executors import open_executor
+from npe2storm.runtime.threads import one_blas_thread
+from npe2storm.space.grid import Grid
+
+LawSource = Law | Path | str | None
+
+
+class Samples:
+    """What a problem is answered from: `data`, which start within its ranges and under its actions. If they
+    come from a law that was fitted before, `rows` says which of its samples they are."""
+
+    def __init__(
+        self, domain: Grid, data: Transitions, law: Law | None = None, rows: Bools | None = None
+    ) -> None:
+        self.domain, self.data, self._law, self._rows = domain, data, law, rows
+
+    @cached_property
+    def law(self) -> Law:
+        return self._law or fit_system(self.domain, self.data)
+
+    @property
+    def residuals(self) -> Floats:
+        return self.law.residuals[self._rows] if self._law else self.law.residuals
+
+
+def fit(
+    problem: Problem | Path | str,
+    *,
+    workers: int = 1,
+    scheduler: str | None = None,
+    data: Transitions | None = None,
+) -> Law:
+    """The default method's law for the problem's variables and data, or for `data`."""
+    problem = load_problem(problem)
+    with open_executor(workers, scheduler) as executor, one_blas_thread():
+        if data is None and problem.estimator.method in KNOWN_LAW_METHODS:
+            raise InputError(f'{problem.source}: method "{problem.estimator.method}" has no samples to fit')
+        law = gather(problem, executor, data).law
+    with located(problem.source, "data"):
+        require_a_fit(law, law.data)
+    return law
+
+
+def gather(
+    problem: Problem, executor: Executor | None, data: Transitions | None = None, law: LawSource = None
+) -> Samples:
+    """The problem's own samples, unless others are given, or a law that brings its own."""
+    if data is not None and law is not None:
+        raise InputError("a law brings its own samples; give either law or data")
+    if law is not None:
+        law = law if isinstance(law, Law) else load_law(law)
+        with located(problem.source, "state"):
+            _require_same_variables(problem.domain, law.domain)
+        data = law.data
+    if data is None:
+        return Samples(problem.domain, load_transitions(problem, executor))
+    with located(problem.source, "data"):
+        data, rows = _for_problem(data, problem.domain, problem.actions or data.actions)
+    problem.check_properties(len(data.actions) > 1)
+    return Samples(problem.domain, data, law, rows)
+
+
+def _require_same_variables(asked: Grid, fitted: Grid) -> None:
+    if asked.names != fitted.names:
+        raise InputError(f"the law is of {', '.join(fitted.names)}; list those variables, in that order")
+    for ours, theirs in zip(asked.axes, fitted.axes):
+        # An edge that wraps or clips is a part of the law.
+        if ours.edge != theirs.edge or not (ours.leaves or (ours.lo, ours.hi) == (theirs.lo, theirs.hi)):
+            raise InputError(
+                f'the law has {theirs.name} on [{theirs.lo:g}, {theirs.hi:g}] with edge = "{theirs.edge}"; '
+                "give it so, or fit the law anew"
+            )
+
+
+def _for_problem(data: Transitions, domain: Grid, actions: Actions) -> tuple[Transitions, Bools]:
+    """Samples may have been taken on other ranges, and under other actions."""
+    if data.x.shape[1] != len(domain.axes):
+        raise InputError(f"the samples have {data.x.shape[1]} state variables, not {len(domain.axes)}")
+    same_actions = actions.names == data.actions.names and np.array_equal(actions.inputs, data.actions.inputs)
+    kept = domain.cell_of(data.x) >= 0
+    left_out = int(np.sum(~kept))
+    if not same_actions:
+        data = _under(actions, data)
+        kept &= actions.pooled | (data.action >= 0)
+    if not (kept.any() or not len(data)):
+        raise InputError("none of the samples starts within the state ranges; draw new ones")
+    box = data.drawn_from
+    if box is not None:  # what lies within a smaller box is still spread evenly over it
+        within = same_actions and (box[0] <= domain.lo).all() and (domain.hi <= box[1]).all()
+        box = np.array([domain.lo, domain.hi]) if within else None
+    data = data if kept.all() else data.only(kept)
+    if not all(axis.leaves for axis in domain.axes):
+        data = replace(data, y=domain.fold(data.y))
+    return replace(data, drawn_from=box, started_outside=data.started_outside + left_out), kept
+
+
+def _under(actions: Actions, data: Transitions) -> Transitions:
+    taken = data.actions
+    if actions.pooled != taken.pooled or (actions.pooled and actions.input_names != taken.input_names):
+        given = f"[inputs] {', '.join(taken.input_names)}" if taken.pooled else "named actions"
+        raise InputError(f"the samples were taken under {given}; give the problem the same")
+    if data.u is not None:
+        return replace(data, actions=actions, action=index_of_inputs(data.u, actions))
+    index = np.full(len(taken), -1, np.int32)
+    for number, (name, inputs) in enumerate(zip(actions.names, actions.inputs)):
+        if name not in taken.names:
+            raise InputError(f"there are no samples of the action {name!r}; {suggest(name, taken.names)}")
+        if taken.input_names and not np.array_equal(inputs, taken.inputs[taken.names.index(name)]):
+            raise InputError(f"the samples of {name!r} were taken with another input; draw new ones")
+        index[taken.names.index(name)] = number
+    return replace(data, actions=actions, action=index[data.action])

@@ -1,0 +1,174 @@
+"""The numbers that decide how often the default bounds hold, and how wide they are.
+
+Numbers that only bound time or memory stay beside their code. A *grain* is the noise's own scale on one
+axis: the shift over which its law changes as much as a Gaussian's does over one standard deviation.
+It is the deviation for Gaussian noise, and less where the noise has a narrow hump or a point mass.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    # The fit as a whole
+
+    # Residuals below this share of a variable's range are rounding, not noise: they are kept in single
+    # precision.
+    resolution: float = 1e-6
+    # Residuals that stay within this many times that are taken for no noise at all.
+    noise_free: float = 20.0
+    # A fit needs this many samples for each coefficient of a linear trend: the usual rule for regression.
+    samples_per_coordinate: int = 10
+
+    # Saturation
+
+    # A rounded extreme is a saturation if it is this many times as frequent as the values beside it,
+    saturation_excess: float = 3.0
+    # or if this many samples should lie beyond it and none does, which chance explains once in 1,000.
+    saturation_missing: float = 7.0
+
+    # The trend
+
+    # Residuals count in full up to this many robust deviations. That costs 4% of the efficiency under
+    # Gaussian noise, and keeps noise without a mean from bending the trend.
+    huber: float = 1.5
+    # Terms are offered up to this degree, which follows about four waves across a range,
+    max_degree: int = 12
+    # and only so many that each has this many samples, or the residuals would understate the noise.
+    samples_per_term: int = 6
+    # A term's gain is multiplied by this for each degree: of terms that explain about as much, the
+    # simplest is likeliest to hold between the samples.
+    simplicity: float = 0.8
+    # Terms whose gain exceeds their degree by this much (Akaike's charge) join the guard fit.
+    runner_up_gain: float = 2.0
+    # So do all terms up to a degree, if together they exceed their charges by this much.
+    joint_gain: float = 2.0
+    # Below this many samples, squared residuals are too noisy for a sandwich covariance alone, so half
+    # of each is the pooled variance.
+    sandwich_samples: int = 1000
+    # Pieces are searched for this deep: enough for a box in two dimensions and a kink within it.
+    max_depth: int = 5
+    # A piece needs this many samples for each linear coefficient.
+    samples_per_piece_term: int = 5
+    # A border is sought if a score test gains this much beyond 2 per coefficient; chance alone gives
+    # about 10 as the best of the places tried.
+    border_gain: float = 14.0
+    # Against a curved polynomial, a piece's coefficient costs this deviance in place of log n: the
+    # polynomial may be rounding a kink off, with a bias that its interval does not show.
+    cheap_coefficient: float = 3.0
+    # A jump may lie wherever the deviance is within this of the best. A change point's likelihood ratio
+    # exceeds it once in 200 times.
+    band_deviance: float = 12.0
+    # At a kink the pieces meet, so their own errors account for its place and the band is only this wide.
+    kink_deviance: float = 0.5
+    # An estimated score replaces Huber's if it leaves at most this share of the variance, which is more
+    # than estimating it can cost,
+    score_worthwhile: float = 0.7
+    # and if each term has this many samples, so that Newton's steps start near enough.
+    score_samples_per_term: int = 250
+    # A next mode counts as decided by the start if the pieces miss fewer of the samples than this.
+    mode_misses: float = 0.01
+    piecewise_reserve: float = 1.3
+    bias_share: float = 0.25
+    kinks: float = 1.0
+
+    # The local test of the residuals, which finds places where the trend is off
+
+    # Samples in a window; each size is three times the last, so that one of them suits any patch.
+    windows: tuple[int, ...] = (8, 24, 72, 216, 648)
+    # The chance of a false alarm from the ranks, which finds faint shifts and costs a little width;
+    false_shift: float = 0.1
+    # and from the tails and the centre, which can cost a place its data.
+    false_alarm: float = 0.01
+    # A patch's shift is uncertain by this many standard errors, but by at most this many deviations:
+    # the quantiles of a window that small scatter enough by themselves.
+    shift_errors: float = 3.0
+    most_slack: float = 0.5
+    # The tails that are counted. Rarer outcomes are left to the check on the value function.
+    tails: tuple[float, ...] = (0.1,)
+    # Noise that is too narrow shows as too many residuals among this central share.
+    centre: float = 0.3
+    # A misfit on more of the samples than this is no patch, but noise that varies, and stays in the pool.
+    patch_share: float = 0.06
+    # Pieces with fewer of the samples than this may lie between the points of a lattice, so their samples
+    # are visited too.
+    small_piece: float = 0.03
+    # Residuals are blurred for the tests by at least this many grains, and by this many times the trend's
+    # own error. Otherwise a sharp edge of their law would show that error as a change of law.
+    blur_grains: float = 0.12
+    blur_errors: float = 4.0
+    # But by at most this many deviations, which costs the tests a seventh of their power.
+    most_blur: float = 0.4
+
+    # The law of the residuals
+
+    # Each node has at least this many samples on average.
+    samples_per_node: int = 40
+    # Splitting the pool along an axis must gain this log-likelihood, which chance does once in 20 times.
+    node_charge: float = 3.0
+    # That score predicts between which of these quantiles a residual lies: its centre, spread and tails.
+    node_classes: tuple[float, ...] = (0.01, 0.06, 0.2, 0.5, 0.8, 0.94, 0.99)
+    # In that score, each node starts with this many samples of the pooled law, so nothing is impossible.
+    node_prior: float = 8.0
+    # Smoothing may move the distribution function by this many of its standard errors, which adds a
+    # sixth to its error at worst. So a sharp edge or a point mass is not smoothed.
+    smoothing_errors: float = 0.6
+
+    # Where the data lie
+
+    # The density beside a point is judged from this many neighbours. The point is off the data if the
+    # empty ball around it would hold this many samples. Even samples leave such a hole once in 10^7 places.
+    neighbours: int = 12
+    hole: int = 36
+    # No sample's spacing counts for more than this many times that of nine in ten.
+    stray_spacing: float = 3.0
+    # The trend is trusted beyond the last sample by the gap that chance leaves there, up to these shares of
+    # the samples' range: where they are even but few, and where they thin out.
+    widest_margin: float = 0.15
+    thin_margin: float = 0.02
+
+    # The check on the value function
+
+    # The test's level for a window of all samples, shared among the views.
+    check_level: float = 0.004
+    # For jumps it is the square of this over their number.
+    few_jumps: float = 8.0
+    # Where jumps are uneven, those that help a bound are counted in windows of this share of the samples.
+    uneven_share: float = 1 / 4
+    # A shortfall takes this share of the usual standard errors, since it is the worst of many windows'.
+    check_errors: float = 0.75
+    # A log's time is cut into this many bins, and gets this share of the level.
+    seasons: int = 32
+    season_share: float = 0.05
+    # A window with the share s of the samples is tested at s to this power times that level. With 1,
+    # false alarms would be as common at every size; but those of small windows cost the most.
+    check_power: float = 1.5
+    # A place that always behaves differently is found once it holds about this many samples.
+    fewest_visible: int = 3
+    # The check is repeated once the value function has moved by this share of the scatter of one step.
+    check_again: float = 0.2
+
+    # From the law to bounds
+
+    # The risk is split between the two sides, and half of it is kept for the choice of the fit itself.
+    subcell_risk_share: float = 1 / 4
+    # An interval model's widths add up along a row, which leaves reserve enough.
+    entry_risk_share: float = 1 / 2
+    # Noise sees a value that varies across a sub-cell as its mean, less this share of the way to its least
+    # for each grain of width. Shifting a Gaussian by one deviation moves 0.38 of its mass.
+    roughness: float = 0.6
+    # Sub-cells in a grain, for one or two variables and for more. What they lose then is well below the
+    # sampling error.
+    subcells_per_grain: tuple[int, int] = (8, 4)
+    # A trend's interval of more grains than this is no small error: the worst point within it counts.
+    large_box: float = 2.5
+    # Probes of a cell lie so near that their images are this many grains apart; between them a chance is
+    # nearly a parabola.
+    probe_spacing: float = 0.7
+    # Bounds the error of the single-precision transforms.
+    rounding: float = 1e-6
+    # Actions count as equally good within this share of the distance to 0 or 1, far below any margin.
+    tie: float = 1e-3
+
+
+TUNING = Tuning()

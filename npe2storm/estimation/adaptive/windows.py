@@ -1,0 +1,109 @@
+"""Sums over windows of neighbouring samples, of every size and in every position.
+
+A *view* looks at some of the samples' coordinates, and cuts each into bins of equal counts. A window is
+a cube of its bins. There is a view of each coordinate alone, of pairs, and of all together, since what
+goes wrong in a system mostly depends on few of them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from scipy.ndimage import maximum_filter
+
+from npe2storm.arrays import Floats, Ints
+
+SAMPLES_PER_BIN = 6  # the least that can show anything
+MOST_BINS = {1: 512, 2: 64}  # per coordinate; above two dimensions they are as many in all as in two
+MOST_PAIRED = 5  # coordinates; with more, the pairs would cost more than the recursion that they check
+
+Span = tuple[Floats, Floats]  # along one coordinate, the lower and upper ends of some intervals
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    coordinates: tuple[int, ...]
+    edges: tuple[Floats, ...]  # between the bins of each coordinate
+    bin: Ints  # of each sample, flat
+
+    @classmethod
+    def of(cls, z: Floats, coordinates: tuple[int, ...], samples_per_bin: float = SAMPLES_PER_BIN) -> "View":
+        d = len(coordinates)
+        count = min((len(z) / samples_per_bin) ** (1 / d), MOST_BINS.get(d, MOST_BINS[2] ** (2 / d)))
+        edges = tuple(_edges(z[:, index], max(round(count), 2)) for index in coordinates)
+        bins = [np.searchsorted(cuts, z[:, index]) for cuts, index in zip(edges, coordinates)]
+        return cls(coordinates, edges, np.ravel_multi_index(bins, [len(cuts) + 1 for cuts in edges]))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(cuts) + 1 for cuts in self.edges)
+
+    @property
+    def sides(self) -> list[int]:
+        """The windows' sizes in bins, doubling up to one that holds all samples."""
+        return [2**power for power in range(int(np.ceil(np.log2(max(self.shape)))) + 1)]
+
+    def share(self, side: int) -> float:
+        """Of the bins that a window holds."""
+        return float(np.prod(np.minimum(side / np.array(self.shape), 1)))
+
+    def binned(self, per_sample: Floats) -> Floats:
+        """From (quantities, samples) to (quantities, *bins)."""
+        size = int(np.prod(self.shape))
+        return np.array([np.bincount(self.bin, row, size) for row in per_sample], float).reshape(
+            -1, *self.shape
+        )
+
+    def window_sums(self, binned: Floats, side: int) -> Floats:
+        """For every position of a window, including those where it sticks out."""
+        for axis, bins in enumerate(self.shape, 1):
+            running = np.insert(binned.cumsum(axis), 0, 0, axis)
+            ends = np.arange(1, bins + min(side, bins))
+            starts = ends - min(side, bins)
+            binned = running.take(ends.clip(max=bins), axis) - running.take(starts.clip(0), axis)
+        return binned
+
+    def worst_around(self, per_window: Floats, side: int) -> Floats:
+        """Per bin, the greatest value among the windows that hold it."""
+        sides = [min(side, bins) for bins in self.shape]
+        greatest = maximum_filter(per_window, sides, mode="nearest")
+        return greatest[tuple(slice(each // 2, each // 2 + bins) for each, bins in zip(sides, self.shape))]
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """A number for each bin of a view."""
+
+    view: View
+    table: Floats
+
+    def greatest(self, spans: Sequence[Span]) -> Floats:
+        """On the boxes that `spans` make in the leading coordinates, whatever the others are.
+        The result broadcasts to their mesh."""
+        table, shape = self.table, [1] * len(spans)
+        for axis, (index, cuts) in enumerate(zip(self.view.coordinates, self.view.edges)):
+            if index >= len(spans):
+                table = table.max(axis, keepdims=True)
+                continue
+            first, last = (np.searchsorted(cuts, ends) for ends in spans[index])
+            padded = np.concatenate([table, table.take([-1], axis)], axis)  # reduceat cannot start at the end
+            table = np.maximum.reduceat(padded, np.c_[first, last + 1].ravel(), axis)
+            table, shape[index] = table.take(np.arange(0, 2 * len(first), 2), axis), len(first)
+        return table.reshape(shape)
+
+
+def views_of(z: Floats) -> list[View]:
+    varying = [index for index, column in enumerate(z.T) if np.ptp(column) > 0] or [0]
+    subsets: list[tuple[int, ...]] = [(index,) for index in varying]
+    subsets += combinations(varying, 2) if len(varying) <= MOST_PAIRED else []
+    subsets += [tuple(varying)] * (len(varying) > 2)
+    return [View.of(z, subset) for subset in subsets]
+
+
+def _edges(column: Floats, bins: int) -> Floats:
+    """Midway between samples, so that equal values share a bin and none lies on an edge."""
+    values, counts = np.unique(column, return_counts=True)
+    last = np.unique(np.searchsorted(np.cumsum(counts), np.arange(1, bins) * len(column) / bins))
+    last = np.unique(last.clip(max=len(values) - 2)) if len(values) > 1 else last[:0]
+    return (values[last] + values[last + 1]) / 2

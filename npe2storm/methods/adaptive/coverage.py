@@ -1,0 +1,49 @@
+"""Which fit speaks for each cell and action, and how far the samples have put it in doubt."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from npe2storm.arrays import Bools, Floats
+from npe2storm.data.transitions import Actions
+from npe2storm.estimation.adaptive.system_law import Law, Part
+from npe2storm.estimation.adaptive.value_check import Shared
+from npe2storm.estimation.adaptive.windows import Field
+from npe2storm.methods.adaptive.evidence import greatest
+from npe2storm.methods.adaptive.trend_boxes import ActionLaw
+from npe2storm.runtime.progress import track
+from npe2storm.space.grid import Grid
+
+SUPPORT_POINTS = 60_000  # at which one action's support is judged
+
+
+class Coverage:
+    """`among_samples`: we drew the samples ourselves, all over this grid and under these actions."""
+
+    def __init__(self, grid: Grid, law: Law, actions: Actions, among_samples: bool) -> None:
+        self.grid, self.n_actions = grid, len(actions)
+        self.actions = [
+            ActionLaw(part, index, inputs if part.action is None else inputs[:0], among_samples)
+            for part in law.parts
+            for index, (name, inputs) in enumerate(zip(actions.names, actions.inputs))
+            if part.action in (None, name)
+        ]
+        points = SUPPORT_POINTS // int(np.sqrt(len(actions)))
+        self.known = {
+            action: action.cells_known(grid, points) for action in track(self.actions, "Locating the data")
+        }
+        # Per cell and action: whether the data speak for all of the cell, and for any of it.
+        self.wholly: Bools = np.zeros((grid.n_cells, len(actions)), bool)
+        self.partly: Bools = self.wholly.copy()
+        for action, (wholly, partly) in self.known.items():
+            self.wholly[:, action.action] |= wholly
+            self.partly[:, action.action] |= partly
+        # Per cell and action, the probability that may go elsewhere than the fit says.
+        self.doubted: Floats = np.zeros(self.wholly.shape, np.float32)
+
+    def doubt(self, part: Part, masses: Sequence[Field | Shared]) -> None:
+        spans = [(least[1:-1], most[1:-1]) for least, most in (axis.slot_ends for axis in self.grid.axes)]
+        for action in self.actions if masses else ():
+            if action.part is part:
+                mass = greatest(masses, spans, action.inputs).ravel().clip(max=1) * self.known[action][1]
+                np.maximum(self.doubted[:, action.action], mass, out=self.doubted[:, action.action])

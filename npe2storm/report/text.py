@@ -1,0 +1,38 @@
+"""A result's summary as lines of text."""
+
+from collections.abc import Iterator
+from shutil import get_terminal_size
+from textwrap import fill
+
+from npe2storm.report.summary import Summary, summarise
+from npe2storm.results.result import Result
+
+INDENT = 16
+
+
+def summary_text(result: Result) -> str:
+    return "\n".join(line for line, _ in summary_lines(summarise(result)))
+
+
+def summary_lines(summary: Summary) -> Iterator[tuple[str, str | None]]:
+    """Each with its stress: None for none, "" for a plain one, or else a verdict that gives it a colour."""
+    if summary.alarm:
+        yield summary.alarm + "\n", "fails"
+    for finding in summary.findings:
+        yield f"{finding.name}: {finding.text}", ""
+        yield f"  {finding.headline}", finding.status
+        yield from ((fact_text(f"  {title}", text), None) for title, text in finding.facts)
+        yield "", None
+    facts = [("Guarantee", ". ".join(summary.guarantee)), *summary.facts.items()]
+    yield from ((fact_text(*fact), None) for fact in [*facts, *(("Note", note) for note in summary.remarks)])
+
+
+def fact_text(title: str, text: str) -> str:
+    return fill(
+        text,
+        width=max(60, min(get_terminal_size((110, 0)).columns, 120)),
+        initial_indent=f"{title:{INDENT - 1}} ",
+        subsequent_indent=" " * INDENT,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
