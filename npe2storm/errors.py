@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad input. The message names the place and the mend; the command line exits with status 2."""
 
 
+class Unsupported(InputError):
+    """A property that is well formed, but beyond what can be answered. `check` goes on with the others."""
+
+
 def suggest(word: str, valid: Iterable[str]) -> str:
     """The mend for a misspelt name: the nearest valid one, or else all of them."""
     by_folded = {name.casefold(): name for name in valid}

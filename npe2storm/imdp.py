@@ -27,6 +27,10 @@ class Reward:
     state: Floats
     action: Floats
 
+    def __post_init__(self) -> None:
+        for name in ("state", "action"):
+            object.__setattr__(self, name, np.asarray(getattr(self, name), float))
+
     @property
     def is_known(self) -> bool:
         return bool(np.isfinite(self.state).all() and np.isfinite(self.action).all())
@@ -188,6 +192,13 @@ class IntervalMDP:
                     f"{self._name_row(row)}: {side} bounds sum to {sums[row]:.12g}, {beyond} 1, "
                     "so no distribution fits them"
                 )
+
+
+def spans(starts: Ints, owners: Ints, lengths: Ints | None = None) -> Ints:
+    """The rows of these states, or the transitions of these rows, one owner after another; with
+    `lengths`, only the first so many of each."""
+    lengths = starts[owners + 1] - starts[owners] if lengths is None else lengths
+    return np.arange(lengths.sum()) + np.repeat(starts[owners] - (np.cumsum(lengths) - lengths), lengths)
 
 
 def valuation(variables: Variables, state: int) -> str:

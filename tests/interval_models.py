@@ -6,6 +6,7 @@ from itertools import permutations, product
 import numpy as np
 from scipy.optimize import linprog
 
+from npe2storm.engines.native.unbounded import enclose
 from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.task import Task
 
@@ -57,6 +58,16 @@ def random_model(rng, n, actions=2, successors=3, grain=8, tiny=0.0):
 def until(model, first, last, directions, stay="safe", goal="goal", **fields):
     everywhere = np.ones(model.n_states, bool)
     return Task(model.labels.get(stay, everywhere), model.labels[goal], first, last, *directions, **fields)
+
+
+def keep_only(method, monkeypatch):
+    """Of the three methods for cyclic parts."""
+    monkeypatch.setattr(enclose, "_LAST_RESORT_VISITS", 0)
+    if method != "sweeps":
+        monkeypatch.setattr(enclose, "_SWEEPS", 0)
+        monkeypatch.setattr(enclose, "_VISITS", 0)
+    for name in {"improve_strategies", "solve_exactly"} - {method}:
+        monkeypatch.setattr(enclose, name, lambda _: ())
 
 
 def rows_of(model, state):
@@ -118,14 +129,12 @@ def corners(targets, lower, upper):
     return found
 
 
-def chain_values(chain, task):
-    """Exactly, by Gaussian elimination on the states that can reach the goal."""
-    n, reaching = len(chain), set(np.flatnonzero(task.goal))
-    for _ in range(n):
-        reaching |= {s for s in range(n) if task.stay[s] and any(t in reaching for t, _ in chain[s])}
-    matrix = [[Fraction(s == t) for t in range(n)] + [Fraction(bool(task.goal[s]))] for s in range(n)]
-    for s in reaching - set(np.flatnonzero(task.goal)):
-        for t, p in chain[s]:
+def solved(rows, n):
+    """Exactly, by Gaussian elimination. States not in `rows`, of a constant and a distribution, are 0."""
+    matrix = [[Fraction(s == t) for t in range(n + 1)] for s in range(n)]
+    for s, (constant, distribution) in rows.items():
+        matrix[s][n] = constant
+        for t, p in distribution:
             matrix[s][t] -= p
     for s in range(n):
         matrix[s] = [x / matrix[s][s] for x in matrix[s]]
@@ -133,6 +142,13 @@ def chain_values(chain, task):
             if other != s and matrix[other][s]:
                 matrix[other] = [x - matrix[other][s] * y for x, y in zip(matrix[other], matrix[s])]
     return [row[-1] for row in matrix]
+
+
+def chain_values(chain, task):
+    n, reaching = len(chain), set(np.flatnonzero(task.goal))
+    for _ in range(n):
+        reaching |= {s for s in range(n) if task.stay[s] and any(t in reaching for t, _ in chain[s])}
+    return solved({s: (Fraction(1), ()) if task.goal[s] else (Fraction(), chain[s]) for s in reaching}, n)
 
 
 def unbounded_values(model, task, policy=None):

@@ -1,8 +1,9 @@
 """Checking and converting any interval or ordinary model, taken as it is."""
 
 import logging
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,17 +14,20 @@ import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.engines.crosscheck import CrossCheck, CrossCheckEngine, EngineChoice, import_storm
-from npe2storm.errors import InputError
+from npe2storm.engines.induced_chain import induced_chain
+from npe2storm.errors import InputError, Unsupported
 from npe2storm.formats import changes_on_writing, format_of, read_model, write_model, writer
 from npe2storm.formats.common import NotFlat
 from npe2storm.formats.prism_annotations import reward_files
 from npe2storm.imdp import IntervalMDP
-from npe2storm.pctl.evaluate import evaluate, model_labels
-from npe2storm.pctl.parser import MAX_CHARACTERS, Property, parse, parse_file
-from npe2storm.pctl.syntax import Probability, labels_of, require_checkable, subformulas
+from npe2storm.pctl.on_model import evaluate, require_answerable
+from npe2storm.pctl.parser import MAX_CHARACTERS, Property, Refused, parse, parse_file, syntax_tree
+from npe2storm.pctl.product import Memory, Product
+from npe2storm.pctl.syntax import Expectation, Probability, Until, labels_of, subformulas
 from npe2storm.runtime.staging import staged
 
 Constants = Mapping[str, float]
+_EXAMPLE = """give one such as 'Pmax=? [ F<=10 "goal" ]'"""
 _STAND_IN = 1e-30  # exported abstractions have it in place of a lower bound of 0
 
 
@@ -33,14 +37,31 @@ class Checked:
 
     text: str
     name: str | None
-    lower: Floats | None  # None for a threshold or Boolean property
-    upper: Floats | None
-    holds: Bools | None  # None for a query
+    lower: Floats | None = None  # None for a threshold or Boolean property
+    upper: Floats | None = None
+    holds: Bools | None = None  # None for a query
     # policy[step, state] is the position of an action among the state's own; the last step applies from
-    # then on. Only if asked for, for Pmax and Pmin on a model with several actions.
-    policy: Ints | None
-    iterations: int
-    error: float  # how far an unbounded query's bounds may lie outside the model's exact values
+    # then on. Only if asked for, for min and max on a model with several actions.
+    policy: Ints | None = None
+    iterations: int = 0
+    error: float = 0.0  # how far an unbounded query's bounds may lie outside the model's exact values
+    refused: str | None = None  # why there is no answer
+    _product: Product | None = field(default=None, repr=False)
+
+    @property
+    def memory(self) -> Memory | None:
+        """Of a path formula's policy, which is then policy[memory, state]."""
+        return self._product.memory if self._product and self.policy is not None else None
+
+    def as_json(self) -> dict[str, Any]:
+        document: dict[str, Any] = {"property": self.text, "name": self.name}
+        if self.refused:
+            return document | {"refused": self.refused}
+        arrays = {"lower": self.lower, "upper": self.upper, "holds": self.holds, "policy": self.policy}
+        document |= {key: _listed(array) for key, array in arrays.items() if array is not None}
+        if self.memory:
+            document["memory"] = {"names": self.memory.names, "after": self.memory.after.tolist()}
+        return document | {"iterations": self.iterations, "error": _listed(np.array(self.error))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,29 +73,40 @@ class CheckResult:
 
     @property
     def holds(self) -> bool:
-        """Whether every threshold property is shown to hold in every initial state."""
-        return all(result.holds is None or result.holds[self.model.initial].all() for result in self.results)
+        """Whether nothing was refused, and every threshold is shown to hold in every initial state."""
+        verdicts = (result.holds for result in self.results if result.holds is not None)
+        return not self.refused and all(holds[self.model.initial].all() for holds in verdicts)
+
+    @property
+    def refused(self) -> bool:
+        return any(result.refused for result in self.results)
+
+    def chain(self, position: int = 0) -> IntervalMDP:
+        """The chain that this property's policy induces. It needs `policies=True`."""
+        result = self.results[position]
+        if result.refused:
+            raise InputError(f"{result.text[:200]} has no policy: {result.refused}")
+        if (product := result._product) and result.policy is not None:
+            return induced_chain(product.model, result.policy[product.remainder, product.state])
+        return induced_chain(self.model, result.policy)
 
     def as_json(self) -> dict[str, Any]:
-        results = []
-        for result in self.results:
-            arrays = {
-                "lower": result.lower,
-                "upper": result.upper,
-                "holds": result.holds,
-                "policy": result.policy,
-            }
-            results.append(
-                {"property": result.text, "name": result.name}
-                | {key: array.tolist() for key, array in arrays.items() if array is not None}
-                | {"iterations": result.iterations, "error": result.error}
-            )
         return {
             "initial": self.model.initial.tolist(),
-            "results": results,
+            "variables": {name: values.tolist() for name, values in self.model.variables.items()},
+            "results": [result.as_json() for result in self.results],
             "cross_check": asdict(self.cross_check),
             "remarks": self.remarks,
         }
+
+
+def _listed(array: np.ndarray) -> Any:
+    """JSON has no infinity."""
+    return (
+        np.where(array == np.inf, "inf", array.astype(object)).tolist()
+        if np.isinf(array).any()
+        else array.tolist()
+    )
 
 
 def check(
@@ -85,32 +117,47 @@ def check(
     constants: Constants | None = None,
     policies: bool = False,
 ) -> CheckResult:
-    """Checks `properties`, and then those in the file `props`, in every state. `constants` gives values
-    to undefined constants of the properties and of a PRISM program."""
-    parsed = _read_properties([properties] if isinstance(properties, str) else properties, props, constants)
+    """Checks `properties`, and then those in the file `props`, in every state; without either, a JANI
+    file's own. `constants` gives values to undefined constants of the properties and of the program."""
+    sources = _property_sources([properties] if isinstance(properties, str) else properties, props)
+    jani = (
+        None
+        if sources or isinstance(model, IntervalMDP) or format_of(Path(model)) != ".jani"
+        else Path(model)
+    )
+    if not sources and not jani:
+        raise InputError(f"there is nothing to check; {_EXAMPLE}")
     model, file = (model, None) if isinstance(model, IntervalMDP) else _load(Path(model), constants)
-    for entry in parsed:
-        try:
-            require_checkable(entry.formula, model_labels(model), model.several_actions)
-        except InputError as error:
-            raise InputError(f"{entry.text[:200]}: {error}") from None
+    entries = _jani_properties(jani, constants, model) if jani else _parsed(sources, constants, model)
+    if not entries:
+        raise InputError(f"{jani or props} has no property; {_EXAMPLE}")
     solver = CrossCheckEngine(model, file, engine, policies=policies)
-    results, remarks = [], []
-    for entry in parsed:
+    remarks: list[str] = []
+    results = tuple(_checked(entry, model, solver, remarks) for entry in entries)
+    answered = [entry for entry in entries if isinstance(entry, Property)]
+    return CheckResult(model, results, solver.summary(), (*remarks, *_cautions(model, answered)))
+
+
+def _checked(
+    entry: Property | Refused, model: IntervalMDP, solver: CrossCheckEngine, remarks: list[str]
+) -> Checked:
+    if isinstance(entry, Refused):
+        return Checked(entry.text, entry.name, refused=entry.reason)
+    try:
         bounds = evaluate(entry.formula, model, solver)
-        lower, upper = (None, None) if bounds.truth else (bounds.lower, bounds.upper)
-        holds, possibly = bounds.truth or (None, None)
-        results.append(
-            Checked(
-                entry.text, entry.name, lower, upper, holds, bounds.policy, bounds.iterations, bounds.error
-            )
+    except Unsupported as error:
+        return Checked(entry.text, entry.name, refused=str(error))
+    lower, upper = (None, None) if bounds.truth else (bounds.lower, bounds.upper)
+    holds, possibly = bounds.truth or (None, None)
+    if undecided := np.count_nonzero(holds != possibly):
+        remarks.append(
+            f"{entry.text}: in {undecided} states a value is too near its threshold to decide; "
+            "there the property is not shown to hold."
         )
-        if undecided := np.count_nonzero(holds != possibly):
-            remarks.append(
-                f"{entry.text}: in {undecided} states a value is too near its threshold to decide; "
-                "there the property is not shown to hold."
-            )
-    return CheckResult(model, tuple(results), solver.summary(), (*remarks, *_cautions(model, parsed)))
+    return Checked(
+        entry.text, entry.name, lower, upper, holds, bounds.policy, bounds.iterations, bounds.error,
+        _product=None if bounds.policy is None else bounds.product,
+    )  # fmt: skip
 
 
 def load_model(path: Path | str, constants: Constants | None = None) -> IntervalMDP:
@@ -175,26 +222,63 @@ def _load(path: Path, constants: Constants | None) -> tuple[IntervalMDP, Path | 
     return build(path, constants or {}), None
 
 
-def _read_properties(
-    texts: Iterable[str], file: Path | str | None, constants: Constants | None
-) -> list[Property]:
-    parsed = []
+@contextmanager
+def _at(place: str) -> Iterator[None]:
     try:
-        for number, text in enumerate(texts, 1):
-            place = f"property {number}"
-            parsed.append(Property(text, parse(text, constants)))
-        if file:
-            place = str(file)
-            with Path(file).open(encoding="utf-8-sig") as stream:
-                parsed += parse_file(stream.read(MAX_CHARACTERS + 1), constants)
+        yield
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{file}: this is not UTF-8 text; save it as such") from None
-    if not parsed:
-        where = f"{file} has no property" if file else "there is nothing to check"
-        raise InputError(f"""{where}; give one such as 'Pmax=? [ F<=10 "goal" ]'""")
-    return parsed
+
+
+def _property_sources(texts: Iterable[str], file: Path | str | None) -> list[tuple[str, str, str]]:
+    """The place, the text and the grammar's rule of each. A slip in one shows before the model is built."""
+    sources = [(f"property {number}", text, "property") for number, text in enumerate(texts, 1)]
+    if file:
+        with Path(file).open(encoding="utf-8-sig", errors="replace") as stream:  # Latin-1 in old comments
+            sources.append((str(file), text := stream.read(MAX_CHARACTERS + 1), "file"))
+        if "\0" in text:
+            raise InputError(f"{file}: this is not UTF-8 text; save it as such")
+    for place, text, rule in sources:
+        with _at(place):
+            syntax_tree(text, rule)
+    return sources
+
+
+def _parsed(
+    sources: list[tuple[str, str, str]], constants: Constants | None, model: IntervalMDP
+) -> list[Property | Refused]:
+    entries: list[Property | Refused] = []
+    for place, text, rule in sources:
+        with _at(place):
+            try:
+                entries += (
+                    parse_file(text, constants, model)
+                    if rule == "file"
+                    else [Property(text, parse(text, constants, model))]
+                )
+            except Unsupported as error:
+                if rule == "file":  # in a definition, which any of its properties may need
+                    raise
+                entries.append(Refused(text, str(error)))
+    for entry in entries:
+        if isinstance(entry, Property):
+            with _at(entry.text[:200]):
+                require_answerable(entry.formula, model)
+    return entries
+
+
+def _jani_properties(file: Path, constants: Constants | None, model: IntervalMDP) -> list[Property | Refused]:
+    """The user did not write these in our language, so whatever it lacks is a refusal."""
+    from npe2storm.engines.storm_builder import jani_properties
+
+    entries: list[Property | Refused] = []
+    for name, text in jani_properties(file, constants or {}):
+        try:
+            require_answerable(formula := parse(text, constants, model), model)
+            entries.append(Property(text, formula, name))
+        except InputError as error:
+            entries.append(Refused(text, str(error).splitlines()[0], name))
+    return entries
 
 
 def _cautions(model: IntervalMDP, properties: list[Property]) -> Iterable[str]:
@@ -208,8 +292,11 @@ def _cautions(model: IntervalMDP, properties: list[Property]) -> Iterable[str]:
             "knowledge, as in an exported abstraction, the values need not bound the real system; "
             "the exported property files account for it."
         )
-    parts = (part for formula in formulas for part in subformulas(formula))
-    if any(isinstance(part, Probability) and part.path.last is None for part in parts) and (
-        _STAND_IN in model.lower
-    ):
+    parts = [part for formula in formulas for part in subformulas(formula)]
+    paths = [part.path if isinstance(part, Probability) else part for part in parts]
+    unbounded = any(
+        path.last is None if isinstance(path, Until) else isinstance(path, Expectation) and path.goal
+        for path in paths
+    )
+    if unbounded and _STAND_IN in model.lower:
         yield "Lower bounds of 1e-30 are taken as they are, not as 0, which can matter without a step bound."

@@ -1,18 +1,20 @@
 """The commands that take a model file."""
 
+import json
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from npe2storm.cli.options import Engine, Json, print_json
+from npe2storm.cli.options import Engine, Json
 from npe2storm.errors import InputError
 
 if TYPE_CHECKING:
     from npe2storm.api.check import Checked, CheckResult
 
 Model = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="A .drn, .prism, .tra or .umb file, which may be gzipped.")
+    Path, typer.Argument(metavar="MODEL", help="A .drn, .prism, .jani, .tra or .umb file, or it gzipped.")
 ]
 Constants = Annotated[
     list[str] | None,
@@ -23,7 +25,7 @@ Constants = Annotated[
 def check(
     model: Model,
     properties: Annotated[
-        list[str] | None, typer.Argument(metavar="[PROPERTY]...", help="PCTL, in PRISM's syntax.")
+        list[str] | None, typer.Argument(metavar="[PROPERTY]...", help="In PRISM's syntax.")
     ] = None,
     props: Annotated[Path | None, typer.Option(metavar="FILE", help="A file of properties.")] = None,
     const: Constants = None,
@@ -34,9 +36,8 @@ def check(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Check PCTL properties on any interval or ordinary MDP or chain."""
+    """Check probabilities and rewards on any interval or ordinary MDP or chain."""
     from npe2storm.api import check as checking
-    from npe2storm.engines.induced_chain import induced_chain
 
     if policy and not as_json:
         raise InputError("the policies are part of the JSON document; add --json")
@@ -46,12 +47,14 @@ def check(
     if chain:
         if len(result.results) > 1:
             raise InputError("each property has a policy of its own, so --chain takes only one")
-        checking.convert(induced_chain(result.model, result.results[0].policy), chain)
+        checking.convert(result.chain(), chain)
     if as_json:
-        print_json(result.as_json())
+        print(json.dumps(result.as_json()))  # indenting a value per state would take longer than solving
     else:
         print(_summary(model, result))
-    raise typer.Exit(3 if result.cross_check.agree is False else 0 if result.holds else 1)
+    raise typer.Exit(
+        3 if result.cross_check.agree is False else 4 if result.refused else 0 if result.holds else 1
+    )
 
 
 def convert(
@@ -73,8 +76,8 @@ def _constants(options: list[str] | None) -> dict[str, float]:
     for assignment in ",".join(options).split(",") if options else ():
         name, _, value = map(str.strip, assignment.partition("="))
         try:
-            constants[name] = float({"true": "1", "false": "0"}.get(value, value))
-        except ValueError:
+            constants[name] = float(Fraction({"true": "1", "false": "0"}.get(value, value)))
+        except (ValueError, ArithmeticError):
             raise InputError(f"--const {assignment}: expected NAME=NUMBER, as in N=4") from None
     return constants
 
@@ -98,7 +101,10 @@ def _summary(path: Path, result: "CheckResult") -> str:
 
 def _in_initial_states(checked: "Checked", result: "CheckResult") -> str:
     initial = result.model.initial
-    where = f"in the initial state {initial[0]}" if len(initial) == 1 else f"{len(initial):,} initial states"
+    if checked.refused:
+        return f"refused: {checked.refused}"
+    where = f"in the initial {result.model.name_state(initial[0])}"
+    where = where if len(initial) == 1 else f"{len(initial):,} initial states"
     if checked.holds is not None:
         count = int(checked.holds[initial].sum())
         if len(initial) == 1:

@@ -1,6 +1,6 @@
 """An engine that asks both the native solver and Storm, and compares them in every state."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 from npe2storm.arrays import Floats
 from npe2storm.errors import InputError, suggest
 from npe2storm.imdp import IntervalMDP
-from npe2storm.pctl.task import PRECISION, Solution, Task
+from npe2storm.pctl.task import PRECISION, RewardTask, Solution, Task
 
 EngineChoice = Literal["both", "storm", "native"]
 
@@ -27,6 +27,19 @@ class CrossCheck:
     largest_disagreement: float | None  # None if nothing was compared
     agree: bool | None  # None unless they disagree, or every query was compared
     remarks: tuple[str, ...]  # what Storm could not take, or why it was not asked
+
+
+@dataclass
+class _Record:
+    """What has happened so far, on a model and on its products."""
+
+    versions: dict[str, str] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
+    differences: list[float] = field(default_factory=list)
+    disagree: bool = False
+    unchecked: bool = False
+    shortfall: float = 0.0
+    width: float = 0.0
 
 
 def import_storm() -> ModuleType | None:
@@ -57,86 +70,106 @@ class CrossCheckEngine:
         self.model, self.file, self.choice, self.zero = model, file, choice, zero
         self.native = NativeEngine(model, zero, policies)
         self.storm = None if choice == "native" else import_storm()
-        self._versions: dict[str, str] = {}
-        self._remarks: list[str] = []
-        self._differences: list[float] = []
-        self._disagree = self._unchecked = False
-        self._shortfall = self._width = 0.0
+        self._record = _Record()
         if not self.storm and choice == "storm":
             raise InputError("stormpy is not installed; install it, or choose the native engine")
         if not self.storm and choice == "both":
-            self._remarks.append("stormpy is not installed, so the native solver answered alone.")
+            self._record.remarks.append("stormpy is not installed, so the native solver answered alone.")
 
     def solve(self, task: Task) -> Solution:
-        storm_suffices = task.last is not None and not task.exact_ends and not self.native.policies
-        ours = None if self.choice == "storm" and storm_suffices else self._ask_native(task)
+        return self._answer(task, task.last is not None and not task.exact_ends)
+
+    def expect(self, task: RewardTask) -> Solution:
+        return self._answer(task, task.last is not None)
+
+    def for_model(self, model: IntervalMDP) -> "CrossCheckEngine":
+        other = CrossCheckEngine(model, None, self.choice, self.zero, self.native.policies)
+        other._record = self._record
+        return other
+
+    def summary(self) -> CrossCheck:
+        record = self._record
+        remarks = list(dict.fromkeys(record.remarks))
+        if record.width > PRECISION:
+            remarks.append(
+                f"The native solver reached its work limit on an unbounded query. Its bounds hold, "
+                f"but are up to {record.width:.2g} wider than the model's own."
+            )
+        if record.shortfall > PRECISION:
+            remarks.append(
+                f"On an unbounded query, Storm's iteration stopped up to {record.shortfall:.2g} short of "
+                "the native solver's guaranteed bounds, so it confirms them from one side only."
+            )
+        compared = bool(record.differences) and not record.unchecked
+        agree = False if record.disagree else True if compared else None
+        return CrossCheck(dict(record.versions), max(record.differences, default=None), agree, tuple(remarks))
+
+    def _answer(self, task: Task | RewardTask, storm_is_exact: bool) -> Solution:
+        storm_answers = self.choice == "storm" and storm_is_exact
+        ours = None if storm_answers and not self.native.policies else self._ask_native(task)
         theirs = self._ask_storm(task, ours)
         if ours is None or theirs is None:
-            self._unchecked = True
+            self._record.unchecked = True
             if theirs is not None:
                 return Solution(theirs, theirs, iterations=task.last or 0)
             return ours or self._ask_native(task)
         self._compare(task, ours, theirs)
-        if self.choice == "storm" and task.last is not None and not task.exact_ends:
-            return replace(ours, low=theirs, high=theirs)
-        return ours
+        return replace(ours, low=theirs, high=theirs) if storm_answers else ours
 
-    def summary(self) -> CrossCheck:
-        remarks = list(dict.fromkeys(self._remarks))
-        if self._width > PRECISION:
-            remarks.append(
-                f"The native solver reached its work limit on an unbounded query. Its bounds hold, "
-                f"but are up to {self._width:.2g} wider than the model's own."
-            )
-        if self._shortfall > PRECISION:
-            remarks.append(
-                f"On an unbounded query, Storm's iteration stopped up to {self._shortfall:.2g} short of "
-                "the native solver's guaranteed bounds, so it confirms them from one side only."
-            )
-        compared = bool(self._differences) and not self._unchecked
-        agree = False if self._disagree else True if compared else None
-        return CrossCheck(dict(self._versions), max(self._differences, default=None), agree, tuple(remarks))
-
-    def _ask_native(self, task: Task) -> Solution:
-        self._versions["native"] = version("npe2storm")
-        solution = self.native.solve(task)
-        self._width = max(self._width, float(np.max(solution.high - solution.low)))
+    def _ask_native(self, task: Task | RewardTask) -> Solution:
+        self._record.versions["native"] = version("npe2storm")
+        solution = self.native.solve(task) if isinstance(task, Task) else self.native.expect(task)
+        self._record.width = max(self._record.width, float(np.max(solution.widths / _scale(solution))))
         return solution
 
     @cached_property
     def _storm_engine(self) -> Any:
         assert self.storm
         engine = self.storm.StormEngine(self.model, self.file, self.zero)
-        self._remarks += engine.remarks
+        self._record.remarks += engine.remarks
         return engine
 
-    def _ask_storm(self, task: Task, ours: Solution | None) -> Floats | None:
+    def _ask_storm(self, task: Task | RewardTask, ours: Solution | None) -> Floats | None:
         if not self.storm:
             return None
         try:
-            values = self._storm_engine.values(task, aim=ours.low if ours else None)
+            if isinstance(task, Task):
+                values = self._storm_engine.values(task, aim=ours.low if ours else None)
+            else:
+                values = self._storm_engine.totals(task)
         except self.storm.Refusal as error:
-            self._remarks.append(
+            self._record.remarks.append(
                 f"Storm could not take a query, so it is unchecked: {self.storm.reason(error)}."
             )
             return None
-        self._versions["storm"] = self.storm.VERSION
+        self._record.versions["storm"] = self.storm.VERSION
         return values
 
-    def _compare(self, task: Task, ours: Solution, theirs: Floats) -> None:
-        if task.last is None:  # Storm iterates from below
-            excess = theirs - ours.high
-            self._shortfall = max(self._shortfall, float(np.max(ours.low - theirs)))
+    def _compare(self, task: Task | RewardTask, ours: Solution, theirs: Floats) -> None:
+        record, scale = self._record, _scale(ours)
+        with np.errstate(invalid="ignore"):
+            above, below = ((a - b) / scale for a, b in ((theirs, ours.high), (ours.low, theirs)))
+        above[(theirs == np.inf) & (ours.high == np.inf)] = below[
+            (theirs == np.inf) & (ours.low == np.inf)
+        ] = 0
+        if task.last is None:  # Storm iterates from below, but knows where a total is infinite
+            excess = np.where(below == np.inf, below, above)
+            record.shortfall = max(record.shortfall, float(np.max(below, where=below < np.inf, initial=0)))
         else:
-            excess = np.abs(theirs - ours.low)
-        excess = np.nan_to_num(excess, nan=1.0).clip(0)
+            excess = np.abs(below)
+        excess = np.nan_to_num(excess, nan=1.0, posinf=1.0).clip(0)
         state = int(excess.argmax())
-        self._differences.append(float(excess[state]))
+        record.differences.append(float(excess[state]))
         # Rounding, and rows that miss 1 in the file, add up over the steps in each engine's own way.
         steps = task.last if task.last is not None else 100_000
         if excess[state] > TOLERANCE + steps * self.model.defect:
-            self._disagree = True
-            self._remarks.append(
-                f"The engines disagree in state {state}: Storm gives {theirs[state]:.12g}, "
+            record.disagree = True
+            record.remarks.append(
+                f"The engines disagree in {self.model.name_state(state)}: Storm gives {theirs[state]:.12g}, "
                 f"the native solver {ours.high[state]:.12g}."
             )
+
+
+def _scale(solution: Solution) -> Floats:
+    """Totals above 1 are compared by their leading digits."""
+    return np.where(np.isfinite(solution.low), np.maximum(np.abs(solution.low), 1), 1)

@@ -4,7 +4,7 @@ import numpy as np
 
 from npe2storm.arrays import Ints
 from npe2storm.errors import InputError
-from npe2storm.imdp import IntervalMDP
+from npe2storm.imdp import IntervalMDP, Reward, spans
 
 MAX_TRANSITIONS = 200_000_000
 
@@ -15,7 +15,7 @@ def induced_chain(model: IntervalMDP, policy: Ints | None) -> IntervalMDP:
     s at step k is k * n + s. None stands for the only action."""
     n = model.n_states
     if policy is None and model.several_actions:
-        raise InputError("with several actions, the chain needs a policy; use a Pmax or Pmin property")
+        raise InputError("with several actions, the chain needs a policy; use a property with min or max")
     policy = np.zeros((1, n), int) if policy is None or not len(policy) else np.atleast_2d(policy)
     if policy.shape[1:] != (n,) or ((policy < 0) | (policy >= np.diff(model.state_start))).any():
         raise InputError("a policy needs, for each step and state, the position of one of its actions")
@@ -28,7 +28,7 @@ def induced_chain(model: IntervalMDP, policy: Ints | None) -> IntervalMDP:
         )
     rows = (model.state_start[:-1] + policy[:copies]).ravel()
     row_start = np.r_[0, np.cumsum(lengths[rows])]
-    taken = np.arange(row_start[-1]) + np.repeat(model.row_start[rows] - row_start[:-1], lengths[rows])
+    taken = spans(model.row_start, rows)
     next_copy = np.minimum(np.arange(len(rows)) // n + 1, copies - 1)
     layout = f" State s at step k is {n} * k + s, up to k = {copies - 1}." * (copies > 1)
     return IntervalMDP(
@@ -44,4 +44,7 @@ def induced_chain(model: IntervalMDP, policy: Ints | None) -> IntervalMDP:
         is_chain=True,
         comment=f"The chain that a policy induces.{layout}\n{model.comment}".strip(),
         is_ordinary=model.is_ordinary,
+        rewards={name: Reward(np.tile(r.state, copies), r.action[rows]) for name, r in model.rewards.items()},
+        variables={name: np.tile(values, copies) for name, values in model.variables.items()},
+        definitions=model.definitions,
     )

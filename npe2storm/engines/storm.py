@@ -24,8 +24,8 @@ import stormpy
 
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.formats import format_of, text, umb
-from npe2storm.imdp import IntervalMDP
-from npe2storm.pctl.task import Task
+from npe2storm.imdp import IntervalMDP, Reward
+from npe2storm.pctl.task import RewardTask, Task
 from npe2storm.runtime.executors import awaited
 
 T = TypeVar("T")
@@ -56,8 +56,14 @@ class StormEngine:
             except Refusal as error:
                 self.remarks.append(f"Storm checked a copy of the model, not {file.name}: {reason(error)}.")
         if self.loaded is None:
-            copy = replace(model, is_chain=False, is_ordinary=False, labels={}, rewards={}, variables={})
-            self.loaded = to_stormpy(copy)
+            self.loaded = self._copy()
+
+    def _copy(self, **rewards: Reward) -> Any:
+        """As an MDP, since Storm lacks operators on interval chains."""
+        plain = not self.model.has_intervals
+        return to_stormpy(
+            replace(self.model, is_chain=False, is_ordinary=plain, labels={}, rewards=rewards, variables={})
+        )
 
     def _read(self, file: Path) -> Any:
         model, suffix = self.model, format_of(file)
@@ -81,7 +87,7 @@ class StormEngine:
         self._label("npe2storm_goal", task.goal)
         if task.last is not None:
             return self._check(task, task.last)
-        budget = int(np.clip(_WORK / (self.model.n_transitions + 1000), 100, None))
+        budget = self._budget
         if not self.edges_can_close and not task.first:
             return self._check(task, None, budget)
         # Storm's graph analysis takes every edge as open, so here it gets a long horizon instead.
@@ -92,32 +98,69 @@ class StormEngine:
                 return values
             steps = min(10 * steps, budget)
 
+    def totals(self, task: RewardTask) -> Floats:
+        """Exact up to rounding for a bounded task. For an unbounded one they may stop short."""
+        model, direction = self.model, "max" if task.maximise_policy else "min"
+        if task.last is None and self.edges_can_close and model.has_intervals:
+            raise RuntimeError("it needs lower bounds above 0 for a total without a step bound")
+        if task.final.any() and (task.earned.any() or model.has_intervals):
+            raise RuntimeError("it has no I=k on intervals")
+        loaded = self._copy(r=Reward(task.final, task.earned))
+        total = f"I={task.last}" if task.final.any() else f"C<={task.last}"
+        if task.goal is not None:
+            loaded.labeling.add_label("goal")
+            loaded.labeling.set_states("goal", _bits(np.flatnonzero(task.goal), model.n_states))
+            total = 'F "goal"'
+        result = _solve(
+            loaded,
+            f"R{direction}=? [ {total} ]",
+            task.maximise_intervals,
+            self._budget * (task.last is None),
+            relative=True,
+        )
+        if result.has_upper_bounds() and not result.has_lower_bounds():
+            raise RuntimeError("it iterates this total from above, and did not get there in time")
+        return np.array(result.get_value_vector())
+
+    @property
+    def _budget(self) -> int:
+        return int(max(_WORK / (self.model.n_transitions + 1000), 100))
+
     def _label(self, name: str, states: Bools) -> None:
         assert self.loaded is not None
         if not self.loaded.labeling.contains_label(name):
             self.loaded.labeling.add_label(name)
-        members = stormpy.datastructures.BitVector(len(states), self.position[states].tolist())
-        self.loaded.labeling.set_states(name, members)
+        self.loaded.labeling.set_states(name, _bits(self.position[states], len(states)))
 
     def _check(self, task: Task, last: int | None, iterations: int = 0) -> Floats:
         window = "" if last is None else f"[{task.first},{last}]" if task.first else f"<={last}"
         direction = "max" if task.maximise_policy else "min"
-        query = stormpy.parse_properties(f'P{direction}=? [ "npe2storm_stay" U{window} "npe2storm_goal" ]')[0]
-        modes, environment = stormpy.UncertaintyResolutionMode, stormpy.Environment()
-        solver = environment.solver().min_max()
-        solver.method = stormpy.environments.MinMaxMethod.VALUE_ITERATION
-        solver.precision, solver.relative_termination_criterion = stormpy.Rational(1e-14), False
-        if iterations:
-            solver.maximal_number_of_iterations = iterations
-        mode = modes.MAXIMIZE if task.maximise_intervals else modes.MINIMIZE
-        result = interruptibly(
-            lambda: stormpy.model_checking(
-                self.loaded, query, uncertainty_resolution_mode=mode, environment=environment
-            )
-        )
+        query = f'P{direction}=? [ "npe2storm_stay" U{window} "npe2storm_goal" ]'
+        result = _solve(self.loaded, query, task.maximise_intervals, iterations)
         values = np.array(result.get_value_vector())[self.position]
         # Storm can leave 1 in a goal state that is not allowed before the window opens.
         return np.where(task.stay, values, 0.0) if task.first else values
+
+
+def _bits(members: Ints, size: int) -> Any:
+    return stormpy.datastructures.BitVector(size, members.tolist())
+
+
+def _solve(loaded: Any, query: str, maximise_intervals: bool, iterations: int, relative: bool = False) -> Any:
+    """By plain value iteration, to the last digits or for so many `iterations`."""
+    environment, modes = stormpy.Environment(), stormpy.UncertaintyResolutionMode
+    solver = environment.solver().min_max()
+    solver.method = stormpy.environments.MinMaxMethod.VALUE_ITERATION
+    solver.precision, solver.relative_termination_criterion = stormpy.Rational(1e-14), relative
+    if iterations:
+        solver.maximal_number_of_iterations = iterations
+    mode = (modes.MAXIMIZE if maximise_intervals else modes.MINIMIZE) if loaded.supports_uncertainty else None
+    (formula,) = stormpy.parse_properties(query)
+    return interruptibly(
+        lambda: stormpy.model_checking(
+            loaded, formula, uncertainty_resolution_mode=mode, environment=environment
+        )
+    )
 
 
 def reason(error: BaseException) -> str:

@@ -1,7 +1,8 @@
 """Storm builds PRISM programs and JANI models. Their reachable states come in its order."""
 
 import json
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,17 @@ from npe2storm.formats.prism_program import Program, constant_text, read_program
 from npe2storm.imdp import IntervalMDP, ModelError, valuation
 
 _OUT_OF_BOUNDS_VARIABLE = "_OutOfBoundsBit"  # Storm's name
+_FILTERS = {
+    "argm": "argmin",
+    "values": "print",
+    "min": "min",
+    "max": "max",
+    "sum": "sum",
+    "average": "avg",
+    "number": "count",
+    "for all": "forall",
+    "exists": "exists",
+}
 
 
 def build(file: Path, constants: Mapping[str, float]) -> IntervalMDP:
@@ -93,21 +105,35 @@ def _refuse_leaving_a_range(parts: dict[str, Any]) -> None:
 
 
 def _build_jani(file: Path, constants: Mapping[str, float]) -> IntervalMDP:
-    with text.open_text(file) as stream:
-        source = stream.read()
     try:
-        description, _ = stormpy.parse_jani_model_from_string(source)
-        if description.model_type.name not in ("MDP", "DTMC"):
-            raise ModelError(
-                f"the model must be an mdp or a dtmc, not a {description.model_type.name.lower()}"
-            )
-        if values := dict(_jani_values(description, constants)):
-            assignments = ",".join(f"{name}={value}" for name, value in values.items())
-            description = stormpy.instantiate_constants(description, assignments)[0]
+        description, _, definitions = _parse_jani(file, constants)
         model = from_stormpy(_explore(description, float), _refuse_leaving_a_range)
-        return replace(model, definitions=_jani_numbers(source) | values)
+        return replace(model, definitions=definitions)
     except Refusal as error:
         raise ModelError(reason(error)) from None
+
+
+def jani_properties(file: Path, constants: Mapping[str, float]) -> Iterator[tuple[str, str]]:
+    """The name and the text of each property in a file that has been built."""
+    for entry in _parse_jani(file, constants)[1]:
+        words = re.sub(r"\b([UFCI])(steps|rew)\b", r"\1", str(entry.get_raw_formula()))
+        # stormpy tells a property's filter only in this sentence.
+        if found := re.search(r"Obtain (.*) the '(.*)'-states with values described by '", str(entry)):
+            operator = next((word for key, word in _FILTERS.items() if key in found[1]), "unknown")
+            words = words if operator == "print" else f"filter({operator}, {words}, {found[2]})"
+        yield entry.get_name(), words
+
+
+def _parse_jani(file: Path, constants: Mapping[str, float]) -> tuple[Any, list[Any], dict[str, str]]:
+    """The model, its properties, and its constants' values."""
+    with text.open_text(file) as stream:
+        description, properties = stormpy.parse_jani_model_from_string(source := stream.read())
+    if (kind := description.model_type.name.lower()) not in ("mdp", "dtmc"):
+        raise ModelError(f"the model must be an mdp or a dtmc, not a {kind}")
+    values = dict(_jani_values(description, constants))
+    assignments = ",".join(f"{name}={value}" for name, value in values.items())
+    description, properties = stormpy.instantiate_constants(description, assignments, properties)
+    return description, properties, _jani_numbers(source) | values
 
 
 def _jani_numbers(source: str) -> dict[str, str]:

@@ -107,11 +107,8 @@ def legal_labels(model: IntervalMDP, allowed: Collection[str] = ("deadlock",)) -
 
 
 def legal_rewards(model: IntervalMDP) -> dict[str, Reward]:
-    return {
-        new: Reward(np.asarray(reward.state, float), np.asarray(reward.action, float))
-        for old, new in legal_names(model.rewards).items()
-        if (reward := model.rewards[old]).is_known
-    }
+    names = legal_names(model.rewards)
+    return {names[name]: reward for name, reward in model.rewards.items() if reward.is_known}
 
 
 def legal_variables(model: IntervalMDP) -> Variables:

@@ -228,5 +228,8 @@ class _Respeller(Transformer):
     def minus(self, sign: Token, operand: Token) -> Token:
         return _words("(0", sign, operand, ")")  # Storm would take pow(-x, 2) for -pow(x, 2)
 
+    def call(self, name: str, *rest: Token) -> Token:
+        return _words(*rest) if name in ("min", "max") and "," not in rest else _words(name, *rest)
+
     def old_call(self, _: Token, bracket: Token, name: Token, __: Token, *rest: Token) -> Token:
-        return _words(unescaped(name), bracket, *rest)
+        return self.call(unescaped(name), bracket, *rest)

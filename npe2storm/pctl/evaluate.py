@@ -1,7 +1,7 @@
 """All of PCTL on top of one question, the `Task`: thresholds, duality and nesting are done here.
 
 A formula evaluates to two sets, where it surely holds and where it possibly does. On a model taken
-as it is (`evaluate`) they differ only where an enclosure straddles a threshold. On an abstraction
+as it is (on_model.py) they differ only where an enclosure straddles a threshold. On an abstraction
 (`bound`) they also differ wherever the real system's labels or probabilities are uncertain.
 """
 
@@ -12,10 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.imdp import IntervalMDP
+from npe2storm.pctl.product import Product
 from npe2storm.pctl.syntax import (
+    Expectation,
+    Filter,
     Formula,
     Label,
+    Operator,
     Probability,
     Threshold,
     require_checkable,
@@ -38,6 +41,7 @@ class Bounds:
     complement: bool = False  # whether the bounds are 1 minus the tasks' values, and so swapped
     iterations: int = 0
     error: float = 0.0  # the widest enclosure of a task's value
+    product: Product | None = None  # for a path formula, whose policy is then [memory, state]
 
     @property
     def verdict(self) -> NDArray[np.str_] | None:
@@ -64,30 +68,18 @@ def bound(
     return AbstractionEvaluator(labels, maybe, solve_pair).bounds(formula)
 
 
-def model_labels(model: IntervalMDP) -> dict[str, Bools]:
-    """With the two that Storm and PRISM always provide."""
-    return {"init": model.is_initial, "deadlock": np.zeros(model.n_states, bool), **model.labels}
-
-
-def evaluate(formula: Formula, model: IntervalMDP, engine: Engine) -> Bounds:
-    """Plain PCTL on the model as it is."""
-    labels = model_labels(model)
-    require_checkable(formula, labels, model.several_actions)
-    return _ModelEvaluator(labels, engine, model.is_chain).bounds(formula)
-
-
-def maximises_policy(formula: Probability) -> bool:
+def maximises_policy(formula: Operator) -> bool:
     """A threshold without a direction must hold for every policy, so the least favourable one decides."""
     if formula.policy:
         return formula.policy == "max"
     return not (formula.threshold and formula.threshold.from_below)
 
 
-class _Evaluator:
+class Evaluator:
     def __init__(self, labels: Mapping[str, Bools]) -> None:
         self.labels = labels
         self.n_states = len(next(iter(labels.values())))
-        self._nested: dict[Probability, Truth] = {}
+        self._nested: dict[Formula, Truth] = {}
 
     def possibly(self, label: str) -> Bools:
         raise NotImplementedError
@@ -95,7 +87,7 @@ class _Evaluator:
     def solve(self, formula: Probability, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
         raise NotImplementedError
 
-    def tie(self, threshold: float) -> float:
+    def tie(self, threshold: Threshold, is_chance: bool) -> float:
         """How near a value must be to count as equal to the threshold."""
         raise NotImplementedError
 
@@ -111,46 +103,57 @@ class _Evaluator:
                 self.truth(path.stay), self.truth(path.goal), (False, True)
             )
         )
-        worst, best = self.solve(formula, pessimistic, optimistic)
-        lower, upper = (1 - best.high, 1 - worst.low) if path.negated else (worst.low, best.high)
+        bounds = self.combined(formula, *self.solve(formula, pessimistic, optimistic), path.negated)
+        return replace(bounds, pessimistic=pessimistic, optimistic=optimistic)
+
+    def combined(
+        self, formula: Operator, worst: Solution, best: Solution, complement: bool = False
+    ) -> Bounds:
+        """From the solutions of its two tasks, whose values with `complement` are 1 minus its own."""
+        lower, upper = (1 - best.high, 1 - worst.low) if complement else (worst.low, best.high)
+        promising = worst if maximises_policy(formula) != complement else best
+        truth = None
+        if threshold := formula.threshold:
+            truth = _compare(
+                lower, upper, threshold, self.tie(threshold, not isinstance(formula, Expectation))
+            )
         return Bounds(
             lower,
             upper,
-            self._compare(lower, upper, formula.threshold) if formula.threshold else None,
-            (worst if maximise else best).policy if formula.policy else None,
-            pessimistic,
-            optimistic,
-            path.negated,
-            max(worst.iterations, best.iterations),
-            max(float(np.max(solution.high - solution.low)) for solution in (worst, best)),
+            truth,
+            promising.policy if formula.policy else None,
+            complement=complement,
+            iterations=max(worst.iterations, best.iterations),
+            error=max(float(solution.widths.max()) for solution in (worst, best)),
         )
 
     def truth(self, formula: Formula) -> Truth:
-        return truth_of(formula, self._atom, self.n_states)
+        return truth_of(formula, self.atom, self.n_states)
 
-    def _atom(self, formula: Formula) -> Truth:
+    def atom(self, formula: Formula) -> Truth:
         if isinstance(formula, Label):
             return self.labels[formula.name], self.possibly(formula.name)
-        assert isinstance(formula, Probability)
+        assert isinstance(formula, Operator | Filter)
         if formula not in self._nested:
             truth = self.bounds(formula).truth
             assert truth is not None, "the parser allows no nested query"
             self._nested[formula] = truth
         return self._nested[formula]
 
-    def _compare(self, lower: Floats, upper: Floats, threshold: Threshold) -> Truth:
-        p, tie = threshold.value, self.tie(threshold.value)
-        match threshold.comparison:
-            case ">=":
-                return lower >= p - tie, upper >= p - tie
-            case ">":
-                return lower > p + tie, upper > p + tie
-            case "<=":
-                return upper <= p + tie, lower <= p + tie
-        return upper < p - tie, lower < p - tie
+
+def _compare(lower: Floats, upper: Floats, threshold: Threshold, tie: float) -> Truth:
+    p = threshold.value
+    match threshold.comparison:
+        case ">=":
+            return lower >= p - tie, upper >= p - tie
+        case ">":
+            return lower > p + tie, upper > p + tie
+        case "<=":
+            return upper <= p + tie, lower <= p + tie
+    return upper < p - tie, lower < p - tie
 
 
-class AbstractionEvaluator(_Evaluator):
+class AbstractionEvaluator(Evaluator):
     def __init__(self, labels: Mapping[str, Bools], maybe: Mapping[str, str], solve_pair: PairSolver) -> None:
         super().__init__(labels)
         self.maybe, self.solve_pair = maybe, solve_pair
@@ -165,37 +168,5 @@ class AbstractionEvaluator(_Evaluator):
     def solve(self, formula: Probability, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
         return self.solve_pair(pessimistic, optimistic)
 
-    def tie(self, threshold: float) -> float:
+    def tie(self, threshold: Threshold, is_chance: bool) -> float:
         return 1e-12  # also keeps the stand-ins for zero bounds from proving P>0
-
-
-class _ModelEvaluator(_Evaluator):
-    def __init__(self, labels: Mapping[str, Bools], engine: Engine, is_chain: bool) -> None:
-        super().__init__(labels)
-        self.engine, self.is_chain = engine, is_chain
-
-    def possibly(self, label: str) -> Bools:
-        return self.labels[label]
-
-    def solve(self, formula: Probability, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
-        intervals, threshold = formula.intervals, formula.threshold
-        if intervals is None and threshold:
-            intervals = "min" if threshold.from_below else "max"
-        elif intervals is None and self.is_chain:
-            intervals = formula.policy
-        if intervals is None:
-            return self.engine.solve(pessimistic), self.engine.solve(optimistic)
-        pessimistic, optimistic = (
-            replace(
-                task,
-                maximise_intervals=(intervals == "max") != formula.path.negated,
-                exact_ends=threshold is not None and threshold.value in (0, 1),
-            )
-            for task in (pessimistic, optimistic)
-        )
-        worst = self.engine.solve(pessimistic)
-        same = (pessimistic.stay == optimistic.stay).all() and (pessimistic.goal == optimistic.goal).all()
-        return worst, worst if same else self.engine.solve(optimistic)
-
-    def tie(self, threshold: float) -> float:
-        return 1e-10 * min(threshold, 1 - threshold)

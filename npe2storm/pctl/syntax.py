@@ -1,10 +1,11 @@
-"""PCTL formulas as trees."""
+"""Formulas as trees."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from npe2storm.errors import InputError, suggest
+from npe2storm.pctl.expressions import Expression
 
 Direction = Literal["min", "max"]
 
@@ -17,6 +18,13 @@ class Constant:
 @dataclass(frozen=True)
 class Label:
     name: str
+
+
+@dataclass(frozen=True)
+class Condition:
+    """On the model's variables."""
+
+    expression: Expression
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,8 @@ class Iff:
 
 @dataclass(frozen=True)
 class Until:
-    """`stay U[first, last] goal`, or with `negated` its complement. All path operators have this form."""
+    """`stay U[first, last] goal`, or with `negated` its complement. All path operators have this form.
+    Only within a `PathProbability` is it an operand of anything."""
 
     stay: "Formula"
     goal: "Formula"
@@ -71,7 +80,41 @@ class Probability:
     threshold: Threshold | None = None  # None: the query `=?`
 
 
-Formula = Constant | Label | Not | And | Or | Iff | Probability
+@dataclass(frozen=True)
+class PathProbability:
+    """Like `Probability`, of a path formula with several temporal operators."""
+
+    path: "Formula"
+    policy: Direction | None = None
+    intervals: Direction | None = None
+    threshold: Threshold | None = None
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """Of a reward: `F goal` is its total before the goal, `C` that of so many steps, and `I` the state's
+    own after so many."""
+
+    reward: str | int | None  # a name, a position from 1, or None for the number of steps
+    kind: Literal["F", "C", "I"]
+    goal: "Formula | None" = None
+    steps: int | None = None
+    policy: Direction | None = None
+    intervals: Direction | None = None
+    threshold: Threshold | None = None
+
+
+@dataclass(frozen=True)
+class Filter:
+    """One value for all states, from the operand's values in some of them."""
+
+    operator: str
+    operand: "Formula"
+    states: "Formula"
+
+
+Operator = Probability | PathProbability | Expectation
+Formula = Constant | Label | Condition | Not | And | Or | Iff | Until | Operator | Filter
 TRUE = Constant(True)
 
 
@@ -87,6 +130,14 @@ def operands(formula: Formula) -> tuple[Formula, ...]:
             return parts
         case Probability(path):
             return (path.stay, path.goal)
+        case Until(stay, goal):
+            return (stay, goal)
+        case PathProbability(path):
+            return (path,)
+        case Expectation(goal=goal) if goal:
+            return (goal,)
+        case Filter(_, operand, states):
+            return (operand, states)
     return ()
 
 
@@ -106,14 +157,43 @@ def horizon(formula: Formula) -> int | None:
 
 
 def is_query(formula: Formula) -> bool:
-    return isinstance(formula, Probability) and formula.threshold is None
+    """Whether its value is a number."""
+    if isinstance(formula, Filter):
+        return formula.operator == "count" or is_query(formula.operand)
+    return isinstance(formula, Operator) and formula.threshold is None
+
+
+def is_temporal(formula: Formula) -> bool:
+    """Whether it speaks of a path, and not of a state."""
+    if isinstance(formula, Not | And | Or | Iff):
+        return any(map(is_temporal, operands(formula)))
+    return isinstance(formula, Until)
+
+
+_ONLY_ON_MODELS = {
+    Expectation: "rewards",
+    PathProbability: "several temporal operators in one P [ ... ] (LTL)",
+    Condition: "conditions on variables",
+    Filter: "filters",
+}
 
 
 def require_checkable(formula: Formula, labels: Collection[str], several_actions: bool) -> None:
+    """On an abstraction, which takes PCTL on labels."""
+    for part in subformulas(formula):
+        if what := _ONLY_ON_MODELS.get(type(part)):
+            raise InputError(f"{what} cannot be answered from samples, only by `npe2storm check` on a model")
+    require_meaningful(formula, labels, several_actions)
+
+
+def require_meaningful(formula: Formula, labels: Collection[str], several_actions: bool) -> None:
     for name in sorted(labels_of(formula).difference(labels)):
         raise InputError(f'there is no label "{name}"; {suggest(name, labels)}')
-    if several_actions and isinstance(formula, Probability) and not (formula.threshold or formula.policy):
-        raise InputError(
-            "with several actions, P=? depends on the policy; "
-            "write Pmax=? for the policy that makes it most likely, or Pmin=? for the least likely"
-        )
+    for part in subformulas(formula):
+        if several_actions and isinstance(part, Operator) and not (part.threshold or part.policy):
+            if isinstance(part, Expectation):
+                raise InputError("with several actions, R=? depends on the policy; write Rmin=? or Rmax=?")
+            raise InputError(
+                "with several actions, P=? depends on the policy; "
+                "write Pmax=? for the policy that makes it most likely, or Pmin=? for the least likely"
+            )

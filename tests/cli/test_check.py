@@ -1,9 +1,11 @@
 import json
+import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from interval_models import build, described
-from small_problems import command
+from small_problems import WALK_FILE, command, write_walk
 
 from npe2storm import convert, load_model
 from npe2storm.engines import crosscheck
@@ -57,6 +59,33 @@ def test_without_stormpy_the_native_solver_answers_alone(file, capsys, monkeypat
     status, out, _ = command(capsys, "check", file, REACH)
     assert status == 0 and "answered alone" in out and "agree" not in out
     assert command(capsys, "check", file, REACH, "--engine", "storm")[0] == 2
+
+
+def test_a_refused_property_gives_status_4_and_the_others_are_answered(file, capsys):
+    status, out, _ = command(capsys, "check", file, 'S=? [ "goal" ]', 'Tmin=? [ F "goal" ]', "--json")
+    refused, steps = json.loads(out)["results"]
+    assert status == 4 and "long-run" in refused["refused"] and steps["upper"] == ["inf", 0, "inf"]
+    assert "refused: long-run" in command(capsys, "check", file, 'S=? [ "goal" ]')[1]
+
+
+def test_results_show_the_variables(tmp_path, capsys):
+    (file,) = convert(replace(MODEL, variables={"s": np.array([3, 1, 2])}), tmp_path / "model.prism")
+    status, out, _ = command(capsys, "check", file, "Pmax=? [ X s=1 ]")
+    assert status == 0 and "[0.3, 0.6] in the initial state 0 (s=3)" in out
+    assert json.loads(command(capsys, "check", file, "s>0", "--json")[1])["variables"] == {"s": [3, 1, 2]}
+
+
+@pytest.mark.parametrize("job", ["run", "export"])
+@pytest.mark.parametrize(
+    "text",
+    ["Rmin=? [ C<=3 ]", 'Pmax=? [ F ("goal" & (X "goal")) ]', "Pmax=? [ F x>1 ]", 'filter(exists, "goal")'],
+)
+def test_a_problem_refuses_what_only_a_model_can_answer_before_any_work(job, text, tmp_path, capsys):
+    problem = write_walk(
+        tmp_path, re.sub(r"(?m)^reach = .*", f"reach = '{text}'", WALK_FILE), "def step(x, u, rng): 1 / 0"
+    )
+    status, _, err = command(capsys, job, problem, "-o", tmp_path / "out.drn")
+    assert status == 2 and "properties.reach" in err and "cannot be answered from samples" in err
 
 
 def test_the_induced_chain_is_written(file, tmp_path, capsys):

@@ -158,3 +158,10 @@ def test_ctrl_c_does_not_wait_for_storm(tmp_path):
             assert process.wait(30) == 130 and "Traceback" not in process.stderr.read()
         finally:
             process.kill()
+
+
+def test_a_total_that_storm_leaves_too_high_is_no_disagreement(monkeypatch):
+    monkeypatch.setattr(storm, "_WORK", 0)
+    walk = [[{s - 1: 0.5, s + 1: 0.5}, {s - 1: 0.4, s + 1: 0.6}] for s in range(1, 80)]
+    checked = check(build([[{0: 1}], *walk, [{79: 1}]], {"end": [0]}), 'Tmin=? [ F "end" ]')
+    assert checked.cross_check.agree is None and "from above" in checked.cross_check.remarks[0]

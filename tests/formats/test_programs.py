@@ -84,6 +84,9 @@ def test_jani_is_built_with_its_constants_and_variables(tmp_path):
         ],
     }
     counter = {"kind": "bounded", "base": "int", "lower-bound": 0, "upper-bound": "N"}
+    done = {"op": "=", "left": "x", "right": "N"}
+    soon = {"op": "Pmax", "exp": {"op": "U", "left": True, "right": done, "step-bounds": {"upper": 2}}}
+    everywhere = {"op": "filter", "fun": "min", "states": {"op": "initial"}, "values": soon}
     model = {
         "jani-version": 1,
         "name": "counter",
@@ -93,8 +96,11 @@ def test_jani_is_built_with_its_constants_and_variables(tmp_path):
         "automata": [
             {"name": "a", "locations": [{"name": "l"}], "initial-locations": ["l"], "edges": [edge]}
         ],
+        "properties": [{"name": "soon", "expression": everywhere}],
         "system": {"elements": [{"automaton": "a"}]},
     }
     (tmp_path / "m.jani").write_text(json.dumps(model))
-    checked = check(tmp_path / "m.jani", 'P=? [ F<=2 "deadlock" ]', constants={"N": 2})
+    checked = check(tmp_path / "m.jani", constants={"N": 2})
+    assert not checked.results[0].refused
+    assert check(checked.model, "P=? [ F<=N x=N ]").results[0].lower[0] == 1 / 16
     assert checked.results[0].lower[0] == 1 / 16 and checked.model.variables["x"].tolist() == [0, 1, 2]

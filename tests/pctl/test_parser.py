@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npe2storm.errors import InputError
-from npe2storm.pctl.parser import MAX_CHARACTERS, parse, parse_file
+from npe2storm.pctl.parser import MAX_CHARACTERS, Property, parse, parse_file
 from npe2storm.pctl.printer import show
 from npe2storm.pctl.syntax import And, Constant, Iff, Label, Not, Or, Probability, Threshold, Until
 
@@ -49,6 +49,7 @@ def test_formulas_survive_printing_and_parsing(formula):
         ('P=? [ "a" & "b" U "c" ]', 'P=? [ ("a" & "b") U>=0 "c" ]'),
         ('P=? [ F<3 "a" ]', 'P=? [ F<=2 "a" ]'),
         ('P=? [ F>2 "a" ]', 'P=? [ F>=3 "a" ]'),
+        ('P=? [ G<0 "a" ]', "P=? [ !(F<=0 false) ]"),
         ('P=? [ X "a" ]', 'P=? [ F=1 "a" ]'),
         ('P=? [ F<=2*3+1 "a" ]', 'P=? [ F<=7 "a" ]'),
         ('P=?[F<=2("a")]', 'P=? [ F<=2 "a" ]'),
@@ -68,21 +69,22 @@ def test_spellings_and_precedence(text, meaning):
         ("Pmax=? [ F<=10 ‸goal ]", "label in double quotes"),
         ('Pmax=? [ F<=10 "goal"‸', "ends early; expected"),
         ('‸pmax=? [ F "a" ]', "case-sensitive"),
-        ('P=? [ "a" ‸]', "needs one of X, F, G"),
-        ('P=? [ G ‸F "a" ]', "LTL is not supported"),
-        ('P=? [ "a" U "b" ‸U "c" ]', "LTL is not supported"),
-        ('P=? [ (F "a") ‸& (F "b") ]', "LTL is not supported"),
-        ('‸R{"cost"}min=? [ F "a" ]', "reward"),
-        ('‸S=? [ "a" ]', "long-run"),
-        ('filter(‸max, P=? [ F "a" ])', "filters"),
+        ('P=? [ "a" U "b" ‸U "c" ]', "needs brackets"),
+        ('P=? [ "a" & ‸F "b" ]', "needs brackets"),
+        ('P=? [ ‸f<=3 "a" ]', "case-sensitive"),
+        ('P=? [ "a" ‸u "b" ]', "case-sensitive"),
+        ('‸rmin=? [ F "a" ]', "case-sensitive"),
+        ("P=? [ F ‸'a' ]", "double quotes"),
+        ('‸(F "a")', "only stand within P"),
+        ("P=? [ F ‸x>2 ]", "define a region"),
+        ("P=? [ ‸F 2 ]", "expected a condition"),
         ('P=? [ F‸<=2.5 "a" ]', "whole number"),
         ('P=? [ F‸<=1000001 "a" ]', "0 to 1,000,000"),
-        ('P=? [ F‸<=1e999 "a" ]', "0 to 1,000,000"),
-        ('P=? [ F‸[4,2] "a" ]', "no step lies within"),
+        ('P=? [ F‸<=1e999 "a" ]', "must be finite"),
         ('P=? [ F<=‸K "a" ]', "K has no value"),
-        ('P=? [ F<=‸1/0 "a" ]', "division by zero"),
+        ('P=? [ F‸<=1/0 "a" ]', "division by zero"),
         ('"a" & ‸P>=95 [ F "a" ]', "between 0 and 1"),
-        ('‸P=? [ F P=? [ X "a" ] ]', "only stand on top"),
+        ('P=? [ ‸F P=? [ X "a" ] ]', "only stand on top"),
     ],
 )
 def test_an_error_points_at_its_column(marked, message):
@@ -169,4 +171,6 @@ def test_a_damaged_formula_is_parsed_or_refused_with_its_place(formula, word, pl
     except InputError as error:
         assert str(error).startswith("line ")
     else:
-        assert all(parse(show(entry.formula)) == entry.formula for entry in entries)
+        assert all(
+            parse(show(entry.formula)) == entry.formula for entry in entries if isinstance(entry, Property)
+        )

@@ -25,7 +25,8 @@ vectorised = compiled(fastmath={"reassoc", "contract", "nsz"})
 
 
 class Step:
-    """Applies the step to the `active` states; the others keep their value."""
+    """Applies the step to the `active` states; the others keep their value. Values are chances, unless
+    there is what each row has `earned`."""
 
     def __init__(
         self,
@@ -34,8 +35,10 @@ class Step:
         maximise_policy: bool,
         maximise_intervals: bool,
         pool: ThreadPoolExecutor,
+        earned: Floats | None = None,
     ) -> None:
         self.model, self.pool = model, pool
+        self.earned = np.zeros(0) if earned is None else np.ascontiguousarray(earned, float)
         self.sign = 1.0 if maximise_intervals else -1.0
         self.policy_sign = 1.0 if maximise_policy else -1.0
         self.choice = np.zeros(model.n_states, np.int32)  # the last step's actions
@@ -58,7 +61,8 @@ class Step:
         def sweep(states: Ints) -> None:
             _sweep(
                 states, model.state_start, model.row_start, model.target, model.lower, model.upper,
-                signed, order, rank, self.sign, self.policy_sign, self.pivots, self.choice, result,
+                self.earned, signed, order, rank, self.sign, self.policy_sign,
+                self.pivots, self.choice, result,
                 np.empty(self.longest), np.empty(self.longest), np.empty(self.longest),
             )  # fmt: skip
 
@@ -80,12 +84,12 @@ def threads() -> ThreadPoolExecutor:
 @vectorised
 def _sweep(
     states: Ints, state_start: Ints, row_start: Ints, target: Ints, lower: Floats, upper: Floats,
-    values: Floats, order: Ints, rank: Floats, sign: float, policy_sign: float,
+    earned: Floats, values: Floats, order: Ints, rank: Floats, sign: float, policy_sign: float,
     pivots: Ints, choice: Ints, result: Floats, near: Floats, kept: Floats, kept_gap: Floats,
 ) -> None:  # fmt: skip
     # Indices are unsigned because a signed one might count from the end, which stops vectorisation.
     for state in states:
-        best, best_action, incumbent = -2.0, 0, 0.0
+        best, best_action, incumbent = -np.inf, 0, 0.0
         for action in range(state_start[state + 1] - state_start[state]):
             row = state_start[state] + action
             begin, length = np.uint64(row_start[row]), np.uint64(row_start[row + 1] - row_start[row])
@@ -119,50 +123,65 @@ def _sweep(
             else:  # sparse: the pivot is a position in the row
                 for j in range(length):
                     near[j] = values[np.uint32(target[begin + j])]
-                pivot = near[pivots[row]]
-                for attempt in range(2):
-                    mass = total = level = above = 0.0
-                    for j in range(length):
-                        low, high, value = lower[begin + j], upper[begin + j], near[j]
-                        p = high if value > pivot else low
-                        mass += p
-                        above += p - low
-                        total += p * value
-                        level += high - low if value == pivot else 0.0
-                    if attempt or -ROUNDING <= 1 - mass <= level + ROUNDING:
-                        break
-                    # Weighted quickselect among the successors on the side where the pivot must be.
-                    side = 1.0 if mass > 1 else -1.0
-                    spare = 1 - mass + above if mass > 1 else 1 - mass - level
-                    count = np.uint64(0)
-                    for j in range(length):
-                        kept[count], kept_gap[count] = near[j], upper[begin + j] - lower[begin + j]
-                        count += np.uint64(side * near[j] > side * pivot)
-                    while count:
-                        pivot, above, level = kept[count >> np.uint64(1)], 0.0, 0.0
-                        for j in range(count):
-                            gap = kept_gap[j]
-                            above += gap if kept[j] > pivot else 0.0
-                            level += gap if kept[j] == pivot else 0.0
-                        if above <= spare <= above + level:
-                            break
-                        side = 1.0 if spare < above else -1.0
-                        spare -= 0.0 if spare < above else above + level
-                        candidates, count = count, np.uint64(0)
-                        for j in range(candidates):
-                            value = kept[j]
-                            kept[count], kept_gap[count] = value, kept_gap[j]
-                            count += np.uint64(side * value > side * pivot)
-                    found = np.uint64(0)
-                    for j in range(length):
-                        found = max(found, np.uint64(j if near[j] == pivot else 0))
-                    pivots[row] = found
+                total, mass, _, pivot = fill_to_pivot(
+                    row, begin, length, lower, upper, pivots, near, kept, kept_gap
+                )
             total = total + (1 - mass) * pivot if abs(1 - mass) > ROUNDING else total / mass
-            score = policy_sign * min(max(sign * total, 0.0), 1.0)
+            score = policy_sign * (
+                earned[row] + sign * total if len(earned) else min(max(sign * total, 0.0), 1.0)
+            )
             if score > best:
                 best, best_action = score, action
             if action == choice[state]:
                 incumbent = score
-        result[state] = abs(best)
+        result[state] = policy_sign * best if len(earned) else abs(best)
         if best - incumbent > _TIE * abs(best):
             choice[state] = best_action
+
+
+@compiled(inline="always")
+def fill_to_pivot(
+    row: int, begin: np.uint64, length: np.uint64, lower: Floats, upper: Floats,
+    pivots: Ints, near: Floats, kept: Floats, kept_gap: Floats,
+) -> tuple[float, float, float, float]:  # fmt: skip
+    """For the largest expectation of the values `near`: the sum and the mass with the pivot at its lower
+    bound, the room above that, and the pivot's value."""
+    pivot = near[pivots[row]]
+    for attempt in range(2):
+        mass = total = level = above = 0.0
+        for j in range(length):
+            low, high, value = lower[begin + j], upper[begin + j], near[j]
+            p = high if value > pivot else low
+            mass += p
+            above += p - low
+            total += p * value
+            level += high - low if value == pivot else 0.0
+        if attempt or -ROUNDING <= 1 - mass <= level + ROUNDING:
+            break
+        # Weighted quickselect among the successors on the side where the pivot must be.
+        side = 1.0 if mass > 1 else -1.0
+        spare = 1 - mass + above if mass > 1 else 1 - mass - level
+        count = np.uint64(0)
+        for j in range(length):
+            kept[count], kept_gap[count] = near[j], upper[begin + j] - lower[begin + j]
+            count += np.uint64(side * near[j] > side * pivot)
+        while count:
+            pivot, above, level = kept[count >> np.uint64(1)], 0.0, 0.0
+            for j in range(count):
+                gap = kept_gap[j]
+                above += gap if kept[j] > pivot else 0.0
+                level += gap if kept[j] == pivot else 0.0
+            if above <= spare <= above + level:
+                break
+            side = 1.0 if spare < above else -1.0
+            spare -= 0.0 if spare < above else above + level
+            candidates, count = count, np.uint64(0)
+            for j in range(candidates):
+                value = kept[j]
+                kept[count], kept_gap[count] = value, kept_gap[j]
+                count += np.uint64(side * value > side * pivot)
+        found = np.uint64(0)
+        for j in range(length):
+            found = max(found, np.uint64(j if near[j] == pivot else 0))
+        pivots[row] = found
+    return total, mass, level, pivot

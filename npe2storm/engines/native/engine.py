@@ -1,5 +1,6 @@
 """The native solver: bounded values exact up to rounding, unbounded ones as a guaranteed enclosure."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.engines.native.bellman import Step, threads
 from npe2storm.errors import InputError
 from npe2storm.imdp import IntervalMDP
-from npe2storm.pctl.task import Solution, Task
+from npe2storm.pctl.task import RewardTask, Solution, Task
 from npe2storm.runtime.progress import track
 
 if TYPE_CHECKING:
@@ -36,9 +37,9 @@ class NativeEngine:
     def solve(self, task: Task) -> Solution:
         policy = self._empty_policy(task.first + 1 if task.last is None else task.last)
         if task.last is None:
-            from npe2storm.engines.native.unbounded.enclose import enclose
+            from npe2storm.engines.native.unbounded.enclose import enclose_chance
 
-            rest, certainty = enclose(self.model, self.zero, task)
+            rest, certainty = enclose_chance(self.model, self.zero, task)
             never, surely = certainty.never, certainty.surely
             if policy is not None and rest.policy is not None:
                 policy[-1:] = rest.policy
@@ -62,6 +63,28 @@ class NativeEngine:
         elif self.zero and not task.maximise_intervals and task.last is not None:
             low = high = np.where(low < 1e10 * self.zero, 0.0, low)  # only the stand-ins got here
         return Solution(low, high, policy, iterations)
+
+    def expect(self, task: RewardTask) -> Solution:
+        if task.last is None:
+            from npe2storm.engines.native.unbounded.enclose import enclose_total
+
+            solution = enclose_total(self.model, self.zero, task)
+            return solution if self.policies else replace(solution, policy=None)
+        policy, everywhere = self._empty_policy(task.last), np.ones(self.model.n_states, bool)
+        values = task.final.astype(float)
+        with threads() as pool:
+            step = Step(
+                self.model, everywhere, task.maximise_policy, task.maximise_intervals, pool, task.earned
+            )
+            for now in track(range(task.last - 1, -1, -1), "Solving", task.last):
+                values = step(values)
+                if policy is not None:
+                    policy[now] = step.choice
+        values += 0.0  # turns -0 into 0
+        return Solution(values, values, policy, task.last)
+
+    def for_model(self, model: IntervalMDP) -> "NativeEngine":
+        return NativeEngine(model, self.zero, self.policies)
 
     def _empty_policy(self, steps: int) -> Ints | None:
         if not self.policies:

@@ -7,7 +7,6 @@ import numpy as np
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.engines.native.bellman import ROUNDING
 from npe2storm.imdp import IntervalMDP
-from npe2storm.pctl.task import Task
 from npe2storm.runtime.compiled import compiled
 
 
@@ -27,9 +26,10 @@ class Certainty:
 
     never: Bools
     surely: Bools
-    # A row per state that keeps those values, and for a maximising policy makes progress elsewhere.
+    # A row per state that keeps those values. Elsewhere it makes progress for a maximising policy, and keeps
+    # the value below 1 for a minimising one.
     rows: Ints
-    arrival: Ints  # intervals that favour early states make progress
+    safe_rows: Bools  # those with which the maximiser stays where the value is 1
 
 
 class Graph:
@@ -38,53 +38,63 @@ class Graph:
     def __init__(self, model: IntervalMDP, zero: float = 0.0) -> None:
         self.model, self.zero = model, zero
         self.start = np.zeros(model.n_states + 2, np.int64)
-        self.row = np.empty(model.n_transitions, np.int32)
-        self.has_spare = np.empty(model.n_rows, bool)  # whether the lower bounds leave any mass
-        self.shortfall = np.zeros((model.n_rows, 2))  # 1 minus the upper bounds, as a pair of floats
+        self.row = np.empty(model.n_transitions, np.int32)  # complemented where the edge may be closed
+        rows_in_doubt = model.n_rows if model.lower.min() <= zero else 0
+        self.has_spare = np.empty(rows_in_doubt, bool)  # whether the lower bounds leave any mass
+        self.shortfall = np.zeros((rows_in_doubt, 2))  # 1 minus the upper bounds, as a pair of floats
         _transpose(
-            model.row_start, model.target, model.lower, model.upper,
+            model.row_start, model.target, model.lower, model.upper, float(zero),
             self.start, self.row, self.has_spare, self.shortfall,
         )  # fmt: skip
 
     def attractor(
         self, seed: Bools, within: Bools, usable: Bools, policy_helps: bool, intervals_help: bool
     ) -> Attractor:
-        """`seed` and the states of `within` that can reach it by `usable` rows."""
+        """`seed` and the states of `within` that can reach it, if there are only the `usable` rows."""
         model, n = self.model, self.model.n_states
-        missing = np.where(within & ~seed, 1 if policy_helps else np.diff(model.state_start), 0).astype(
-            np.int32
-        )
-        queue, seeds = np.zeros(n, np.int32), np.flatnonzero(seed)
-        queue[: len(seeds)] = seeds
         via, hit = model.state_start[:-1].astype(np.int32), ~usable
-        found = _attract(
-            self.start, self.row, model.row_start, model.target, model.lower, model.upper, model.state_of_row,
-            self.has_spare, self.shortfall.copy(), self.zero, intervals_help,
-            missing, hit, via, queue, len(seeds),
+        arrival = _attract(
+            self.start, self.row, model.state_start, model.row_start, model.target, model.upper,
+            model.state_of_row, self.has_spare, self.shortfall.copy(),
+            seed, within, bool(policy_helps), bool(intervals_help), hit, via,
         )  # fmt: skip
-        arrival = np.full(n, n, np.int32)
-        arrival[queue[:found]] = np.arange(found)
         return Attractor(arrival < n, arrival, via, hit & usable)
 
-    def certainty(self, task: Task) -> Certainty:
-        model, open_states = self.model, task.stay & ~task.goal
-        maximiser = task.maximise_policy, task.maximise_intervals
-        minimiser = not task.maximise_policy, not task.maximise_intervals
-        every_row = np.ones(model.n_rows, bool)
-        possible = sure = self.attractor(task.goal, open_states, every_row, *maximiser)
+    def certainty(
+        self,
+        stay: Bools,
+        goal: Bools,
+        maximise_policy: bool,
+        maximise_intervals: bool,
+        usable: Bools | None = None,
+    ) -> Certainty:
+        """Of `stay U goal`, if there are only the `usable` rows."""
+        model, open_states = self.model, stay & ~goal
+        maximiser, minimiser = (
+            (maximise_policy, maximise_intervals),
+            (not maximise_policy, not maximise_intervals),
+        )
+        usable = np.ones(model.n_rows, bool) if usable is None else usable
+        if maximise_policy and model.several_actions:  # waiting would cost a round for each state of a chain
+            waits = (np.diff(model.row_start) == 1) & (
+                model.target[model.row_start[:-1]] == model.state_of_row
+            )
+            usable = usable & ~waits
+        sure = self.attractor(goal, open_states, usable, *maximiser)
+        never, rows, safe = ~sure.states, sure.via, np.ones(model.n_states, bool)
         while True:
+            if not maximise_policy and model.several_actions:
+                dropped = safe & ~sure.states
+                rows[dropped] = best_rows(~sure.hit, model.state_start[:-1])[dropped]
             # Drop the states from which the minimiser has a chance to spoil it, and look again.
-            risk = self.attractor(~sure.states, open_states, every_row, *minimiser)
-            safe, safe_rows = ~risk.states, ~risk.hit
+            risk = self.attractor(~sure.states, open_states, usable, *minimiser)
+            safe, safe_rows = ~risk.states, usable & ~risk.hit
+            if not maximise_policy:
+                rows = np.where(sure.states & risk.states, risk.via, rows)
             del risk, sure  # the peak of memory is here
-            sure = self.attractor(task.goal, open_states & safe, safe_rows, *maximiser)
+            sure = self.attractor(goal, open_states & safe, safe_rows, *maximiser)
             if np.array_equal(sure.states, safe):
-                break
-        if task.maximise_policy:
-            rows = np.where(sure.states, sure.via, possible.via)
-        else:
-            rows = best_rows(~possible.hit, model.state_start[:-1]).astype(np.int32)
-        return Certainty(~possible.states, sure.states, rows, possible.arrival)
+                return Certainty(never, safe, np.where(safe, sure.via, rows), safe_rows)
 
 
 def best_rows(score: Floats | Bools, starts: Ints) -> Ints:
@@ -117,7 +127,7 @@ def add_exactly(sums: Floats, row: int, bound: float) -> float:
 
 @compiled
 def _transpose(
-    row_start: Ints, target: Ints, lower: Floats, upper: Floats,
+    row_start: Ints, target: Ints, lower: Floats, upper: Floats, zero: float,
     start: Ints, rows: Ints, has_spare: Bools, shortfall: Floats,
 ) -> None:  # fmt: skip
     for state in target:
@@ -126,42 +136,55 @@ def _transpose(
         start[state] += start[state - 1]
     spare = np.empty((1, 2))
     for row in range(len(row_start) - 1):
-        spare[0, 0], spare[0, 1], shortfall[row, 0] = 1.0, 0.0, 1.0
+        in_doubt = False
         for k in range(row_start[row], row_start[row + 1]):
-            rows[start[target[k] + 1]] = row
+            rows[start[target[k] + 1]] = row if lower[k] > zero else ~row
             start[target[k] + 1] += 1
-            has_spare[row] = add_exactly(spare, 0, -lower[k]) > ROUNDING
-            add_exactly(shortfall, row, -upper[k])
+            in_doubt |= lower[k] <= zero
+        if in_doubt:
+            spare[0, 0], spare[0, 1], shortfall[row, 0] = 1.0, 0.0, 1.0
+            for k in range(row_start[row], row_start[row + 1]):
+                has_spare[row] = add_exactly(spare, 0, -lower[k]) > ROUNDING
+                add_exactly(shortfall, row, -upper[k])
 
 
 @compiled
 def _attract(
-    start: Ints, rows: Ints, row_start: Ints, target: Ints, lower: Floats, upper: Floats, owner: Ints,
-    has_spare: Bools, shortfall: Floats, zero: float, intervals_help: bool,
-    missing: Ints, hit: Bools, via: Ints, queue: Ints, found: int,
-) -> int:  # fmt: skip
-    done = 0
+    start: Ints, rows: Ints, state_start: Ints, row_start: Ints, target: Ints, upper: Floats,
+    owner: Ints, has_spare: Bools, shortfall: Floats,
+    seed: Bools, within: Bools, policy_helps: bool, intervals_help: bool, hit: Bools, via: Ints,
+) -> Ints:  # fmt: skip
+    n, found, done = len(seed), 0, 0
+    queue, arrival, missing = np.empty(n, np.int32), np.full(n, n, np.int32), np.zeros(n, np.int32)
+    for state in range(n):
+        if seed[state]:
+            queue[found], arrival[state], found = state, found, found + 1
+        elif within[state] and policy_helps:
+            missing[state] = 1
+        elif within[state]:
+            for row in range(state_start[state], state_start[state + 1]):
+                missing[state] += not hit[row]
     while done < found:
-        state = queue[done]
+        state, done = queue[done], done + 1
         for edge in range(start[state], start[state + 1]):
-            row = rows[edge]
+            row = max(rows[edge], ~rows[edge])
             if hit[row]:
                 continue
-            # Targets ascend, so the more of the states a row has, the fewer places there are to search.
-            begin, end = row_start[row], row_start[row + 1]
-            first, last = max(begin, end - (len(queue) - state)), min(end - 1, begin + state)
-            k = first + np.searchsorted(target[first:last], state)
-            if upper[k] == 0:
-                continue
-            if lower[k] <= zero:
+            if rows[edge] < 0:
+                # Targets ascend, so the more of the states a row has, the fewer places there are to search.
+                begin, end = row_start[row], row_start[row + 1]
+                k, last = max(begin, end - (n - state)), min(end - 1, begin + state)
+                while k < last:
+                    middle = (k + last) // 2
+                    k, last = (middle + 1, last) if target[middle] < state else (k, middle)
+                if upper[k] == 0:
+                    continue
                 # Is there mass to send this way, or else mass that the other edges cannot take?
                 sent = has_spare[row] if intervals_help else add_exactly(shortfall, row, upper[k]) > ROUNDING
                 if not sent:
                     continue
-            hit[row] = True
-            missing[owner[row]] -= 1
-            if missing[owner[row]] == 0:
-                via[owner[row]], queue[found] = row, owner[row]
-                found += 1
-        done += 1
-    return found
+            hit[row], source = True, owner[row]
+            missing[source] -= 1
+            if missing[source] == 0:
+                via[source], queue[found], arrival[source], found = row, source, found, found + 1
+    return arrival

@@ -1,25 +1,23 @@
 import networkx as nx
 import numpy as np
 import pytest
-from interval_models import DIRECTIONS, bounded_values, build, random_model, unbounded_values, until
+from interval_models import (
+    DIRECTIONS,
+    bounded_values,
+    build,
+    keep_only,
+    random_model,
+    unbounded_values,
+    until,
+)
 
 from npe2storm import check, to_networkx
 from npe2storm.engines.native.engine import NativeEngine
 from npe2storm.engines.native.graph import Graph
 from npe2storm.engines.native.unbounded import enclose as unbounded
-from npe2storm.engines.native.unbounded import linear, strategy
+from npe2storm.engines.native.unbounded import linear
 
-METHODS = {
-    "_iterate": lambda *_: None,
-    "improve_strategies": lambda *_: (),
-    "solve_exactly": lambda *_: None,
-}
-
-
-def keep_only(method, monkeypatch):
-    for name, idle in METHODS.items():
-        if name != method:
-            monkeypatch.setattr(unbounded, name, idle)
+METHODS = ["sweeps", "improve_strategies", "solve_exactly"]
 
 
 def assert_enclosed_and_attained(model, width):
@@ -50,8 +48,7 @@ def test_the_enclosure_holds_the_value_of_enumeration(seed, tiny):
 def test_each_method_is_sound_alone(method, monkeypatch):
     keep_only(method, monkeypatch)
     for seed in range(100, 110):
-        # Iteration from above is stuck in an end component.
-        width = 1 if method == "_iterate" else 1e-9
+        width = 1 if method == "sweeps" else 1e-9  # they cannot prove a tie on a cycle that can be closed
         assert_enclosed_and_attained(random_model(np.random.default_rng(seed), 5), width)
 
 
@@ -72,23 +69,6 @@ def test_the_linear_solvers_for_large_models_reach_the_same_values(affordable, m
     monkeypatch.setattr(linear, "_AFFORDABLE", affordable)
     (result,) = check(walk(400, 0.5, 0.5), 'P=? [ F "goal" ]', engine="native").results
     assert result.error < 1e-9 and result.lower == pytest.approx(np.arange(401) / 400)
-
-
-@pytest.mark.parametrize("tiny", [0, 2.0**-40], ids=["plain", "exits of 1e-12"])
-def test_solving_without_a_matrix_is_sound(tiny, monkeypatch):
-    keep_only("improve_strategies", monkeypatch)
-    monkeypatch.setattr(linear, "_LEAN", 0)
-    monkeypatch.setattr(strategy, "_BLOCK", 2)
-    for seed in range(200, 208):
-        model = random_model(np.random.default_rng(seed), 5, successors=2 if tiny else 3, tiny=tiny)
-        assert_enclosed_and_attained(model, 1e-9)
-
-
-def test_a_slow_chain_gets_its_matrix_after_all(monkeypatch):
-    keep_only("improve_strategies", monkeypatch)
-    monkeypatch.setattr(linear, "_LEAN", 0)
-    (result,) = check(walk(400, 0.5, 0.5), 'P=? [ F "goal" ]', engine="native").results
-    assert result.error < 1e-12 and result.lower == pytest.approx(np.arange(401) / 400)
 
 
 def test_a_window_without_an_end():
@@ -120,8 +100,8 @@ def test_a_tie_does_not_pick_the_loop():
 
 
 def test_at_the_work_limit_the_bounds_hold_and_say_so(monkeypatch):
-    keep_only("_iterate", monkeypatch)
-    monkeypatch.setattr(unbounded, "_LAST_RESORT_WORK", 1e6)
+    keep_only("sweeps", monkeypatch)
+    monkeypatch.setattr(unbounded, "_VISITS", 0)
     checked = check(walk(100, 0.5, 0.5), 'P=? [ F "goal" ]', engine="native")
     (result,), exact = checked.results, np.arange(101) / 100
     assert (result.lower <= exact).all() and (exact <= result.upper).all() and result.error > 0.5
@@ -131,5 +111,5 @@ def test_at_the_work_limit_the_bounds_hold_and_say_so(monkeypatch):
 def test_with_point_values_the_hopeless_states_are_those_without_a_path():
     rng = np.random.default_rng(0)
     model = build([[{t: 1} for t in rng.choice(60, 2).tolist()] for _ in range(60)], {"goal": [0]})
-    never = Graph(model).certainty(until(model, 0, None, (True, False))).never
+    never = Graph(model).certainty(np.ones(60, bool), model.labels["goal"], True, False).never
     assert set(np.flatnonzero(~never)) == nx.ancestors(to_networkx(model), 0) | {0}

@@ -1,6 +1,6 @@
-"""Distributions within the intervals, and the expected change of a value in one step under them.
+"""Distributions within the intervals, and the gain plus the expected change of a value under them.
 
-Nothing here copies the model: a distribution is one byte per transition, which says what bound it takes.
+A distribution is one byte per transition, which says what bound it takes.
 """
 
 from dataclasses import dataclass, replace
@@ -9,8 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from npe2storm.arrays import Floats, Ints
-from npe2storm.engines.native.bellman import ROUNDING, vectorised
+from npe2storm.engines.native.bellman import ROUNDING
 from npe2storm.engines.native.graph import add_exactly
+from npe2storm.engines.native.unbounded.equations import Game
 from npe2storm.imdp import IntervalMDP
 from npe2storm.runtime.compiled import compiled
 
@@ -42,12 +43,13 @@ class Resolution:
 
     model: IntervalMDP
     zero: float
+    gains: Floats
     takes: Ints
     pivot_mass: Floats
 
     def drift(self, rows: Ints, x: Floats, leader: Ints) -> Drift:
         result = np.empty((3, len(rows)))
-        _weigh(rows, self._layout, self._masses, leader, np.ascontiguousarray(x), result)
+        _weigh(rows, self._layout, self._masses, self.gains, leader, np.ascontiguousarray(x), result)
         return Drift(*result)
 
     def jumps(self, rows: Ints, leader: Ints) -> sparse.csr_array:
@@ -59,12 +61,6 @@ class Resolution:
         jumps = sparse.csr_array((probability, target, start), shape=(len(rows), len(leader)))
         jumps.sum_duplicates()
         return jumps
-
-    def rough_drift(self, rows: Ints, values: Floats) -> Floats:
-        """The mean alone, of plain floats, which is several times as fast."""
-        result = np.empty(len(rows))
-        _weigh_roughly(rows, self._layout, self._masses, values, result)
-        return result
 
     def with_rows(self, rows: Ints, other: "Resolution") -> "Resolution":
         """These distributions, but the other's in `rows`."""
@@ -84,13 +80,13 @@ class Resolution:
         return self.model.lower, self.model.upper, self.zero, self.takes, self.pivot_mass
 
 
-def resolve(model: IntervalMDP, zero: float, rows: Ints, order: Ints) -> Resolution:
+def resolve(game: Game, rows: Ints, order: Ints) -> Resolution:
     """The spare mass of each of these rows goes to its successors in this order."""
-    rank = np.empty_like(order)
+    model, rank = game.model, np.empty_like(order)
     rank[order] = np.arange(len(order))
     takes, pivot_mass = np.full(model.n_transitions, _LOWER, np.uint8), np.zeros(model.n_rows)
     _fill(rows, model.row_start, model.target, model.lower, model.upper, order, rank, takes, pivot_mass)
-    return Resolution(model, zero, takes, pivot_mass)
+    return Resolution(model, game.zero, game.gains, takes, pivot_mass)
 
 
 @compiled
@@ -120,10 +116,12 @@ def _mass(low: float, high: float, pivot: float, takes: int, zero: float) -> flo
 
 
 @compiled
-def _weigh(rows: Ints, layout: tuple, masses: tuple, leader: Ints, x: Floats, result: Floats) -> None:
+def _weigh(
+    rows: Ints, layout: tuple, masses: tuple, gains: Floats, leader: Ints, x: Floats, result: Floats
+) -> None:
     (owner, row_start, target), (lower, upper, zero, takes, pivot_mass) = layout, masses
     for i, row in enumerate(rows):
-        state, mean, variation, leaving, terms = owner[row], 0.0, 0.0, 0.0, 4
+        state, mean, variation, leaving, terms = owner[row], gains[row], abs(gains[row]), 0.0, 5
         for k in range(np.uint64(row_start[row]), np.uint64(row_start[row + 1])):
             successor, p = np.uint32(target[k]), _mass(lower[k], upper[k], pivot_mass[row], takes[k], zero)
             if p > 0 and leader[successor] != leader[state]:
@@ -150,15 +148,3 @@ def _list_jumps(
             )
             count += probability[count] > 0 and landing[count] != leader[owner[row]]
         start[i + 1] = count
-
-
-@vectorised
-def _weigh_roughly(rows: Ints, layout: tuple, masses: tuple, values: Floats, result: Floats) -> None:
-    (owner, row_start, target), (lower, upper, zero, takes, pivot_mass) = layout, masses
-    for i, row in enumerate(rows):
-        own, total = values[owner[row]], 0.0
-        for k in range(np.uint64(row_start[row]), np.uint64(row_start[row + 1])):
-            total += _mass(lower[k], upper[k], pivot_mass[row], takes[k], zero) * (
-                values[np.uint32(target[k])] - own
-            )
-        result[i] = total

@@ -1,86 +1,159 @@
-"""Unbounded until: graph analysis, then three methods in turn until the enclosure is narrow.
+"""Values without a step bound: graph analysis, and then component by component, successors first.
 
-Each gives bounds that hold whether or not it converges: iteration from both sides, which is enough for
-chains that mix fast; strategy iteration with certified linear solves; and rational arithmetic, for
-small models that are too ill-conditioned for floats.
+An acyclic part takes one sweep for each bound. A cyclic one is swept for about as long as strategy iteration
+with certified linear solves would take, and then handed to that; rational arithmetic is for small ones that
+are too ill-conditioned for floats. Each method gives bounds that hold whether or not it converges.
 """
+
+from itertools import count
 
 import numpy as np
 
-from npe2storm.arrays import Floats, Ints
-from npe2storm.engines.native.bellman import Step, threads
+from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.engines.native.graph import Certainty, Graph
+from npe2storm.engines.native.unbounded.components import stages
+from npe2storm.engines.native.unbounded.equations import UNBOUNDED, Enclosure, Equations, game_on, tighten
 from npe2storm.engines.native.unbounded.exact import solve_exactly
 from npe2storm.engines.native.unbounded.strategy import improve_strategies
+from npe2storm.engines.native.unbounded.sweeps import Workspace, exit_widths, iterate, solve_stages
 from npe2storm.imdp import IntervalMDP
-from npe2storm.pctl.task import PRECISION, Solution, Task
+from npe2storm.pctl.task import PRECISION, RewardTask, Solution, Task
 from npe2storm.runtime.progress import track
 
-_AIM = 1e-9
-_SMALL_MODEL = 200_000  # transitions; up to here, small probabilities get their digits too
-_QUICK_STEPS = 100
-_LAST_RESORT_WORK = 2e10  # transitions times steps
+# The share of a value by which all cyclic parts together may widen its enclosure.
+_AIM, _SHARP_AIM = 1e-8, 1e-12
+_SMALL_MODEL = 20_000  # transitions in cyclic parts; up to here the sharp aim costs no time to speak of
+_CERTIFIED_AIM = 1e-9
+# Strategy iteration costs about as much as this many sweeps, and this many visits to a transition.
+_SWEEPS, _VISITS = 2000, 2_000_000
+_LAST_RESORT_VISITS = 2e10
+_UNINTERRUPTED = 20_000  # transitions that one compiled call takes on; Ctrl-C has to wait for it
 
 
-class Enclosure:
-    """The best bounds so far, and the rows of a policy that keeps to the bound on its own side."""
+def enclose_chance(model: IntervalMDP, zero: float, task: Task) -> tuple[Solution, Certainty]:
+    """The value from step `first` on, with a stationary policy. Lower bounds up to `zero` count as 0."""
+    aims = task.maximise_policy, task.maximise_intervals
+    certainty = Graph(model, zero).certainty(task.stay, task.goal, *aims)
+    enclosure = Enclosure(certainty.surely.astype(float), (~certainty.never).astype(float), certainty.rows)
+    equations = _equations(model, model.lower, model.upper, np.zeros(0), task)
+    return _solve(equations, enclosure, ~(certainty.never | certainty.surely), zero, task.sharp), certainty
 
-    def __init__(self, task: Task, certainty: Certainty) -> None:
-        self.maximise_policy = task.maximise_policy
-        self.low, self.high = certainty.surely.astype(float), (~certainty.never).astype(float)
-        self.rows = certainty.rows.copy()
+
+def enclose_total(model: IntervalMDP, zero: float, task: RewardTask) -> Solution:
+    """What is earned before the goal. It is infinite unless the minimiser can make the goal certain."""
+    assert task.goal is not None
+    graph, aims = Graph(model, zero), (not task.maximise_policy, not task.maximise_intervals)
+    ending = graph.certainty(np.ones(model.n_states, bool), task.goal, *aims)
+    finite, free, rows = ending.surely, task.goal, ending.rows
+    if (earns_nothing := task.earned == 0)[~task.goal[model.state_of_row]].any():
+        over_rows = np.logical_and if task.maximise_policy else np.logical_or
+        stay = finite & over_rows.reduceat(earns_nothing, model.state_start[:-1])
+        for_free = graph.certainty(stay, task.goal, *aims, earns_nothing)
+        free, rows = for_free.surely, np.where(for_free.surely, for_free.rows, rows)
+    del graph
+
+    lower, upper = model.lower, model.upper
+    if not finite.all():  # the minimiser closes these edges, or else avoids their rows
+        lower, upper = (np.where(finite[model.target], bound, 0) for bound in (lower, upper))
+    equations = _equations(model, lower, upper, np.where(ending.safe_rows, task.earned, np.inf), task)
+    undecided = finite & ~free
+    enclosure = Enclosure(np.zeros(model.n_states), UNBOUNDED * undecided, rows)
+    solution = _solve(equations, enclosure, undecided, zero, task.sharp)
+    solution.low[~finite] = solution.high[~finite] = np.inf
+    return solution
+
+
+def _equations(
+    model: IntervalMDP, lower: Floats, upper: Floats, earned: Floats, task: Task | RewardTask
+) -> Equations:
+    aims = bool(task.maximise_policy), bool(task.maximise_intervals)
+    return Equations(
+        model.state_start, model.row_start, model.target, lower, upper, earned, model.has_intervals, *aims
+    )
+
+
+def _solve(
+    equations: Equations, enclosure: Enclosure, undecided: Bools, zero: float, sharp: bool
+) -> Solution:
+    iterations = _Solver(equations, enclosure, undecided, zero, sharp).run() if undecided.any() else 0
+    policy = (enclosure.rows - equations.state_start[:-1])[None]
+    return Solution(enclosure.low, enclosure.high, policy, iterations)
+
+
+class _Solver:
+    def __init__(
+        self, equations: Equations, enclosure: Enclosure, undecided: Bools, zero: float, sharp: bool
+    ) -> None:
+        self.equations, self.enclosure, self.zero = equations, enclosure, zero
+        self.order, self.starts, self.cyclic = stages(equations, undecided)
+        lengths = np.diff(equations.row_start) if equations.has_intervals else np.zeros(1, int)
+        scratch = (np.empty(lengths.max()) for _ in range(3))
+        self.space = Workspace(np.zeros(len(lengths), np.int32), *scratch, undecided.copy())  # type: ignore[call-arg]
+
+        by_state = np.diff(equations.row_start[equations.state_start])
+        self.sizes = np.add.reduceat(by_state[self.order], self.starts[:-1])  # in transitions
+        self.ends = np.cumsum(self.sizes)
+        in_cycles = max(self.sizes[self.cyclic].sum(), 1)
+        self.shares = (_SHARP_AIM if sharp or in_cycles <= _SMALL_MODEL else _AIM) * self.sizes / in_cycles
+        self.most = _SWEEPS + _VISITS // self.sizes
         self.iterations = 0
 
-    @property
-    def width(self) -> float:
-        return float(np.max(self.high - self.low))
-
-    def tighten(self, values: Floats, rows: Ints, from_above: bool) -> None:
-        bound = self.high if from_above else self.low
-        better = values < bound if from_above else values > bound
-        bound[better] = values[better]
-        if from_above != self.maximise_policy:
-            self.rows[better] = rows[better]
-
-
-def enclose(model: IntervalMDP, zero: float, task: Task) -> tuple[Solution, Certainty]:
-    """The value from step `first` on, with a stationary policy. Lower bounds up to `zero` count as 0."""
-    certainty = Graph(model, zero).certainty(task)  # the graph is not kept: solving needs its memory
-    enclosure = Enclosure(task, certainty)
-    if enclosure.width:
-        _iterate(model, task, enclosure, _QUICK_STEPS)
-        if enclosure.width > _AIM / 100 or model.n_transitions <= _SMALL_MODEL:
-            bounds = improve_strategies(model, zero, task, certainty, enclosure.low, enclosure.rows)
-            for values, rows, from_above in bounds:
-                enclosure.tighten(values, rows, from_above)
-                enclosure.iterations += 1
-                if from_above and enclosure.width <= _AIM:
-                    break
-                del values, rows
-    if enclosure.width > _AIM and (exact := solve_exactly(model, zero, task, certainty)):
-        values, rows = exact
-        enclosure.tighten(np.nextafter(values, 0), rows, from_above=False)
-        enclosure.tighten(np.nextafter(values, 1), rows, from_above=True)
-    if enclosure.width > PRECISION:
-        _iterate(model, task, enclosure, int(_LAST_RESORT_WORK / (model.n_transitions + 200_000)))
-    policy = (enclosure.rows - model.state_start[:-1])[None]
-    return Solution(enclosure.low, enclosure.high, policy, enclosure.iterations), certainty
-
-
-def _iterate(model: IntervalMDP, task: Task, enclosure: Enclosure, steps: int) -> None:
-    """Value iteration from below and above. Each step gives up more than rounding can gain, so the
-    bounds hold, and an action that raises the lower one cannot be a mere loop."""
-    undecided = enclosure.low < enclosure.high
-    with threads() as pool:
-        below, above = (
-            Step(model, undecided, task.maximise_policy, task.maximise_intervals, pool) for _ in range(2)
-        )
-        slack = 3e-14 + 4e-16 * below.longest + 2 * model.defect
-        for _ in track(range(steps), "Enclosing", steps):
-            low, high = below(enclosure.low) - slack, above(enclosure.high) + slack
-            gain = max(np.max(low - enclosure.low), np.max(enclosure.high - high))
-            enclosure.tighten(low, model.state_start[:-1] + below.choice, from_above=False)
-            enclosure.tighten(high, model.state_start[:-1] + above.choice, from_above=True)
-            enclosure.iterations += 1
-            if gain < slack / 10:
+    def run(self) -> int:
+        """The sweeps and rounds of the component that took the most."""
+        stage = batch = 0
+        unbounded_from = len(self.order)
+        for _ in track(count(), "Enclosing"):
+            if stage == len(self.sizes):
                 break
+            stage, stuck = self._sweep_from(stage)
+            if stuck:
+                # Handing over ever more stages keeps the calls few where many small ones are slow.
+                end = max(stage + 1, self._reach(stage, batch))
+                states = self.order[self.starts[stage] : self.starts[end]]
+                self._certify(states)
+                if (self.enclosure.high[states] >= UNBOUNDED).any():
+                    unbounded_from = min(unbounded_from, self.starts[stage])
+                stage, batch = end, batch + 2 * int(self.sizes[stage:end].sum())
+        self.enclosure.high[self.order[unbounded_from:]] = np.inf
+        return self.iterations
+
+    def _reach(self, stage: int, transitions: int) -> int:
+        """The end of as many stages from this one as have at most so many transitions."""
+        return int(np.searchsorted(self.ends, self.ends[stage] - self.sizes[stage] + transitions, "right"))
+
+    def _sweep_from(self, stage: int) -> tuple[int, bool]:
+        """The first stage that is still unsolved, and whether sweeps have failed on it."""
+        end, shared = self._reach(stage, _UNINTERRUPTED), (self.equations, self.enclosure, self.space)
+        if end == stage and self.cyclic[stage]:
+            states = self.order[self.starts[stage] : self.starts[stage + 1]]
+            solved, taken = iterate.py_func(states, *shared, self.shares[stage], self.most[stage])
+            self.iterations = max(self.iterations, taken)
+            return stage + solved, not solved
+        span = slice(stage, end := max(end, stage + 1))
+        limits = self.cyclic[span], self.shares[span], self.most[span]
+        solved, taken = solve_stages(self.order, self.starts[stage : end + 1], *limits, *shared)
+        self.iterations = max(self.iterations, taken)
+        return stage + solved, stage + solved < end
+
+    def _certify(self, states: Ints) -> None:
+        (low, high, _), space = self.enclosure, self.space
+        gap, _ = exit_widths(states, self.equations, self.enclosure, space.is_open)
+
+        def width() -> float:
+            return float(np.max((high[states] - low[states] - gap) / np.maximum(low[states], 1)))
+
+        game = game_on(states, self.equations, self.enclosure, self.zero)
+        if game.low[~game.undecided].min() > -UNBOUNDED:
+            for values, rows, from_above in improve_strategies(game):
+                tighten(self.enclosure, game, values, rows, from_above)
+                self.iterations += 1
+                if from_above and width() <= _CERTIFIED_AIM:
+                    break
+            if width() > _CERTIFIED_AIM and (exact := solve_exactly(game)):
+                values, rows = exact
+                tighten(self.enclosure, game, values, rows, from_above=False)
+                tighten(self.enclosure, game, np.nextafter(values, np.inf) + gap, rows, from_above=True)
+        if width() > PRECISION:
+            most = int(_LAST_RESORT_VISITS / (game.model.n_transitions + 20_000))
+            iterate.py_func(states, self.equations, self.enclosure, space, _AIM, most)
+        space.is_open[states] = False

@@ -8,26 +8,23 @@ import numpy as np
 
 from npe2storm.arrays import Floats, Ints
 from npe2storm.engines.native.bellman import ROUNDING
-from npe2storm.engines.native.graph import Certainty
+from npe2storm.engines.native.unbounded.equations import Game
 from npe2storm.engines.native.unbounded.linear import OutOfWork
-from npe2storm.imdp import IntervalMDP
-from npe2storm.pctl.task import Task
 
 MAX_TRANSITIONS = 50_000
 _WORK = 4e6  # operations on short fractions; about 20 seconds
 
+_GAIN = -1  # a row's gain counts as a weight on this state, which is worth -1
+
 Distribution = dict[int, Fraction]
 
 
-def solve_exactly(
-    model: IntervalMDP, zero: float, task: Task, certainty: Certainty
-) -> tuple[Floats, Ints] | None:
-    """The values and the policy's rows; None if that takes too long."""
-    undecided = ~(certainty.never | certainty.surely)
-    if np.diff(model.row_start[model.state_start])[undecided].sum() > MAX_TRANSITIONS:
+def solve_exactly(game: Game) -> tuple[Floats, Ints] | None:
+    """The values if the exits are worth their least, and the policy's rows; None if that takes too long."""
+    if game.model.n_transitions > MAX_TRANSITIONS:
         return None
     try:
-        return _Game(model, zero, task, certainty, np.flatnonzero(undecided).tolist()).solve()
+        return _Iteration(game).solve()
     except OutOfWork:
         return None
 
@@ -37,20 +34,18 @@ def _as_written(bound: float) -> Fraction:
     return Fraction(repr(bound) if round(bound, 15) == bound or bound < 1e-15 else bound)
 
 
-class _Game:
+class _Iteration:
     """The maximiser starts with a strategy that makes progress, and only ever switches to a strictly
     better one, so no chain met here can loop for ever."""
 
-    def __init__(
-        self, model: IntervalMDP, zero: float, task: Task, certainty: Certainty, states: list[int]
-    ) -> None:
-        self.model, self.zero, self.task, self.work = model, zero, task, _WORK
-        self.rows_of = {s: range(*model.state_start[s : s + 2]) for s in states}
-        self.chosen = certainty.rows.copy()
-        self.value: dict[int, Fraction] = defaultdict(Fraction)
-        self.value.update(dict.fromkeys(np.flatnonzero(certainty.surely).tolist(), Fraction(1)))
+    def __init__(self, game: Game) -> None:
+        self.game, self.work, self.chosen = game, _WORK, game.start.copy()
+        states = np.flatnonzero(game.undecided).tolist()
+        self.rows_of = {s: range(*game.model.state_start[s : s + 2]) for s in states}
+        self.value = dict(enumerate(map(Fraction, game.low.tolist())))
+        self.value[_GAIN] = Fraction(-1)
         self.bounds = {row: self._read(row) for rows in self.rows_of.values() for row in rows}
-        progress = dict(enumerate((-certainty.arrival).tolist()))
+        progress = dict(enumerate((-game.arrival.astype(int)).tolist()))
         self.distribution = {row: self._resolve(row, progress) for row in self.bounds}
 
     def solve(self) -> tuple[Floats, Ints]:
@@ -60,10 +55,10 @@ class _Game:
         return np.array([float(self.value[s]) for s in range(len(self.chosen))]), self.chosen
 
     def _read(self, row: int) -> dict[int, tuple[Fraction, Fraction]]:
-        model = self.model
+        model = self.game.model
         span = slice(*model.row_start[row : row + 2])
         return {
-            target: (_as_written(low if low > self.zero else 0.0), _as_written(high))
+            target: (_as_written(low if low > self.game.zero else 0.0), _as_written(high))
             for target, low, high in zip(
                 *(a[span].tolist() for a in (model.target, model.lower, model.upper))
             )
@@ -73,11 +68,12 @@ class _Game:
         bounds = self.bounds[row]
         mass = {target: low for target, (low, _) in bounds.items()}
         spare = 1 - sum(mass.values())
-        for target in sorted(bounds, key=worth.__getitem__, reverse=self.task.maximise_intervals):
+        for target in sorted(bounds, key=worth.__getitem__, reverse=self.game.maximise_intervals):
             if spare > ROUNDING:
                 extra = min(spare, bounds[target][1] - mass[target])
                 mass[target] += extra
                 spare -= extra
+        mass[_GAIN] = -Fraction(self.game.gains[row])
         return {target: p / (1 - spare) for target, p in mass.items() if p}
 
     def _spend(self, number: Fraction) -> Fraction:
@@ -93,13 +89,13 @@ class _Game:
         sign, changed = 1 if maximiser else -1, False
         for state, rows in self.rows_of.items():
             score = {row: sign * self._mean(self.distribution[row]) for row in rows}
-            if self.task.maximise_intervals == maximiser:
+            if self.game.maximise_intervals == maximiser:
                 for row in rows:
                     candidate = self._resolve(row, self.value)
                     if (better := sign * self._mean(candidate)) > score[row]:
                         self.distribution[row], score[row], changed = candidate, better, True
             best = max(rows, key=score.__getitem__)
-            if self.task.maximise_policy == maximiser and score[best] > score[self.chosen[state]]:
+            if self.game.maximise_policy == maximiser and score[best] > score[self.chosen[state]]:
                 self.chosen[state], changed = best, True
         return changed
 

@@ -8,15 +8,13 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lu_factor, lu_solve
 from scipy.sparse.csgraph import reverse_cuthill_mckee
-from scipy.sparse.linalg import LinearOperator, bicgstab, gcrotmk, spilu, splu
+from scipy.sparse.linalg import LinearOperator, gcrotmk, spilu, splu
 
 from npe2storm.arrays import Floats
 
 Solve = Callable[[Floats], Floats]
 
 _SHIFT = 1e-15  # keeps the matrix regular when P is stochastic up to rounding
-_LEAN = 200_000  # transitions, from which a copy of the chain is worth avoiding
-_LEAN_STEPS = 60
 _CHEAP = 3e8  # operations of a factorisation
 _AFFORDABLE = 2e12
 _BUDGET = 4e13  # for all the systems of one query; a few minutes
@@ -28,29 +26,13 @@ class OutOfWork(Exception):
 
 
 class LinearSolver:
-    """On a large model, first iterates without a matrix, which is enough unless the chain mixes slowly.
-    Then factorises where that is cheap. Otherwise iterates, and each time that fails on this model moves on
+    """Factorises where that is cheap. Otherwise iterates, and each time that fails on this model moves on
     to something stronger: an incomplete factorisation as preconditioner, then a full one."""
 
-    def __init__(self, transitions: int) -> None:
-        self.lean, self.failures, self.budget = transitions > _LEAN, 0, _BUDGET
+    def __init__(self) -> None:
+        self.failures, self.budget = 0, _BUDGET
 
-    def prepare(self, product: Solve, matrix: Callable[[], sparse.csr_array]) -> Solve:
-        """`product` multiplies by I - P, and `matrix` builds P. Solving overwrites b."""
-        with_matrix, calls = cache(lambda: self._prepare_matrix(matrix())), count(1)
-
-        def solve(b: Floats) -> Floats:
-            if not (scale := np.abs(b).max()):
-                return b
-            b /= scale
-            if self.lean and next(calls) < _REFINEMENTS and (x := _without_matrix(product, b)) is not None:
-                return x * scale
-            self.lean = False
-            return with_matrix()(b) * scale
-
-        return solve
-
-    def _prepare_matrix(self, jumps: sparse.csr_array) -> Solve:
+    def prepare(self, jumps: sparse.csr_array) -> Solve:
         matrix = (sparse.eye_array(jumps.shape[0], format="csr") * (1 + _SHIFT) - jumps).tocsr()
         cost, calls = _factorisation_cost(matrix), count(1)
         preconditioner = cache(partial(_preconditioner, matrix))
@@ -74,20 +56,12 @@ class LinearSolver:
                 self.failures += 1
             return factorised()(b)
 
-        return solve
+        return lambda b: solve(b / scale) * scale if (scale := np.abs(b).max()) else b
 
     def _spend(self, work: float) -> None:
         self.budget -= work
         if self.budget < 0:
             raise OutOfWork
-
-
-def _without_matrix(product: Solve, b: Floats) -> Floats | None:
-    """BiCGSTAB needs few vectors, but can break down or lose track of its residual."""
-    operator = LinearOperator((len(b), len(b)), product, dtype=float)
-    with np.errstate(all="ignore"):
-        x, _ = bicgstab(operator, b, rtol=1e-8, maxiter=_LEAN_STEPS)
-        return x if np.linalg.norm(product(x) - b) <= 1e-6 * np.linalg.norm(b) else None
 
 
 def _factorise(matrix: sparse.csr_array) -> Solve:

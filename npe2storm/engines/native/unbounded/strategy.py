@@ -1,9 +1,10 @@
 """Strategy iteration whose every result is a proof.
 
-The drift of a row is the expected change of x in one step. If the minimising side can keep every drift
-at or below 0, x lies above the value. If the maximising side can keep it strictly above 0 wherever
-x > 0, then x lies below the value, and that strategy cannot loop for ever. So each evaluation fixes one
-side, lets the other respond, and aims at a drift a few rounding errors on the safe side of 0.
+The drift of a row is its gain plus the expected change of x in one step. If the minimising side can keep
+every drift at or below 0, x lies above the value. If the maximising side can keep it strictly above 0
+wherever x is above its floor, then x lies below the value, and that strategy cannot loop for ever. So each
+evaluation fixes one side, lets the other respond, and aims at a drift a few rounding errors on the safe
+side of 0.
 
 On a chain that takes 1e12 steps to decide, neighbouring values differ far below the precision of a
 float. So x is kept as the sum of two floats, and drifts are summed from differences.
@@ -12,82 +13,65 @@ float. So x is kept as the sum of two floats, and drifts are summed from differe
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.engines.native.graph import Certainty, best_rows, compiled
+from npe2storm.engines.native.graph import best_rows
 from npe2storm.engines.native.unbounded.drift import Drift, Resolution, resolve
+from npe2storm.engines.native.unbounded.equations import Game
 from npe2storm.engines.native.unbounded.linear import LinearSolver, OutOfWork, Solve
-from npe2storm.imdp import IntervalMDP
-from npe2storm.pctl.task import Task
+from npe2storm.runtime.compiled import compiled
 
 _MARGIN = 3  # the drift aimed at, in rounding errors
 _REFINEMENTS = 60
-_BLOCK = 4096  # states whose rows are compared at once
-_ESCAPE_STEPS = 4  # how far to look for a way out before searching for end components
+_SMALL = 1e-12  # values below this need not settle in all their digits
 _PATIENCE = 6  # rounds in which the lower bound may stall without meeting the upper one
 _WORK = 4e9  # limits the linear systems solved, times their cost in transitions
 
 
-def improve_strategies(
-    model: IntervalMDP, zero: float, task: Task, certainty: Certainty, low: Floats, rows: Ints
-) -> Iterator[tuple[Floats, Ints, bool]]:
+def improve_strategies(game: Game) -> Iterator[tuple[Floats, Ints, bool]]:
     """Ever better bounds: the values, a row per state, and whether the bound is from above. If the policy
-    is the side that proves the bound, those rows keep to it.
-
-    Wherever `low` is positive, the maximising side must be able to make its drift positive; elsewhere
-    a maximising policy starts with `rows`.
-    """
-    game = _Game(model, zero, task, certainty, rows)
-    x, patience = np.stack([low, np.zeros_like(low)]), _PATIENCE
+    is the side that proves the bound, those rows keep to it."""
+    search, patience = _Search(game), _PATIENCE
+    # Until a state has a bound that the maximiser can keep to, it starts below the exits and makes progress.
+    known = ~game.undecided if game.is_total else game.low > 0
+    lowest = 2 * game.low[known].min() - 1 if game.is_total else 0
+    x = np.stack([np.where(known, game.low, lowest), np.zeros(len(known))])
     try:
         while patience:
             previous = x[0].copy()
-            yield _Evaluation(game, x, from_above=False).run()
-            stalled = np.max(x[0] - previous) < 1e-12
-            del previous  # the next evaluation sets the peak of memory
-            if stalled:
-                yield _Evaluation(game, x.copy(), from_above=True).run()
+            yield _Evaluation(search, x, known, from_above=False).run()
+            known = game.is_total | (x[0] > 0)
+            if (np.abs(x[0] - previous) <= 1e-12 * np.maximum(np.abs(previous), _SMALL)).all():
+                above = np.where(game.undecided, x, [game.high, np.zeros(len(known))])
+                yield _Evaluation(search, above, known, from_above=True).run()
                 patience -= 1
     except OutOfWork:
         return
 
 
-class _Game:
-    def __init__(
-        self, model: IntervalMDP, zero: float, task: Task, certainty: Certainty, start: Ints
-    ) -> None:
-        self.model, self.zero, self.task = model, zero, task
-        self.arrival, self.start = certainty.arrival, start
-        self.undecided = ~(certainty.never | certainty.surely)
-        self.solver = LinearSolver(model.n_transitions)
-        cost = model.n_transitions + 200 * self.undecided.sum()
+class _Search:
+    def __init__(self, game: Game) -> None:
+        self.game, self.solver = game, LinearSolver()
+        self.rows = np.flatnonzero(game.undecided[game.model.state_of_row]).astype(np.int32)
+        self.starts = np.flatnonzero(np.diff(game.model.state_of_row[self.rows], prepend=-1))
+        cost = game.model.n_transitions + 200 * game.undecided.sum()
         self.solves_left = int(np.clip(_WORK / cost, 300, 10_000))
 
     def resolve(self, x: Floats, policy: Ints | None) -> Resolution:
         """The intervals' best answer to x, in the policy's rows or in all. Ties go to progress towards
         the goal."""
-        order = np.lexsort((self.arrival, -x[1], -x[0]))
-        order = order if self.task.maximise_intervals else order[::-1].copy()
-        rows = self._rows(0, self.model.n_rows) if policy is None else policy[self.undecided]
-        return resolve(self.model, self.zero, rows, order)
+        game = self.game
+        order = np.lexsort((game.arrival, -x[1], -x[0]))
+        order = order if game.maximise_intervals else order[::-1].copy()
+        return resolve(game, self.rows if policy is None else policy[game.undecided], order)
 
     def best(self, score: Callable[[Ints], Floats]) -> Ints:
         """For each undecided state, its row with the highest score."""
-        model, found = self.model, []
-        for begin, end in pairwise([*model.state_start[:-1:_BLOCK], model.n_rows]):
-            if len(rows := self._rows(begin, end)):
-                starts = np.flatnonzero(np.diff(model.state_of_row[rows], prepend=-1))
-                found.append(rows[best_rows(score(rows), starts)])
-        return np.concatenate(found)
-
-    def _rows(self, begin: int, end: int) -> Ints:
-        """Those in this range that belong to undecided states."""
-        return np.arange(begin, end, dtype=np.int32)[self.undecided[self.model.state_of_row[begin:end]]]
+        return self.rows[best_rows(score(self.rows), self.starts)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,44 +92,40 @@ class _Chain:
     def jumps(self, states: Ints | Bools, leader: Ints) -> sparse.csr_array:
         return self.resolution.jumps(self.rows[states], leader)
 
-    def rough_drift(self, states: Ints | Bools, values: Floats) -> Floats:
-        return self.resolution.rough_drift(self.rows[states], values)
-
 
 class _Evaluation:
     """Fixes the side that must prove the bound at its best answer to x, and iterates on the other.
     Changes x in place."""
 
-    def __init__(self, game: _Game, x: Floats, from_above: bool) -> None:
-        self.game, self.x, self.from_above = game, x, from_above
+    def __init__(self, search: _Search, x: Floats, known: Bools, from_above: bool) -> None:
+        self.search, self.game, self.x, self.from_above = search, search.game, x, from_above
         self.sign = 1 if from_above else -1
-        self.free = game.undecided.copy()  # the others are at 0 or 1, which needs no proof
+        self.free = self.game.undecided.copy()  # the others are exits, or at an end of the range
         # The maximiser can circle within an end component, where the drift can be 0 but no less.
         # Such states share the value and the exit of one leader.
         self.leader = np.arange(len(self.free), dtype=np.int32)
-        resolution = game.resolve(x, None)
-        self.chain = _Chain(self._best_policy(resolution), resolution)
+        resolution = search.resolve(x, None)
+        self.chain = _Chain(self._best_policy(resolution, known), resolution)
 
     def run(self) -> tuple[Floats, Ints, bool]:
         while self._switch(converged=self._solve()):
             pass
-        return np.nextafter(self.x[0], float(self.from_above)), self.chain.rows, self.from_above
+        return self.x[0], self.chain.rows, self.from_above
 
-    def _best_policy(self, resolution: Resolution) -> Ints:
+    def _best_policy(self, resolution: Resolution, known: Bools) -> Ints:
         game, policy = self.game, self.game.start.copy()
-        sign = 1 if game.task.maximise_policy else -1
-        policy[game.undecided] = game.best(
+        sign = 1 if game.maximise_policy else -1
+        policy[game.undecided] = self.search.best(
             lambda rows: resolution.drift(rows, self.x, self.leader).per_move(sign, -1)
         )
-        # At 0 the values point nowhere.
-        return np.where(self.x[0] > 0, policy, game.start) if game.task.maximise_policy else policy
+        return np.where(known, policy, game.start) if game.maximise_policy else policy
 
     def _switch(self, converged: bool) -> bool:
         """Moves the chain to the other side's best answer wherever that breaks the proof, if anywhere."""
-        game, task, previous = self.game, self.game.task, self.chain
-        policy = None if task.maximise_policy == self.from_above else previous.rows
-        intervals_answer = task.maximise_intervals == self.from_above
-        resolution = game.resolve(self.x, policy) if intervals_answer else previous.resolution
+        game, previous = self.game, self.chain
+        policy = None if game.maximise_policy == self.from_above else previous.rows
+        intervals_answer = game.maximise_intervals == self.from_above
+        resolution = self.search.resolve(self.x, policy) if intervals_answer else previous.resolution
         states, rows = self._violations(resolution, policy)
         if not len(states):
             return False
@@ -163,7 +143,7 @@ class _Evaluation:
         the wrong side; and those rows."""
         drift, undecided = partial(resolution.drift, x=self.x, leader=self.leader), self.game.undecided
         if policy is None:
-            rows = self.game.best(lambda rows: drift(rows).per_move(self.sign, self.sign))
+            rows = self.search.best(lambda rows: drift(rows).per_move(self.sign, self.sign))
         else:
             rows = policy[undecided]
         excess = drift(rows).excess(self.sign)
@@ -196,28 +176,20 @@ class _Evaluation:
         return wanted, residual / leaving, leaving, bool((np.abs(residual) <= error).all())
 
     def _prepare(self, moving: Bools, leaving: Floats) -> Solve:
-        self.game.solves_left -= 1
-        if self.game.solves_left < 0:
+        self.search.solves_left -= 1
+        if self.search.solves_left < 0:
             raise OutOfWork
-        chain, leader = self.chain, self.leader
-
-        def product(values: Floats) -> Floats:
-            drift = chain.rough_drift(moving, _spread(-values, moving)[leader])
-            return np.divide(drift, leaving, out=drift)
-
-        def matrix() -> sparse.csr_array:
-            jumps = chain.jumps(moving, leader)[:, moving]
-            jumps.data /= np.repeat(leaving, np.diff(jumps.indptr))
-            return jumps
-
-        return self.game.solver.prepare(product, matrix)
+        jumps = self.chain.jumps(moving, self.leader)[:, moving]
+        jumps.data /= np.repeat(leaving, np.diff(jumps.indptr))
+        return self.search.solver.prepare(jumps)
 
     def _add(self, change: Floats) -> None:
         if not np.isfinite(change).all():
             raise OutOfWork
         _add_to_pairs(self.x, change)
-        beyond = (self.x[0] - 1) + self.x[1] >= 0 if self.from_above else self.x[0] <= 0
-        self.x[:, beyond] = [[float(self.from_above)], [0.0]]
+        floor, ceiling = (-np.inf, 0.0) if self.game.is_total else (0.0, 1.0)
+        beyond = (self.x[0] - ceiling) + self.x[1] >= 0 if self.from_above else self.x[0] <= floor
+        self.x[:, beyond] = [[ceiling if self.from_above else floor], [0.0]]
         self.free &= ~beyond
 
     def _leads(self) -> Bools:
@@ -227,7 +199,7 @@ class _Evaluation:
         """Makes the switched states lead, and merges the end components that their new rows close."""
         was_leading = self._leads()
         self._promote(switched)
-        while len(suspects := self._maybe_trapped()):
+        while len(suspects := np.flatnonzero(self.free & self._leads())):
             jumps = self.chain.jumps(suspects, self.leader).tocoo()
             source, target, n = suspects[jumps.row], jumps.col, len(self.leader)
             graph = sparse.csr_array((jumps.data, (source, target)), shape=(n, n))
@@ -244,13 +216,6 @@ class _Evaluation:
             # The rows before the switch did lead out.
             self.chain = self.chain.switched(members, previous.rows[members], previous.resolution)
             self._promote(members[was_leading[members]])
-
-    def _maybe_trapped(self) -> Ints:
-        """The free leaders, less those that are quickly seen to have a way out. That is often all."""
-        suspect = self.free & self._leads()
-        for _ in range(_ESCAPE_STEPS):
-            suspect[suspect] = self.chain.rough_drift(suspect, 1.0 - suspect[self.leader]) == 0
-        return np.flatnonzero(suspect)
 
     def _promote(self, candidates: Ints) -> None:
         """In each group with candidates, the one whose row has the largest drift becomes the leader."""

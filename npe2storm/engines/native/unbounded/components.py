@@ -1,0 +1,63 @@
+"""The order in which states are solved: strongly connected components, successors first."""
+
+import numpy as np
+
+from npe2storm.arrays import Bools, Ints
+from npe2storm.engines.native.unbounded.equations import Equations
+from npe2storm.runtime.compiled import compiled
+
+
+@compiled
+def stages(equations: Equations, undecided: Bools) -> tuple[Ints, Ints, Bools]:
+    """The states in order, where each stage of them starts, and whether it is cyclic. A cyclic stage is
+    one component; in any other, each state depends only on those before it. Tarjan's algorithm, in
+    Pearce's form (2016), which lists a component as the search leaves its states."""
+    state_start, row_start, target = equations[:3]
+    n = len(undecided)
+    done = np.int32(n + 1)
+    link = np.where(undecided, np.int32(0), done)  # the earliest open state that each is known to reach
+    path, edge, is_root = np.empty(n, np.int32), np.empty(n, np.int64), np.empty(n, np.bool_)
+    waiting, order = np.empty(n, np.int32), np.empty(undecided.sum(), np.int32)
+    starts, cyclic = np.empty(len(order) + 1, np.int64), np.empty(len(order), np.bool_)
+    visited = held = placed = count = 0
+    for root in range(n):
+        depth, state = -1, root if link[root] == 0 else -1
+        while state >= 0 or depth >= 0:
+            if state >= 0:  # enter it
+                visited, depth = visited + 1, depth + 1
+                link[state], path[depth], is_root[depth] = visited, state, True
+                edge[depth] = row_start[state_start[state]]
+            current, state = path[depth], -1
+            for k in range(edge[depth], row_start[state_start[current + 1]]):
+                if link[target[k]] == 0:
+                    edge[depth], state = k, target[k]
+                    break
+                if link[target[k]] < link[current]:
+                    link[current], is_root[depth] = link[target[k]], False
+            if state >= 0:
+                continue
+            waiting[held], held, depth = current, held + 1, depth - 1
+            if not is_root[depth + 1]:
+                continue
+            first = held - 1
+            while first and link[waiting[first - 1]] >= link[current]:
+                first -= 1
+            loops = held - first > 1 or _loops_uncertainly(equations, current)
+            if loops or count == 0 or cyclic[count - 1]:
+                starts[count], cyclic[count], count = placed, loops, count + 1
+            for i in range(first, held):
+                order[placed], link[waiting[i]], placed = waiting[i], done, placed + 1
+            held = first
+    starts[count] = placed
+    return order, starts[: count + 1].copy(), cyclic[:count].copy()
+
+
+@compiled(inline="always")
+def _loops_uncertainly(equations: Equations, state: int) -> bool:
+    """A sweep solves any other self-loop outright."""
+    state_start, row_start, target = equations[:3]
+    for row in range(state_start[state], state_start[state + 1] if equations.has_intervals else 0):
+        for k in range(row_start[row], row_start[row + 1]):
+            if target[k] == state and row_start[row + 1] > row_start[row] + 1:
+                return True
+    return False
