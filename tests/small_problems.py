@@ -1,9 +1,14 @@
 """Small problems with known behaviour, for the tests of what users touch."""
 
+from contextlib import contextmanager
+from unittest import mock
+
 import numpy as np
 import pytest
 
+from npe2storm import run
 from npe2storm.cli.app import main
+from npe2storm.estimation.adaptive.tuning import TUNING
 from npe2storm.problem import make_problem
 
 WALK_FILE = """
@@ -61,3 +66,25 @@ def command(capsys, *arguments):
     with pytest.raises(SystemExit) as stop:
         main([str(argument) for argument in arguments])
     return stop.value.code, *capsys.readouterr()
+
+
+def answered(state, data, formula, **tables):
+    """The result of one property, and its answer."""
+    keys = {"state": state, "data": data, "properties": {"p": formula}} | tables
+    result = run(make_problem(keys), engine="native")
+    return result, result.answers["p"]
+
+
+def holds(answer, start, truth, widest, slack=1e-9):
+    """The bounds at `start` hold the truth and are no wider than that; the interval model's hold it too."""
+    (lower,), (upper,) = answer.at(start)
+    cell = answer.space.grid.cell_of(answer.space.grid.states(start))[0]
+    assert lower - slack <= truth <= upper + slack and upper - lower <= widest, (lower, truth, upper)
+    assert answer.imdp_lower.flat[cell] - slack <= truth <= answer.imdp_upper.flat[cell] + slack
+
+
+@contextmanager
+def tuned(**numbers):
+    """The default method with some of its numbers changed."""
+    with mock.patch.dict(vars(TUNING), numbers):
+        yield

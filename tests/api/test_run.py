@@ -2,6 +2,7 @@
 
 import csv
 import json
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +11,11 @@ from small_problems import WALK_FILE, command, walk_problem, write_walk
 
 from npe2storm import InputError, check, export, make_problem, run
 from npe2storm.api import run as pipeline
+from npe2storm.cli import terminal
 from npe2storm.engines import crosscheck
 from npe2storm.engines.native.engine import NativeEngine
+from npe2storm.pctl.task import Solution
+from npe2storm.runtime.progress import stage
 
 needs_storm = pytest.mark.skipif(not crosscheck.import_storm(), reason="stormpy is not installed")
 PROPERTIES = {
@@ -136,3 +140,44 @@ def test_a_problem_that_cannot_fit_is_refused_before_any_sample_is_drawn():
     })  # fmt: skip
     with pytest.raises(InputError, match=r"\d+ x \d+ x \d+ cells would fit"):
         run(problem)
+
+
+def test_a_recursion_that_is_cut_short_says_so(monkeypatch):
+    data = {"simulator": lambda x, u, rng: x + rng.normal(0, 0.02, x.shape), "samples": 5000}
+    problem = walk_problem(actions={"wait": 0}, data=data, properties={"p": 'P=? [ !"outside" U "goal" ]'})
+    assert not run(problem, engine="native").answers["p"].notes
+    monkeypatch.setattr("npe2storm.methods.adaptive.subcells.recursion.SWEEP_WORK", 0)
+    assert "reached its limit of work after 61 steps" in " ".join(str(run(problem, engine="native")).split())
+
+
+def test_bounds_that_contradict_each_other_are_reported_and_both_held(monkeypatch):
+    right = run(walk_problem(), engine="native").answers["reach"]
+
+    def wrong(operator, *_):
+        return Solution(*np.zeros((2, operator.space.n_states)), np.zeros((3, operator.space.n_states), int))
+
+    monkeypatch.setattr("npe2storm.methods.adaptive.method.bound_on_sub_cells", wrong)
+    answer = run(walk_problem(), engine="native").answers["reach"]
+    assert "contradict each other" in answer.notes[0]
+    assert answer.lower[7] == 0 < right.lower[7] and answer.upper[7] >= right.upper[7]
+
+
+def test_a_result_prints_its_summary_and_answers_at_points(tmp_path, capsys):
+    result = run(write_walk(tmp_path))
+    assert command(capsys, "run", tmp_path / "problem.toml")[1].startswith(str(result))
+    answer = result.answers["reach"]
+    lower, upper = answer.at([[0.65], [1.2], [np.nan]])
+    assert lower.tolist() == [answer.lower[6], 0, 0] and upper.tolist() == [answer.upper[6], 1, 1]
+    with pytest.raises(InputError, match="give rows of x"):
+        answer.at([[0.1, 0.2]])
+
+
+def test_one_long_step_is_not_silent(monkeypatch, capsys):
+    monkeypatch.setattr(terminal, "QUIET_SECONDS", 0.01)
+    printed = ""
+    with terminal.showing_progress(), stage("Estimating"):
+        for _ in range(3000):
+            if printed := capsys.readouterr().err:
+                break
+            time.sleep(0.01)
+    assert printed.startswith("Estimating...")

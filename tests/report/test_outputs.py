@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import polars as pl
 import pytest
-from small_problems import walk_problem
+from small_problems import answered, walk_problem
 
 from npe2storm.api.run import run
 from npe2storm.errors import InputError
@@ -190,3 +190,27 @@ def test_a_threshold_gets_a_map_of_verdicts_that_a_notebook_can_show(half_seen):
     painted = figure.axes[3].collections[0].get_array().T
     assert np.array_equal(np.array(list(plots.VERDICT_COLOURS))[painted], half_seen.answers["bar"].verdict)
     assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("count", [14, 40])
+def test_no_two_actions_share_a_colour(count):
+    """Each cell has its own best action, which moves it onto the goal."""
+    actions = {f"a{i}": 0.5 - (i + 0.5) / count for i in range(count)}
+    state, regions = (
+        {"x": {"range": [0, 1], "cells": count}},
+        {"goal": [{"x": [0.5 - 0.7 / count, 0.5 + 0.7 / count]}]},
+    )
+    data = {"simulator": lambda x, u, rng: x + u + rng.normal(0, 0.003, x.shape), "samples": 100}
+    result, answer = answered(state, data, 'Pmax=? [ X "goal" ]', regions=regions, actions=actions)
+    painted = plots.plot_policy(result).axes[0].collections[1]
+    colours = {tuple(colour) for colour in painted.to_rgba(painted.get_array().compressed())}
+    assert len(colours) == len(np.unique(answer.policy)) == count
+
+
+def test_the_fit_plot_counts_the_residuals_beyond_its_frame():
+    rng = np.random.default_rng(0)
+    x = rng.random(20_000)
+    y = 0.5 * x + rng.uniform(-0.1, 0.1, len(x)) + 2 * np.isin(np.arange(len(x)), [7, 701, 7001])
+    result, _ = answered({"x": {"range": [0, 1], "cells": 5}}, {"x": x, "x_next": y}, 'P=? [ X "outside" ]')
+    (axes,) = plots.plot_fit(result).axes
+    assert axes.get_title().startswith("3 beyond the frame, up to ") and len(axes.lines[1].get_xdata()) == 3

@@ -17,7 +17,6 @@ from npe2storm.estimation.adaptive.guard import Guard
 from npe2storm.estimation.adaptive.local_test import Patches
 from npe2storm.estimation.adaptive.residual_law import ResidualLaw
 from npe2storm.estimation.adaptive.support import Support
-from npe2storm.estimation.adaptive.trend.piecewise import Split
 from npe2storm.estimation.adaptive.trend.protocol import Trend
 from npe2storm.estimation.adaptive.tuning import TUNING
 
@@ -43,11 +42,10 @@ class AdaptiveLaw:
     guard: Guard | None = None  # with one, the trend keeps the mode, and the guard then switches it
 
     def forecast(self, z: Floats, sigmas: float) -> Forecast:
-        reserves = [TUNING.piecewise_reserve if isinstance(trend, Split) else 1 for trend in self.trends]
-        ends = np.stack(
-            [trend.interval(z, r * sigmas, len(self.noise.z)) for trend, r in zip(self.trends, reserves)],
-            axis=-1,
-        )
+        ends = np.empty((3, len(z), len(self.trends)))
+        for axis, trend in enumerate(self.trends):
+            reserve = TUNING.piecewise_reserve if len(list(trend.pieces(z[:0]))) > 1 else 1
+            ends[..., axis] = trend.interval(z, reserve * sigmas, len(self.noise.z))
         if self.patches:
             index, shifts, _ = self.patches.at(z)
             ends[:, index] += shifts

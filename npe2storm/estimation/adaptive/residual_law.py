@@ -66,11 +66,7 @@ class HatLattice:
         )
 
     def bias_share(self, z: Floats) -> Floats:
-        """Smoothing bias, as a share of the difference between the nodes around a point.
-
-        Where the law changes steadily, hat weights are right in the interior and off by half that
-        difference at the lattice's edge; at a kink they are off by a third of it.
-        """
+        """Smoothing bias, as a share of the difference between the nodes around a point."""
         nearness = np.zeros(len(z))
         for column, lo, hi, count in zip(z.T, self.lo, self.hi, self.counts):
             if count > 1:

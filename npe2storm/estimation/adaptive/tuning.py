@@ -68,9 +68,9 @@ class Tuning:
     score_samples_per_term: int = 250
     # A next mode counts as decided by the start if the pieces miss fewer of the samples than this.
     mode_misses: float = 0.01
-    piecewise_reserve: float = 1.3
-    bias_share: float = 0.25
-    kinks: float = 1.0
+    # A trend in pieces has its standard errors multiplied by this: they do not know that the data chose
+    # its borders, nor that pieces only approximate a smooth bump.
+    piecewise_reserve: float = 1.5
 
     # The local test of the residuals, which finds places where the trend is off
 
@@ -133,8 +133,9 @@ class Tuning:
     check_level: float = 0.004
     # For jumps it is the square of this over their number.
     few_jumps: float = 8.0
-    # Where jumps are uneven, those that help a bound are counted in windows of this share of the samples.
-    uneven_share: float = 1 / 4
+    # Where jumps are uneven, they are counted in windows of this share of the samples. Smaller ones would
+    # follow the rate better, but each must allow for a few jumps that it did not see.
+    uneven_share: float = 1 / 8
     # A shortfall takes this share of the usual standard errors, since it is the worst of many windows'.
     check_errors: float = 0.75
     # A log's time is cut into this many bins, and gets this share of the level.
@@ -142,7 +143,7 @@ class Tuning:
     season_share: float = 0.05
     # A window with the share s of the samples is tested at s to this power times that level. With 1,
     # false alarms would be as common at every size; but those of small windows cost the most.
-    check_power: float = 1.5
+    check_power: float = 2.0
     # A place that always behaves differently is found once it holds about this many samples.
     fewest_visible: int = 3
     # The check is repeated once the value function has moved by this share of the scatter of one step.
@@ -165,6 +166,14 @@ class Tuning:
     # Probes of a cell lie so near that their images are this many grains apart; between them a chance is
     # nearly a parabola.
     probe_spacing: float = 0.7
+    # Hat weights smooth over a kink of the law. This share of the difference between neighbouring nodes is
+    # allowed for that, and twice as much at the samples' edge, where a steady change biases them too.
+    bias_share: float = 0.25
+    # After the start, noise spreads a run over places whose biases differ in sign, so this much of it does.
+    later_bias: float = 0.5
+    # At the start, an expectation may dip between lattice points by this share of its mean second
+    # difference there: the most that a kink can, which noise with a sharp edge leaves.
+    kink_depth: float = 0.5
     # Bounds the error of the single-precision transforms.
     rounding: float = 1e-6
     # Actions count as equally good within this share of the distance to 0 or 1, far below any margin.

@@ -16,7 +16,8 @@ This is Lepski's choice of a bandwidth, with the fitted law in the place of the 
 
 The test is made twice. First it looks only at *jumps*, outcomes far beyond the usual noise, such as a
 trip or a breakdown. They are few, and a few cannot show that they happen everywhere alike, so this test is
-eager. Then it looks at all outcomes, and shares a shortfall out by how much V scatters at each place.
+eager, and if it fails anywhere, every place gets the shortfall of the windows around it.
+Then it looks at all outcomes, and shares a shortfall out by how much V scatters at each place.
 """
 
 from collections.abc import Iterator, Sequence
@@ -32,7 +33,7 @@ from npe2storm.runtime.compiled import compiled
 
 # Rows of the sums. A deviation is one of the K + 1 values less their mean; a drop is a negative deviation.
 COUNT, DEFICIT, VARIANCE, SKEW, DROP_2, DROP_3, VALUE_2, VALUE_3, SQUARED_DEFICIT, WEIGHT = range(10)
-TINY = 1e-30
+DUST = 1e-12  # what rounding leaves of a sum of zeros
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,15 +90,16 @@ class ValueCheck:
         moments = np.zeros_like(of_all)
         moments[:, self.jumping] = _moments(values, np.where(self.jumps, rows, usual))
         moments[[COUNT, VALUE_2, VALUE_3, WEIGHT]] = of_all[[COUNT, VALUE_2, VALUE_3, WEIGHT]]
-        whole, they_help = moments.copy(), moments[SKEW].sum() > 0
+        whole = moments.copy()
         few = (TUNING.few_jumps / max(self.jumps[:, 0].sum(), 1)) ** 2
         found = list(self._scan(moments, max(few, TUNING.check_level) / tests, None))
         of_all[DEFICIT] -= whole[DEFICIT] - moments[DEFICIT]
-        if found and they_help:  # a rate that is uneven somewhere earns credit only where it was seen
+        if found:  # their rate is uneven, so no place can rely on the pooled one
             view = found[0].value.amount.view
             side = min(view.sides, key=lambda side: abs(np.log(view.share(side) / TUNING.uneven_share)))
-            count = view.window_sums(view.binned(whole[:1]), side)[COUNT]
-            found.append(self._shortfall(whole, view, side, count > count.max() / 2, None))
+            tables = self._amounts(view.window_sums(view.binned(whole), side), of_jumps=True)
+            value, mass = (Shared(Field(view, view.centred(table, side)), None) for table in tables)
+            found.append(Shortfall(value, mass))
         return found
 
     def _scan(self, moments: Floats, level: float, weight: Field | None) -> Iterator[Shortfall]:
@@ -109,23 +111,20 @@ class ValueCheck:
             count, deficit, variance, skew = view.window_sums(binned[view], side)
             levels = level * share * (count / self.n_samples) ** TUNING.check_power
             if (failing := _too_low(deficit, variance, skew, levels)).any():
-                yield (found := self._shortfall(moments, view, side, failing, weight))
-                moments[:, found.value.amount.table.ravel()[view.bin] > 0] = 0
+                tables = self._amounts(view.window_sums(view.binned(moments), side), of_jumps=weight is None)
+                value, mass = (view.worst_around(table * failing, side) for table in tables)
+                yield Shortfall(Shared(Field(view, value), weight), Shared(Field(view, mass), weight))
+                moments[:, value.ravel()[view.bin] > 0] = 0
                 binned.clear()
 
-    def _shortfall(
-        self, moments: Floats, view: View, side: int, windows: Bools, weight: Field | None
-    ) -> Shortfall:
-        sums = view.window_sums(view.binned(moments), side)[:, windows]
+    def _amounts(self, sums: Floats, of_jumps: bool) -> tuple[Floats, Floats]:
+        """Each window's shortfall, as a value and as a mass."""
         own = self.outcomes / (self.outcomes - 1)  # a sample is a part of the mean that it is held against
-        scatter = np.maximum(sums[VARIANCE] * own, sums[SQUARED_DEFICIT] * own**2)
-        error = upper_error(scatter, sums[DROP_3] / sums[DROP_2].clip(TINY), self.sigmas)
-        value, mass = np.zeros((2, *windows.shape))
-        value[windows] = (sums[DEFICIT] * own + error).clip(0) / sums[WEIGHT].clip(TINY)
-        mass[windows] = value[windows] * sums[VALUE_2] / sums[VALUE_3].clip(TINY)
-        return Shortfall(
-            *(Shared(Field(view, view.worst_around(each, side)), weight) for each in (value, mass))
-        )
+        # A window's own few samples may happen to scatter little, but its jumps are what is being counted.
+        scatter = np.maximum(sums[SQUARED_DEFICIT] * own**2, 0 if of_jumps else sums[VARIANCE] * own)
+        error = upper_error(scatter, (sums[DROP_3] / sums[DROP_2].clip(DUST)).clip(0, 1), self.sigmas)
+        value = (sums[DEFICIT] * own + error).clip(0) / sums[WEIGHT].clip(DUST) * (sums[COUNT] > 0)
+        return value, value * sums[VALUE_2] / sums[VALUE_3].clip(DUST)
 
 
 def upper_error(scatter: Floats, jump: Floats | float, sigmas: float) -> Floats:
@@ -139,7 +138,7 @@ def _too_low(deficit: Floats, variance: Floats, skew: Floats, level: Floats) -> 
     """Whether the chance of so large a deficit is below `level`."""
     # Rounding in the sums leaves dust where all values are equal, and one deviation is never surprising.
     failing = (deficit > 1e-6) & (deficit**2 > variance)
-    deficit, variance = deficit[failing], variance[failing].clip(TINY)
+    deficit, variance = deficit[failing], variance[failing].clip(DUST)
     jump = -skew[failing] / variance  # positive if the deficit comes in rare drops
     jump = np.where(jump < 0, -1, 1) * np.maximum(np.abs(jump), 0.01 * np.sqrt(variance))  # else Gaussian
     expected = variance / jump**2

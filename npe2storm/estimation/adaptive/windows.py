@@ -64,6 +64,13 @@ class View:
             binned = running.take(ends.clip(max=bins), axis) - running.take(starts.clip(0), axis)
         return binned
 
+    def centred(self, per_window: Floats, side: int) -> Floats:
+        """Per bin, the value of the window around it, moved inwards until it no longer sticks out."""
+        for axis, bins in enumerate(self.shape):
+            length = min(side, bins)
+            per_window = per_window.take((np.arange(bins) + length // 2).clip(length - 1, bins - 1), axis)
+        return per_window
+
     def worst_around(self, per_window: Floats, side: int) -> Floats:
         """Per bin, the greatest value among the windows that hold it."""
         sides = [min(side, bins) for bins in self.shape]

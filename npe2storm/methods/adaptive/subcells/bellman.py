@@ -6,6 +6,7 @@ With c the confidence level in standard errors, n a node's effective samples and
     bound(x) = (1 - u) E V + u V(unknown) - sqrt(u Var V + sum over axes of loss^2)
 
 u is what may never have been seen, and an axis's loss is how far E V falls within the trend's interval.
+With several nodes, a share of the spread of their E V is taken off too, for the bias of smoothing.
 """
 
 from dataclasses import dataclass
@@ -165,7 +166,7 @@ class BellmanOperator:
 
         def fields(node: _Node) -> _Fields:
             found = self._fields(node, values, eroded, unknown, careful, CORES if together == 1 else 1)
-            if final and eroded is not None and TUNING.kinks:
+            if final and eroded is not None:
                 below = _below_kinks(found.mean.reshape(node.size), roughness)
                 np.minimum(found.between, below.ravel(), out=found.between)
             return found
@@ -181,8 +182,10 @@ class BellmanOperator:
             for node, read in zip(self.nodes[batch], in_threads(fields, self.nodes[batch])):
                 size = max(len(node.points) // (4 * CORES) + 1, 1 << 15)
                 in_threads(partial(add, node, read), chunks(len(node.points), size))
-        if len(totals) > 2:
-            totals[0] -= self.bias_share * (totals[3] - totals[2]).clip(0)
+        if careful and self.bias_share is not None:
+            totals[0] -= (
+                (1 if final else TUNING.later_bias) * self.bias_share * (totals[3] - totals[2]).clip(0)
+            )
         return totals[0].reshape(self.shape), totals[1].reshape(self.shape)
 
     @cached_property
@@ -247,11 +250,12 @@ class BellmanOperator:
 
 def _below_kinks(field: Floats, roughness: Floats) -> Floats:
     """A bound on the field midway between lattice points, if it has a kink there, as noise with a sharp
-    edge leaves. A kink lies below the chord by at most a quarter of the second differences beside it."""
+    edge leaves. A kink lies below the chord by at most a quarter of the sum of the second differences beside
+    it."""
     bound = field.copy()
     for axis in np.flatnonzero(np.array(field.shape) > 2).tolist():
         widths = [(1, 1) if other == axis else (0, 0) for other in range(field.ndim)]
-        bound -= np.float32((1 - roughness[axis]) / 2) * np.pad(
+        bound -= np.float32(TUNING.kink_depth * (1 - roughness[axis])) * np.pad(
             np.diff(field, 2, axis).clip(0), widths, "edge"
         )
     return between_neighbours(np.pad(bound, (0, 1), "edge"), np.zeros_like(roughness))

@@ -7,6 +7,7 @@ a horizon, iterates rise from 0 until none moves by more than SETTLED, and each 
 """
 
 from collections import deque
+from collections.abc import Callable
 from functools import cached_property
 from itertools import islice
 
@@ -26,9 +27,16 @@ SWEEP_WORK = 3e8  # points in all sweeps of an unbounded recursion, each sweep c
 SWEEPS = 60, 5000  # at least and at most; an estimate gets at most 300, and is then extrapolated
 TITLE = "Bounding on sub-cells"
 
+# Sees each step: the values after it; those per action and sub-cell; the chosen ones; and the choice per
+# cell, if any.
+Watch = Callable[[Floats, Floats, Floats, Ints | None], None]
 
-def bound_on_sub_cells(operator: SubcellOperator, task: Task, allowance: Allowance) -> Solution:
+
+def bound_on_sub_cells(
+    operator: SubcellOperator, task: Task, allowance: Allowance, watch: Watch | None = None
+) -> Solution:
     recursion = _Recursion(operator, task, allowance)
+    recursion.watch = watch
     values = recursion.run()
     policy = None
     if recursion.commits:
@@ -63,6 +71,7 @@ class _Recursion:
         self.findings, self.choices = Findings(), dict[int, Ints]()
         self.keeps_choice = self.is_looping = self.cut_short = False
         self.sweeps = 0
+        self.watch: Watch | None = None
 
     def run(self) -> Floats:
         """The value of every state."""
@@ -123,6 +132,8 @@ class _Recursion:
             expected = np.take_along_axis(by_action, chosen[None], 0)[0]
         else:
             expected = by_action.max(0) if self.maximise else by_action.min(0)
+        if self.watch and not self.is_looping:
+            self.watch(values, by_action, expected, self.choices.get(step))
         return np.r_[expected.ravel(), np.full(len(values) - expected.size, values[-1])].astype(
             np.float32, copy=False
         )

@@ -1,0 +1,73 @@
+"""Failures whose rate depends on the place or the input, and rows that a step passes over."""
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+from small_problems import answered, autoregression, holds, tuned
+
+from npe2storm import InputError, load_policy
+
+LINE = {"x": {"range": [-1, 1], "cells": 20}}
+STARTS = np.linspace(-0.85, 0.85, 18)
+SAFE = 'Pmax=? [ G<=5 !"outside" ]'
+
+
+def tripping(rate):
+    """The state stays put, so the chance of surviving is (1 - rate)^5."""
+    return lambda x, u, rng: x + rng.normal(0, 0.001, x.shape) + 5 * (rng.random(x.shape) < rate(x, u))
+
+
+def coverage(step, truth, seeds):
+    """Of the bounds shown, and of the interval model's."""
+    found = []
+    for seed in seeds:
+        result, answer = answered(LINE, {"simulator": step, "samples": 5000, "seed": seed}, SAFE)
+        cell = result.space.grid.cell_of(STARTS[:, None])
+        sides = (answer.lower, answer.upper), (answer.imdp_lower, answer.imdp_upper)
+        found.append([(lower[cell] <= truth) & (truth <= upper[cell] + 1e-9) for lower, upper in sides])
+    return np.mean(found, axis=(0, 2))
+
+
+def test_a_rate_that_depends_on_the_state_is_not_spread_over_the_range():
+    def rate(x, u):
+        return 0.012 * (np.abs(x + 0.3) < 0.2)
+
+    truth = (1 - rate(STARTS, None)) ** 5
+    assert (coverage(tripping(rate), truth, range(10)) >= 0.95).all()
+    with tuned(check_level=0, few_jumps=0):
+        assert coverage(tripping(rate), truth, range(3))[0] < 0.5
+
+
+def test_a_rate_that_depends_on_the_input_decides_the_policy():
+    data = {"simulator": tripping(lambda x, u: 0.015 * (u[0] < 0.1)), "samples": 5000}
+    result, answer = answered(LINE, data, SAFE, inputs={"cooling": {"range": [0, 1], "levels": 5}})
+    assert all(load_policy(result)(start)[0] > 0 for start in STARTS)
+    holds(answer, 0.05, 1, 0.04)
+
+
+def stepped_log(every):
+    rng = np.random.default_rng(0)
+    push = np.repeat(rng.choice([-0.02, 0.02], 6000), every)
+    x = autoregression(0.8, np.roll(push, 1) + rng.normal(0, 0.3, len(push)))
+    return {"table": {"x": x, "push": push}, "every": every}
+
+
+def test_the_rows_that_a_step_passes_over_count():
+    rng = np.random.default_rng(1)
+    state, regions = {"x": {"range": [-2.4, 2.4], "cells": 24}}, {"safe": "x <= 0.8"}
+    inputs = {"push": {"values": [-0.02, 0.02]}}
+    result, answer = answered(
+        state, stepped_log(10), 'Pmax=? [ G<=2 "safe" ]', regions=regions, inputs=inputs
+    )
+    x, safe = np.full(100_000, 0.1), True
+    for _ in range(20):
+        x = 0.8 * x - 0.02 + rng.normal(0, 0.3, len(x))
+        safe &= x <= 0.8
+    assert result.guarantee.kind == "approximate" and safe.mean() < 0.8 < norm.cdf(0.9 / 0.5) ** 2
+    holds(answer, 0.1, safe.mean(), 0.3)
+
+
+def test_a_method_that_sees_only_the_steps_refuses_what_happens_between_them():
+    tables = {"regions": {"safe": "x <= 0.8"}, "estimator": {"method": "empirical"}}
+    with pytest.raises(InputError, match="between two steps"):
+        answered({"x": {"range": [-3, 3], "cells": 6}}, stepped_log(3), 'P=? [ G<=2 "safe" ]', **tables)
