@@ -16,7 +16,7 @@ PRIOR = 1e-3  # so that the estimate is a half where no run can be followed
 class Guarantee:
     """What kind of claim the bounds make about the real system."""
 
-    kind: Literal["approximate", "certified", "asymptotic", "cell-average", "model-based", "none"]
+    kind: Literal["approximate", "certified", "asymptotic", "cell-average", "model-based", "observed", "none"]
     confidence: float | None
     statement: str  # one or two plain sentences
 
@@ -45,12 +45,21 @@ class Estimate:
         return cls(decided + share * unfollowed, left - surely, lost - left, grid)
 
 
-class Abstraction(Protocol):
+class Method(Protocol):
+    """What it takes to answer a property."""
+
     guarantee: Guarantee
     supported: Bools  # (cells, actions): whether the data say anything there
+    tighter: PairSolver | None  # bounds without the interval model, where the method has them
+
+    def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate: ...
+
+
+class Abstraction(Method, Protocol):
+    """A method with an interval model, to which its guarantee applies."""
+
     settings: dict[str, Any]  # as resolved, fit for JSON
     notes: list[str]  # sentences for the summary
-    tighter: PairSolver | None  # bounds without the interval model, where the method has them
 
     def remarks(self) -> list[str]:
         """Further sentences for the summary, once all is answered."""
@@ -61,12 +70,10 @@ class Abstraction(Protocol):
 
     def rows(self, executor: Executor) -> Iterable[Rows]: ...
 
-    def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate: ...
-
 
 NO_GUARANTEE = Guarantee(
     "none",
     None,
-    "The log shows that the state is not Markov, or that the system changes over time. The bounds assume "
-    "otherwise, so no confidence is claimed for them and no verdict is given.",
+    "The log shows that the state is not Markov, or that the system changes over time. The model assumes "
+    "otherwise, so no confidence is claimed for its bounds and they give no verdict.",
 )

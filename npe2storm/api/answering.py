@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from npe2storm.abstraction.protocol import Abstraction, Estimate
+from npe2storm.abstraction.protocol import Estimate, Method
 from npe2storm.api.advice import advise, split_gap
 from npe2storm.arrays import Floats, Ints
 from npe2storm.pctl.evaluate import Bounds, bound
@@ -33,7 +33,7 @@ class Answerer:
     """First `prepare` every property, which shows the method what is asked; then build the interval model,
     and hand over the `engine` that solves it. Without one, the tighter bounds stand alone."""
 
-    def __init__(self, space: StateSpace, abstraction: Abstraction) -> None:
+    def __init__(self, space: StateSpace, abstraction: Method) -> None:
         self.space, self.abstraction = space, abstraction
         self.engine: Engine | None = None
         self.several_actions = abstraction.supported.shape[1] > 1
@@ -76,6 +76,8 @@ class Answerer:
             gap=gap,
             advice=advise(gap, self.abstraction.guarantee.kind, for_ever),
             notes=tuple(dict.fromkeys(notes)),
+            guarantee=self.abstraction.guarantee,
+            known=self._shaped(self.abstraction.supported.sum(1) > 0),
         )  # fmt: skip
 
     def _bound(self, entry: Property, solve_pair: PairSolver) -> Bounds:

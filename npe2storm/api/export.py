@@ -7,9 +7,9 @@ from pathlib import Path
 
 from npe2storm.abstraction.protocol import Abstraction
 from npe2storm.abstraction.rows import SMALLEST_BOUND, assemble
-from npe2storm.api.answering import Answerer
 from npe2storm.api.choose_method import abstract, require_memory
 from npe2storm.api.fit import LawSource, gather
+from npe2storm.api.log_answering import answerer_for, for_the_model
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError, suggest
 from npe2storm.formats import MODULES, format_of, write_model, writer
@@ -49,8 +49,9 @@ def export(
         samples = gather(problem, executor, law=law)
         with stage("Estimating"):
             space, abstraction = abstract(problem, samples)
+            answerer = answerer_for(problem, space, samples.data, abstraction)
             for entry in problem.properties.values():
-                Answerer(space, abstraction).prepare(entry, estimate=False)
+                answerer.prepare(entry, estimate=False)
         model = interval_model(
             problem, space, samples.data, abstraction, executor, MOST_EXPORTED, needed=True
         )
@@ -112,7 +113,7 @@ def write_exports(
     has labels for the nested operators too."""
     from npe2storm.engines.native.engine import NativeEngine
 
-    formulas = {name: entry.formula for name, entry in problem.properties.items()}
+    formulas = {name: entry.formula for name, entry in for_the_model(problem, model.several_actions).items()}
     nested = pair_solver(NativeEngine(model, SMALLEST_BOUND, policies=False))
     texts = property_files(formulas, space.labels, space.maybe, nested, model.several_actions, files, props)
     if texts.labels:

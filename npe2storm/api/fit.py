@@ -72,9 +72,11 @@ def gather(
         data = law.data
     if data is None:
         return Samples(problem.domain, load_transitions(problem, executor))
+    with located(problem.source, "state"):
+        _require_same_past(problem, data)
     with located(problem.source, "data"):
         data, rows = _for_problem(data, problem.domain, problem.actions or data.actions)
-    problem.check_properties(len(data.actions) > 1)
+    problem.check_properties(len(data.actions) > 1, is_log=data.stretch is not None)
     return Samples(problem.domain, data, law, rows)
 
 
@@ -88,6 +90,12 @@ def _require_same_variables(asked: Grid, fitted: Grid) -> None:
                 f'the law has {theirs.name} on [{theirs.lo:g}, {theirs.hi:g}] with edge = "{theirs.edge}"; '
                 "give it so, or fit the law anew"
             )
+
+
+def _require_same_past(problem: Problem, data: Transitions) -> None:
+    for name, ours, theirs in zip(problem.names, problem.log.recalls if problem.log else (), data.recalls):
+        if (ours.lag, ours.memory, ours.clock) != (theirs.lag, theirs.memory, theirs.clock):
+            raise InputError(f"the samples have {name} with another lag, memory or clock; read the log anew")
 
 
 def _for_problem(data: Transitions, domain: Grid, actions: Actions) -> tuple[Transitions, Bools]:

@@ -6,10 +6,10 @@ from pathlib import Path
 from time import perf_counter
 
 from npe2storm.abstraction.rows import MOST_TRANSITIONS, SMALLEST_BOUND
-from npe2storm.api.answering import Answerer
 from npe2storm.api.choose_method import abstract, require_memory
 from npe2storm.api.export import default_files, interval_model, write_exports
 from npe2storm.api.fit import LawSource, gather
+from npe2storm.api.log_answering import answerer_for
 from npe2storm.data.transitions import Transitions
 from npe2storm.engines.crosscheck import CrossCheck, CrossCheckEngine, EngineChoice
 from npe2storm.errors import InputError
@@ -62,7 +62,7 @@ def run(
             data = samples.data
         with timings("estimation"):
             space, abstraction = abstract(problem, samples)
-        answerer = Answerer(space, abstraction)
+        answerer = answerer_for(problem, space, data, abstraction)
         with timings("tighter bounds"):
             for entry in problem.properties.values():
                 answerer.prepare(entry)
@@ -89,7 +89,7 @@ def run(
 
         skipped = "The interval model is too large to build, so nothing was exported or cross-checked."
         result = Result(
-            problem, space, data, abstraction.guarantee, answers,
+            problem, space, data, answers,
             supported=abstraction.supported.reshape(*space.grid.shape, -1),
             model=model,
             model_files=files,

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.data.history import History
+from npe2storm.data.recall import Recall
 from npe2storm.runtime.spreadsheet import as_text
 
 if TYPE_CHECKING:
@@ -53,6 +55,8 @@ class Transitions:
     skipped_rows: int = 0  # rows with an empty cell
     started_outside: int = 0  # pairs dropped because they start beyond the ranges
     notes: tuple[str, ...] = ()  # what else the reader of the file has to say
+    history: History | None = None  # of a log
+    recalls: tuple[Recall, ...] = ()  # how each variable was read from recorded data
 
     def __len__(self) -> int:
         return len(self.x)
@@ -62,7 +66,14 @@ class Transitions:
         stretch = None if self.stretch is None else (self.stretch + np.cumsum(~kept))[kept]
         u, between = (None if rows is None else rows[kept] for rows in (self.u, self.between))
         x, y, action = self.x[kept], self.y[kept], self.action[kept]
-        return replace(self, x=x, y=y, action=action, u=u, stretch=stretch, between=between)
+        history = replace(self.history, sampled=self.history.sampled[kept]) if self.history else None
+        return replace(self, x=x, y=y, action=action, u=u, stretch=stretch, between=between, history=history)
+
+    def as_logged(self) -> History | None:
+        """None where samples are independent."""
+        if self.stretch is None:
+            return None
+        return self.history or History.of_steps(self.x, self.y, np.r_[False, np.diff(self.stretch) == 0])
 
 
 def transition_table(

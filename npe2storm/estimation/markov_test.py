@@ -32,20 +32,20 @@ class Fault:
 RECENT = Fault(
     0.2,
     "The state is not Markov: earlier steps predict the noise of {name} (correlation {correlation:.2f}). "
-    "Add a lagged copy of it (lag = 1) or the variable that drives it; if it is measured with noise or "
-    "barely moves in one step, raise `every` in [data].",
+    "Add a lagged copy of it (lag = 1) or the variable that drives it; if it is measured with noise, add a "
+    "fading mean of it (memory = 5).",
 )
 # A slow cause acts on every step of a run in the same direction, so a weak one matters already.
 SLOW = Fault(
     0.03,
     "The state is not Markov: {name} errs to one side for long spells (correlation {correlation:.2f}), "
-    "as when a slow variable is missing. Add that variable to [state], or else a lagged copy (lag = 1), "
-    "or raise `every` in [data].",
+    "as when a slow variable is missing. Add that variable to [state], or else a fading mean "
+    "(memory = 30).",
 )
 DRIFT = Fault(
     0.1,
     "The system is not the same over time: the noise of {name} shifts along the log (correlation "
-    "{correlation:.2f}). Add the variable that changes to [state], or use only a steady part of the log.",
+    "{correlation:.2f}). Add the variable that changes or a clock to [state], or use a steady part.",
 )
 SPREAD = Fault(
     0.15,

@@ -79,7 +79,7 @@ def build(written: dict[str, Any], folder: Path, name: str, path: Path | None) -
         name, path, folder, keys, domain, regions, initial, properties, actions, simulator, log, law,
         estimator, lipschitz, keys.assumptions, partial(build, folder=folder, name=name, path=path),
     )  # fmt: skip
-    problem.check_properties(len(actions or ()) > 1)
+    problem.check_properties(len(actions or ()) > 1, is_log=log is not None)
     if problem.cells or (properties and estimator.error is None):
         problem.grid()  # so that a missing or oversized grid is refused before any sampling
     return problem
@@ -128,7 +128,9 @@ def _check_use(keys: ProblemFile, source: str) -> None:
         return
     entries = {f"state.{name}": variable for name, variable in keys.state.items()}
     for key, entry in (entries | {f"inputs.{name}": entry for name, entry in keys.inputs.items()}).items():
-        for idle in entry.given("column", *(["lag"] if keys.data.x is None else [])):
+        for idle in entry.given("column", "clock", "lag", "memory"):
+            if keys.data.x is not None and idle != "clock" and entry.given("lag", "memory"):
+                continue
             raise InputError(f"{source}: {key}: {idle} has no effect without a data file; remove it")
 
 

@@ -17,7 +17,7 @@ from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.data.usercode import UserCode
 from npe2storm.errors import InputError
 from npe2storm.pctl.parser import Property
-from npe2storm.pctl.syntax import require_checkable
+from npe2storm.pctl.syntax import Formula, Probability, require_checkable, subformulas
 from npe2storm.problem.schema import MAX_CELLS, MAX_SAMPLES, Assumptions, Estimator, Lipschitz, ProblemFile
 from npe2storm.space.boundaries import settle_boundaries
 from npe2storm.space.grid import Grid, shape_text
@@ -146,10 +146,16 @@ class Problem:
             keys[table] = {key: value for key, value in merged.items() if value is not None}
         return self.rebuild(keys)
 
-    def check_properties(self, several_actions: bool) -> None:
+    def check_properties(self, several_actions: bool, is_log: bool = False) -> None:
+        """A log needs no policy to be named: it shows how it fared as it was run."""
         for name, entry in self.properties.items():
+            needs_policy = several_actions and not (is_log and names_no_policy(entry.formula))
             with located(self.source, f"properties.{name}"):
-                require_checkable(entry.formula, [*self.regions, *BUILT_IN_LABELS], several_actions)
+                require_checkable(entry.formula, [*self.regions, *BUILT_IN_LABELS], needs_policy)
+
+
+def names_no_policy(formula: Formula) -> bool:
+    return not any(isinstance(part, Probability) and part.policy for part in subformulas(formula))
 
 
 @contextmanager

@@ -2,15 +2,17 @@
 
 import glob
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from npe2storm.data.logs.reader import Log
+from npe2storm.data.recall import Recall
 from npe2storm.data.transitions import Actions
 from npe2storm.errors import InputError, suggest
-from npe2storm.problem.schema import READING_KEYS, Data, ProblemFile
+from npe2storm.problem.schema import READING_KEYS, Data, Input, ProblemFile, StateVariable
 from npe2storm.space.grid import Grid
 
 RUN = "(run)"  # the column that numbers a list of runs
@@ -21,19 +23,23 @@ def build_log(keys: ProblemFile, folder: Path, domain: Grid, actions: Actions | 
     if not data.given("file", "table", "x"):
         return None
     own = {name: entry.column or name for name, entry in (keys.state | keys.inputs).items()}
-    # A lagged copy may name the variable or input that it copies in place of its column.
-    columns = tuple(own.get(own[name], own[name]) if v.lag else own[name] for name, v in keys.state.items())
-    lags = tuple(variable.lag for variable in keys.state.values())
-    for (column, _), count in Counter(zip(columns, lags)).items():
+    recalls = recalls_of(keys.state, keys.inputs)
+    columns = tuple(recall.column for recall in recalls)
+    if all(recall.clock for recall in recalls):
+        raise InputError("the state has only clocks; add a variable that is read from the log")
+    for recall, count in Counter(recalls).items():
+        if count > 1 and recall.clock:
+            raise InputError(f"two state variables have the clock {recall.clock!r}; remove one")
         if count > 1:
             raise InputError(
-                f"two state variables read the column {column!r}; give one another column or a lag"
+                f"two state variables read the column {recall.column!r}; give one another column, a lag or "
+                "a memory"
             )
     if data.action is not None and keys.inputs:
         raise InputError("action has no effect under [inputs], which name their own columns; remove it")
     settings = data.model_dump(include=set(READING_KEYS))
     if data.x is not None:
-        sources: tuple[Any, ...] = (_columns_of_arrays(data, domain.names, tuple(keys.inputs)),)
+        sources: tuple[Any, ...] = (_columns_of_arrays(data, _in_arrays(keys), tuple(keys.inputs)),)
         settings |= {"episode": RUN} if RUN in sources[0] else {}
     elif data.table is not None:
         sources = tuple(data.table) if isinstance(data.table, list | tuple) else (data.table,)
@@ -44,8 +50,7 @@ def build_log(keys: ProblemFile, folder: Path, domain: Grid, actions: Actions | 
     return Log(
         sources,
         domain,
-        columns,
-        lags,
+        recalls,
         actions,
         input_columns=tuple(own[name] for name in keys.inputs),
         action=None if data.action is None else str(data.action) if data.x is None else "action",
@@ -53,6 +58,31 @@ def build_log(keys: ProblemFile, folder: Path, domain: Grid, actions: Actions | 
         missing=_missing(keys, own | dict(zip(keys.state, columns))),
         **settings,
     )
+
+
+def recalls_of(state: Mapping[str, StateVariable], inputs: Mapping[str, Input]) -> tuple[Recall, ...]:
+    own = {name: entry.column or name for name, entry in (dict(state) | dict(inputs)).items()}
+    input_columns, recalls = [own[name] for name in inputs], []
+    for name, variable in state.items():
+        if not (variable.lag or variable.memory):
+            recalls.append(Recall("", clock=variable.clock) if variable.clock else Recall(own[name]))
+            continue
+        column = own.get(own[name], own[name])  # it may name a variable or an input in place of its column
+        number = input_columns.index(column) if column in input_columns else None
+        lag = variable.lag or int(number is not None)  # the present input is yet to be chosen
+        recalls.append(Recall(column, lag, variable.memory, input=number))
+    return tuple(recalls)
+
+
+def _in_arrays(keys: ProblemFile) -> tuple[str, ...]:
+    """The variables that `x` has columns for. A copy or a mean of another needs none, unless x has it."""
+    names = tuple(
+        name
+        for name, variable in keys.state.items()
+        if not (variable.clock or ((variable.lag or variable.memory) and variable.column))
+    )
+    x = keys.data.x
+    return tuple(keys.state) if getattr(x, "shape", ())[1:] == (len(keys.state),) else names
 
 
 def _next(names: tuple[str, ...] | None, variables: int) -> tuple[str, ...] | None:

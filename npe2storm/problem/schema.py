@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from npe2storm.data.recall import DIALS
 from npe2storm.data.transitions import LARGEST
 from npe2storm.errors import suggest
 from npe2storm.space.axis import Axis, ValueAxis, axis_over
@@ -154,9 +155,17 @@ class StateVariable(Section):
     edge: Annotated[Literal["leave", "wrap", "clip"], _one_of("leave", "wrap", "clip")] = "leave"
     column: str | None = None
     lag: Annotated[Whole, Field(le=1000)] = 0  # in steps
+    memory: Annotated[Finite, Field(gt=1)] | None = None  # in steps
+    clock: Annotated[str, _one_of(*DIALS)] | None = None
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
+        if self.clock:
+            if idle := self.given("range", "values", "edge", "column", "lag", "memory"):
+                raise ValueError(f"{idle[0]} has no effect beside clock, which follows the time; remove it")
+            return self
+        if self.memory and (self.values or self.edge == "wrap"):
+            raise ValueError("a fading mean takes a plain range, with no values and no wrapped edge")
         if self.values is None and self.range is None:
             raise ValueError("range is missing; add it, or list the values of a count or a mode")
         if self.values and (idle := self.given("range", "cells", "edge")):
@@ -165,6 +174,8 @@ class StateVariable(Section):
 
     def axis(self, name: str) -> Axis:
         """Its whole range."""
+        if self.clock:
+            return axis_over(name, 0, DIALS[self.clock].length, "wrap")
         return (
             axis_over(name, *self.range, self.edge) if self.range else ValueAxis.of(name, self.values or ())
         )

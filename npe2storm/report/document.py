@@ -62,6 +62,7 @@ def _answer(result: Result, answer: Answer) -> dict[str, Any]:
     return {
         "text": answer.text,
         "horizon": answer.horizon,
+        "guarantee": asdict(answer.guarantee) | ({"reason": answer.reason} if answer.reason else {}),
         "worst_initial_cell": {"state": worst}
         | {key: getattr(answer, key).flat[worst] for key in ("lower", "upper", "estimate")},
         "holds": holds_initially(result, answer),

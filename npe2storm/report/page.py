@@ -42,7 +42,7 @@ def report_html(result: Result, folder: Path) -> str:
         },
         data=_image(plots.plot_data(result)) if len(result.data) else None,
         fit=None if result.residuals is None else _image(plots.plot_fit(result)),
-        widths=[_widths(answer) for answer in result.answers.values()] if result.model else [],
+        widths=[_widths(answer) for answer in result.answers.values() if answer.imdp_lower is not None],
         instructions={tool: _instructions(path) for tool, path in tools.items() if path.exists()},
         settings={
             key: value if isinstance(value, str) else json.dumps(value)

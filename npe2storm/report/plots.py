@@ -34,7 +34,7 @@ def plot_bounds(result: Result, name: str | None = None, at: Position = None) ->
     answer = _answer(result, name)
     view = _view(result, answer, at)
     lower, upper = view.cut(answer.lower), view.cut(answer.upper)
-    unknown = view.unknown & (lower < upper)
+    unknown = ~view.cut(answer.known) & (lower < upper)
     if view.is_line:
         figure, (axes,) = panels(1, view.caption, wide=True)
         lines = view.axes[0].lines
@@ -52,7 +52,7 @@ def plot_bounds(result: Result, name: str | None = None, at: Position = None) ->
         return figure
     figure, row = panels(3 + (answer.verdict is not None), view.caption)
     # Cells that are settled, like the goal's, would use up the colours that the others need.
-    unsettled = (lower < upper) & ~view.unknown
+    unsettled = (lower < upper) & ~unknown
     top = float(upper[unsettled].max()) if unsettled.any() else 1.0
     widest = float((upper - lower)[unsettled].max()) if unsettled.any() else 1.0
     maps = {"lower bound": (lower, top), "upper bound": (upper, top), "width": (upper - lower, widest)}

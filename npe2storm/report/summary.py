@@ -45,9 +45,14 @@ class Summary:
 def summarise(result: Result) -> Summary:
     guarantee = result.guarantee
     level = f", {100 * guarantee.confidence:.10g}% confidence" if guarantee.confidence else ""
+    others = dict.fromkeys(
+        f"Where it is {answer.guarantee.kind}: {answer.guarantee.statement}"
+        for answer in result.answers.values()
+        if answer.guarantee != guarantee
+    )
     return Summary(
         [_finding(result, answer) for answer in result.answers.values()],
-        (guarantee.kind + level, guarantee.statement),
+        (guarantee.kind + level, " ".join([guarantee.statement, *others])),
         {"Data": _data(result), "Model": _model(result), "Cross-check": _cross_check(result)},
         remarks(result),
         "The engines disagree: do not use these numbers." if result.cross_check.agree is False else "",
@@ -82,7 +87,7 @@ def extreme_cells(result: Result, answer: Answer) -> tuple[int, int]:
     lower, upper = answer.lower.ravel()[initial], answer.upper.ravel()[initial]
     assured, hoped = (1 - upper, 1 - lower) if _wants_small(result, answer) else (lower, upper)
     order = np.lexsort((hoped, assured))
-    unsettled = order[(assured[order] < 1) & result.supported.any(-1).ravel()[initial[order]]]
+    unsettled = order[(assured[order] < 1) & answer.known.ravel()[initial[order]]]
     return int(initial[order[0]]), int(initial[unsettled[-1] if len(unsettled) else order[-1]])
 
 
@@ -162,7 +167,7 @@ def _finding(result: Result, answer: Answer) -> Finding:
     headline, status = _verdict(result, answer)
     if isinstance(formula, Probability):
         spread, facts = _starts(result, answer, formula)
-        if not headline and result.guarantee.kind == "none":
+        if not headline and answer.guarantee.kind == "none":
             headline, status = f"{spread}, with no guarantee", "undecided"
         headline = headline or spread
         if answer.horizon is not None:
@@ -179,7 +184,9 @@ def _finding(result: Result, answer: Answer) -> Finding:
         )
         parts = ", ".join(f"{share:.0%} from {text}" for share, text in shares if share >= 0.005)
         facts.append(("Gap", f"{width:.2g} wide{' on average' * (len(initial) > 1)}: {parts}"))
-    if result.guarantee == NO_GUARANTEE:
+    if answer.reason:
+        facts.append(("Guarantee", f"{answer.guarantee.kind}: {answer.reason}"))
+    if answer.guarantee == NO_GUARANTEE:
         facts.append(("Advice", "Mend the state first, as the notes below say."))
     elif answer.advice and (status in ("", "undecided") or "undecided" in headline):
         facts.append(("Advice", answer.advice))
@@ -196,7 +203,7 @@ def _starts(result: Result, answer: Answer, formula: Probability) -> tuple[str, 
     def start(title: str, cell: int) -> Fact:
         if decided(result, answer).flat[cell]:
             value = f"{answer.lower.flat[cell]:g}, already decided"
-        elif result.supported.any(-1).flat[cell]:
+        elif answer.known.flat[cell]:
             value = f"{bounds(cell)}, estimate {probability(answer.estimate.flat[cell])}"
         else:
             value = f"{bounds(cell)}, too few data there"
@@ -206,7 +213,7 @@ def _starts(result: Result, answer: Answer, formula: Probability) -> tuple[str, 
     if len(initial) == 1:
         return f"The probability is in {bounds(worst)}", [start("Start", worst)]
     settled = decided(result, answer).flat[initial]
-    blind = ~settled & ~result.supported.any(-1).flat[initial]
+    blind = ~settled & ~answer.known.flat[initial]
     telling = initial[~settled & ~blind]
     if formula.policy or formula.threshold or not len(telling):
         headline = (
@@ -289,4 +296,6 @@ def _cross_check(result: Result) -> str:
             " The bounds shown are tighter ones, computed without that model and not checked by Storm; "
             "bounds.csv has both."
         )
+    if result.model is not None and any(a.guarantee.kind == "observed" for a in result.answers.values()):
+        text += " Observed bounds do not come from that model, and are not checked by Storm."
     return " ".join([text, *check.remarks])

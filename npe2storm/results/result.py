@@ -25,7 +25,7 @@ class Answer:
     lower: Floats  # for a formula with no probability operator on top: 1 where it surely holds
     upper: Floats  # likewise, where it possibly holds
     estimate: Floats
-    imdp_lower: Floats | None  # None when the interval model was too large to build
+    imdp_lower: Floats | None  # None when the interval model was too large to build, or has no such value
     imdp_upper: Floats | None
     verdict: NDArray[np.str_] | None  # "holds", "fails" or "undecided"; None for a query, or if none is given
     horizon: int | None  # None: unbounded, or no probability operator on top
@@ -36,6 +36,9 @@ class Answer:
     gap: dict[str, float]  # the initial cells' mean width, split into leaving, no_data, sampling, grid
     advice: str
     notes: tuple[str, ...]  # what went less well than it should, such as a recursion that was cut short
+    guarantee: Guarantee
+    known: Bools  # the cells of which the data say something
+    reason: str = ""  # for a log: why this guarantee
 
     def at(self, points: ArrayLike) -> tuple[Floats, Floats]:
         """The lower and the upper bound for each row of states; 0 and 1 where nothing is claimed."""
@@ -49,7 +52,6 @@ class Result:
     problem: Problem
     space: StateSpace
     data: Transitions
-    guarantee: Guarantee
     answers: dict[str, Answer]
     supported: Bools  # (*grid shape, actions)
     model: IntervalMDP | None  # None when it was too large to build
@@ -59,6 +61,12 @@ class Result:
     settings: dict[str, Any]  # the estimator's, as resolved
     notes: tuple[str, ...]
     timings: dict[str, float]  # seconds per stage
+
+    @property
+    def guarantee(self) -> Guarantee:
+        """The weakest of the answers'."""
+        rank = {"none": 0, "observed": 1}
+        return min((answer.guarantee for answer in self.answers.values()), key=lambda g: rank.get(g.kind, 2))
 
     def __repr__(self) -> str:
         return f"<Result of {self.problem.name}: {', '.join(self.answers)}; {self.guarantee.kind} guarantee>"

@@ -1,13 +1,16 @@
 """Predictions beside what happens: on the simulator under the policy, or on held-out data."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from npe2storm.api.run import solve
 from npe2storm.errors import InputError
 from npe2storm.problem import Problem, load_problem, load_transitions
 from npe2storm.results.result import Result
 from npe2storm.runtime.executors import open_executor
-from npe2storm.validation.comparison import Comparison, Validation
+from npe2storm.validation.comparison import Comparison, Validation, compare
 from npe2storm.validation.held_out import hold_out
+from npe2storm.validation.observed import NOTE, observed_trials
 from npe2storm.validation.paths import solve_operators
 from npe2storm.validation.simulated import simulate
 
@@ -34,7 +37,24 @@ def validate(
         data = known.data if known else load_transitions(problem, executor)
         if not (problem.simulator or len(data)):
             raise InputError(f"{problem.source}: validation needs a simulator or samples; add one to [data]")
-        solved = solve_operators(problem, data, known)
         if problem.simulator:
-            return simulate(solved, problem.simulator, runs, cells, executor)
-    return hold_out(solved, folds)
+            return simulate(solve_operators(problem, data, known), problem.simulator, runs, cells, executor)
+    if data.stretch is None or not problem.properties:
+        return hold_out(solve_operators(problem, data, known), folds)
+    return _on_log(known or solve(problem, data), folds)
+
+
+def _on_log(result: Result, folds: int) -> Validation:
+    """Each answer is tested for what its guarantee claims."""
+    problem = result.problem
+    observed = [name for name, answer in result.answers.items() if answer.guarantee.kind == "observed"]
+    trials, notes = (
+        list(observed_trials(result, observed, folds)) if observed else [],
+        [NOTE] * bool(observed),
+    )
+    if others := {name: entry for name, entry in problem.properties.items() if name not in observed}:
+        solved = solve_operators(replace(problem, properties=others), result.data, result)
+        found = hold_out(solved, folds, trials)
+        return replace(found, notes=(*found.notes, *notes))
+    description = f"Each of {folds} consecutive blocks of the log is predicted from the others."
+    return Validation("held-out", description, compare(trials), tuple(notes))

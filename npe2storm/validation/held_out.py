@@ -5,7 +5,7 @@ not follow the policy, and what is tested is the chance of landing in each regio
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -29,7 +29,8 @@ RUN = np.dtype(
 )
 
 
-def hold_out(solved: Solved, folds: int) -> Validation:
+def hold_out(solved: Solved, folds: int, further: Sequence[Trial] = ()) -> Validation:
+    """The `further` trials share the confidence level."""
     problem, data = solved.original, solved.result.data
     is_log = data.stretch is not None
     block = np.arange(len(data)) * folds // len(data)
@@ -49,12 +50,13 @@ def hold_out(solved: Solved, folds: int) -> Validation:
     for fold in track(range(folds), "Holding out blocks"):
         for part, training, held in _parts(questions, data, block == fold):
             try:
-                predictor = solve_operators(part, training)
+                # As independent steps, so that no block gets another guarantee than the one under test.
+                predictor = solve_operators(part, replace(training, stretch=None))
             except InputError as error:
                 raise InputError(f"with one block of {folds} held out: {error}") from None
             for name in predictor.operators:
                 runs[name].append(_runs(predictor, name, held))
-    trials = [trial for name, found in runs.items() for trial in _by_prediction(name, np.concatenate(found))]
+    trials = [trial for name, found in runs.items() for trial in by_prediction(name, np.concatenate(found))]
 
     not_markov = solved.result.guarantee == NO_GUARANTEE
     notes = list(solved.result.notes) if not_markov else []
@@ -68,7 +70,7 @@ def hold_out(solved: Solved, folds: int) -> Validation:
         f"Each of {folds} {blocks} blocks of the {len(data):,} transitions is predicted from the others."
     )
     description += " Runs within a row do not overlap in time." * whole_runs
-    return Validation("held-out", description, compare(trials), tuple(notes), not_markov)
+    return Validation("held-out", description, compare([*trials, *further]), tuple(notes), not_markov)
 
 
 def _parts(
@@ -141,7 +143,7 @@ def _bin(runs: np.ndarray) -> Ints:
     return np.searchsorted(BINS[1:-1], runs["estimate"], side="right")
 
 
-def _by_prediction(name: str, runs: np.ndarray) -> Iterator[Trial]:
+def by_prediction(name: str, runs: np.ndarray) -> Iterator[Trial]:
     for group in np.unique(bins := _bin(runs)):
         chosen = runs[bins == group]
         yield Trial(

@@ -46,16 +46,16 @@ def test_bad_input_is_one_message_and_no_output(tmp_path, capsys):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_log_that_is_not_markov_gets_no_verdict(tmp_path, capsys, monkeypatch):
+def test_a_log_that_is_not_markov_gets_an_observed_verdict(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     level = autoregression(0.8, autoregression(0.8, np.random.default_rng(0).normal(size=1000)))
     np.savetxt("log.csv", level, header="level", comments="")
     assert command(capsys, "init", "log.csv")[0] == 0
     (tmp_path / "log.toml").write_text((tmp_path / "log.toml").read_text().replace("'P=?", "'P>=0"))
     status, out, _ = command(capsys, "run", "log.toml", "--engine", "native")
-    assert status == 1 and "No verdict" in out and "not Markov" in out and "95%" not in out
+    assert status == 0 and "Holds in all" in out and "not Markov" in out and "observed, 95%" in out
     status, out, _ = command(capsys, "validate", "log.toml", "--folds", 2)
-    assert status == 1 and "do not rely" in out
+    assert status == 0 and "guarantee observed" in " ".join(out.split())
 
 
 def test_validate_fails_on_a_contradiction(tmp_path, capsys):

@@ -87,12 +87,25 @@ def test_a_markov_log_is_calibrated_on_runs_that_do_not_overlap():
     assert all(5 * (row.runs - row.events) <= 3000 for row in rows)
 
 
-def test_a_log_with_memory_is_not_calibrated_and_the_cause_is_named():
+def test_a_log_with_memory_is_tested_on_what_was_observed():
     shocks = autoregression(0.85, np.random.default_rng(0).normal(0, 0.3, 8000))
     found = validate(logged({"x": autoregression(0.85, shocks)}), folds=2)
-    (rare, *_) = found.comparisons
-    assert rare.observed_lower > rare.estimate  # momentum carries far more runs up than one step suggests
-    assert found.calibrated is False and "not Markov" in found.notes[0] and "not rely" in found.conclusion
+    assert found.calibrated and sum(row.runs for row in found.comparisons) > 300
+    assert {row.property for row in found.comparisons} == {"p"}
+
+
+def test_what_was_observed_in_a_log_that_changes_is_contradicted():
+    x = autoregression(0.5, np.random.default_rng(0).normal(0, np.repeat([0.5, 2], 4000)))
+    assert validate(logged({"x": x}), folds=2).contradicted
+
+
+def test_a_policy_from_a_log_with_memory_is_not_to_be_relied_on():
+    rng = np.random.default_rng(0)
+    x = autoregression(0.85, autoregression(0.85, rng.normal(0, 0.3, 2000)))
+    properties = {"best": 'Pmax=? [ F<=5 "high" ]', "as_run": 'P=? [ F<=5 "high" ]'}
+    found = validate(logged({"x": x, "action": rng.integers(2, size=2000)}, properties=properties), folds=2)
+    assert found.not_markov and "not Markov" in found.notes[0] and "not rely" in found.conclusion
+    assert "as_run" in {row.property for row in found.comparisons}
 
 
 @pytest.mark.parametrize("kind", ["named", "levels", "continuous"])

@@ -27,11 +27,11 @@ def actions_in(tables: list[tuple[Table, pl.DataFrame]]) -> Actions:
     for table, frame in tables:
         values = frame["action"].cast(pl.String).drop_nulls().unique().sort()
         for value in values.head(MOST_FOUND_ACTIONS + 1):
-            meaning = _meaning(value)
+            meaning = meaning_of(value)
             name = normalize("NFC", value) if isinstance(meaning, str) else repr(meaning).removesuffix(".0")
             if not name.isprintable():
                 raise InputError(f"{table.source}: the action {name!r} has unprintable characters; rename it")
-            if not _is_missing(value) and names.setdefault(meaning, name) != name:
+            if not is_missing(value) and names.setdefault(meaning, name) != name:
                 raise InputError(
                     f"{table.source} has the actions {names[meaning]!r} and {name!r}; list one of them "
                     "under [actions] if they are the same, or both if they are not"
@@ -49,14 +49,14 @@ def index_of_names(table: Table, frame: pl.DataFrame, actions: Actions) -> Float
     """Per row, the index of its action; NaN where the cell is empty."""
     column = frame["action"].cast(pl.String)
     exact = {spelling: i for i, name in enumerate(actions.names) for spelling in (as_text(name), name)}
-    meanings = [_meaning(name) for name in actions.names]
+    meanings = [meaning_of(name) for name in actions.names]
     index: dict[str, int | None] = {}
     for value in column.drop_nulls().unique(maintain_order=True):
         if value in exact:
             index[value] = exact[value]
-        elif meanings.count(meaning := _meaning(value)) == 1:
+        elif meanings.count(meaning := meaning_of(value)) == 1:
             index[value] = meanings.index(meaning)
-        elif _is_missing(value):
+        elif is_missing(value):
             index[value] = None
         else:
             place = frame.filter(column == value)[PLACE][0]
@@ -79,11 +79,11 @@ def index_of_inputs(u: Floats, actions: Actions) -> Ints:
     return np.where(found, index, -1)
 
 
-def _is_missing(name: str) -> bool:
+def is_missing(name: str) -> bool:
     return name.lower() in MISSING and name.lower() not in NAMES_TOO
 
 
-def _meaning(name: str) -> float | str:
+def meaning_of(name: str) -> float | str:
     with suppress(ValueError):
         if "_" not in name and np.isfinite(number := float(name.replace(",", "."))):
             return number + 0.0

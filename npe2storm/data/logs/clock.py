@@ -21,6 +21,7 @@ UNITS = (
     ("min", 60),
     ("s", 1),
 )
+UNIT_NAMES = {"ms": 1e-3, "s|sec(ond)?s?": 1, "min(ute)?s?": 60, "h|hrs?|hours?": 3600, "d|days?": DAY}
 
 # Dates are matched after `_tidy` has reduced their punctuation to spaces.
 DATES = ("%Y %m %d", "%d %m %y", "%m %d %y", "%d %m %Y", "%m %d %Y", "%d %B %y", "%d %B %Y", "%B %d %Y")
@@ -120,6 +121,12 @@ def in_units(step: float, calendar: bool, column: str) -> tuple[float, str]:
         if (count := round(step / length)) and abs(step / length - count) < 0.012:
             return float(count), unit
     return float(f"{step:.3g}"), "s"
+
+
+def seconds_in(unit: str) -> float | None:
+    """None if it is no known unit of time."""
+    name = unit.strip().lower().rstrip(".")
+    return next((length for pattern, length in UNIT_NAMES.items() if re.fullmatch(pattern, name)), None)
 
 
 def _best_reading(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.data.history import History
 from npe2storm.data.logs.actions import index_of_inputs
 from npe2storm.data.logs.clock import Clock, in_time_order
 from npe2storm.data.transitions import Actions, Transitions
@@ -52,6 +53,7 @@ class Pairs:
     continues: Bools  # whether the pair starts where the one before it ended
     switched: int = 0  # steps within which the choice changed
     between: Floats | None = None  # as in Transitions
+    history: History | None = None  # of consecutive rows
 
 
 def by_time(rows: OrderedRows, clock: Clock, episode: Floats, source: str) -> OrderedRows:
@@ -88,7 +90,7 @@ def count_incomplete(rows: OrderedRows) -> int:
     return int(np.any([np.isnan(array).any(1) for array in arrays], axis=0).sum())
 
 
-def consecutive_pairs(rows: OrderedRows, every: int, lags: tuple[int, ...], pooled: bool) -> Pairs:
+def consecutive_pairs(rows: OrderedRows, every: int, pooled: bool, seconds: Floats | None) -> Pairs:
     """Steps do not overlap, since overlapping ones would count the same noise several times."""
     n = len(rows.state)
     segment = rows.stretch
@@ -97,11 +99,10 @@ def consecutive_pairs(rows: OrderedRows, every: int, lags: tuple[int, ...], pool
     origin = np.full(n, n)
     origin[segment[first]] = first
     since = np.arange(n) - origin[segment]
-    start = np.flatnonzero((since >= every * max(lags)) & (since % every == 0))
+    start = np.flatnonzero((since >= 0) & (since % every == 0))
     start = start[start + every < n]
     start = start[segment[start + every] == segment[start]]
-    read_at = start[:, None] - every * np.array(lags), np.arange(len(lags))
-    x, y = rows.state[read_at], rows.state[read_at[0] + every, read_at[1]]
+    x, y = rows.state[start], rows.state[start + every]
 
     during = rows.choice[start[:, None] + np.arange(every if len(start) else 1)]
     kept = np.isfinite(x).all(1) & np.isfinite(y).all(1) & np.isfinite(during).all((1, 2))
@@ -113,9 +114,9 @@ def consecutive_pairs(rows: OrderedRows, every: int, lags: tuple[int, ...], pool
     continues = np.diff(start[kept], prepend=-2 * every) == every
     between = None
     if every > 1:
-        passed = np.arange(1, every if len(start) else 1)[:, None]
-        between = rows.state[read_at[0][kept, None] + passed, read_at[1]]
-    return Pairs(x[kept], y[kept], choice[kept], continues, switched, between)
+        between = rows.state[start[kept, None] + np.arange(1, every if len(start) else 1)]
+    history = History(rows.state, np.r_[rows.joined, False][:n], start[kept], every, seconds)
+    return Pairs(x[kept], y[kept], choice[kept], continues, switched, between, history)
 
 
 def as_transitions(parts: list[Pairs], domain: Grid, actions: Actions, independent: bool) -> Transitions:
@@ -129,12 +130,15 @@ def as_transitions(parts: list[Pairs], domain: Grid, actions: Actions, independe
     switched = sum(part.switched for part in parts)
     passed = [part.between for part in parts if part.between is not None and len(part.between)]
     between = np.concatenate(passed) if passed else None
+    is_log = not independent or continues.sum() > len(continues) / 4
+    history = _history(parts) if is_log else None
     parts.clear()
     x, y = domain.fold(x), domain.fold(y)
     if between is not None:
         between = domain.fold(between.reshape(-1, x.shape[1])).reshape(between.shape)
     inside: Any = ((domain.lo <= x) & (x <= domain.hi)).all(1)
-    is_log = not independent or continues.sum() > len(continues) / 4
+    if history:
+        history = replace(history, state=domain.fold(history.state), sampled=history.sampled[inside])
     stretch = np.cumsum(~(continues & np.r_[False, inside[:-1]]))[inside] if is_log else None
     if not inside.all():
         x, y, choice = x[inside], y[inside], choice[inside]
@@ -159,4 +163,11 @@ def as_transitions(parts: list[Pairs], domain: Grid, actions: Actions, independe
         between=between,
         started_outside=int(np.sum(~inside)),
         notes=tuple(notes),
+        history=history,
+    )
+
+
+def _history(parts: list[Pairs]) -> History:
+    return History.end_to_end(
+        [History.of_steps(p.x, p.y, p.continues) if p.history is None else p.history for p in parts]
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import polars as pl
 from npe2storm.arrays import Floats
 from npe2storm.data.logs.actions import actions_in, index_of_names
 from npe2storm.data.logs.cells import numbered, plain
-from npe2storm.data.logs.clock import ClockError, in_units
+from npe2storm.data.logs.clock import ClockError, in_units, seconds_in
 from npe2storm.data.logs.codes import equals_any, refuse_codes
 from npe2storm.data.logs.column_roles import find_episode, find_time
 from npe2storm.data.logs.pairing import Evidence, divided, refuse_labelled_runs
@@ -27,6 +28,8 @@ from npe2storm.data.logs.redundancy import refuse_redundant
 from npe2storm.data.logs.sources import open_table
 from npe2storm.data.logs.spread_clock import read_time
 from npe2storm.data.logs.tables import PART, PLACE, Table
+from npe2storm.data.logs.values import labels_of, listed, positions
+from npe2storm.data.recall import DIALS, Recall
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.errors import InputError
 from npe2storm.runtime.progress import track
@@ -51,8 +54,7 @@ class Log:
 
     sources: tuple[Any, ...]  # paths, data frames or dicts of columns
     domain: Grid  # only its names, ranges and edge rules count
-    columns: tuple[str, ...]  # of each state variable
-    lags: tuple[int, ...]
+    recalls: tuple[Recall, ...]  # of each state variable
     actions: Actions | None = None  # None: the values of the action column
     input_columns: tuple[str, ...] = ()
     action: str | None = None
@@ -69,6 +71,10 @@ class Log:
     missing: Mapping[str, tuple[float | str, ...]] = field(default_factory=dict)  # codes, by column
     measured: tuple[float, ...] = ()  # readings that look like codes
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(recall.column for recall in self.recalls)
+
     def read(self) -> Transitions:
         recording = self.recording()
         tables, actions = recording.tables, recording.actions
@@ -81,13 +87,17 @@ class Log:
             if rows.following is not None:
                 parts.append(given_pairs(rows))
             else:
-                parts.append(consecutive_pairs(rows, self.every, self.lags, actions.pooled))
+                seconds = self._seconds(rows, recording.time)
+                rows = replace(rows, state=self._states(rows, seconds))
+                parts.append(consecutive_pairs(rows, self.every, actions.pooled, seconds))
             del rows
         data = as_transitions(parts, self.domain, actions, independent)
         if len(data) < FEWEST_PAIRS:
             raise InputError(self._too_few(len(data), skipped, data.started_outside))
-        refuse_redundant(data, self.domain.names, self.lags, self._source())
-        data = replace(data, skipped_rows=skipped, notes=(*recording.notes, *data.notes))
+        data = replace(
+            data, skipped_rows=skipped, notes=(*recording.notes, *data.notes), recalls=self.recalls
+        )
+        refuse_redundant(data, self.domain, self._source())
         if not ticks:
             return data
         lengths = [tick for tick, _ in ticks]
@@ -99,7 +109,42 @@ class Log:
         step, unit = in_units(float(np.mean(lengths)) * self.every, ticks[0][1], recording.time[-1])
         return replace(data, step_time=step, time_unit=unit if ticks[0][1] else self.time_unit or unit)
 
+    def _seconds(self, rows: OrderedRows, time: tuple[str, ...]) -> Floats | None:
+        if rows.times is None:
+            return None
+        unit = 1 if rows.calendar else seconds_in(self.time_unit or in_units(1, False, time[-1])[1])
+        return None if unit is None else rows.times * unit
+
+    def _states(self, rows: OrderedRows, seconds: Floats | None) -> Floats:
+        """From the readings at each row to the state there."""
+        if all(recall.is_reading for recall in self.recalls):
+            return rows.state
+        readings, columns = iter(rows.state.T), []
+        for name, recall in zip(self.domain.names, self.recalls):
+            if not recall.clock:
+                columns.append(recall.along(next(readings), rows.joined, self.every))
+            elif seconds is None:
+                raise InputError(
+                    f"{self._source()}: the clock {name} needs dates, or a time with its unit; in [data], "
+                    'name the time column, and if it holds numbers set time_unit to "s", "min", "h" or "days"'
+                )
+            else:
+                columns.append(DIALS[recall.clock].at(seconds))
+        return np.column_stack(columns)
+
     def recording(self) -> Recording:
+        """Its states are the bare readings of all variables but the clocks."""
+        read = [i for i, recall in enumerate(self.recalls) if not recall.clock]
+        if len(read) == len(self.recalls):
+            return self._recording()
+        if self.next:
+            raise InputError(f"{self._source()}: a clock needs a log; remove next from [data], or the clock")
+        domain = Grid(tuple(self.domain.axes[i] for i in read))
+        return replace(
+            self, domain=domain, recalls=tuple(self.recalls[i] for i in read), next=()
+        )._recording()
+
+    def _recording(self) -> Recording:
         opened = [open_table(source, self._wanted(), self.encoding, self.sheet) for source in self.sources]
         log, notes = self._with_roles(opened)
         read = [(table, log._read_table(table)) for table in track(opened, "Reading")]
@@ -165,16 +210,30 @@ class Log:
         others = {f"t{i}": table.require(name, "the time", wanted) for i, name in enumerate(self.time or ())}
         others |= {role: table.require(name, f"the {role}", wanted) for role, name in named.items() if name}
         words = {code for codes in self.missing.values() for code in codes if isinstance(code, str)}
-        frame = table.read(set(numbers.values()), set(others.values()), self.decimal, words)
-        return frame.select(PLACE, PART, **{role: str(column) for role, column in (numbers | others).items()})
+        axes = {f"{side}{i}": axis for side in "xy" for i, axis in enumerate(self.domain.axes)}
+        modes = {role: axes[role] for role in numbers if role in axes and labels_of(axes[role])}
+        numeric = {column for role, column in numbers.items() if role not in modes}
+        frame = table.read(numeric, {*others.values(), *map(numbers.__getitem__, modes)}, self.decimal, words)
+        frame = frame.select(
+            PLACE, PART, **{role: str(column) for role, column in (numbers | others).items()}
+        )
+        for role in filter(axes.__contains__, numbers):
+            where = partial(_where, table, frame, numbers[role])
+            if role in modes:
+                frame = frame.with_columns(positions(frame[role], axes[role], where))
+            elif axes[role].values is not None:
+                column = self.columns[int(role[1:])]
+                values = self._without_codes(frame[role].to_numpy()[:, None], (column,))[:, 0]
+                frame = frame.with_columns(pl.Series(role, listed(values, axes[role], where)))
+        return frame
 
     def _next_columns(self, table: Table) -> list[int]:
         found = [table.find(*names) for names in self._next_names()]
         if not self.next and all(column is None for column in found):
             return []
-        if self.every > 1 or any(self.lags):
+        if self.every > 1 or not all(recall.is_reading for recall in self.recalls):
             raise InputError(
-                f"{table.source} has the next state in columns, so `every` and `lag` cannot apply; "
+                f"{table.source} has the next state in columns, so `every`, `lag` and `memory` cannot apply; "
                 'remove them, or set next = "" in [data] to pair consecutive rows'
             )
         return [
@@ -237,8 +296,11 @@ class Log:
 
     def _refuse_codes(self, tables: list[OrderedRows], actions: Actions) -> None:
         for i, (axis, column) in enumerate(zip(self.domain.axes, self.columns)):
+            if self.recalls[i].memory and self.columns.count(column) > 1:
+                continue  # a mean has a narrower range than its readings
             series = [rows.series(i) for rows in tables]
-            refuse_codes(series, (axis.lo, axis.hi), self.measured, self._source(), column)
+            real = (*self.measured, *(() if axis.values is None else axis.values))
+            refuse_codes(series, (axis.lo, axis.hi), real, self._source(), column)
         for i, (column, levels) in enumerate(zip(self.input_columns, actions.inputs.T)):
             series = [(rows.choice[:, i], rows.joined) for rows in tables]
             refuse_codes(series, (levels.min(), levels.max()), self.measured, self._source(), column)
@@ -257,3 +319,7 @@ class Log:
             f"{self._source()}: too few samples, {pairs} usable transitions where {FEWEST_PAIRS} is the "
             f"least; {why}"
         )
+
+
+def _where(table: Table, frame: pl.DataFrame, column: int, row: int) -> str:
+    return table.where(frame[PLACE][row], column)

@@ -5,23 +5,29 @@ import numpy as np
 from npe2storm.arrays import Floats, thinned
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
+from npe2storm.space.grid import Grid
 
 MOST_ROWS = 5000
 
 
-def refuse_redundant(data: Transitions, names: tuple[str, ...], lags: tuple[int, ...], source: str) -> None:
-    for name, values in zip(names, data.x.T):
-        if values.min() == values.max():
+def refuse_redundant(data: Transitions, domain: Grid, source: str) -> None:
+    names = domain.names
+    listed = [axis.values is not None for axis in domain.axes]
+    for name, values, is_listed in zip(names, data.x.T, listed):
+        # A mode may be left only once, at the end of a run. Its other cells just have no data.
+        if values.min() == values.max() and not is_listed:
             raise InputError(
                 f"{source}: the state variable {name} is {values[0]:g} at the start of every transition "
                 "within the ranges, so nothing can be learnt about its other values; remove it from [state], "
                 "or check its column and range"
             )
-    # A lagged copy may be as close to its original as it likes. Some tables come with one.
+    # A lagged copy or a mean may be as close to its original as it likes. Some tables come with one.
     own = [
         i
-        for i, lag in enumerate(lags)
-        if not lag and not any(np.array_equal(data.y[:, i], x) for j, x in enumerate(data.x.T) if j != i)
+        for i, recall in enumerate(data.recalls)
+        if recall.is_reading
+        and not listed[i]
+        and not any(np.array_equal(data.y[:, i], x) for j, x in enumerate(data.x.T) if j != i)
     ]
     if len(own) > 1 and (found := find_copy(data.x[:, own])):
         copy, originals = names[own[found[0]]], " and ".join(names[own[i]] for i in found[1])

@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from npe2storm.data.history import History
+from npe2storm.data.recall import Recall
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.errors import InputError
 from npe2storm.estimation.adaptive.guard import Guard
@@ -33,7 +35,7 @@ from npe2storm.space.grid import Grid
 
 FORMAT, VERSION = "npe2storm law", 1
 _DAMAGE = (ValueError, KeyError, TypeError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error)
-STORED = (Grid, Axis, WrappedAxis, ClippedAxis, ValueAxis, Transitions, Actions)
+STORED = (Grid, Axis, WrappedAxis, ClippedAxis, ValueAxis, Transitions, Actions, History, Recall)
 FITTED = (
     Part,
     AdaptiveLaw,

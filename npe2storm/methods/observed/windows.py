@@ -1,0 +1,100 @@
+"""What became of a task on the window of rows that starts at each row of a log."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import bdtrc
+
+from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.data.history import History
+from npe2storm.pctl.task import Task
+from npe2storm.space.states import StateSpace
+
+# A window is CUT if the log breaks off before its outcome, and OPEN if it does so for cause.
+LOST, WON, CUT, OPEN = range(4)
+MOST_WINDOWS = 200_000  # beyond that, every second or third is taken: neighbours say much the same
+FOR_CAUSE = 1e-3  # the chance that breaks which have nothing to do with the state are taken to have
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """Those that start in a cell, and are not decided there; the shortest first."""
+
+    row: Ints
+    cell: Ints
+    age: Ints  # rows from the start to the outcome, or to the last one before the cut
+    outcome: Ints
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    @cached_property
+    def span(self) -> float:
+        """Rows that two windows must lie apart to share little: the mean length of the window in which a
+        row finds itself."""
+        return float(np.sum(self.age**2.0) / max(self.age.sum(), 1)) or 1.0
+
+
+class Trace:
+    """A log's way through the states."""
+
+    def __init__(self, space: StateSpace, history: History) -> None:
+        self.space, self.history = space, history
+        self.read: Bools = np.isfinite(history.state.sum(1))
+        self.state = np.full(len(history), space.unknown)
+        self.state[self.read] = space.state_of(history.state[self.read])
+        self.is_last = ~(history.joined & np.r_[self.read[1:], False])
+        self.last = _next(self.is_last)  # of each row's unbroken readings
+
+    def windows(self, task: Task) -> Windows:
+        rows, every = len(self.state), self.history.every
+        start = np.flatnonzero((self.state < self.space.n_cells) & undecided(task)[self.state])
+        start = start[:: 1 + len(start) // MOST_WINDOWS]
+        reached = _next(task.goal[self.state])[(start + task.first * every).clip(max=rows)]
+        ends = np.minimum(reached, _next(~task.stay[self.state])[start])
+        if task.last is not None:
+            ends = np.minimum(ends, start + task.last * every)
+        last = self.last[start]
+        outcome = np.where(
+            ends <= last, np.where(ends == reached, WON, LOST), np.where(self._for_cause[last], OPEN, CUT)
+        )
+        age = np.minimum(ends, last) - start
+        order = np.lexsort((outcome == CUT, age))
+        return Windows(start[order], self.state[start[order]], age[order], outcome[order])
+
+    @cached_property
+    def _for_cause(self) -> Bools:
+        """The rows in places where the log breaks off far more often than elsewhere, as when a sensor fails
+        in the heat. What would have followed there is not like what followed the others."""
+        found, is_last = np.zeros(len(self.state), bool), self.is_last[self.read]
+        axes = self.space.grid.axes
+        for axis, values in zip(axes, self.history.state[self.read].T):
+            for slot in (axis.slot(values), axis.slot(values) * 8 // (axis.cells + 2)):
+                visits, breaks = np.bincount(slot), np.bincount(slot, is_last)
+                chance = bdtrc(breaks - 1, visits, min(2 * is_last.mean(), 1))
+                found[self.read] |= (chance < FOR_CAUSE / len(axes) / len(visits))[slot]
+        return found
+
+    def moves(self, rows: int) -> Floats:
+        """Per variable, the scale of its moves over so many rows: its deviation, if it has forgotten the
+        start by then."""
+        start = np.flatnonzero(self.read)
+        end = np.minimum(start + rows, self.last[start])
+        moves = np.abs(self.history.state[end] - self.history.state[start])[end > start]
+        for axis, column in zip(self.space.grid.axes, moves.T):
+            if axis.wraps:
+                np.minimum(column, axis.length - column, out=column)
+        # From the mean size, as for a Gaussian: a few large jumps would decide the mean square.
+        return np.sqrt(np.pi) / 2 * moves.sum(0) / max(len(moves), 1)
+
+
+def undecided(task: Task) -> Bools:
+    """The states from which it takes a step to tell."""
+    return task.stay & ~(task.goal & (task.first == 0)) & (task.last != 0)
+
+
+def _next(marked: Bools) -> Ints:
+    """For each row and one more, the first marked row from there on; beyond all rows if there is none."""
+    rows = np.where(np.r_[marked, True], np.arange(len(marked) + 1), len(marked))
+    return np.minimum.accumulate(rows[::-1])[::-1]
