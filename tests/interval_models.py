@@ -31,8 +31,9 @@ def build(states, labels=None, **fields):
     return IntervalMDP(**defaults | fields)
 
 
-def random_model(rng, n, actions=2, successors=3, grain=8, tiny=0.0):
-    """Bounds in steps of 1/grain, so zeros, ties and end components abound. With `tiny`, many rows also
+def random_model(rng, n, actions=2, successors=3, grain=8, tiny=0.0, points=False):
+    """Bounds in steps of 1/grain, so zeros, ties and end components abound. `points` closes them. With
+    `tiny`, many rows also
     have exits of about that size. The last two states absorb; the last is the goal."""
     states = []
     for _ in range(n - 2):
@@ -43,12 +44,15 @@ def random_model(rng, n, actions=2, successors=3, grain=8, tiny=0.0):
             p = rng.multinomial(grain, rng.dirichlet(np.ones(len(targets))))
             down, up = rng.choice([0, 0, 1, 2, grain], (2, len(targets)))
             bounds = zip((p - down).clip(0) / grain, (p + up).clip(0, grain) / grain)
-            row = dict(zip(targets.tolist(), bounds))
+            row = dict(zip(targets.tolist(), zip(p / grain, p / grain) if points else bounds))
             if among < n and rng.random() < 0.7:
                 for exit in (n - 2, n - 1):
                     row[exit] = tuple(np.sort(rng.integers(0, 4, 2)) * tiny)
                 low, high = row[targets[p.argmax()]]
                 row[targets[p.argmax()]] = (max(0, low - 6 * tiny), high)
+                if points:
+                    row = {target: (high, high) for target, (_, high) in row.items()}
+                    row[targets[p.argmax()]] = low - row[n - 2][0] - row[n - 1][0]
             rows.append(row)
         states.append(rows)
     labels = {"goal": [n - 1], "safe": [s for s in range(n) if rng.random() < 0.9], "odd": range(1, n, 2)}
@@ -120,6 +124,8 @@ def corners(targets, lower, upper):
     lower, upper = (
         [Fraction(str(x) if round(x, 15) == x else x) for x in b.tolist()] for b in (lower, upper)
     )
+    if lower == upper:  # what such decimals miss of 1 is rounding, and no way out
+        lower = upper = [p / sum(lower) for p in lower]
     found = set()
     for order in permutations(range(len(targets))):
         p = list(lower)

@@ -4,26 +4,27 @@ import math
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+from scipy.stats import gmean
 
+from npe2storm.bench import speed_models
 from npe2storm.bench.tables import Row, write_table
 from npe2storm.engines.crosscheck import import_storm
 from npe2storm.engines.native.engine import NativeEngine
 from npe2storm.errors import InputError
 from npe2storm.formats import read_model, write_model
-from npe2storm.imdp import IntervalMDP
-from npe2storm.pctl.task import Task
+from npe2storm.imdp import IntervalMDP, Reward
+from npe2storm.pctl.task import RewardTask, Task
 from npe2storm.runtime.progress import track
 
 ACTIONS = 2
 STEPS = 2, 22  # a step's cost is the difference between these horizons, which leaves out all setup
-# Storm has one thread and is charged only its CPU time, so a busy machine can only count against us.
-WALL, CPU = time.perf_counter, time.process_time
 _SECONDS = 2
 
 
@@ -60,20 +61,76 @@ def run(out: Path, quick: bool) -> None:
     memory = [_memory(random_model(*size)) for size in track(sizes, "Measuring memory")]
     side = 300 if quick else 700
     files = list(_files(storm, random_model(side, side)))
+    _warm_up()
+    unbounded = [
+        row
+        for name, build in track(_families(quick), "Timing unbounded queries")
+        for row in _unbounded(storm, name, build())
+    ]
+    ratios = [row["native / Storm"] for row in unbounded]
+    mean = {"model": "geometric mean", "native / Storm": gmean(ratios)}
+    write_table(
+        [*unbounded, mean], out, "unbounded", "Unbounded queries beside Storm's sound mode, in seconds"
+    )
     write_table(solving, out, "solving", "One step of a bounded until, in ns per transition")
     write_table(memory, out, "memory", "Peak memory of the model and the solver, in bytes per transition")
     write_table(files, out, "files", "DRN files, in seconds per million transitions")
+
+
+def _families(quick: bool) -> list[tuple[str, Callable[[], IntervalMDP]]]:
+    """The slowly mixing ones are as large as Storm can finish."""
+    return [
+        ("acyclic", partial(speed_models.acyclic, 20_000 if quick else 1_000_000)),
+        ("walk", partial(speed_models.walk, 200 if quick else 1000)),
+        ("plane", partial(speed_models.plane, 20 if quick else 100)),
+        ("retransmission", partial(speed_models.retransmission, 1000 if quick else 50_000)),
+        ("shared coin", partial(speed_models.shared_coin, *((3, 6) if quick else (7, 14)))),
+    ]
+
+
+def _warm_up() -> None:
+    """Compiles every loop."""
+    for model in (speed_models.walk(1000), speed_models.widened(speed_models.walk(1000))):
+        NativeEngine(model).solve(Task(np.ones(1000, bool), model.labels["goal"], 0, None, True, False))
+
+
+def _unbounded(storm: Any, name: str, model: IntervalMDP) -> Iterator[Row]:
+    goal, ends = model.labels["goal"], model.labels["goal"] | model.labels["fail"]
+    steps = Reward(np.zeros(model.n_states), np.ones(model.n_rows))
+    queries: dict[str, Task | RewardTask] = {
+        'Pmax=? [ F "goal" ]': Task(np.ones_like(goal), goal, 0, None, True, False),
+        'Rmin=? [ F "goal" | "fail" ]': RewardTask(steps.action, steps.state, None, ends, False, True),
+    }
+    for query, task in queries.items():
+        solve: Any = NativeEngine.solve if isinstance(task, Task) else NativeEngine.expect
+        (native, solution), (robust, enclosure) = (
+            _timed(partial(solve, NativeEngine(version), task))
+            for version in (model, speed_models.widened(model))
+        )
+        other, result = _timed(storm.sound_check(replace(model, rewards={"steps": steps}), query))
+        scale = np.maximum(solution.low, 1)
+        yield {
+            "model": name,
+            "states": model.n_states,
+            "query": query[:4],
+            "Storm": other,
+            "native": native,
+            "native / Storm": native / other,
+            "with intervals / Storm": robust / other,
+            "width": max(np.max(found.widths / np.maximum(found.low, 1)) for found in (solution, enclosure)),
+            "largest difference": np.max(np.abs(solution.low - result.get_value_vector()) / scale),
+        }
 
 
 def _solving(storm: Any, model: IntervalMDP) -> Row:
     tasks = [_until(model, steps) for steps in STEPS]
     ours, theirs = NativeEngine(model), storm.StormEngine(model)
     ours.solve(tasks[0])  # compiles
-    (native_short, _), (native_long, solution) = (_timed(partial(ours.solve, task), WALL) for task in tasks)
-    (storm_short, _), (storm_long, values) = (_timed(partial(theirs.values, task), CPU) for task in tasks)
+    (native_short, _), (native_long, solution) = (_timed(partial(ours.solve, task)) for task in tasks)
+    (storm_short, _), (storm_long, values) = (_timed(partial(theirs.values, task)) for task in tasks)
     work = np.mean(tasks[0].stay & ~tasks[0].goal) * model.n_transitions * (STEPS[1] - STEPS[0])
     native, other = 1e9 * (native_long - native_short) / work, 1e9 * (storm_long - storm_short) / work
-    reading = 1e9 * _timed(lambda: (model.lower.max(), model.upper.max()), WALL)[0] / model.n_transitions
+    reading = 1e9 * _timed(lambda: (model.lower.max(), model.upper.max()))[0] / model.n_transitions
     return {
         "states": model.n_states,
         "successors": model.n_transitions // model.n_rows,
@@ -110,18 +167,15 @@ def _files(storm: Any, model: IntervalMDP) -> Iterator[Row]:
             ("write", partial(write_model, model, file), partial(storm.write_drn, loaded, copy)),
             ("read", partial(read_model, file), partial(storm.read_drn, file)),
         ):
-            native, other = (
-                1e6 * _timed(call, clock)[0] / model.n_transitions
-                for call, clock in ((ours, WALL), (theirs, CPU))
-            )
+            native, other = (1e6 * _timed(call)[0] / model.n_transitions for call in (ours, theirs))
             yield {"job": job, "Storm": other, "native": native, "speed-up": other / native}
 
 
-def _timed(call: Callable[[], Any], clock: Callable[[], float]) -> tuple[float, Any]:
-    """The best time of as many calls as fit in a few seconds, and the result."""
-    best, deadline = math.inf, WALL() + _SECONDS
+def _timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    """The least CPU time, over all threads, of as many calls as fit in a few seconds; and the result."""
+    best, deadline = math.inf, time.process_time() + _SECONDS
     while True:
-        start, result = clock(), call()
-        best = min(best, clock() - start)
-        if WALL() > deadline:
+        start, result = time.process_time(), call()
+        best = min(best, time.process_time() - start)
+        if time.process_time() > deadline:
             return best, result

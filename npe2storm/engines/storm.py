@@ -142,6 +142,14 @@ class StormEngine:
         return np.where(task.stay, values, 0.0) if task.first else values
 
 
+def sound_check(model: IntervalMDP, query: str) -> Callable[[], Any]:
+    """A call that runs Storm's sound mode on an ordinary model, and nothing else, so that it can be timed."""
+    loaded, (formula,) = to_stormpy(model), stormpy.parse_properties(query)
+    return lambda: interruptibly(
+        lambda: stormpy.model_checking(loaded, formula, environment=stormpy.environments.sound())
+    )
+
+
 def _bits(members: Ints, size: int) -> Any:
     return stormpy.datastructures.BitVector(size, members.tolist())
 

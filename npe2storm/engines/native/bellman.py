@@ -81,7 +81,7 @@ def threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(CORES)
 
 
-@vectorised
+@vectorised(_nrt=False)  # or it would count references in every row
 def _sweep(
     states: Ints, state_start: Ints, row_start: Ints, target: Ints, lower: Floats, upper: Floats,
     earned: Floats, values: Floats, order: Ints, rank: Floats, sign: float, policy_sign: float,

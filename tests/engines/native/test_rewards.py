@@ -57,9 +57,9 @@ def enumerated(model, task, policy=None):
     return outer(values, axis=0)
 
 
-def assert_enclosed_and_attained(seed, tiny=0.0, width=1e-9):
+def assert_enclosed_and_attained(seed, tiny=0.0, width=1e-9, points=False):
     rng = np.random.default_rng(seed)
-    model = random_model(rng, 5, successors=2 if tiny else 3, tiny=tiny)
+    model = random_model(rng, 5, successors=2 if tiny else 3, tiny=tiny, points=points)
     earned = rng.choice([0, 0, 1, 2.5], model.n_rows)  # so that loops that earn nothing abound
     for directions in DIRECTIONS:
         task = total(model, earned, directions, model.labels["goal"] if seed % 3 == 0 else None)
@@ -74,8 +74,9 @@ def assert_enclosed_and_attained(seed, tiny=0.0, width=1e-9):
 
 @pytest.mark.parametrize("tiny", [0, 2.0**-40], ids=["plain", "exits of 1e-12"])
 @pytest.mark.parametrize("seed", range(15))
-def test_the_enclosure_holds_the_total_of_enumeration(seed, tiny):
-    assert_enclosed_and_attained(seed, tiny)
+@pytest.mark.parametrize("points", [False, True], ids=["intervals", "points"])
+def test_the_enclosure_holds_the_total_of_enumeration(seed, tiny, points):
+    assert_enclosed_and_attained(seed, tiny, points=points)
 
 
 @pytest.mark.parametrize("method", ["sweeps", "improve_strategies", "solve_exactly"])

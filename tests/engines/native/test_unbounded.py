@@ -16,6 +16,8 @@ from npe2storm.engines.native.engine import NativeEngine
 from npe2storm.engines.native.graph import Graph
 from npe2storm.engines.native.unbounded import enclose as unbounded
 from npe2storm.engines.native.unbounded import linear
+from npe2storm.engines.native.unbounded.components import stages
+from npe2storm.engines.native.unbounded.equations import Equations
 
 METHODS = ["sweeps", "improve_strategies", "solve_exactly"]
 
@@ -39,8 +41,11 @@ def walk(n, down, up):
 
 @pytest.mark.parametrize("tiny", [0, 2.0**-40], ids=["plain", "exits of 1e-12"])
 @pytest.mark.parametrize("seed", range(15))
-def test_the_enclosure_holds_the_value_of_enumeration(seed, tiny):
-    model = random_model(np.random.default_rng(seed), 5, successors=2 if tiny else 3, tiny=tiny)
+@pytest.mark.parametrize("points", [False, True], ids=["intervals", "points"])
+def test_the_enclosure_holds_the_value_of_enumeration(seed, tiny, points):
+    model = random_model(
+        np.random.default_rng(seed), 5, successors=2 if tiny else 3, tiny=tiny, points=points
+    )
     assert_enclosed_and_attained(model, 1e-6)
 
 
@@ -69,6 +74,33 @@ def test_the_linear_solvers_for_large_models_reach_the_same_values(affordable, m
     monkeypatch.setattr(linear, "_AFFORDABLE", affordable)
     (result,) = check(walk(400, 0.5, 0.5), 'P=? [ F "goal" ]', engine="native").results
     assert result.error < 1e-9 and result.lower == pytest.approx(np.arange(401) / 400)
+
+
+@pytest.mark.parametrize("leak", [0.1, 1e-9], ids=["by sweeps", "in batches"])
+def test_many_small_cycles_in_a_row_keep_their_digits(leak):
+    """Each cycle passes on half of the chance, so that the first state's is 2 to the power of -300."""
+    cycles = [
+        [row] for s in range(0, 600, 2) for row in ({s + 1: 1}, {s: 1 - 2 * leak, s + 2: leak, 601: leak})
+    ]
+    (result,) = check(
+        build([*cycles, [{600: 1}], [{601: 1}]], {"goal": [600]}), 'P=? [ F "goal" ]', engine="native"
+    ).results
+    exact = 0.5 ** np.arange(300, 0, -1)
+    assert (result.lower[:600:2] <= exact).all() and (exact <= result.upper[:600:2]).all()
+    assert result.upper[:600:2] == pytest.approx(result.lower[:600:2], rel=1e-8, abs=0)
+
+
+def test_the_stages_are_the_components_with_successors_first():
+    rng = np.random.default_rng(0)
+    model = build([[{t: 1} for t in (s + rng.integers(-2, 9, 2)).clip(0, 199).tolist()] for s in range(200)])
+    arrays = model.state_start, model.row_start, model.target, model.lower, model.upper, np.zeros(0)
+    order, starts, cyclic = stages(Equations(*arrays, False, True, True), np.ones(200, bool))
+    graph, found = to_networkx(model), [set(states) for states in np.split(order, starts[1:-1])]
+    cycles = [states for states, is_cyclic in zip(found, cyclic) if is_cyclic]
+    expected = [states for states in nx.strongly_connected_components(graph) if len(states) > 1]
+    assert len(cycles) > 3 and sorted(cycles, key=min) == sorted(expected, key=min)
+    position = np.argsort(order)
+    assert all(position[t] <= position[s] or any({s, t} <= c for c in cycles) for s, t in graph.edges())
 
 
 def test_a_window_without_an_end():

@@ -9,13 +9,14 @@ from itertools import count
 
 import numpy as np
 
-from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.arrays import Bools, Floats
 from npe2storm.engines.native.graph import Certainty, Graph
 from npe2storm.engines.native.unbounded.components import stages
 from npe2storm.engines.native.unbounded.equations import UNBOUNDED, Enclosure, Equations, game_on, tighten
 from npe2storm.engines.native.unbounded.exact import solve_exactly
+from npe2storm.engines.native.unbounded.iteration import exit_widths, iterate, solve_stages
 from npe2storm.engines.native.unbounded.strategy import improve_strategies
-from npe2storm.engines.native.unbounded.sweeps import Workspace, exit_widths, iterate, solve_stages
+from npe2storm.engines.native.unbounded.sweeps import lay_out
 from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.task import PRECISION, RewardTask, Solution, Task
 from npe2storm.runtime.progress import track
@@ -24,8 +25,9 @@ from npe2storm.runtime.progress import track
 _AIM, _SHARP_AIM = 1e-8, 1e-12
 _SMALL_MODEL = 20_000  # transitions in cyclic parts; up to here the sharp aim costs no time to speak of
 _CERTIFIED_AIM = 1e-9
-# Strategy iteration costs about as much as this many sweeps, and this many visits to a transition.
-_SWEEPS, _VISITS = 2000, 2_000_000
+# Strategy iteration costs about as much as 1,000 sweeps and one for every ten transitions, up to this many,
+# or a twentieth of it where there is no choice; and this many visits to a transition besides.
+_SWEEPS, _VISITS = 30_000, 2_000_000
 _LAST_RESORT_VISITS = 2e10
 _UNINTERRUPTED = 20_000  # transitions that one compiled call takes on; Ctrl-C has to wait for it
 
@@ -86,16 +88,19 @@ class _Solver:
     ) -> None:
         self.equations, self.enclosure, self.zero = equations, enclosure, zero
         self.order, self.starts, self.cyclic = stages(equations, undecided)
-        lengths = np.diff(equations.row_start) if equations.has_intervals else np.zeros(1, int)
-        scratch = (np.empty(lengths.max()) for _ in range(3))
-        self.space = Workspace(np.zeros(len(lengths), np.int32), *scratch, undecided.copy())  # type: ignore[call-arg]
+        self.is_open = undecided.copy()
+        self.shared = equations, enclosure, lay_out(self.order, equations), self.is_open
 
         by_state = np.diff(equations.row_start[equations.state_start])
         self.sizes = np.add.reduceat(by_state[self.order], self.starts[:-1])  # in transitions
         self.ends = np.cumsum(self.sizes)
         in_cycles = max(self.sizes[self.cyclic].sum(), 1)
         self.shares = (_SHARP_AIM if sharp or in_cycles <= _SMALL_MODEL else _AIM) * self.sizes / in_cycles
-        self.most = _SWEEPS + _VISITS // self.sizes
+        has_choices = equations.has_intervals or len(equations.row_start) > len(equations.state_start)
+        self.most = (
+            np.minimum(self.sizes // 10 + 1000, _SWEEPS if has_choices else _SWEEPS // 20)
+            + _VISITS // self.sizes
+        )
         self.iterations = 0
 
     def run(self) -> int:
@@ -110,7 +115,7 @@ class _Solver:
                 # Handing over ever more stages keeps the calls few where many small ones are slow.
                 end = max(stage + 1, self._reach(stage, batch))
                 states = self.order[self.starts[stage] : self.starts[end]]
-                self._certify(states)
+                self._certify(self.starts[stage], self.starts[end])
                 if (self.enclosure.high[states] >= UNBOUNDED).any():
                     unbounded_from = min(unbounded_from, self.starts[stage])
                 stage, batch = end, batch + 2 * int(self.sizes[stage:end].sum())
@@ -123,21 +128,20 @@ class _Solver:
 
     def _sweep_from(self, stage: int) -> tuple[int, bool]:
         """The first stage that is still unsolved, and whether sweeps have failed on it."""
-        end, shared = self._reach(stage, _UNINTERRUPTED), (self.equations, self.enclosure, self.space)
+        end = self._reach(stage, _UNINTERRUPTED)
         if end == stage and self.cyclic[stage]:
-            states = self.order[self.starts[stage] : self.starts[stage + 1]]
-            solved, taken = iterate.py_func(states, *shared, self.shares[stage], self.most[stage])
-            self.iterations = max(self.iterations, taken)
-            return stage + solved, not solved
-        span = slice(stage, end := max(end, stage + 1))
-        limits = self.cyclic[span], self.shares[span], self.most[span]
-        solved, taken = solve_stages(self.order, self.starts[stage : end + 1], *limits, *shared)
+            limits = self.shares[stage], self.most[stage], True
+            solved, taken = iterate.py_func(*self.starts[stage : stage + 2], *limits, *self.shared)
+        else:
+            span = slice(stage, max(end, stage + 1))
+            plan = self.starts[stage:], self.cyclic[span], self.shares[span], self.most[span]
+            solved, taken = solve_stages(*plan, *self.shared)
         self.iterations = max(self.iterations, taken)
-        return stage + solved, stage + solved < end
+        return stage + solved, stage + solved < max(end, stage + 1)
 
-    def _certify(self, states: Ints) -> None:
-        (low, high, _), space = self.enclosure, self.space
-        gap, _ = exit_widths(states, self.equations, self.enclosure, space.is_open)
+    def _certify(self, begin: int, end: int) -> None:
+        (low, high, _), states = self.enclosure, self.order[begin:end]
+        gap, _ = exit_widths(states, self.equations, self.enclosure, self.is_open)
 
         def width() -> float:
             return float(np.max((high[states] - low[states] - gap) / np.maximum(low[states], 1)))
@@ -155,5 +159,5 @@ class _Solver:
                 tighten(self.enclosure, game, np.nextafter(values, np.inf) + gap, rows, from_above=True)
         if width() > PRECISION:
             most = int(_LAST_RESORT_VISITS / (game.model.n_transitions + 20_000))
-            iterate.py_func(states, self.equations, self.enclosure, space, _AIM, most)
-        space.is_open[states] = False
+            iterate.py_func(begin, end, _AIM, most, False, *self.shared)
+        self.is_open[states] = False

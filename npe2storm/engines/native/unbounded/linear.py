@@ -15,7 +15,7 @@ from npe2storm.arrays import Floats
 Solve = Callable[[Floats], Floats]
 
 _SHIFT = 1e-15  # keeps the matrix regular when P is stochastic up to rounding
-_CHEAP = 3e8  # operations of a factorisation
+_CHEAP = 1e10  # operations of a factorisation, by an estimate that is often far too high
 _AFFORDABLE = 2e12
 _BUDGET = 4e13  # for all the systems of one query; a few minutes
 _REFINEMENTS = 8  # a caller that comes back more often is not getting its digits
@@ -81,7 +81,7 @@ def _preconditioner(matrix: sparse.csr_array) -> LinearOperator:
 def _factorisation_cost(matrix: sparse.csr_array) -> float:
     """A rough upper bound, from the profile of the matrix after reordering."""
     n = matrix.shape[0]
-    if n**3 / 3 <= _CHEAP or matrix.nnz > n**2 / 50:
+    if n < 1000 or matrix.nnz > n**2 / 50:
         return n**3 / 3
     pattern = (abs(matrix) + abs(matrix.T)).tocsr()
     position = np.argsort(reverse_cuthill_mckee(pattern, symmetric_mode=True))

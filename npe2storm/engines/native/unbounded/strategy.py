@@ -12,7 +12,7 @@ float. So x is kept as the sum of two floats, and drifts are summed from differe
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -65,9 +65,18 @@ class _Search:
         """The intervals' best answer to x, in the policy's rows or in all. Ties go to progress towards
         the goal."""
         game = self.game
+        if not game.model.has_intervals:
+            return self._only_resolution
         order = np.lexsort((game.arrival, -x[1], -x[0]))
         order = order if game.maximise_intervals else order[::-1].copy()
         return resolve(game, self.rows if policy is None else policy[game.undecided], order)
+
+    @cached_property
+    def _only_resolution(self) -> Resolution:
+        model = self.game.model
+        return Resolution(
+            model, 0.0, self.game.gains, np.zeros(model.n_transitions, np.uint8), np.zeros(model.n_rows)
+        )
 
     def best(self, score: Callable[[Ints], Floats]) -> Ints:
         """For each undecided state, its row with the highest score."""
