@@ -1,8 +1,7 @@
 """Checking and converting any interval or ordinary model, taken as it is."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from itertools import chain
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from npe2storm.api.check_properties import Constants, own_properties, parsed_properties, property_sources
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.engines.crosscheck import CrossCheck, CrossCheckEngine, EngineChoice, import_storm
 from npe2storm.engines.induced_chain import induced_chain
@@ -20,13 +20,12 @@ from npe2storm.formats import changes_on_writing, format_of, read_model, write_m
 from npe2storm.formats.common import NotFlat
 from npe2storm.formats.prism_annotations import reward_files
 from npe2storm.imdp import IntervalMDP
-from npe2storm.pctl.on_model import evaluate, require_answerable
-from npe2storm.pctl.parser import MAX_CHARACTERS, Property, Refused, parse, parse_file, syntax_tree
+from npe2storm.pctl.on_model import evaluate
+from npe2storm.pctl.parser import Property, Refused
 from npe2storm.pctl.product import Memory, Product
 from npe2storm.pctl.syntax import Expectation, Probability, Until, labels_of, subformulas
 from npe2storm.runtime.staging import staged
 
-Constants = Mapping[str, float]
 _EXAMPLE = """give one such as 'Pmax=? [ F<=10 "goal" ]'"""
 _STAND_IN = 1e-30  # exported abstractions have it in place of a lower bound of 0
 
@@ -119,7 +118,7 @@ def check(
 ) -> CheckResult:
     """Checks `properties`, and then those in the file `props`, in every state; without either, a JANI
     file's own. `constants` gives values to undefined constants of the properties and of the program."""
-    sources = _property_sources([properties] if isinstance(properties, str) else properties, props)
+    sources = property_sources([properties] if isinstance(properties, str) else properties, props)
     jani = (
         None
         if sources or isinstance(model, IntervalMDP) or format_of(Path(model)) != ".jani"
@@ -128,7 +127,7 @@ def check(
     if not sources and not jani:
         raise InputError(f"there is nothing to check; {_EXAMPLE}")
     model, file = (model, None) if isinstance(model, IntervalMDP) else _load(Path(model), constants)
-    entries = _jani_properties(jani, constants, model) if jani else _parsed(sources, constants, model)
+    entries = own_properties(jani, constants, model) if jani else parsed_properties(sources, constants, model)
     if not entries:
         raise InputError(f"{jani or props} has no property; {_EXAMPLE}")
     solver = CrossCheckEngine(model, file, engine, policies=policies)
@@ -220,65 +219,6 @@ def _load(path: Path, constants: Constants | None) -> tuple[IntervalMDP, Path | 
     from npe2storm.engines.storm_builder import build
 
     return build(path, constants or {}), None
-
-
-@contextmanager
-def _at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
-
-
-def _property_sources(texts: Iterable[str], file: Path | str | None) -> list[tuple[str, str, str]]:
-    """The place, the text and the grammar's rule of each. A slip in one shows before the model is built."""
-    sources = [(f"property {number}", text, "property") for number, text in enumerate(texts, 1)]
-    if file:
-        with Path(file).open(encoding="utf-8-sig", errors="replace") as stream:  # Latin-1 in old comments
-            sources.append((str(file), text := stream.read(MAX_CHARACTERS + 1), "file"))
-        if "\0" in text:
-            raise InputError(f"{file}: this is not UTF-8 text; save it as such")
-    for place, text, rule in sources:
-        with _at(place):
-            syntax_tree(text, rule)
-    return sources
-
-
-def _parsed(
-    sources: list[tuple[str, str, str]], constants: Constants | None, model: IntervalMDP
-) -> list[Property | Refused]:
-    entries: list[Property | Refused] = []
-    for place, text, rule in sources:
-        with _at(place):
-            try:
-                entries += (
-                    parse_file(text, constants, model)
-                    if rule == "file"
-                    else [Property(text, parse(text, constants, model))]
-                )
-            except Unsupported as error:
-                if rule == "file":  # in a definition, which any of its properties may need
-                    raise
-                entries.append(Refused(text, str(error)))
-    for entry in entries:
-        if isinstance(entry, Property):
-            with _at(entry.text[:200]):
-                require_answerable(entry.formula, model)
-    return entries
-
-
-def _jani_properties(file: Path, constants: Constants | None, model: IntervalMDP) -> list[Property | Refused]:
-    """The user did not write these in our language, so whatever it lacks is a refusal."""
-    from npe2storm.engines.storm_builder import jani_properties
-
-    entries: list[Property | Refused] = []
-    for name, text in jani_properties(file, constants or {}):
-        try:
-            require_answerable(formula := parse(text, constants, model), model)
-            entries.append(Property(text, formula, name))
-        except InputError as error:
-            entries.append(Refused(text, str(error).splitlines()[0], name))
-    return entries
 
 
 def _cautions(model: IntervalMDP, properties: list[Property]) -> Iterable[str]:

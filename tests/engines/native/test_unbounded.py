@@ -90,6 +90,16 @@ def test_many_small_cycles_in_a_row_keep_their_digits(leak):
     assert result.upper[:600:2] == pytest.approx(result.lower[:600:2], rel=1e-8, abs=0)
 
 
+def test_sweeps_leap_where_a_component_mixes_fast_and_leaks_slowly(monkeypatch):
+    keep_only("sweeps", monkeypatch)
+    monkeypatch.setattr(unbounded, "_SMALL_MODEL", 0)
+    row = dict.fromkeys(range(20), 0.049995) | {20: 0.000025, 21: 0.000075}
+    model = build([[row]] * 20 + [[{20: 1}], [{21: 1}]], {"goal": [20]})
+    solution = NativeEngine(model).solve(until(model, 0, None, (True, True)))
+    assert (solution.low[:20] <= 0.25).all() and (solution.high[:20] >= 0.25).all()
+    assert solution.widths.max() < 1e-7 and solution.iterations < 3000  # plain sweeps would take 100,000
+
+
 def test_the_stages_are_the_components_with_successors_first():
     rng = np.random.default_rng(0)
     model = build([[{t: 1} for t in (s + rng.integers(-2, 9, 2)).clip(0, 199).tolist()] for s in range(200)])

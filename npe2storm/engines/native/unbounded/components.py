@@ -6,19 +6,25 @@ from npe2storm.arrays import Bools, Ints
 from npe2storm.engines.native.unbounded.equations import Equations
 from npe2storm.runtime.compiled import compiled
 
+_DONE = 2**31 - 1
 
-@compiled
+
 def stages(equations: Equations, undecided: Bools) -> tuple[Ints, Ints, Bools]:
     """The states in order, where each stage of them starts, and whether it is cyclic. A cyclic stage is
-    one component; in any other, each state depends only on those before it. Tarjan's algorithm, in
-    Pearce's form (2016), which lists a component as the search leaves its states."""
-    state_start, row_start, target = equations[:3]
-    n = len(undecided)
-    done = np.int32(n + 1)
-    link = np.where(undecided, np.int32(0), done)  # the earliest open state that each is known to reach
-    path, edge, is_root = np.empty(n, np.int32), np.empty(n, np.int64), np.empty(n, np.bool_)
-    waiting, order = np.empty(n, np.int32), np.empty(undecided.sum(), np.int32)
-    starts, cyclic = np.empty(len(order) + 1, np.int64), np.empty(len(order), np.bool_)
+    one component; in any other, each state depends only on those before it."""
+    size, link = int(undecided.sum()), np.where(undecided, 0, _DONE).astype(np.int32)
+    order, starts, cyclic = np.empty(size, np.int32), np.empty(size + 1, np.int64), np.empty(size, bool)
+    count = _search(equations, link, order, starts, cyclic)
+    return order, starts[: count + 1].copy(), cyclic[:count].copy()
+
+
+@compiled
+def _search(equations: Equations, link: Ints, order: Ints, starts: Ints, cyclic: Bools) -> int:
+    """Tarjan's algorithm in Pearce's form (2016), which lists a component as the search leaves its states.
+    `link` is 0 for a state not yet entered, and then the earliest open state that it is known to reach."""
+    (state_start, row_start, target), n = equations[:3], len(link)
+    path, waiting = np.empty(n, np.int32), np.empty(n, np.int32)
+    edge, is_root = np.empty(n, np.int64), np.empty(n, np.bool_)
     visited = held = placed = count = 0
     for root in range(n):
         depth, state = -1, root if link[root] == 0 else -1
@@ -46,10 +52,10 @@ def stages(equations: Equations, undecided: Bools) -> tuple[Ints, Ints, Bools]:
             if loops or count == 0 or cyclic[count - 1]:
                 starts[count], cyclic[count], count = placed, loops, count + 1
             for i in range(first, held):
-                order[placed], link[waiting[i]], placed = waiting[i], done, placed + 1
+                order[placed], link[waiting[i]], placed = waiting[i], _DONE, placed + 1
             held = first
     starts[count] = placed
-    return order, starts[: count + 1].copy(), cyclic[:count].copy()
+    return count
 
 
 @compiled(inline="always")

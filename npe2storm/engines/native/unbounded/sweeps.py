@@ -29,18 +29,26 @@ class Layout(NamedTuple):
     scratch: Floats
 
 
-@compiled
 def lay_out(order: Ints, equations: Equations) -> Layout:
-    state_start, row_start, target, _, upper, earned, has_intervals = equations[:7]
-    copied = order[: 0 if has_intervals else len(order)]
+    state_start, row_start = equations.state_start, equations.row_start
+    copied = order[:0] if equations.has_intervals else order
     starts = np.zeros((len(copied) + 1, 2), np.int64)
-    for i, state in enumerate(copied):
-        first, last = state_start[state], state_start[state + 1]
-        starts[i + 1, 0] = starts[i, 0] + last - first
-        starts[i + 1, 1] = starts[i, 1] + row_start[last] - row_start[first]
-    origin, scaled = np.empty(starts[-1, 0], np.int32), np.zeros(starts[-1, 0])
-    successor, weight = np.empty(starts[-1, 1], np.uint32), np.empty(starts[-1, 1])
-    ends, r, j = np.zeros(len(weight), np.uint8), 0, 0
+    for column, offsets in enumerate((state_start, row_start[state_start])):
+        starts[1:, column] = np.diff(offsets)[copied].cumsum()
+    (rows, size), lengths = starts[-1], np.diff(row_start) if equations.has_intervals else np.zeros(1, int)
+    layout = Layout(
+        order, starts, np.empty(rows, np.int32), np.zeros(rows),
+        np.empty(size, np.uint32), np.empty(size), np.zeros(size, np.uint8),
+        np.zeros(len(lengths), np.int32), np.empty((3, lengths.max())),
+    )  # fmt: skip
+    _copy(copied, equations, layout)
+    return layout
+
+
+@compiled
+def _copy(copied: Ints, equations: Equations, layout: Layout) -> None:
+    state_start, row_start, target, _, upper, earned = equations[:6]
+    (origin, scaled, successor, weight, ends), r, j = layout[2:7], 0, 0
     for state in copied:
         for row in range(state_start[state], state_start[state + 1]):
             leaving = 0.0
@@ -56,9 +64,6 @@ def lay_out(order: Ints, equations: Equations) -> Layout:
                 scaled[r] = min(earned[row] / leaving, UNBOUNDED) if leaving else UNBOUNDED
             origin[r], ends[j - 1], r = row, _ENDS_ROW, r + 1
         ends[j - 1] = _ENDS_STATE
-    lengths = np.diff(row_start) if has_intervals else np.zeros(1, np.int64)
-    pivots, scratch = np.zeros(len(lengths), np.int32), np.empty((3, lengths.max()))
-    return Layout(order, starts, origin, scaled, successor, weight, ends, pivots, scratch)
 
 
 # Counting references to so many arrays would cost more than a small component's whole sweep.
