@@ -37,6 +37,7 @@ class Answerer:
         self.space, self.abstraction = space, abstraction
         self.engine: Engine | None = None
         self.several_actions = abstraction.supported.shape[1] > 1
+        self.starts = space.initial  # the cells whose gap the advice is about
         self._on_model: dict[Key, Solution] = {}
         self._tighter: dict[Key, tuple[Solution, Solution]] = {}
         self._estimates: dict[Key, Estimate] = {}
@@ -61,7 +62,7 @@ class Answerer:
             estimate = self._chances(1 - causes.value if bounds.complement else causes.value).clip(
                 lower, upper
             )
-        gap = split_gap((upper - lower).ravel(), causes, self.space.initial)
+        gap = split_gap((upper - lower).ravel(), causes, self.starts)
         imdp_lower = self._chances(on_model.lower) if on_model else None
         imdp_upper = self._chances(on_model.upper) if on_model else None
         verdict = bounds.verdict if self.abstraction.guarantee.kind != "none" else None

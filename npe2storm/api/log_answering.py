@@ -54,6 +54,10 @@ class LogAnswerer(Answerer):
         self.took_offered_actions = bool((data.action >= 0).all())
         self.has_no_choice = self.took_offered_actions and not self.several_actions
         self._tested: set[int] = set()
+        # A mean or a copy stays near its reading, so most of their cells are no starts, and need no samples.
+        visited = np.intersect1d(space.initial, self.observed.trace.state)
+        if len(visited) and not all(recall.is_reading for recall in data.recalls):
+            self.starts = visited
 
     @property
     def is_flagged(self) -> bool:
@@ -84,7 +88,9 @@ class LogAnswerer(Answerer):
         return float(widths.sum() / max(np.count_nonzero(widths), 1))
 
     def _observed(self, name: str, entry: Property, on_model: Bounds | None, reason: str) -> Answer:
-        answer = Answerer(self.space, self.observed).answer(name, entry, None)
+        observer = Answerer(self.space, self.observed)
+        observer.starts = self.starts
+        answer = observer.answer(name, entry, None)
         return replace(
             answer,
             imdp_lower=self._chances(on_model.lower) if on_model else None,

@@ -5,11 +5,13 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from time import perf_counter
 
+from npe2storm.abstraction.protocol import NO_GUARANTEE
 from npe2storm.abstraction.rows import MOST_TRANSITIONS, SMALLEST_BOUND
 from npe2storm.api.choose_method import abstract, require_memory
 from npe2storm.api.export import default_files, interval_model, write_exports
 from npe2storm.api.fit import LawSource, gather
 from npe2storm.api.log_answering import answerer_for
+from npe2storm.api.suggest_state import suggest_state
 from npe2storm.data.transitions import Transitions
 from npe2storm.engines.crosscheck import CrossCheck, CrossCheckEngine, EngineChoice
 from npe2storm.errors import InputError
@@ -27,6 +29,7 @@ STAGES = {
     "abstraction": "Building the interval model",
     "export": "Writing the interval model",
     "checking": "Checking the interval model",
+    "state search": "Searching for a Markov state",
 }
 
 
@@ -59,7 +62,7 @@ def run(
     ):
         with timings("data"):
             samples = gather(problem, executor, data, law)
-            data = samples.data
+            is_own, data = data is None and law is None, samples.data
         with timings("estimation"):
             space, abstraction = abstract(problem, samples)
         answerer = answerer_for(problem, space, data, abstraction)
@@ -87,6 +90,12 @@ def run(
                 for name, entry in problem.properties.items()
             }
 
+        suggested = {}
+        if is_own and abstraction.guarantee == NO_GUARANTEE:
+            with timings("state search"):
+                suggested = suggest_state(problem, data)
+
+        uses_model = any(answer.guarantee.kind != "observed" for answer in answers.values())
         skipped = "The interval model is too large to build, so nothing was exported or cross-checked."
         result = Result(
             problem, space, data, answers,
@@ -96,8 +105,9 @@ def run(
             cross_check=checker.summary() if checker else CrossCheck({}, None, None, (skipped,)),
             residuals=samples.residuals if problem.estimator.method == "adaptive" else None,
             settings=abstraction.settings,
-            notes=(*abstraction.notes, *abstraction.remarks()),
+            notes=(*abstraction.notes, *(abstraction.remarks() if uses_model else ())),
             timings=timings,
+            suggested_state=suggested,
         )  # fmt: skip
         if folder:
             from npe2storm.report import write_results

@@ -1,5 +1,6 @@
 """A simulator's samples as a data file."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
@@ -9,12 +10,15 @@ import numpy as np
 import polars as pl
 
 from npe2storm.data.logs.sources import open_table
+from npe2storm.data.logs.values import labels_of
 from npe2storm.data.simulator import Simulator
 from npe2storm.data.transitions import Actions, transition_table
 from npe2storm.errors import InputError
 from npe2storm.problem import Problem, load_problem
 from npe2storm.runtime.executors import open_executor
+from npe2storm.runtime.spreadsheet import as_text
 from npe2storm.runtime.staging import refuse_to_overwrite, staged
+from npe2storm.space.grid import Grid
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".npz")
 
@@ -53,10 +57,25 @@ def sample(
         with open_executor(workers, scheduler) as executor:
             data = simulator.draw(n, problem.seed, executor, problem.cache, keep_cache)
         table = transition_table(problem.names, simulator.actions, data.x, data.action, data.y)
+    table = table.with_columns(_named(table, problem.domain))
     if out is not None:
         with staged(out.parent) as scratch, (scratch / out.name).open("wb") as file:
             _write(table, file, out.suffix.lower())
     return table
+
+
+def _named(table: pl.DataFrame, domain: Grid) -> Iterator[pl.Series]:
+    """The columns of the modes that have names."""
+    for axis in domain.axes:
+        cells = [as_text(name) for name in labels_of(axis)]
+        for column in {axis.name, f"{axis.name}_next"}.intersection(table.columns) if cells else ():
+            positions = table[column].to_numpy()
+            if (beyond := (positions < axis.lo) | (positions > axis.hi)).any():
+                raise InputError(
+                    f"the simulator gave {axis.name} = {positions[beyond][0]:g}, which has no name; "
+                    f"return a position in its values, from 0 to {len(cells) - 1}"
+                )
+            yield pl.Series(column, cells, pl.Enum(cells)).gather(axis.nearest(positions))
 
 
 def _require_only_points(path: Path, problem: Problem) -> None:

@@ -4,7 +4,7 @@ With r_t a column's reading at step t, a variable with `lag` L is r_{t-L}, and o
 
     m_t = m_{t-1} + (r_{t-L} - m_{t-1}) / M
 
-which starts at the first reading of each unbroken stretch, and rests where a reading is missing.
+which starts at the first reading of each unbroken stretch, and passes over a reading that is missing.
 """
 
 from dataclasses import dataclass
@@ -55,7 +55,10 @@ class Recall:
             stretch = np.r_[0, np.cumsum(~joined)][: len(readings)]
             values = np.full(len(readings), np.nan)
             values[back:] = np.where(stretch[back:] == stretch[:-back], readings[:-back], np.nan)
-        return _fading(np.ascontiguousarray(values), joined, self.memory, every) if self.memory else values
+        if not self.memory:
+            return values
+        means = _fading(np.ascontiguousarray(values), np.ascontiguousarray(joined), float(self.memory), every)
+        return np.where(np.isnan(values), np.nan, means)
 
 
 @compiled

@@ -15,6 +15,7 @@ from scipy.special import chdtri, chndtrinc, ndtri
 
 from npe2storm.arrays import Floats, Ints
 from npe2storm.data.transitions import Transitions
+from npe2storm.estimation.rules import rules_of
 
 FEWEST_SAMPLES, MOST_SAMPLES, PIECES = 50, 40_000, 20  # a longer log is tested on that many pieces of it
 RISK = 0.002  # of each test, at the tolerated correlation
@@ -81,8 +82,8 @@ def measure(data: Transitions, residuals: Floats) -> list[list[tuple[Fault, floa
     rows = _pieces(np.flatnonzero(np.isfinite(residuals).all(1)))
     if data.stretch is None or len(rows) < FEWEST_SAMPLES:
         return []
-    chosen = data.u[rows] if data.u is not None else _indicators(data.action[rows])
-    present = _standard(np.c_[data.x[rows], chosen])
+    chosen = data.u[rows] if data.u is not None else indicators(data.action[rows])
+    present = standard(np.c_[data.x[rows], chosen])
     noise = np.column_stack([_scores(column) for column in residuals[rows].T])
     near = _neighbours(present)
     joined = (np.diff(rows) == 1) & (np.diff(data.stretch[rows]) == 0)
@@ -93,11 +94,13 @@ def measure(data: Transitions, residuals: Floats) -> list[list[tuple[Fault, floa
         and _spread(residual) > 1e-3 * _spread(y - x)
         for score, residual, x, y in zip(noise.T, residuals[rows].T, data.x[rows].T, data.y[rows].T)
     ]
+    for axis in rules_of(data):  # and a fading mean only repeats the noise of its reading
+        noisy[axis] = False
     history = np.c_[noise[:, noisy], present[:, data.x.shape[1] :]]
     recent = np.hstack([np.roll(history, lag, 0) * (age >= lag)[:, None] for lag in LAGS])
     past = np.c_[recent, _fading(np.c_[noise[:, noisy], present[:, : data.x.shape[1]]])]
     time = np.cos(np.pi * np.outer(np.linspace(0, 1, len(rows)), np.arange(1, 5)))
-    smooth = np.column_stack([np.ones(len(rows)), present, *map(_hinges, present.T)])
+    smooth = np.column_stack([np.ones(len(rows)), present, *map(hinges, present.T)])
 
     tests: list[list[tuple[Fault, float, float]]] = []
     for score, x, is_noisy in zip(noise.T, present.T, noisy):
@@ -105,10 +108,10 @@ def measure(data: Transitions, residuals: Floats) -> list[list[tuple[Fault, floa
             tests.append([])
             continue
         level = np.c_[smooth, score[near].mean(1)]
-        surprise = _remainder(score, level)
+        surprise = remainder(score, level)
         size, earlier = np.abs(surprise), _fading(np.roll(surprise, 1)[:, None])
         scale = np.c_[level, size[near].mean(1)]
-        weight = 1 / np.maximum(size - _remainder(size, scale), 0.2 * size.mean() + 1e-12)
+        weight = 1 / np.maximum(size - remainder(size, scale), 0.2 * size.mean() + 1e-12)
         tests.append(
             [
                 (DRIFT, *_correlation(score, time, level, weight)),
@@ -124,8 +127,8 @@ def measure(data: Transitions, residuals: Floats) -> list[list[tuple[Fault, floa
 
 def _correlation(target: Floats, features: Floats, present: Floats, weight: Floats) -> tuple[float, float]:
     """The weighted multiple correlation given `present`, corrected for chance, and its lower bound."""
-    left = _remainder(np.c_[target, features] * weight[:, None], present * weight[:, None])
-    total, unexplained = np.sum(left[:, 0] ** 2), np.sum(_remainder(left[:, 0], left[:, 1:]) ** 2)
+    left = remainder(np.c_[target, features] * weight[:, None], present * weight[:, None])
+    total, unexplained = np.sum(left[:, 0] ** 2), np.sum(remainder(left[:, 0], left[:, 1:]) ** 2)
     k = features.shape[1]
     free = np.count_nonzero(weight) - present.shape[1] - k
     if free < 10 or total < 1e-9:
@@ -141,13 +144,13 @@ def _correlation(target: Floats, features: Floats, present: Floats, weight: Floa
 
 def _attraction(target: Floats, levels: Floats, present: Floats, weight: Floats) -> tuple[float, float]:
     """The largest positive correlation with one of the levels, given `present`, and its lower bound."""
-    left = _remainder(np.c_[target, levels] * weight[:, None], present * weight[:, None])
+    left = remainder(np.c_[target, levels] * weight[:, None], present * weight[:, None])
     left /= np.linalg.norm(left, axis=0).clip(1e-9)
     best = float(np.max(left[:, 0] @ left[:, 1:]))
     return best, best + ndtri(RISK) / np.sqrt(max(len(target) - present.shape[1], 1))
 
 
-def _remainder(values: Floats, regressors: Floats) -> Floats:
+def remainder(values: Floats, regressors: Floats) -> Floats:
     return (
         values
         - regressors @ np.linalg.lstsq(regressors.T @ regressors, regressors.T @ values, rcond=1e-12)[0]
@@ -181,12 +184,12 @@ def _pieces(rows: Ints) -> Ints:
     return np.concatenate([part[: MOST_SAMPLES // PIECES] for part in np.array_split(rows, PIECES)])
 
 
-def _indicators(action: Ints) -> Floats:
+def indicators(action: Ints) -> Floats:
     """Of the commonest actions."""
     return (action[:, None] == np.argsort(-np.bincount(action))[:8]).astype(float)
 
 
-def _standard(columns: Floats) -> Floats:
+def standard(columns: Floats) -> Floats:
     """Centred and scaled by quantiles, with heavy tails drawn in."""
     scale = np.array([_spread(column) or 1 for column in columns.T])
     return 3 * np.arcsinh((columns - np.median(columns, 0)) / scale / 3)
@@ -202,5 +205,5 @@ def _scores(values: Floats) -> Floats:
     return ndtri((np.cumsum(counts) - counts / 2) / len(values))[position]
 
 
-def _hinges(column: Floats) -> Floats:
+def hinges(column: Floats) -> Floats:
     return np.maximum(column[:, None] - np.quantile(column, [0.2, 0.5, 0.8]), 0)

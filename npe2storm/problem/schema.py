@@ -150,7 +150,7 @@ def _numbers_or_names(listed: Any) -> Any:
 
 class StateVariable(Section):
     range: Range | None = None
-    values: Annotated[tuple[float, ...] | tuple[str, ...], BeforeValidator(_numbers_or_names)] | None = None
+    values: Annotated[tuple[Any, ...], BeforeValidator(_numbers_or_names)] | None = None
     cells: Annotated[Count, Field(le=MAX_CELLS)] | None = None
     edge: Annotated[Literal["leave", "wrap", "clip"], _one_of("leave", "wrap", "clip")] = "leave"
     column: str | None = None

@@ -52,6 +52,7 @@ def result_document(result: Result) -> dict[str, Any]:
         "properties": {name: _answer(result, answer) for name, answer in result.answers.items()},
         "cross_check": asdict(result.cross_check),
         "notes": remarks(result),
+        "suggested_state": result.suggested_state,
         "timings": result.timings,
     }
     return _plain(document)

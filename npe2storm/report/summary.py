@@ -9,6 +9,7 @@ from npe2storm.abstraction.protocol import NO_GUARANTEE
 from npe2storm.arrays import Bools
 from npe2storm.data.transitions import Transitions
 from npe2storm.pctl.syntax import Probability, is_query
+from npe2storm.problem.writing import entry_line
 from npe2storm.results.result import Answer, Result
 from npe2storm.space.grid import Grid, shape_text
 
@@ -18,6 +19,7 @@ GAP_PARTS = {
     "no_data": "places without data",
     "leaving": "runs that leave the ranges",
 }
+TO_PASTE = "The log passes its tests with this added to [state]:"
 Real = float | np.floating
 Fact = tuple[str, str]  # a heading and its text
 
@@ -40,6 +42,7 @@ class Summary:
     facts: dict[str, str]
     remarks: list[str]
     alarm: str  # comes before all else
+    to_paste: list[str]  # lines for [state]
 
 
 def summarise(result: Result) -> Summary:
@@ -56,6 +59,7 @@ def summarise(result: Result) -> Summary:
         {"Data": _data(result), "Model": _model(result), "Cross-check": _cross_check(result)},
         remarks(result),
         "The engines disagree: do not use these numbers." if result.cross_check.agree is False else "",
+        [entry_line(name, keys) for name, keys in result.suggested_state.items()],
     )
 
 
@@ -100,6 +104,8 @@ def decided(result: Result, answer: Answer) -> Bools:
 
 def remarks(result: Result) -> list[str]:
     found = [*result.notes, *result.data.notes]
+    if "state search" in result.timings and not result.suggested_state:
+        found.append("A search among lagged copies, fading means and clocks found no state that passes.")
     for answer in result.answers.values():
         found += [f"{answer.name}: {note}" for note in answer.notes]
         if answer.policy is None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from shutil import get_terminal_size
 from textwrap import fill
 
-from npe2storm.report.summary import Summary, summarise
+from npe2storm.report.summary import TO_PASTE, Summary, summarise
 from npe2storm.results.result import Result
 
 INDENT = 16
@@ -25,6 +25,9 @@ def summary_lines(summary: Summary) -> Iterator[tuple[str, str | None]]:
         yield "", None
     facts = [("Guarantee", ". ".join(summary.guarantee)), *summary.facts.items()]
     yield from ((fact_text(*fact), None) for fact in [*facts, *(("Note", note) for note in summary.remarks)])
+    if summary.to_paste:
+        yield f"\n{TO_PASTE}", ""
+        yield from ((line, None) for line in summary.to_paste)
 
 
 def fact_text(title: str, text: str) -> str:

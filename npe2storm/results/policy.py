@@ -8,10 +8,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
+from pydantic import ValidationError
 
 from npe2storm.arrays import Floats, Ints
+from npe2storm.data.recall import Recall
 from npe2storm.data.transitions import Actions
 from npe2storm.errors import InputError, suggest
+from npe2storm.problem.recorded import recalls_of
+from npe2storm.problem.schema import Input, StateVariable
+from npe2storm.results.controller import Controller
 from npe2storm.results.folder import RESULT_FILE, RESULT_VERSION, read_result_file
 from npe2storm.results.result import Result
 from npe2storm.runtime.spreadsheet import as_text
@@ -27,6 +32,11 @@ class Policy:
     actions: Actions
     table: Ints  # (steps, cells), indices of actions; -1 where the data support none
     horizon: int | None  # None: the table's last step applies from then on
+    recalls: tuple[Recall, ...] = ()  # how each variable comes from a log
+
+    def begin(self) -> Controller:
+        """A controller for one run, which keeps the step and what the state recalls of the past."""
+        return Controller(self)
 
     def __call__(self, state: ArrayLike, step: int = 0) -> Floats | str | None:
         """The input to apply, or the action's name if the actions have no inputs.
@@ -63,15 +73,18 @@ def load_policy(source: Result | Path | str, name: str | None = None) -> Policy:
     if not isinstance(source, Path | str):
         having = {key: answer for key, answer in source.answers.items() if answer.policy is not None}
         answer: Any = having[_choose(having, name, source.problem.name)]
+        keys = source.problem.keys
         table = answer.policy.reshape(len(answer.policy), source.space.n_cells)
-        return Policy(source.space.grid, source.data.actions, table, answer.horizon)
+        return Policy(
+            source.space.grid, source.data.actions, table, answer.horizon, recalls_of(keys.state, keys.inputs)
+        )
 
     folder = Path(source).parent if Path(source).is_file() else Path(source)
     if (document := read_result_file(folder)) is None:
         raise InputError(f"{folder} has no {RESULT_FILE} of ours; name the folder that `npe2storm run` wrote")
     try:
         return _stored_policy(folder, document, name)
-    except (KeyError, TypeError, AttributeError):
+    except (KeyError, TypeError, AttributeError, ValidationError):
         raise InputError(f"{folder / RESULT_FILE} was edited or damaged; run the problem again") from None
 
 
@@ -86,7 +99,10 @@ def _stored_policy(folder: Path, document: dict[str, Any], name: str | None) -> 
     stored = document["actions"]
     actions = Actions(tuple(stored["names"]), np.array(stored["inputs"], float), tuple(stored["input_names"]))
     table = _read_table(folder / POLICY_FILE, name, actions, entries[name]["policy_steps"], grid.n_cells)
-    return Policy(grid, actions, table, entries[name]["horizon"])
+    keys = document["problem"]
+    state = {key: StateVariable.model_validate(entry) for key, entry in keys["state"].items()}
+    inputs = {key: Input.model_validate(entry) for key, entry in keys.get("inputs", {}).items()}
+    return Policy(grid, actions, table, entries[name]["horizon"], recalls_of(state, inputs))
 
 
 def _choose(names: Collection[str], name: str | None, source: str) -> str:

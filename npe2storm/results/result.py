@@ -61,6 +61,8 @@ class Result:
     settings: dict[str, Any]  # the estimator's, as resolved
     notes: tuple[str, ...]
     timings: dict[str, float]  # seconds per stage
+    # For a flagged log, further variables with which it passes, for `problem.changed(state=...)`.
+    suggested_state: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def guarantee(self) -> Guarantee:

@@ -28,9 +28,10 @@ def test_a_log_gets_its_time_episodes_inputs_and_short_names(tmp_path):
 def test_a_column_of_few_held_values_is_an_input_unless_it_is_alone(tmp_path):
     setting = np.repeat(RNG.integers(3, size=100), 4)
     both = drafted(tmp_path, {"level": autoregression(0.5, RNG.normal(setting)), "setting": setting})
-    assert (both.names, both.actions.input_names) == (("level",), ("setting",))
+    assert (both.names[:1], both.actions.input_names) == (("level",), ("setting",))
+    assert "CHOOSE" in both.path.read_text()
     both.path.unlink()
-    assert drafted(tmp_path, {"setting": setting}).names == ("setting",)
+    assert drafted(tmp_path, {"setting": setting}).names[0] == "setting"
 
 
 def test_paired_rows_keep_every_variable_and_the_actions(tmp_path):
@@ -40,12 +41,23 @@ def test_paired_rows_keep_every_variable_and_the_actions(tmp_path):
     assert data.actions.names == ("off", "on") and np.array_equal(data.x, x)
 
 
-def test_a_variable_that_spoils_the_markov_property_is_commented_out(tmp_path):
-    anomaly = autoregression(0.8, RNG.normal(size=700))
-    problem = drafted(
-        tmp_path, {"seasonal": anomaly + 9 * np.sin(np.arange(700) * np.pi / 6), "anomaly": anomaly}
-    )
-    assert problem.names == ("anomaly",) and "# seasonal = {" in problem.path.read_text()
+def test_a_log_that_is_not_markov_keeps_the_cause_and_gets_a_fading_mean(tmp_path):
+    wind = 8 + autoregression(0.95, RNG.normal(0, 0.5, 3000)) + RNG.normal(0, 1.5, 3000)
+    columns = {
+        "power": wind.clip(3, 12) ** 3 + RNG.normal(size=3000),
+        "wind": wind,
+        "month": np.arange(3000) // 720,
+    }
+    problem = drafted(tmp_path, columns | {"sky": RNG.choice(["clear", "Clear", "rain"], 3000)})
+    text = problem.path.read_text()
+    assert problem.names == ("wind", "wind_mean") and problem.actions is None
+    assert "CHOOSE" in text and "# power = {" in text and '# sky = { values = ["clear", "rain"] }' in text
+
+
+def test_counts_and_modes_list_their_values(tmp_path):
+    queue, mode = RNG.choice([0, 1, 2, 4], (2, 200)), RNG.choice(["up", "down"], (2, 200))
+    problem = drafted(tmp_path, {"n": queue[0], "m": mode[0], "n_next": queue[1], "m_next": mode[1]})
+    assert [entry.values for entry in problem.keys.state.values()] == [(0, 1, 2, 3, 4), ("down", "up")]
 
 
 def test_an_example_is_copied_and_never_overwritten(tmp_path):

@@ -51,7 +51,8 @@ def test_a_log_that_is_not_markov_gets_an_observed_verdict(tmp_path, capsys, mon
     level = autoregression(0.8, autoregression(0.8, np.random.default_rng(0).normal(size=1000)))
     np.savetxt("log.csv", level, header="level", comments="")
     assert command(capsys, "init", "log.csv")[0] == 0
-    (tmp_path / "log.toml").write_text((tmp_path / "log.toml").read_text().replace("'P=?", "'P>=0"))
+    text = (tmp_path / "log.toml").read_text().replace("'P=?", "'P>=0")
+    (tmp_path / "log.toml").write_text(text.replace("\nlevel_", "\n# level_"))  # without what init added
     status, out, _ = command(capsys, "run", "log.toml", "--engine", "native")
     assert status == 0 and "Holds in all" in out and "not Markov" in out and "observed, 95%" in out
     status, out, _ = command(capsys, "validate", "log.toml", "--folds", 2)

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from npe2storm.arrays import Floats
-from npe2storm.data.logs.cells import as_numbers, numbered, plain
+from npe2storm.data.logs.cells import as_numbers, numbered, plain, without_missing
 from npe2storm.data.logs.codes import FEW_LEVELS, equals_any, find_codes
 from npe2storm.data.logs.column_roles import (
     OBVIOUS,
@@ -23,11 +23,13 @@ from npe2storm.data.logs.pairs import OrderedRows
 from npe2storm.data.logs.redundancy import find_copy
 from npe2storm.data.logs.tables import Table
 from npe2storm.errors import InputError
+from npe2storm.space.axis import MOST_MODES
 
 # Each is matched at the start of a column's plain name.
 INDEX = r"$|unnamed|(index|idx|row|#)$"
 TIME = r"(t|k)(?![^\W_])|time|date|(step|tick|sample|sec|seconds?|minutes?|hours?|day|week|month|year)\b"
 EPISODE = r"(episode|run|trial|traj|trajectory|batch|experiment)(_?(id|no|number))?$|id$"
+CALENDAR = r"year|season|quarter|month|week|day|weekday|day_of_(week|month|year)|hour|minute"
 ACTION = r"(action|mode|command)$"
 INPUT = r"u_?\d*\b|(input|control|action|command|cmd|heater|pump|fan|valve|throttle|set_?point)(?![a-z])"
 
@@ -36,6 +38,8 @@ INPUT = r"u_?\d*\b|(input|control|action|command|cmd|heater|pump|fan|valve|throt
 class Roles:
     states: dict[str, Floats] = field(default_factory=dict)  # by the column's name; the values present
     inputs: dict[str, Floats] = field(default_factory=dict)
+    doubtful: set[str] = field(default_factory=set)  # inputs that may as well be modes
+    modes: dict[str, list[str]] = field(default_factory=dict)  # columns of names; those names
     named: dict[str, str | list[str]] = field(default_factory=dict)  # keys of [data] that name columns
     unused: dict[str, str] = field(default_factory=dict)  # the column's name -> why
     missing: set[float] = field(default_factory=set)  # codes for no reading
@@ -50,34 +54,44 @@ def guess_roles(table: Table) -> Roles:
     roles = Roles(paired=any(column is not None for column in following.values()))
     if pattern != "{}_next":
         roles.named["next"] = pattern
+    written = dict(columns)
     for position in following.values():
         columns.pop("" if position is None else table.names[position], None)
     _take_episode_and_time(table, columns, [name for name in columns if following[name] is None], roles)
 
     numeric = [name for name, column in columns.items() if as_numbers(column.head(5000)) is not None]
     positions = {name: table.require(name, "its values") for name in numeric}
-    frame = table.read({*positions.values(), *(i for i in following.values() if i is not None)}, ())
+    later = {i for name, i in following.items() if i is not None and name in numeric}
+    frame = table.read({*positions.values(), *later}, ())
     readings = {name: _readings(frame[str(i)], roles) for name, i in positions.items()}
-    for position in filter(None, following.values()):
+    for position in later:
         _readings(frame[str(position)], roles)
     for name, column in columns.items():
         values = readings[name][np.isfinite(readings[name])] if name in numeric else np.zeros(0)
         levels, changes = len(np.unique(values)), np.diff(values)[np.diff(values) != 0]
         held = levels <= FEW_LEVELS and len(changes) < len(values) / 3
-        if following[name] is not None:
+        if (after := following[name]) is not None and name not in numeric:
+            if labels := _labels(pl.concat([column, written.get(table.names[after], column)])):
+                roles.modes[name] = labels
+        elif following[name] is not None:
             roles.states |= {name: values} if levels > 1 else {}
         elif re.match(ACTION, plain(name)) and levels <= FEW_LEVELS and "action" not in roles.named:
             roles.named["action"] = name
         elif re.match(r"time|date", plain(name)) and not ("time" in roles.named or roles.paired):
             regularity([column], None, table.source)  # says why it cannot serve as the time
+        elif name not in numeric and not roles.paired and (labels := _labels(column)):
+            roles.modes[name] = labels
+        elif re.fullmatch(CALENDAR, plain(name)) and len(numeric) > 1:
+            roles.unused[name] = "a part of the date"
         elif levels < 2:
             roles.unused[name] = "constant" if levels else "not numbers"
-        elif re.match(INPUT, plain(name)):
+        elif re.match(INPUT, plain(name)) or re.match("u[A-Z][a-z]", name):
             roles.inputs[name] = values
         elif len(numeric) > 1 and 2 <= len(changes) < len(values) / 2 and (changes == 1).all():
             roles.unused[name] = "numbers stretches of rows"
         elif held and len(numeric) > 1 and not roles.paired:
             roles.inputs[name] = values
+            roles.doubtful.add(name)
         elif roles.paired:
             roles.unused[name] = "no _next column"
         else:
@@ -86,6 +100,15 @@ def guess_roles(table: Table) -> Roles:
         raise InputError(f"{table.source} has no column of varying numbers that could be a state variable")
     _drop_copies(roles, readings)
     return roles
+
+
+def _labels(column: pl.Series) -> list[str]:
+    """The names in a column that could be a mode: a few, and one in most rows."""
+    text = without_missing(column.cast(pl.String)).drop_nulls()
+    if 2 * len(text) < len(column) or text.n_unique() > 3 * MOST_MODES:
+        return []
+    names = sorted({name.casefold(): name for name in text.unique().sort()}.values())
+    return names if 2 <= len(names) <= MOST_MODES and all(map(str.isprintable, names)) else []
 
 
 def _next_pattern(table: Table, columns: dict[str, pl.Series]) -> str:

@@ -23,6 +23,8 @@ def positions(column: pl.Series, axis: Axis, where: Callable[[int], str]) -> pl.
     labels, text = labels_of(axis), column.cast(pl.String)
     known = {meaning_of(form): i for i, name in enumerate(labels) for form in (as_text(name), name)}
     known |= {name: i for i, name in enumerate(labels)}
+    if column.dtype.is_float() and all(isinstance(meaning_of(name), str) for name in labels):
+        known |= {float(i): i for i in range(len(labels))}  # as in a simulator's arrays
     index = {}
     for value in text.drop_nulls().unique(maintain_order=True):
         index[value] = known.get(value, known.get(meaning_of(value)))

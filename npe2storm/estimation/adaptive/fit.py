@@ -5,7 +5,7 @@
 3. The residuals' law is split into nodes, as far as that predicts them better.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,11 +16,13 @@ from npe2storm.estimation.adaptive.guard import find_guard
 from npe2storm.estimation.adaptive.law import AdaptiveLaw
 from npe2storm.estimation.adaptive.local_test import Patches, Scan
 from npe2storm.estimation.adaptive.residual_law import HatLattice, blurred, choose_nodes, fit_noise
-from npe2storm.estimation.adaptive.saturation import undo_edges
+from npe2storm.estimation.adaptive.saturation import NO_LIMITS, undo_edges
 from npe2storm.estimation.adaptive.support import Support
 from npe2storm.estimation.adaptive.trend.piecewise import fit_mode_trend, fit_trend
 from npe2storm.estimation.adaptive.trend.protocol import Trend
+from npe2storm.estimation.adaptive.trend.ruled import Ruled
 from npe2storm.estimation.adaptive.tuning import TUNING
+from npe2storm.estimation.rules import Rule
 from npe2storm.runtime.threads import in_threads
 from npe2storm.space.axis import Axis
 
@@ -29,15 +31,30 @@ MOST_REFITS = 3
 NO_MODES = np.zeros(0, int)
 
 
-def fit_law(z: Floats, y: Floats, axes: Sequence[Axis], modes: Ints = NO_MODES) -> AdaptiveLaw:
+def fit_law(
+    z: Floats,
+    y: Floats,
+    axes: Sequence[Axis],
+    modes: Ints = NO_MODES,
+    rules: Mapping[int, Rule] | None = None,
+) -> AdaptiveLaw:
     """The first columns of `z` are the state. Those in `modes` are the same in all samples."""
     guard = find_guard(z, y, modes) if len(modes) else None
     if guard:
         y = y.copy()
         y[:, modes] = z[:, modes]
     least_scale = TUNING.resolution * np.array([axis.length for axis in axes])
+    rules = rules or {}
+    followers = [axis for axis, rule in rules.items() if rule.follows is not None]
     limits, columns = undo_edges(z, y, axes, least_scale, modes)
-    samples = _Samples(z, columns, least_scale, modes)
+    rules = _unbent(rules, axes, modes, limits)
+    for axis, rule in rules.items():
+        if axes[axis].wraps:
+            known, period = Ruled(rule, None)(z), axes[axis].length
+            columns[axis] = y[:, axis] - period * np.rint((y[:, axis] - known) / period)
+        else:
+            columns[axis], limits[:, axis] = y[:, axis], NO_LIMITS
+    samples = _Samples(z, columns, least_scale, modes, rules)
     scanned = thinned(len(z), local_test.MOST_SAMPLES)
     scan = Scan(z[scanned])
 
@@ -66,7 +83,7 @@ def fit_law(z: Floats, y: Floats, axes: Sequence[Axis], modes: Ints = NO_MODES) 
     inflated = fit.residuals[kept] / np.sqrt(1 - fit.absorbed.clip(max=0.5)).astype(np.float32)
     return AdaptiveLaw(
         fit.trends,
-        fit_noise(z[kept], inflated, nodes, least_scale),
+        fit_noise(z[kept], inflated, nodes, least_scale, followers),
         limits,
         patches if patches.flagged.any() else None,
         Support(z),
@@ -74,6 +91,21 @@ def fit_law(z: Floats, y: Floats, axes: Sequence[Axis], modes: Ints = NO_MODES) 
         fit.residuals,
         guard,
     )
+
+
+def _unbent(rules: Mapping[int, Rule], axes: Sequence[Axis], modes: Ints, limits: Floats) -> dict[int, Rule]:
+    """The rules that hold as they stand. An edge or a switch bends the others, so those are fitted."""
+
+    def holds(axis: int, rule: Rule) -> bool:
+        involved = [axis, *np.flatnonzero(rule.weights[: len(axes)])]
+        if axis in modes or any(axes[each].clips for each in involved):
+            return False
+        source = rule.follows
+        return source is None or not (
+            source in modes or axes[source].wraps or np.isfinite(limits[:, source]).any()
+        )
+
+    return {axis: rule for axis, rule in rules.items() if holds(axis, rule)}
 
 
 def _is_patch(flagged: Bools) -> bool:
@@ -111,6 +143,7 @@ class _Samples:
     columns: list[Floats]  # of the next state, with its edges undone
     least_scale: Floats
     modes: Ints
+    rules: Mapping[int, Rule]
 
     def fitted(self, kept: Bools | slice) -> _Fit:
         """Trends from the `kept` samples, and the residuals of all."""
@@ -122,6 +155,11 @@ class _Samples:
             residuals[:, axis] = self.columns[axis] - trend(self.z)
             return trend
 
-        trends = tuple(in_threads(fit, range(len(self.columns))))
+        free = [axis for axis in range(len(self.columns)) if axis not in self.rules]
+        found = dict(zip(free, in_threads(fit, free)))
+        for axis, rule in sorted(self.rules.items(), key=lambda item: item[1].follows is not None):
+            found[axis] = Ruled(rule, None if rule.follows is None else found[rule.follows])
+            residuals[:, axis] = self.columns[axis] - found[axis](self.z)
+        trends = tuple(found[axis] for axis in sorted(found))
         absorbed = np.array([trend.parameters for trend in trends]) / len(self.z)
         return _Fit(trends, absorbed, residuals, blurred(residuals, absorbed))

@@ -28,6 +28,8 @@ from npe2storm.estimation.adaptive.system_law import Law, Part, fit_system
 from npe2storm.estimation.adaptive.trend.borders import Border
 from npe2storm.estimation.adaptive.trend.piecewise import Split
 from npe2storm.estimation.adaptive.trend.polynomial import Polynomial
+from npe2storm.estimation.adaptive.trend.ruled import Ruled
+from npe2storm.estimation.rules import Rule
 from npe2storm.runtime.staging import staged
 from npe2storm.runtime.threads import one_blas_thread
 from npe2storm.space.axis import Axis, ClippedAxis, ValueAxis, WrappedAxis
@@ -41,6 +43,8 @@ FITTED = (
     AdaptiveLaw,
     Polynomial,
     Split,
+    Ruled,
+    Rule,
     Border,
     ResidualLaw,
     HatLattice,

@@ -5,6 +5,7 @@ law at a point mixes those of the nodes around it. With one node, every sample i
 With weights w, a node is worth (sum w)^2 / sum w^2 samples. tuning.py defines the grain.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -143,7 +144,10 @@ class ResidualLaw:
         return self._smoothed[smoothing, sample].reshape(len(z), copies, -1)
 
 
-def fit_noise(z: Floats, residuals: Floats, nodes: HatLattice, least_scale: Floats) -> ResidualLaw:
+def fit_noise(
+    z: Floats, residuals: Floats, nodes: HatLattice, least_scale: Floats, followers: Sequence[int] = ()
+) -> ResidualLaw:
+    """The noise of the `followers` is a share of another axis's."""
     some = residuals[thinned(len(z), SELECTION_SAMPLES)]
     ordered = np.sort(some, axis=0)
     scale = np.array([robust_scale(column - np.median(column)) for column in some.T]).clip(least_scale)
@@ -153,8 +157,11 @@ def fit_noise(z: Floats, residuals: Floats, nodes: HatLattice, least_scale: Floa
     covariance = standard.T @ standard / len(some) + 1e-9 * np.eye(len(scale))
     correlation = covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
     bandwidth = np.array([_bandwidth(column, width, len(scale)) for column, width in zip(ordered.T, grain)])
-    # Strongly correlated noise is a thin ridge, and as rough as the ridge is thin.
-    grain = grain / np.sqrt(np.linalg.inv(correlation).diagonal())
+    # Strongly correlated noise is a thin ridge, and as rough as the ridge is thin. But a follower's
+    # ridge is no roughness of the law: a move of the start shifts both axes along it, and across it by a
+    # known rule.
+    own = np.delete(np.arange(len(scale)), list(followers))
+    grain[own] /= np.sqrt(np.linalg.inv(correlation[np.ix_(own, own)]).diagonal())
     jitter = bandwidth[:, None] * np.linalg.cholesky(correlation)
     return ResidualLaw(nodes, z, residuals, grain.clip(least_scale), jitter)
 

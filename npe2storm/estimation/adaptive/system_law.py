@@ -12,6 +12,7 @@ from npe2storm.errors import InputError
 from npe2storm.estimation.adaptive.fit import fit_law
 from npe2storm.estimation.adaptive.law import AdaptiveLaw
 from npe2storm.estimation.adaptive.tuning import TUNING
+from npe2storm.estimation.rules import rules_of
 from npe2storm.runtime.progress import track
 from npe2storm.space.axis import MOST_MODES
 from npe2storm.space.grid import Grid
@@ -67,7 +68,7 @@ def fit_system(domain: Grid, data: Transitions) -> Law:
     modes = mode_axes(domain)
     group = _groups(domain, data)
     fitted = np.flatnonzero(np.bincount(group) >= fewest_samples(data))
-    parts = []
+    parts, rules = [], rules_of(data)
     for number in track(fitted, "Estimating", len(fitted)):
         samples = np.flatnonzero(group == number).astype(np.int32)
         rows = (
@@ -78,7 +79,7 @@ def fit_system(domain: Grid, data: Transitions) -> Law:
             z = z.copy()
             z[:, index] = mode[index] = domain.axes[index].snapped(z[:1, index])[0]
         action = None if data.u is not None else data.actions.names[data.action[samples[0]]]
-        parts.append(Part(action, mode, fit_law(z, data.y[rows], domain.axes, modes), samples))
+        parts.append(Part(action, mode, fit_law(z, data.y[rows], domain.axes, modes, rules), samples))
     return Law(domain, data, tuple(parts))
 
 

@@ -1,0 +1,198 @@
+"""A problem file drafted from a data file. What the data cannot tell is marked for the user to choose."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from npe2storm.api.suggest_state import Entries, suggest_state
+from npe2storm.arrays import Floats
+from npe2storm.data.logs.codes import FEW_LEVELS
+from npe2storm.data.logs.guess import Roles, guess_roles
+from npe2storm.data.logs.pairing import UnnamedEpisodes
+from npe2storm.data.logs.sources import open_table
+from npe2storm.data.transitions import Transitions
+from npe2storm.estimation.adaptive.system_law import fit_system
+from npe2storm.estimation.markov_test import find_faults
+from npe2storm.estimation.state_search import input_gains, is_clearly_not_markov, is_function_of_another
+from npe2storm.problem import Problem
+from npe2storm.problem.build import build
+from npe2storm.problem.file import load_transitions
+from npe2storm.problem.writing import entry_line, round_lines, written
+
+CELLS = (40, 24, 12, 7)  # the most per axis, with one to four variables
+MOST_LOGGED_VARIABLES, MOST_INPUTS, INPUT_LEVELS = 4, 2, 5
+MOST_TESTED = 5000  # transitions of a state with several variables
+WEAK_INPUT = 0.1  # of the strongest one's effect
+DATA_COMMENTS = {
+    "time": "a gap in time breaks a pair of rows",
+    "episode": "a new value starts a new run",
+    "action": "its values are the actions",
+    "next": "how the next state's columns are named",
+}
+
+
+def draft(data: Path, folder: Path) -> str:
+    """The text of a problem file in `folder` that runs as it is.
+
+    A log keeps its columns if they pass the Markov test together. If not, one is taken as the subject, with
+    whatever of its own past makes it pass."""
+    roles = guess_roles(open_table(data))
+    states = list(roles.states)[: None if roles.paired else MOST_LOGGED_VARIABLES]
+    plan = _Draft(
+        data, folder, roles, states, [] if "action" in roles.named else list(roles.inputs)[:MOST_INPUTS]
+    )
+    try:
+        problem, log = plan.read()
+    except UnnamedEpisodes as found:
+        roles.named["episode"] = found.column
+        roles.unused.pop(found.column, None)
+        problem, log = plan.read()
+    if roles.paired or _passes(problem, log, MOST_TESTED if len(states) > 1 else len(log)):
+        return plan.text()
+    if len(states) > 1:
+        subject = next((i for i in range(len(states)) if not is_function_of_another(log.x, i)), 0)
+        gains = input_gains(log, subject)
+        inputs = [name for name, gain in zip(plan.inputs, gains) if gain >= WEAK_INPUT * gains.max()]
+        plan = replace(plan, states=[states[subject]], inputs=inputs)
+        problem, log = plan.read()
+        if _passes(problem, log, len(log)):
+            return plan.text()
+    added = suggest_state(problem, log)
+    return replace(plan, added=added, is_markov=bool(added)).text()
+
+
+def _passes(problem: Problem, log: Transitions, tested: int) -> bool:
+    log = log.only(np.arange(len(log)) < tested)
+    if len(problem.names) > 2 and is_clearly_not_markov(log):  # spares a fit that may take a minute
+        return False
+    return not find_faults(log, fit_system(problem.domain, log).residuals)
+
+
+@dataclass(frozen=True, eq=False)
+class _Draft:
+    data: Path
+    folder: Path
+    roles: Roles
+    states: list[str]  # the columns in use; the others are written as comments
+    inputs: list[str]
+    added: Entries = field(default_factory=dict)
+    is_markov: bool = True
+
+    @property
+    def names(self) -> dict[str, str]:
+        return _identifiers([*self.roles.states, *self.roles.inputs, *self.roles.modes])
+
+    def read(self) -> tuple[Problem, Transitions]:
+        """Which also shows that the draft works."""
+        problem = build(tomllib.loads(self.text()), self.folder.resolve(), f"the draft for {self.data}", None)
+        return problem, load_transitions(problem)
+
+    def text(self) -> str:
+        lines = [
+            f"# Drafted from {written(self.data.name)}. Every choice below is a guess: look it over.",
+            *(f"# Not used: {written(name)} ({why})." for name, why in self.roles.unused.items()),
+        ]
+        for section in (self._state(), self._inputs(), self._data(), self._question()):
+            if entries := list(section):
+                lines += ["", *entries]
+        return "\n".join(lines) + "\n"
+
+    def _state(self) -> Iterable[str]:
+        roles = self.roles
+        yield "[state]"
+        yield "# All that the next step depends on, and no more: each variable needs far more data."
+        yield from (self._entry(column, self._axis(column)) for column in self.states)
+        for column, values in roles.modes.items():
+            if roles.paired:
+                yield self._entry(column, {"values": values})
+        if self.added:
+            yield "# The log passes the Markov test only with more of its past:"
+            yield from (entry_line(name, keys) for name, keys in self.added.items())
+        if not self.is_markov:
+            yield "# No Markov state was found, so a run will count on the log's own windows."
+        others = {column: self._axis(column) for column in roles.states if column not in self.states}
+        others |= {} if roles.paired else {column: {"values": v} for column, v in roles.modes.items()}
+        if others:
+            yield "# CHOOSE: the data cannot tell what you want to know. These could be state variables too:"
+            yield from ("# " + self._entry(column, keys) for column, keys in others.items())
+
+    def _axis(self, column: str) -> dict[str, Any]:
+        values, d = self.roles.states[column], len(self.states)
+        levels = np.unique(values)
+        if len(levels) <= min(FEW_LEVELS, len(values) / 10):
+            is_count = not np.any(levels % 1) and np.ptp(levels) < 2 * FEW_LEVELS
+            return {"values": (np.arange(levels[0], levels[-1] + 1) if is_count else levels).tolist()}
+        most = CELLS[d - 1] if d <= len(CELLS) else max(2, int(3000 ** (1 / d)))
+        lines = round_lines(values, int(np.clip(3 * len(values) ** (1 / (d + 1)), 2, most)))
+        return {"range": [lines[0], lines[-1]], "cells": len(lines) - 1}
+
+    def _inputs(self) -> Iterable[str]:
+        if not self.roles.inputs:
+            return
+        yield "[inputs]" if self.inputs else "# [inputs]"
+        yield "# What a controller may choose. Every combination is an action."
+        for column, values in self.roles.inputs.items():
+            if column in self.roles.doubtful:
+                yield "# CHOOSE: held for spells, as a setting is. If nobody sets it, move it to [state]."
+            elif self.inputs and column not in self.inputs:
+                yield "# CHOOSE: this could be an input too."
+            yield "# " * (column not in self.inputs) + self._entry(column, _choices(values))
+
+    def _data(self) -> Iterable[str]:
+        roles, file, folder = self.roles, self.data.resolve(), self.folder.resolve()
+        if len(os.path.commonprefix([file.parts, folder.parts])) > 2:
+            file = Path(os.path.relpath(file, folder))
+        yield from ("[data]", f"file = {written(file.as_posix())}")
+        for key, column in roles.named.items():
+            if not (roles.paired and key == "time"):
+                yield f"{key} = {written(column)}  # {DATA_COMMENTS[key]}"
+        if roles.missing:
+            codes = ", ".join(f"{code:.10g}" for code in sorted(roles.missing))
+            yield f"missing = [{codes}]  # codes for no reading"
+        if not (roles.paired or "time" in roles.named):
+            yield '# No time column was found, so all rows count as consecutive. Else: time = "..."'
+
+    def _question(self) -> Iterable[str]:
+        lines = round_lines(self.roles.states[self.states[0]], 10)
+        edge = lines[-1 - max(1, len(lines) // 4)]
+        has_choice = self.inputs or "action" in self.roles.named
+        operator = "Pmax" if has_choice and self.is_markov else "P"
+        yield "[regions]"
+        yield '# Boxes, or an inequality in quotes. The label "outside" means beyond the ranges.'
+        yield f"high = [{{ {self.names[self.states[0]]} = [{written(edge)}, inf] }}]"
+        yield from ("", "[properties]", "# F<=10: at some time within 10 steps. G<=10: at all those times.")
+        yield f"# For a verdict, write {operator}>=0.9 in place of {operator}=?."
+        if has_choice and not self.is_markov:
+            yield "# P=? tells how it fared as it was run. A policy (Pmax=?) needs a Markov state."
+        yield f"""reach_high = '{operator}=? [ F<=10 "high" ]'"""
+
+    def _entry(self, column: str, keys: dict[str, Any]) -> str:
+        name = self.names[column]
+        return entry_line(name, keys if name == column else {"column": column} | keys)
+
+
+def _choices(values: Floats) -> dict[str, Any]:
+    levels = np.unique(values).tolist()
+    if len(levels) <= FEW_LEVELS:
+        return {"values": levels}
+    return {"range": [levels[0], levels[-1]], "levels": INPUT_LEVELS}
+
+
+def _identifiers(columns: list[str]) -> dict[str, str]:
+    """Short names without units, fit for an inequality."""
+    names: dict[str, str] = {}
+    for column in columns:
+        name = re.sub(r"[^A-Za-z0-9]+", "_", re.sub(r"[(\[].*", "", column)).strip("_")
+        name = name if name[:1].isalpha() else f"x{name}"
+        while name in (*names.values(), "action", "property", "step", "state") or name.endswith(
+            ("_lo", "_hi", "_next")
+        ):
+            name += "_"
+        names[column] = name
+    return names

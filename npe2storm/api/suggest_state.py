@@ -1,0 +1,74 @@
+"""For a log that is flagged: further state variables with which it passes."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from npe2storm.api.choose_method import abstract
+from npe2storm.api.fit import gather
+from npe2storm.api.log_answering import answerer_for
+from npe2storm.arrays import Floats
+from npe2storm.data.transitions import Transitions
+from npe2storm.errors import InputError
+from npe2storm.estimation.state_search import Candidate, proposals
+from npe2storm.problem import Problem
+from npe2storm.problem.writing import round_lines, written
+
+MOST_CELLS = 20  # of a mean; a policy changes its action only from cell to cell
+CLOCK_CELLS = {"day": 24, "week": 7, "year": 12}
+MOST_VARIABLES = 4  # in all; a log seldom fills more
+
+Entries = dict[str, dict[str, Any]]
+
+
+def suggest_state(problem: Problem, data: Transitions) -> Entries:
+    """Each proposal is tested as a run would test it, so this costs at most two runs without their models."""
+    if problem.log is None or problem.cells is None or problem.estimator.method != "adaptive":
+        return {}
+    for candidates in proposals(problem.domain, data) if len(problem.names) < MOST_VARIABLES else ():
+        entries: Entries = {}
+        for candidate in candidates:
+            name, entry = _entry(problem, candidate)
+            entries[_unused(name, [*problem.names, *problem.keys.inputs, *entries])] = entry
+        with suppress(InputError):  # such as a grid that has become too large
+            if _passes(problem.changed(state=entries)):
+                return entries
+    return {}
+
+
+def _passes(problem: Problem) -> bool:
+    samples = gather(problem, None)
+    space, method = abstract(problem, samples)
+    answerer = answerer_for(problem, space, samples.data, method)
+    for entry in problem.properties.values():
+        if method.guarantee.kind != "none":
+            answerer.prepare(entry, estimate=False)
+    return method.guarantee.kind != "none"
+
+
+def _entry(problem: Problem, candidate: Candidate) -> tuple[str, dict[str, Any]]:
+    recall = candidate.recall
+    if recall.clock:
+        return f"time_of_{recall.clock}", {"clock": recall.clock, "cells": CLOCK_CELLS[recall.clock]}
+    if candidate.source is None:
+        kind, past = ("mean", {"memory": recall.memory}) if recall.memory else ("before", {"lag": 1})
+        return f"{recall.column}_{kind}", {"column": recall.column} | past | _cells(candidate.values)
+    name = problem.names[candidate.source]
+    variable = problem.keys.state[name]
+    if recall.lag:
+        own = {key: list(v) if isinstance(v, tuple) else v for key, v in variable.as_given().items()}
+        own.pop("column", None)
+        return f"{name}_before", {"column": name, "lag": recall.lag} | own
+    within = candidate.values.clip(problem.lo[candidate.source], problem.hi[candidate.source])
+    return f"{name}_mean", {"column": name, "memory": recall.memory} | _cells(within)
+
+
+def _cells(values: Floats) -> dict[str, Any]:
+    lines = round_lines(values[np.isfinite(values)], MOST_CELLS)
+    return {"range": [float(written(end)) for end in lines[[0, -1]]], "cells": len(lines) - 1}
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    return name if name not in taken else _unused(f"{name}_2", taken)
