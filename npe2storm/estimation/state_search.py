@@ -18,7 +18,7 @@ from npe2storm.space.grid import Grid
 
 MEMORIES = (2, 3, 5, 8, 12, 20, 30, 50, 80, 120, 200, 300)  # a neighbour's mean is nearly as good
 MOST_ADDED = 2  # with more, the data of a usual log would be spread too thin
-MOST_SAMPLES = 10_000  # the first of the log
+MOST_SAMPLES = 40_000  # the first of the log
 CLEAR = 0.25  # a fault's correlation
 UNEXPLAINED = 0.15  # the share of a column's variance below which another one decides it
 LEAST_GAIN = 15.0  # in deviance; the best of some dozens of useless candidates gains about 10
@@ -65,7 +65,9 @@ def is_function_of_another(x: Floats, column: int) -> bool:
     a turbine's power."""
 
     def unexplained(target: int, by: int) -> float:
-        left = remainder(x[:, target], np.c_[np.ones(len(x)), _features(x[:, by])])
+        scaled = (x[:, by] - x[:, by].mean()) / (x[:, by].std() or 1)
+        bends = np.maximum(scaled[:, None] - np.quantile(scaled, np.arange(10) / 10), 0)
+        left = remainder(x[:, target], np.c_[np.ones(len(x)), bends])
         return float(left.var() / (x[:, target].var() or 1))
 
     others = (other for other in range(x.shape[1]) if other != column)

@@ -21,6 +21,7 @@ from npe2storm.methods.observed.windows import Trace, Windows
 from npe2storm.pctl.task import Task
 
 RISK = 0.02  # of a false alarm over all groups, were the bounds to have no width
+PER_SPAN, MOST_WINDOWS = 4, 30_000  # more windows than this overlap too much to be worth their time
 PARTS = 4, 16
 PAST_SPANS = 8, 64  # memories of the means by which windows are grouped: spells, and seasons
 BLOCK_SPANS = 3  # windows overlap across a block's ends, which then hides little of the variance
@@ -58,6 +59,7 @@ def _worst(trace: Trace, task: Task, bound: Floats, whole_log: bool) -> Contradi
     windows, worst, found = trace.windows(task), 0.0, None
     if not len(windows):
         return None
+    windows = windows.some(int(min(len(windows) * PER_SPAN / windows.span + 1, MOST_WINDOWS)))
     promised = bound[windows.cell]
     periods = [("", np.zeros(len(windows), int))] * whole_log + [
         *_times(trace, windows),

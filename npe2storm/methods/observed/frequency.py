@@ -81,11 +81,9 @@ def memory(rows: Ints, values: Floats) -> float:
     size = fft.next_fast_len(2 * series.shape[1], real=True)
     products, pairs = fft.irfft(np.abs(fft.rfft(series, size)) ** 2, size)[:, : series.shape[1]]
     end = np.argmax(np.r_[(products < 0) & (pairs > 0.5), True])
-    return max(1.0, float((2 * products[:end].sum() / products[0] - 1) * _stride(rows)))
-
-
-def _stride(rows: Ints) -> float:
-    return float(np.median(np.diff(np.sort(rows)).astype(float)))
+    # Each lag by its own pairs, as rows may be missing; tapered, as lags that few pairs span say little.
+    correlations = products[:end] / pairs[:end].clip(1) / values.var() * (1 - np.arange(end) / len(pairs))
+    return max(1.0, float(2 * correlations.sum() - 1))
 
 
 @compiled
@@ -95,12 +93,17 @@ def _near(
     n, d = starts.shape
     found = np.zeros((6, len(points)))
     chosen, weight, offset = np.empty(n, np.int64), np.empty(n), np.empty((n, d))
-    slab, sums = np.arange(0), np.zeros(max(stretch.max(), block.max()) + 1)
+    everything = slab = rod = np.arange(n)
+    second, sums = min(1, d - 1), np.zeros(max(stretch.max(), block.max()) + 1)
     for at, point in enumerate(points):
-        if at == 0 or point[0] != points[at - 1, 0]:
-            slab = np.array([i for i in range(n) if abs(_offset(starts[i, 0] - point[0], periods[0])) < 1])
+        # Neighbouring points share their first coordinates, and so the windows that are near on those.
+        is_new = at == 0 or point[0] != points[at - 1, 0]
+        if is_new:
+            slab = _within(everything, starts[:, 0], point[0], periods[0])
+        if is_new or point[second] != points[at - 1, second]:
+            rod = _within(slab, starts[:, second], point[second], periods[second])
         count = 0
-        for i in slab:
+        for i in rod:
             kernel = 1.0
             for axis in range(d):
                 offset[count, axis] = _offset(starts[i, axis] - point[axis], periods[axis])
@@ -110,8 +113,19 @@ def _near(
                 count += 1
         if count:
             own = chosen[:count]
-            found[:, at] = _fit(offset[:count], weight[:count], outcome[own], stretch[own], block[own], sums)
+            fields = _fit(offset[:count], weight[:count], outcome[own], stretch[own], block[own], sums)
+            for index in range(6):
+                found[index, at] = fields[index]
     return found
+
+
+@compiled
+def _within(among: Ints, values: Floats, centre: float, period: float) -> Ints:
+    kept, count = np.empty_like(among), 0
+    for i in among:
+        kept[count] = i
+        count += abs(_offset(values[i] - centre, period)) < 1
+    return kept[:count]
 
 
 @compiled
@@ -122,19 +136,51 @@ def _offset(difference: float, period: float) -> float:
 @compiled
 def _fit(z: Floats, w: Floats, outcome: Ints, stretch: Ints, block: Ints, sums: Floats) -> Floats:
     """The fields of `Frequencies`. The windows come shortest first."""
-    is_open = _hand_on(w, outcome)
-    won = (outcome == WON) * 1.0
-    mean = w @ z
-    centred = z - mean
-    weighted = centred.T * w
-    inverse = np.linalg.inv(weighted @ centred + LEAST_SPREAD**2 * np.eye(len(mean)))
-    shares = w * (1 - centred @ (inverse @ mean))
-    fit = np.minimum(np.maximum(w @ won + centred @ (inverse @ (weighted @ won)), 0), 1)
-    leverage = 1 + mean @ inverse @ mean
+    is_open, (n, d) = _hand_on(w, outcome), z.shape
+    # Loops, which compile in a fraction of the time that NumPy's expressions take.
+    mean, of_won, moments, share_won = np.zeros(d), np.zeros(d), LEAST_SPREAD**2 * np.eye(d), 0.0
+    for i in range(n):
+        share_won += w[i] * (outcome[i] == WON)
+        for a in range(d):
+            mean[a] += w[i] * z[i, a]
+    for i in range(n):
+        for a in range(d):
+            of_won[a] += w[i] * (z[i, a] - mean[a]) * (outcome[i] == WON)
+            for b in range(d):
+                moments[a, b] += w[i] * (z[i, a] - mean[a]) * (z[i, b] - mean[b])
+    pull, slope = _solved(moments, mean), _solved(moments, of_won)
+    errors, won, undecided, squares, leverage = np.empty(n), 0.0, 0.0, 0.0, 1.0
+    for i in range(n):
+        share, fit = w[i], share_won
+        for a in range(d):
+            share -= w[i] * pull[a] * (z[i, a] - mean[a])
+            fit += slope[a] * (z[i, a] - mean[a])
+        errors[i] = share * ((outcome[i] == WON) - min(max(fit, 0.0), 1.0))
+        won += share * (outcome[i] == WON)
+        undecided += w[i] * is_open[i]
+        squares += w[i] ** 2
+    for a in range(d):
+        leverage += mean[a] * pull[a]
     blocks = 1 / _squared_sums(w, block, sums)
-    variance = _squared_sums(shares * (won - fit), block, sums) * blocks / max(blocks - 1, 0.1)
+    variance = _squared_sums(errors, block, sums) * blocks / max(blocks - 1, 0.1)
     stretch_share = leverage * _squared_sums(w, stretch, sums)
-    return np.array([shares @ won, w @ is_open, variance, stretch_share, blocks, 1 / (leverage * (w @ w))])
+    return np.array([won, undecided, variance, stretch_share, blocks, 1 / (leverage * squares)])
+
+
+@compiled
+def _solved(matrix: Floats, right: Floats) -> Floats:
+    """Gauss and Jordan's elimination; the matrix is small and positive definite."""
+    matrix, x = matrix.copy(), right.copy()
+    for a in range(len(x)):
+        for b in range(len(x)):
+            if b != a:
+                factor = matrix[b, a] / matrix[a, a]
+                x[b] -= factor * x[a]
+                for c in range(len(x)):
+                    matrix[b, c] -= factor * matrix[a, c]
+    for a in range(len(x)):
+        x[a] /= matrix[a, a]
+    return x
 
 
 @compiled
@@ -144,7 +190,7 @@ def _hand_on(weight: Floats, outcome: Ints) -> Floats:
     is_open, followed = (outcome == OPEN) * 1.0, len(outcome)
     while followed and outcome[followed - 1] == CUT:
         followed -= 1
-    is_open[followed:] = 1
+        is_open[followed] = 1
     later = np.cumsum(weight[::-1])[::-1]
     factor = 1 / later[0]
     for i in range(len(weight)):

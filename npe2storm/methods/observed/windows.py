@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 from scipy.special import bdtrc
 
-from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.data.history import History
 from npe2storm.pctl.task import Task
 from npe2storm.space.states import StateSpace
 
 # A window is CUT if the log breaks off before its outcome, and OPEN if it does so for cause.
 LOST, WON, CUT, OPEN = range(4)
-MOST_WINDOWS = 200_000  # beyond that, every second or third is taken: neighbours say much the same
+MOST_WINDOWS = 200_000  # of more, so many are drawn: neighbours say much the same
 FOR_CAUSE = 1e-3  # the chance that breaks which have nothing to do with the state are taken to have
 
 
@@ -28,6 +28,11 @@ class Windows:
 
     def __len__(self) -> int:
         return len(self.row)
+
+    def some(self, count: int) -> "Windows":
+        """Drawn at random, since logs can be periodic."""
+        kept = thinned(len(self), count)
+        return Windows(self.row[kept], self.cell[kept], self.age[kept], self.outcome[kept])
 
     @cached_property
     def span(self) -> float:
@@ -50,7 +55,8 @@ class Trace:
     def windows(self, task: Task) -> Windows:
         rows, every = len(self.state), self.history.every
         start = np.flatnonzero((self.state < self.space.n_cells) & undecided(task)[self.state])
-        start = start[:: 1 + len(start) // MOST_WINDOWS]
+        if len(start) > MOST_WINDOWS:
+            start = start[thinned(len(start), MOST_WINDOWS)]
         reached = _next(task.goal[self.state])[(start + task.first * every).clip(max=rows)]
         ends = np.minimum(reached, _next(~task.stay[self.state])[start])
         if task.last is not None:

@@ -98,7 +98,9 @@ def workbook(path, **sheets):
 @pytest.mark.parametrize("suffix", WRITERS)
 def test_each_format_is_read_drafted_from_and_refused_if_cut_short(tmp_path, suffix):
     WRITERS[suffix](path := tmp_path / f"a.{suffix}")
-    assert is_clean(read(file=path)) and is_clean(load_transitions(init(path, tmp_path / "a.toml")))
+    drafted = load_problem(init(path, tmp_path / "a.toml"))
+    without_past = drafted.changed(state=dict.fromkeys(drafted.names[1:]))
+    assert is_clean(read(file=path)) and is_clean(load_transitions(without_past))
     path.write_bytes(path.read_bytes()[:-25])
     with pytest.raises(InputError, match="cannot be read"):
         read(file=path)

@@ -65,10 +65,22 @@ def test_independent_windows_get_about_clopper_and_pearsons_bounds():
     assert np.ravel(found) == pytest.approx(binomtest(outcome.sum(), 2000).proportion_ci(), abs=2e-4)
 
 
+def test_the_estimate_is_that_of_weighted_least_squares():
+    rng = np.random.default_rng(0)
+    starts, outcome = rng.uniform(0, 2, (3000, 3)), rng.integers(2, size=3000)
+    windows = Windows(np.arange(3000), np.zeros(3000, int), np.ones(3000, int), outcome)
+    points = np.array([[0.2, 0.1, 1], [0.2, 0.1, 1.5], [0.2, 1, 1.5]])
+    for point, won in zip(points, near(points, starts, np.zeros(3), windows, 1, 1).won):
+        root = np.sqrt((1 - np.sum((starts - point) ** 2, axis=1)).clip(0))
+        design = root[:, None] * np.c_[np.ones(3000), starts - point]
+        assert won == pytest.approx(np.linalg.lstsq(design, root * outcome)[0][0], abs=1e-3)
+
+
 def test_the_memory_of_an_autoregression():
     x = autoregression(0.9, np.random.default_rng(0).normal(size=100_000))
     assert memory(np.arange(len(x)), x) == pytest.approx(19, rel=0.1)
-    assert memory(np.arange(len(x))[::3], x[::3]) == pytest.approx(19, rel=0.15)
+    some = np.flatnonzero(np.random.default_rng(1).random(len(x)) < 0.3)
+    assert memory(some, x[some]) == pytest.approx(19, rel=0.15)
 
 
 def test_bounds_hold_at_both_ends_of_each_cell():
