@@ -56,6 +56,7 @@ class IntervalMDP:
     rewards: dict[str, Reward] = field(default_factory=dict)  # one without a name goes by its number
     variables: Variables = field(default_factory=dict)
     definitions: dict[str, str] = field(default_factory=dict)  # its program's constants and formulas
+    only_reachable_count: bool = False  # as in a program, whose unreachable states PRISM does not have
 
     def __post_init__(self) -> None:
         # One layout for every model, so that the solver's loops are compiled once.

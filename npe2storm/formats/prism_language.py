@@ -114,15 +114,15 @@ def read(path: Path) -> IntervalMDP:
     labels.setdefault("init", np.arange(n_states) == int(first or 0))
     if not labels["init"].any():
         raise ModelError(f"there is no initial state; {name} runs from 0 to {last}")
-    start = _start_label(labels)
-    if labels["init"].all() and np.any(labels.get(start)):
+    start, has_all_states = _start_label(labels), bool(labels["init"].all())
+    if has_all_states and np.any(labels.get(start)):
         labels["init"] = labels[start]
     variables = dict(flat_annotations.read_formula(line, name, n_states) for line in formulas)
     model = from_entries(
         entries, labels, n_states,
         comment="\n".join(line for line in comments if line != _INITIAL.format(start)),
         is_chain=kind == "dtmc", is_ordinary=not entries["bracketed"].any(),
-        variables=variables or {str(name): np.arange(n_states)},
+        variables=variables or {str(name): np.arange(n_states)}, only_reachable_count=not has_all_states,
     )  # fmt: skip
 
     rewards, rest = {}, pl.concat(items)

@@ -4,6 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import dijkstra
 
 from npe2storm.arrays import Bools, Floats
 from npe2storm.errors import InputError, Unsupported, suggest
@@ -161,6 +163,8 @@ class _ModelEvaluator(Evaluator):
         states, possibly = self.truth(formula.states)
         if not np.array_equal(states, possibly):
             raise Unsupported("in some states, the filter's condition is too near its threshold to decide")
+        if self.model.only_reachable_count:
+            states = states & _reachable(self.model)
         if operator == "state" and states.sum() != 1:
             raise Unsupported(f"this filter needs exactly one state, but {states.sum():,} meet its condition")
         if not states.any() and operator not in ("forall", "exists", "count", "sum"):
@@ -185,6 +189,13 @@ class _ModelEvaluator(Evaluator):
         truth = (lower > 0, upper > 0) if inner.truth and operator != "count" else None
         error = inner.error * (len(chosen) if operator == "sum" else 1)
         return replace(inner, lower=lower, upper=upper, truth=truth, error=error)
+
+
+def _reachable(model: IntervalMDP) -> Bools:
+    starts, shape = model.row_start[model.state_start], (model.n_states, model.n_states)
+    graph = sparse.csr_array((np.sign(model.upper), model.target, starts), shape, copy=True)
+    graph.eliminate_zeros()
+    return np.isfinite(dijkstra(graph, indices=model.initial, min_only=True))
 
 
 def _for_threshold(task: Task, maximise_intervals: bool, threshold: Threshold | None) -> Task:

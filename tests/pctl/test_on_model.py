@@ -73,6 +73,13 @@ def test_filters_of_conditions():
     assert result_of("filter(forall, P>=1 [ F done ]) & !filter(exists, done, !odd)").holds.all()
 
 
+@pytest.mark.parametrize(("initial", "count"), [("", 2), ("init true endinit", 4)])
+def test_a_filter_sees_the_states_that_prism_has(initial, count, tmp_path):
+    commands = "".join(f"[] s={s} -> (s'=1);\n" for s in range(3))
+    (tmp_path / "m.pm").write_text(f"dtmc\nmodule m\ns:[0..3];\n{commands}endmodule\n{initial}")
+    assert result_of("filter(count, true)", tmp_path / "m.pm").lower[0] == count
+
+
 def test_a_file_goes_on_after_what_is_refused(tmp_path):
     refusals = {
         "S=? [ odd ]": "long-run",
