@@ -29,6 +29,7 @@ NO_POLICY = "a choice of actions needs a Markov state; a plain P=? would tell ho
 # A factor and a margin. A model that must be widened so far has little to its claim, and the windows hold
 # whether or not the state is Markov.
 FAR_WIDER = 2.0, 0.1
+TELLING = 0.8  # a cell with wider bounds is shown as having too few data
 
 
 def answerer_for(problem: Problem, space: StateSpace, data: Transitions, method: Abstraction) -> Answerer:
@@ -96,7 +97,7 @@ class LogAnswerer(Answerer):
             imdp_lower=self._chances(on_model.lower) if on_model else None,
             imdp_upper=self._chances(on_model.upper) if on_model else None,
             tighter=False,
-            known=answer.upper - answer.lower < 0.99,
+            known=answer.upper - answer.lower < TELLING,
             reason=reason,
         )
 

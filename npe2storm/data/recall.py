@@ -25,8 +25,12 @@ class Dial:
     length: float
     origin: float = 0.0
 
-    def at(self, seconds: Floats) -> Floats:
-        """Rounded, so that a time that recurs is the same number each time."""
+    def at(self, seconds: Floats, step_unit: str = "") -> Floats:
+        """Rounded, so that a time that recurs is the same number each time. Where steps are months, they
+        count as equally long."""
+        if step_unit == "months" and self == DIALS["year"]:
+            months = seconds.astype(np.int64).astype("datetime64[s]").astype("datetime64[M]").astype(int)
+            return months % 12 * self.length / 12
         return np.round((seconds - self.origin) / self.unit % self.length, 8) % self.length
 
 

@@ -69,8 +69,14 @@ def diagnose(data: Transitions, residuals: Floats, names: Sequence[str] = ()) ->
 def find_faults(data: Transitions, residuals: Floats) -> dict[int, tuple[Fault, float]]:
     """For each variable that has a fault, the fault and its correlation."""
     found = {}
+    # A log without a choice can fall back on its windows, so there a fault need only be sure, and seem large.
+    is_eager = len(data.actions) == 1
     for axis, tests in enumerate(measure(data, residuals)):
-        faults = [(fault, correlation) for fault, correlation, least in tests if least > fault.tolerated]
+        faults = [
+            (fault, correlation)
+            for fault, correlation, least in tests
+            if least > fault.tolerated or (is_eager and least > 0 and correlation > fault.tolerated)
+        ]
         if faults:  # one cause shows in several tests; a later one must be clearly stronger to be named
             strongest = max(correlation for _, correlation in faults)
             found[axis] = next(pair for pair in faults if pair[1] > 0.8 * strongest)

@@ -118,7 +118,7 @@ def _candidates(domain: Grid, data: Transitions) -> Iterator[Candidate]:
         assert history.seconds is not None
         period, step = dial.unit * dial.length, np.median(np.diff(history.seconds)) * history.every
         if 3 * step < period < np.ptp(history.seconds) / 2:
-            yield Candidate(Recall("", clock=name), None, dial.at(history.seconds))
+            yield Candidate(Recall("", clock=name), None, dial.at(history.seconds, data.time_unit))
 
 
 def _features(values: Floats, recall: Recall | None = None) -> Floats:

@@ -78,7 +78,8 @@ class Controller:
             if found and not (recall.clock and _is_moment(found[0])):
                 newest.append(axis.number(found[0]))
             elif recall.clock and (moments := [value for value in reading.values() if _is_moment(value)]):
-                newest.append(float(DIALS[recall.clock].at(np.array(_seconds((found or moments)[0])))))
+                seconds = np.array(_seconds((found or moments)[0]))
+                newest.append(float(DIALS[recall.clock].at(seconds, self.policy.time_unit)))
             elif recall.input is not None and self._applied is not None:
                 newest.append(float(self._applied[recall.input]))
             else:

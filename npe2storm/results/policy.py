@@ -33,6 +33,7 @@ class Policy:
     table: Ints  # (steps, cells), indices of actions; -1 where the data support none
     horizon: int | None  # None: the table's last step applies from then on
     recalls: tuple[Recall, ...] = ()  # how each variable comes from a log
+    time_unit: str = ""  # of a step
 
     def begin(self) -> Controller:
         """A controller for one run, which keeps the step and what the state recalls of the past."""
@@ -76,7 +77,12 @@ def load_policy(source: Result | Path | str, name: str | None = None) -> Policy:
         keys = source.problem.keys
         table = answer.policy.reshape(len(answer.policy), source.space.n_cells)
         return Policy(
-            source.space.grid, source.data.actions, table, answer.horizon, recalls_of(keys.state, keys.inputs)
+            source.space.grid,
+            source.data.actions,
+            table,
+            answer.horizon,
+            recalls_of(keys.state, keys.inputs),
+            source.data.time_unit,
         )
 
     folder = Path(source).parent if Path(source).is_file() else Path(source)
@@ -102,7 +108,14 @@ def _stored_policy(folder: Path, document: dict[str, Any], name: str | None) -> 
     keys = document["problem"]
     state = {key: StateVariable.model_validate(entry) for key, entry in keys["state"].items()}
     inputs = {key: Input.model_validate(entry) for key, entry in keys.get("inputs", {}).items()}
-    return Policy(grid, actions, table, entries[name]["horizon"], recalls_of(state, inputs))
+    return Policy(
+        grid,
+        actions,
+        table,
+        entries[name]["horizon"],
+        recalls_of(state, inputs),
+        document["data"]["time_unit"],
+    )
 
 
 def _choose(names: Collection[str], name: str | None, source: str) -> str:

@@ -109,6 +109,15 @@ def test_a_daily_cycle_is_mended_by_a_clock_and_the_bounds_hold():
     assert np.median(upper - lower) < 0.15
 
 
+def test_a_monthly_log_has_twelve_times_of_year():
+    columns = {
+        "date": np.arange("1950-01", "1990-01", dtype="datetime64[M]").astype(str),
+        "x": np.sin(np.arange(480)),
+    }
+    data = npe2storm.load_transitions(logged(columns, {"x": X, "season": {"clock": "year", "cells": 12}}))
+    assert data.x[:, 1] == pytest.approx(np.arange(479) % 12 * 365.25 / 12)
+
+
 @pytest.mark.parametrize(
     ("variable", "words"),
     [

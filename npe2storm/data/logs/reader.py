@@ -129,7 +129,10 @@ class Log:
                     'name the time column, and if it holds numbers set time_unit to "s", "min", "h" or "days"'
                 )
             else:
-                columns.append(DIALS[recall.clock].at(seconds))
+                unit = (
+                    in_units(rows.tick * self.every, True, "")[1] if rows.calendar and rows.tick > 0 else ""
+                )
+                columns.append(DIALS[recall.clock].at(seconds, unit))
         return np.column_stack(columns)
 
     def recording(self) -> Recording:

@@ -29,6 +29,8 @@ class Tuning:
     most_blocks: int = 50
     # The estimate is held against one with this share of the bandwidth, to find sharp features.
     finer: float = 0.4
+    # The risk is split between the two sides, and half is kept for the memory, which a short log understates.
+    risk_share: float = 1 / 4
 
 
 TUNING = Tuning()
@@ -49,7 +51,7 @@ class ObservedMethod:
     """It has no policy and no model: a task's direction is ignored."""
 
     def __init__(self, space: StateSpace, history: History, confidence: float) -> None:
-        self.space, self.trace, self.risk = space, Trace(space, history), (1 - confidence) / 2
+        self.space, self.trace, self.risk = space, Trace(space, history), (1 - confidence) * TUNING.risk_share
         self.supported = np.ones((space.n_cells, 1), bool)
         self.tighter: PairSolver | None = self.bound
         self.guarantee = Guarantee(
@@ -119,7 +121,8 @@ class ObservedMethod:
         surprise = won - (np.bincount(cell, won) / np.bincount(cell))[cell]
         read = np.flatnonzero(self.trace.read)
         labelled = self.trace.history.state[read][:, self._labelled(task)]
-        of_state = max((memory(read, column) for column in labelled.T), default=0)
+        moves = np.abs(np.diff(labelled, axis=0, prepend=labelled[:1]))  # their size remembers a burst
+        of_state = max((memory(read, column) for column in (*labelled.T, *moves.T)), default=0)
         stretch = max(windows.span, memory(rows, surprise), TUNING.state_memory * of_state)
         return stretch, max(TUNING.block_memories * stretch, self.trace.read.sum() / TUNING.most_blocks)
 
