@@ -11,7 +11,7 @@ from npe2storm.api.choose_method import abstract, require_memory
 from npe2storm.api.export import default_files, interval_model, write_exports
 from npe2storm.api.fit import LawSource, gather
 from npe2storm.api.log_answering import answerer_for
-from npe2storm.api.suggest_state import suggest_state
+from npe2storm.api.suggest_state import can_search, suggest_state
 from npe2storm.data.transitions import Transitions
 from npe2storm.engines.crosscheck import CrossCheck, CrossCheckEngine, EngineChoice
 from npe2storm.errors import InputError
@@ -91,7 +91,7 @@ def run(
             }
 
         suggested = {}
-        if is_own and abstraction.guarantee == NO_GUARANTEE:
+        if is_own and abstraction.guarantee == NO_GUARANTEE and can_search(problem):
             with timings("state search"):
                 suggested = suggest_state(problem, data)
 

@@ -23,11 +23,14 @@ MOST_VARIABLES = 4  # in all; a log seldom fills more
 Entries = dict[str, dict[str, Any]]
 
 
+def can_search(problem: Problem) -> bool:
+    has_room = problem.cells is not None and len(problem.names) < MOST_VARIABLES
+    return problem.log is not None and has_room and problem.estimator.method == "adaptive"
+
+
 def suggest_state(problem: Problem, data: Transitions) -> Entries:
     """Each proposal is tested as a run would test it, so this costs at most two runs without their models."""
-    if problem.log is None or problem.cells is None or problem.estimator.method != "adaptive":
-        return {}
-    for candidates in proposals(problem.domain, data) if len(problem.names) < MOST_VARIABLES else ():
+    for candidates in proposals(problem.domain, data) if can_search(problem) else ():
         entries: Entries = {}
         for candidate in candidates:
             name, entry = _entry(problem, candidate)

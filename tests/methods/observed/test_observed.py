@@ -140,7 +140,7 @@ def test_rows_passed_over_and_beyond_the_ranges_count():
 
 
 def test_a_flagged_log_is_observed_from_its_data_and_from_a_saved_law(tmp_path):
-    problem = problem_of({"x": momentum(3000)}, 'P>=0.1 [ F<=5 P>0.5 [ X "high" ] ]')
+    problem = problem_of({"x": momentum(3000)}, 'P>=0.3 [ F<=5 P>0.5 [ X "high" ] ]')
     result = npe2storm.run(problem, tmp_path / "out", engine="native")
     answer = result.answers["p"]
     assert result.guarantee.kind == "observed" and {"holds", "fails"} <= set(answer.verdict)
