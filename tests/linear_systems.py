@@ -4,7 +4,8 @@ import numpy as np
 from scipy.special import ndtr
 from scipy.stats import norm
 
-from npe2storm.abstraction.rows import assemble
+from npe2storm.abstraction.assembly import assemble
+from npe2storm.abstraction.layout import Allowed
 from npe2storm.arrays import mesh
 from npe2storm.problem import make_problem
 from npe2storm.runtime.executors import InProcess
@@ -68,7 +69,8 @@ def points_in_cells(grid, count, seed=0):
 def dense_bounds(space, abstraction):
     """Of shape (2, cells, actions, states). Building the model also validates its rows."""
     actions = abstraction.supported.shape[1]
-    model = assemble(space, tuple(f"a{k}" for k in range(actions)), abstraction.rows(InProcess()), "")
+    layout = abstraction.layout(Allowed(0, 10**9, landing=False))
+    model = assemble(layout.states, tuple(f"a{k}" for k in range(actions)), layout.rows(InProcess()))
     bounds = np.zeros((2, len(model.row_start) - 1, space.n_states))
     rows = np.repeat(np.arange(len(model.row_start) - 1), np.diff(model.row_start))
     bounds[:, rows, model.target] = model.lower, model.upper

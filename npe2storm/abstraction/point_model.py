@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from npe2storm.abstraction.assembly import assemble
+from npe2storm.abstraction.layout import ModelStates
 from npe2storm.abstraction.protocol import Estimate
-from npe2storm.abstraction.rows import SMALLEST_BOUND, Rows, assemble
+from npe2storm.abstraction.rows import SMALLEST_BOUND, Rows
 from npe2storm.arrays import Bools, Floats
 from npe2storm.engines.native.engine import NativeEngine
 from npe2storm.pctl.task import Task
@@ -21,7 +23,7 @@ class PointModel:
         self, space: StateSpace, actions: tuple[str, ...], rows: Iterable[Rows], sampling_error: bool
     ) -> None:
         self.space, self.sampling_error = space, sampling_error
-        model = assemble(space, actions, rows, "")
+        model = assemble(ModelStates(space), actions, rows)
         self.engine = NativeEngine(model, zero=SMALLEST_BOUND, policies=False)
         own = slice(model.row_start[model.state_start[space.n_cells]])
         self.complete = not (model.upper[own][model.target[own] == space.unknown] > 0.5).any()

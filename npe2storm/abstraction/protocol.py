@@ -1,11 +1,9 @@
 """What the pipeline needs from each way of abstracting the data."""
 
-from collections.abc import Iterable
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from npe2storm.abstraction.rows import Rows
+from npe2storm.abstraction.layout import Allowed, Layout
 from npe2storm.arrays import Bools, Floats
 from npe2storm.pctl.task import PairSolver, Task
 
@@ -52,6 +50,11 @@ class Method(Protocol):
     supported: Bools  # (cells, actions): whether the data say anything there
     tighter: PairSolver | None  # bounds without the interval model, where the method has them
 
+    def study(self) -> PairSolver | None:
+        """For a method without tighter bounds that suits its model to the problem's tasks, what takes
+        them."""
+        return None
+
     def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate: ...
 
 
@@ -65,10 +68,8 @@ class Abstraction(Method, Protocol):
         """Further sentences for the summary, once all is answered."""
         return []
 
-    def expected_transitions(self) -> int:
-        """The size of the interval model, found without building it."""
-
-    def rows(self, executor: Executor) -> Iterable[Rows]: ...
+    def layout(self, allowed: Allowed) -> Layout:
+        """The interval model, whose size is known before it is built."""
 
 
 NO_GUARANTEE = Guarantee(

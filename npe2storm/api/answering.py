@@ -2,12 +2,16 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from npe2storm.abstraction.layout import ModelStates
+from npe2storm.abstraction.on_model import CellPolicies, OnCells
 from npe2storm.abstraction.protocol import Estimate, Method
 from npe2storm.api.advice import advise, split_gap
 from npe2storm.arrays import Floats, Ints
+from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.evaluate import Bounds, bound
 from npe2storm.pctl.parser import Property
 from npe2storm.pctl.syntax import horizon
@@ -31,14 +35,16 @@ Key = tuple[object, ...]
 
 class Answerer:
     """First `prepare` every property, which shows the method what is asked; then build the interval model,
-    and hand over the `engine` that solves it. Without one, the tighter bounds stand alone."""
+    and hand it over to `use`. Without one, the tighter bounds stand alone."""
 
     def __init__(self, space: StateSpace, abstraction: Method) -> None:
         self.space, self.abstraction = space, abstraction
         self.engine: Engine | None = None
+        self.policies: CellPolicies | None = None
         self.several_actions = abstraction.supported.shape[1] > 1
         self.starts = space.initial  # the cells whose gap the advice is about
         self._on_model: dict[Key, Solution] = {}
+        self._attained: dict[Key, Solution] = {}
         self._tighter: dict[Key, tuple[Solution, Solution]] = {}
         self._estimates: dict[Key, Estimate] = {}
 
@@ -47,15 +53,20 @@ class Answerer:
             bounds = self._bound(entry, self._tighter_pair)
             if estimate:  # now, while the method has its sub-cells at hand
                 self._estimate(bounds)
+        elif study := self.abstraction.study():
+            self._bound(entry, study)
+
+    def use(self, model: IntervalMDP, states: ModelStates, engine: Engine) -> None:
+        self.engine = OnCells(engine, states)
+        if self.several_actions:
+            self.policies = CellPolicies(model, states, self.abstraction.supported)
 
     def on_model(self, entry: Property) -> Bounds | None:
         return self._bound(entry, self._model_pair) if self.engine else None
 
     def answer(self, name: str, entry: Property, on_model: Bounds | None) -> Answer:
         notes: list[str] = []
-        bounds = on_model
-        if bounds is None or self.abstraction.tighter:
-            bounds = self._bound(entry, partial(self._best_pair, notes))
+        bounds = self._bound(entry, partial(self._best_pair, notes))
         lower, upper = self._chances(bounds.lower), self._chances(bounds.upper)
         estimate = (lower + upper) / 2
         if causes := self._estimate(bounds):
@@ -76,6 +87,7 @@ class Answerer:
             policy=self._policy(bounds.policy),
             gap=gap,
             advice=advise(gap, self.abstraction.guarantee.kind, for_ever),
+            imdp_verdict=None if verdict is None or not on_model else self._shaped(on_model.verdict),
             notes=tuple(dict.fromkeys(notes)),
             guarantee=self.abstraction.guarantee,
             known=self._shaped(self.abstraction.supported.sum(1) > 0),
@@ -95,7 +107,7 @@ class Answerer:
         assert self.engine
         for task in (pessimistic, optimistic):
             if _key(task) not in self._on_model:
-                self._on_model[_key(task)] = self._among_tried(self.engine.solve(task))
+                self._on_model[_key(task)] = self.engine.solve(task)
         return self._on_model[_key(pessimistic)], self._on_model[_key(optimistic)]
 
     def _tighter_pair(self, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
@@ -105,6 +117,9 @@ class Answerer:
         return self._tighter[key]
 
     def _best_pair(self, notes: list[str], pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
+        if not self.abstraction.tighter:
+            model_worst, model_best = self._model_pair(pessimistic, optimistic)
+            return self._with_policy(pessimistic, model_worst), self._with_policy(optimistic, model_best)
         worst, best = self._tighter_pair(pessimistic, optimistic)
         notes += [CUT_SHORT.format(each.iterations) for each in (worst, best) if each.cut_short][:1]
         if not self.engine:
@@ -118,24 +133,34 @@ class Answerer:
         upper = np.where(apart, np.maximum(best.high, model_best.high), best.high)
         return replace(worst, low=lower, high=lower), replace(best, low=upper, high=upper)
 
-    def _better(self, task: Task, first: Solution, second: Solution) -> Solution:
+    def _better(self, task: Task, tighter: Solution, on_model: Solution) -> Solution:
         """State by state the better bound; but a bound that a policy attains is taken whole, with it."""
         sign = -1 if task.maximise_intervals else 1
-        one, other = (sign * (each.high if task.maximise_intervals else each.low) for each in (first, second))
-        if self.several_actions and task.maximise_policy != task.maximise_intervals:
-            return first if one[self.space.initial].sum() >= other[self.space.initial].sum() else second
-        values = sign * np.maximum(one, other)
-        return replace(first, low=values, high=values)
 
-    def _among_tried(self, solution: Solution) -> Solution:
-        """An untried action is worth the least that any can be, so a tried one does at least as well."""
-        if solution.policy is None:
-            return solution
-        policy, supported = solution.policy[:, : self.space.n_cells], self.abstraction.supported
-        tried = np.where(supported.any(1), supported.argmax(1), -1).astype(np.int16)
-        return replace(solution, policy=np.where(supported[np.arange(len(supported)), policy], policy, tried))
+        def merit(solution: Solution) -> Floats:
+            return sign * (solution.high if task.maximise_intervals else solution.low)
 
-    def _shaped(self, per_state: np.ndarray) -> np.ndarray:
+        def beats_it(solution: Solution) -> bool:
+            return bool((merit(solution) - merit(tighter))[self.space.initial].sum() > 0)
+
+        if not self._needs_policy(task):
+            values = sign * np.maximum(merit(tighter), merit(on_model))
+            return replace(tighter, low=values, high=values)
+        if beats_it(on_model) and beats_it(attained := self._with_policy(task, on_model)):
+            return attained
+        return tighter
+
+    def _needs_policy(self, task: Task) -> bool:
+        return self.several_actions and task.maximise_policy != task.maximise_intervals
+
+    def _with_policy(self, task: Task, on_model: Solution) -> Solution:
+        if not (self.policies and self._needs_policy(task)):
+            return on_model
+        if _key(task) not in self._attained:
+            self._attained[_key(task)] = self.policies.attained(task)
+        return self._attained[_key(task)]
+
+    def _shaped(self, per_state: Any) -> np.ndarray:
         return per_state[: self.space.n_cells].reshape(self.space.grid.shape)
 
     def _chances(self, per_state: Floats) -> Floats:

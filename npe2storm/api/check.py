@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from npe2storm.abstraction.layout import LANDING_LABEL
 from npe2storm.api.check_properties import Constants, own_properties, parsed_properties, property_sources
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.engines.crosscheck import CrossCheck, CrossCheckEngine, EngineChoice, import_storm
@@ -23,10 +24,23 @@ from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.on_model import evaluate
 from npe2storm.pctl.parser import Property, Refused
 from npe2storm.pctl.product import Memory, Product
-from npe2storm.pctl.syntax import Expectation, Probability, Until, labels_of, subformulas
+from npe2storm.pctl.syntax import (
+    Expectation,
+    Formula,
+    Operator,
+    Probability,
+    Until,
+    labels_of,
+    operands,
+    subformulas,
+)
 from npe2storm.runtime.staging import staged
 
 _EXAMPLE = """give one such as 'Pmax=? [ F<=10 "goal" ]'"""
+_NESTED_ON_LANDING = (
+    "this exported model has landing states, whose values need not hold at each of their points, so a nested "
+    "threshold could be wrong; put the property in the problem file, or export with --no-landing"
+)
 _STAND_IN = 1e-30  # exported abstractions have it in place of a lower bound of 0
 
 
@@ -142,6 +156,8 @@ def _checked(
 ) -> Checked:
     if isinstance(entry, Refused):
         return Checked(entry.text, entry.name, refused=entry.reason)
+    if _nests_on_landing_states(entry.formula, model):
+        return Checked(entry.text, entry.name, refused=_NESTED_ON_LANDING)
     try:
         bounds = evaluate(entry.formula, model, solver)
     except Unsupported as error:
@@ -157,6 +173,14 @@ def _checked(
         entry.text, entry.name, lower, upper, holds, bounds.policy, bounds.iterations, bounds.error,
         _product=None if bounds.policy is None else bounds.product,
     )  # fmt: skip
+
+
+def _nests_on_landing_states(formula: Formula, model: IntervalMDP) -> bool:
+    if not {"unknown", LANDING_LABEL} <= model.labels.keys():
+        return False
+    operators = (part for part in subformulas(formula) if isinstance(part, Operator))
+    within = (inner for outer in operators for operand in operands(outer) for inner in subformulas(operand))
+    return any(isinstance(part, Operator) for part in within)
 
 
 def load_model(path: Path | str, constants: Constants | None = None) -> IntervalMDP:

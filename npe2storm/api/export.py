@@ -3,29 +3,37 @@
 import logging
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from npe2storm.abstraction.protocol import Abstraction
-from npe2storm.abstraction.rows import SMALLEST_BOUND, assemble
+from npe2storm.abstraction.assembly import SpooledModel, assemble
+from npe2storm.abstraction.layout import Allowed, Layout, ModelStates
+from npe2storm.abstraction.on_model import OnCells
+from npe2storm.abstraction.protocol import Abstraction, Guarantee
+from npe2storm.abstraction.rows import SMALLEST_BOUND
 from npe2storm.api.choose_method import abstract, require_memory
+from npe2storm.api.error_budget import operators_of
 from npe2storm.api.fit import LawSource, gather
 from npe2storm.api.log_answering import answerer_for, for_the_model
-from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError, suggest
 from npe2storm.formats import MODULES, format_of, write_model, writer
 from npe2storm.imdp import IntervalMDP
-from npe2storm.pctl.evaluate import pair_solver
 from npe2storm.pctl.export import property_files
+from npe2storm.pctl.task import Solution, Task
 from npe2storm.problem import Problem, load_problem
 from npe2storm.runtime.executors import open_executor
 from npe2storm.runtime.progress import stage
 from npe2storm.runtime.staging import refuse_to_overwrite, staged
 from npe2storm.runtime.threads import one_blas_thread
 from npe2storm.space.grid import shape_text
-from npe2storm.space.states import StateSpace
 
-MOST_EXPORTED = 100_000_000  # transitions; a run builds fewer, since Storm must load them too
-MOST_AS_TEXT = 2_000_000  # transitions
+MOST_EXPORTED = 2_000_000_000  # transitions, of 20 bytes each on disk while they are written
+# By default, landing states may bring a model to so many transitions, and to so many times the steps of
+# its properties. Building it and Storm's check then take a few seconds each.
+BUDGET, CHECKED_WORK = 3_000_000, 24_000_000
+UNBOUNDED_STEPS = 100  # the fewest that Storm spends on one
+MOST_AS_TEXT = 500_000  # transitions; the two text files then take about 50 MB
 
 log = logging.getLogger("npe2storm")
 
@@ -52,49 +60,62 @@ def export(
             answerer = answerer_for(problem, space, samples.data, abstraction)
             for entry in problem.properties.values():
                 answerer.prepare(entry, estimate=False)
-        model = interval_model(
-            problem, space, samples.data, abstraction, executor, MOST_EXPORTED, needed=True
-        )
-        assert model
-        write_exports(
-            problem, space, model, folder, (path.name,), (f"{stem}.storm.props", f"{stem}.prism.props")
-        )
-        write_states(space, folder / f"{stem}.states.csv")
+            layout = plan_model(problem, abstraction, MOST_EXPORTED, needed=True)
+        assert layout
+        with TemporaryDirectory(dir=folder) as spool:
+            model = build_model(layout, abstraction, samples.data.actions.names, executor, Path(spool))
+            props = f"{stem}.storm.props", f"{stem}.prism.props"
+            write_exports(problem, layout.states, model, folder, (path.name,), props)
+        write_states(space, layout.states, folder / f"{stem}.states.csv")
         written = [path.parent / file.name for file in sorted(folder.iterdir())]
         refuse_to_overwrite(written, problem.files)
     return written
 
 
-def interval_model(
-    problem: Problem,
-    space: StateSpace,
-    data: Transitions,
-    abstraction: Abstraction,
-    executor: Executor,
-    most: int,
-    needed: bool,
-) -> IntervalMDP | None:
-    """None if it would have more than `most` transitions, unless it is `needed`."""
-    expected = abstraction.expected_transitions()
-    size = f"{space.n_states:,} states and about {float(f'{expected:.2g}'):,.0f} transitions"
-    if expected <= most:
+def plan_model(problem: Problem, abstraction: Abstraction, most: int, needed: bool) -> Layout | None:
+    """None if it would have more transitions than `most` and the problem's budget, unless it is `needed`."""
+    wanted = problem.keys.model
+    budget = _default_budget(problem) if wanted.transitions is None else wanted.transitions
+    most = max(most, wanted.transitions or 0)
+    layout = abstraction.layout(Allowed(min(budget, most), most, wanted.landing, wanted.actions))
+    size = f"{layout.states.count:,} states and about {float(f'{layout.transitions:.2g}'):,.0f} transitions"
+    if layout.transitions <= most:
         log.info("The interval model will have %s.", size)
-        return assemble(space, data.actions.names, abstraction.rows(executor), _header(space, abstraction))
+        return layout
     if needed:
         # Both the rows and their lengths grow with the number of cells.
-        shrink = 0.95 * (most / expected) ** (0.5 / len(space.grid.axes))
+        shape = layout.states.space.grid.shape
+        shrink = 0.95 * (most / layout.transitions) ** (0.5 / len(shape))
         raise InputError(
             f"{problem.source}: state: the interval model would have {size}, and the limit is {most:,}; "
-            f"{shape_text(max(1, int(cells * shrink)) for cells in space.grid.shape)} cells should fit"
+            f"{shape_text(max(1, int(cells * shrink)) for cells in shape)} cells should fit"
         )
     log.info("The interval model would have %s, over the limit of %s: it is not built.", size, f"{most:,}")
     return None
 
 
+def _default_budget(problem: Problem) -> int:
+    steps = sum(
+        UNBOUNDED_STEPS if part.path.last is None else part.path.last for part in operators_of(problem)
+    )
+    return min(BUDGET, CHECKED_WORK // max(steps, 1))
+
+
+def build_model(
+    layout: Layout,
+    abstraction: Abstraction,
+    actions: tuple[str, ...],
+    executor: Executor,
+    spool: Path | None = None,
+) -> IntervalMDP:
+    header = _header(layout, abstraction.guarantee)
+    return assemble(layout.states, actions, layout.rows(executor), header, layout.kept, spool)
+
+
 def default_files(transitions: int, format: str | None) -> tuple[str, ...]:
     """The model files of a run. Storm checks the first."""
     if format is None:
-        return ("model.drn", "model.prism") if transitions <= MOST_AS_TEXT else ("model.umb",)
+        return ("model.umb", "model.drn", "model.prism") if transitions <= MOST_AS_TEXT else ("model.umb",)
     formats, format = [suffix[1:] for suffix in MODULES], format.lower().lstrip(".")
     if format not in formats:
         raise InputError(f"there is no model format {format!r}; {suggest(format, formats)}")
@@ -103,7 +124,7 @@ def default_files(transitions: int, format: str | None) -> tuple[str, ...]:
 
 def write_exports(
     problem: Problem,
-    space: StateSpace,
+    states: ModelStates,
     model: IntervalMDP,
     folder: Path,
     files: tuple[str, ...],
@@ -113,11 +134,20 @@ def write_exports(
     has labels for the nested operators too."""
     from npe2storm.engines.native.engine import NativeEngine
 
-    formulas = {name: entry.formula for name, entry in for_the_model(problem, model.several_actions).items()}
-    nested = pair_solver(NativeEngine(model, SMALLEST_BOUND, policies=False))
+    @cache
+    def solver() -> OnCells:
+        whole = model.mapped() if isinstance(model, SpooledModel) else model
+        return OnCells(NativeEngine(whole, SMALLEST_BOUND, policies=False), states)
+
+    def nested(pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
+        return solver().solve(pessimistic), solver().solve(optimistic)
+
+    space, properties = states.space, for_the_model(problem, model.several_actions)
+    formulas = {name: entry.formula for name, entry in properties.items()}
     texts = property_files(formulas, space.labels, space.maybe, nested, model.several_actions, files, props)
     if texts.labels:
-        model = replace(model, labels=model.labels | texts.labels)
+        handed_down = {name: cells[states.owner] for name, cells in texts.labels.items()}
+        model = replace(model, labels=model.labels | handed_down)
     for file in files:
         write_model(model, folder / file)
     for name, text in zip(props, (texts.storm, texts.prism)):
@@ -125,15 +155,28 @@ def write_exports(
     return model
 
 
-def _header(space: StateSpace, abstraction: Abstraction) -> str:
+def _header(layout: Layout, guarantee: Guarantee) -> str:
+    states, space = layout.states, layout.states.space
     first, last = space.n_cells, space.unknown - 1
     outside = f"State {first} is" if first == last else f"States {first} to {last} are"
-    grid = shape_text(space.grid.shape)
-    return (
-        f"Written by npe2storm. Guarantee: {abstraction.guarantee.kind}. {abstraction.guarantee.statement}\n"
-        f"States 0 to {first - 1} are the cells of a {grid} grid, in row-major order.\n"
-        f'{outside} "outside": the run has left the state ranges. It moves on to "unknown".\n'
-        f'State {space.unknown} is "unknown": the data say nothing of the run, '
-        "so any label may or may not hold.\n"
-        f"A lower bound of {SMALLEST_BOUND:g} stands for 0."
-    )
+    lines = [
+        f"Written by npe2storm. Guarantee: {guarantee.kind}. {guarantee.statement}",
+        f"States 0 to {first - 1} are the cells of a {shape_text(space.grid.shape)} grid, in row-major "
+        f"order.",
+        f'{outside} "outside": the run has left the state ranges. It moves on to "unknown".',
+        f'State {space.unknown} is "unknown": the data say nothing of the run, so any label may or may not '
+        f"hold.",
+    ]
+    if states.landing is not None:
+        lines += [
+            f"States {space.n_states} to {states.count - 1} are the landing states of a "
+            f"{shape_text(states.landing.shape)} grid, to which every step leads. Read results at the cells.",
+            "A landing state's value need not hold at each of its points, so do not nest a P operator here: "
+            "put the formula in the problem file, or export with --no-landing.",
+        ]
+    if layout.kept is not None:
+        lines.append(
+            "Actions that cannot improve a bound of the problem's own properties are left out. "
+            "For other properties, the model says nothing of policies that take them."
+        )
+    return "\n".join([*lines, f"A lower bound of {SMALLEST_BOUND:g} stands for 0."])

@@ -5,10 +5,11 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from time import perf_counter
 
+from npe2storm.abstraction.layout import ModelStates
 from npe2storm.abstraction.protocol import NO_GUARANTEE
 from npe2storm.abstraction.rows import MOST_TRANSITIONS, SMALLEST_BOUND
 from npe2storm.api.choose_method import abstract, require_memory
-from npe2storm.api.export import default_files, interval_model, write_exports
+from npe2storm.api.export import build_model, default_files, plan_model, write_exports
 from npe2storm.api.fit import LawSource, gather
 from npe2storm.api.log_answering import answerer_for
 from npe2storm.api.suggest_state import can_search, suggest_state
@@ -70,18 +71,19 @@ def run(
             for entry in problem.properties.values():
                 answerer.prepare(entry)
         with timings("abstraction"):
-            model = interval_model(
-                problem, space, data, abstraction, executor, MOST_TRANSITIONS, needed=not abstraction.tighter
-            )
+            layout = plan_model(problem, abstraction, MOST_TRANSITIONS, needed=not abstraction.tighter)
+            model = build_model(layout, abstraction, data.actions.names, executor) if layout else None
+            states = layout.states if layout else ModelStates(space)
         with timings("export"):
             files: tuple[str, ...] = ()
             if model and folder:
                 files = default_files(model.n_transitions, format)
-                model = write_exports(problem, space, model, folder, files, ("storm.props", "prism.props"))
-        written = folder / files[0] if folder and files else None
-        answerer.engine = checker = (
-            CrossCheckEngine(model, written, engine, SMALLEST_BOUND) if model else None
-        )
+                model = write_exports(problem, states, model, folder, files, ("storm.props", "prism.props"))
+        checker = None
+        if model:
+            written = folder / files[0] if folder else None
+            checker = CrossCheckEngine(model, written, engine, SMALLEST_BOUND, policies=False)
+            answerer.use(model, states, checker)
         with timings("checking"):
             on_model = {name: answerer.on_model(entry) for name, entry in problem.properties.items()}
         with timings("tighter bounds"):
@@ -101,6 +103,7 @@ def run(
             problem, space, data, answers,
             supported=abstraction.supported.reshape(*space.grid.shape, -1),
             model=model,
+            model_states=states,
             model_files=files,
             cross_check=checker.summary() if checker else CrossCheck({}, None, None, (skipped,)),
             residuals=samples.residuals if problem.estimator.method == "adaptive" else None,

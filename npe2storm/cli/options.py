@@ -17,6 +17,18 @@ Scheduler = Annotated[
 Law = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A law that `fit` wrote, in place of the problem's data.")
 ]
+Transitions = Annotated[
+    int | None, typer.Option(metavar="N", min=0, help="The model's budget: more make it tighter.")
+]
+Landing = Annotated[
+    bool | None, typer.Option("--landing/--no-landing", help="Whether the model may have landing states.")
+]
+Actions = Annotated[
+    Literal["auto", "all", "useful"] | None,
+    typer.Option(
+        help="The model's actions: useful leaves out those that the problem's properties never need."
+    ),
+]
 Engine = Annotated[
     Literal["both", "storm", "native"], typer.Option(help="What checks the model; both are compared.")
 ]

@@ -4,12 +4,26 @@ import logging
 from importlib import import_module
 from pathlib import Path
 from shlex import quote
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from npe2storm.cli.options import Engine, Json, Law, ProblemArgument, Scheduler, Workers, print_json
+from npe2storm.cli.options import (
+    Actions,
+    Engine,
+    Json,
+    Landing,
+    Law,
+    ProblemArgument,
+    Scheduler,
+    Transitions,
+    Workers,
+    print_json,
+)
 from npe2storm.cli.terminal import print_summary
+
+if TYPE_CHECKING:
+    from npe2storm.problem import Problem
 
 
 def run(
@@ -21,9 +35,12 @@ def run(
     engine: Engine = "both",
     format: Annotated[
         Literal["drn", "prism", "tra", "umb"] | None,
-        typer.Option(help="The model's format. Default: drn and prism, or umb for a large model."),
+        typer.Option(help="The model's format. Default: umb, and drn and prism too for a small model."),
     ] = None,
     law: Law = None,
+    transitions: Transitions = None,
+    landing: Landing = None,
+    actions: Actions = None,
     workers: Workers = 1,
     scheduler: Scheduler = None,
     json: Json = False,
@@ -34,7 +51,8 @@ def run(
     from npe2storm.report.summary import exit_status, summarise
     from npe2storm.report.text import fact_text
 
-    result = run(problem, out, engine=engine, format=format, law=law, workers=workers, scheduler=scheduler)
+    asked = _with_model(problem, transitions=transitions, landing=landing, actions=actions)
+    result = run(asked, out, engine=engine, format=format, law=law, workers=workers, scheduler=scheduler)
     if json:
         print_json(result_document(result))
     else:
@@ -53,6 +71,9 @@ def export(
         Path, typer.Option("--out", "-o", metavar="FILE", help="Ends in .drn, .prism, .tra or .umb.")
     ],
     law: Law = None,
+    transitions: Transitions = None,
+    landing: Landing = None,
+    actions: Actions = None,
     workers: Workers = 1,
     scheduler: Scheduler = None,
     json: Json = False,
@@ -60,7 +81,8 @@ def export(
     """Write the interval MDP, its properties and its table of states."""
     from npe2storm.api.export import export
 
-    _print_written(export(problem, out, law=law, workers=workers, scheduler=scheduler), json)
+    asked = _with_model(problem, transitions=transitions, landing=landing, actions=actions)
+    _print_written(export(asked, out, law=law, workers=workers, scheduler=scheduler), json)
 
 
 def fit(
@@ -178,6 +200,14 @@ def bench(
 ) -> None:
     """Run a benchmark suite."""
     import_module(f"npe2storm.bench.{suite}").run(out or Path("out", suite), quick)
+
+
+def _with_model(source: str, **keys: object) -> "Problem":
+    """With the options that were given in place of the keys of [model]."""
+    from npe2storm.problem import load_problem
+
+    given = {key: value for key, value in keys.items() if value is not None}
+    return load_problem(source).changed(model=given) if given else load_problem(source)
 
 
 def _print_written(paths: list[Path], json: bool) -> None:

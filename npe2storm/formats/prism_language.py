@@ -71,6 +71,8 @@ def reserved_labels(model: IntervalMDP) -> tuple[str, ...]:
 def _true_deadlocks(model: IntervalMDP) -> Bools:
     """The states labelled "deadlock" if all of them only loop and earn nothing by it, and otherwise none."""
     stuck = model.labels.get("deadlock", np.zeros(model.n_states, bool))
+    if not stuck.any():
+        return stuck
     first, rows = model.row_start[model.state_start], model.state_start[:-1]
     loops = (np.diff(first) == 1) & (model.target[first[:-1]] == np.arange(model.n_states))
     for reward in model.rewards.values():

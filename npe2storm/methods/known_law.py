@@ -9,24 +9,31 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from math import prod
 from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
 
+from npe2storm.abstraction.assembly import assemble
 from npe2storm.abstraction.cell_extremes import cell_extremes
+from npe2storm.abstraction.landing import with_landing_states
+from npe2storm.abstraction.layout import Allowed, Layout, ModelStates
 from npe2storm.abstraction.point_model import PointModel
+from npe2storm.abstraction.profile import Profile
 from npe2storm.abstraction.protocol import Abstraction, Estimate, Guarantee
 from npe2storm.abstraction.row_builder import RowBuilder, interleave
 from npe2storm.abstraction.rows import Rows
 from npe2storm.arrays import Floats, Ints, mesh
 from npe2storm.data.known_law import Law, Marginal, components
 from npe2storm.data.transitions import Actions
-from npe2storm.pctl.task import PairSolver, Task
+from npe2storm.imdp import IntervalMDP
+from npe2storm.pctl.task import PairSolver, Solution, Task
 from npe2storm.runtime.executors import in_order
 from npe2storm.runtime.progress import track
 from npe2storm.space.axis import Axis
+from npe2storm.space.grid import Grid
 from npe2storm.space.states import StateSpace
 
 WORK = 4e8  # products of masses, over all pieces
@@ -34,6 +41,8 @@ CDF_COST = 20  # of a slot's masses along one axis, in products
 MOST_PIECES = 8  # per axis
 BLOCK = 2**21  # products at a time
 MOST_TURNS = 8  # around a wrapped axis; what goes further goes to `unknown`
+MOST_STUDIED = 7_500_000  # transitions; a larger model has no room for landing states
+LANDING_LOSS = 0.05  # of the width without them, that they may leave
 INTERVALS = Guarantee(
     "model-based",
     None,
@@ -48,41 +57,83 @@ POINTS = Guarantee(
 
 
 class KnownLawAbstraction(Abstraction):
-    """With `centres`, the ordinary MDP that stands each cell's centre for the cell."""
+    """With `centres`, the ordinary MDP that stands each cell's centre for the cell.
+
+    Its landing states are finer than the cells, and their rows hold for every point too: that a run
+    spreads evenly over a landing state cannot be proved."""
 
     tighter: PairSolver | None = None
 
     def __init__(self, space: StateSpace, actions: Actions, law: Law, centres: bool = False) -> None:
-        self.space, self.actions = space, actions
+        self.space, self.actions, self.law, self.centres = space, actions, law, centres
         self.guarantee = POINTS if centres else INTERVALS
         self.supported = np.ones((space.n_cells, len(actions)), bool)
-        self.builders = [_Builder(space, law, u) for u in actions.inputs]
-        probes = np.unique(np.random.default_rng(0).integers(space.n_cells, size=16))
-        probed = self.builders[:: len(actions) // 4 + 1]
-        self.row_length = np.mean([builder.rows(probes, int(not centres)).lengths for builder in probed])
-        self.cost = max(builder.cost(probes) for builder in probed)
-        affordable = (WORK / (self.cost * self.supported.size)) ** (1 / len(space.grid.axes))
-        self.pieces = 0 if centres else int(np.clip(affordable, 1, MOST_PIECES))
+        self.plain = _Sources(space.grid, space, actions, law, centres)
+        self.profile = Profile(space.grid, len(actions))
         self.settings: dict[str, Any] = {"method": "point-mdp"}
         if not centres:
-            self.settings = {"method": "model-based", "pieces_per_axis": self.pieces}
+            self.settings = {"method": "model-based", "pieces_per_axis": self.plain.pieces}
         self.notes: list[str] = []
 
-    def expected_transitions(self) -> int:
-        return round(self.row_length * self.supported.size)
+    def study(self) -> PairSolver | None:
+        return None if self.centres or self.plain.transitions > MOST_STUDIED else self._study
 
-    def rows(self, executor: Executor) -> Iterable[Rows]:
-        return self._rows(executor, self.pieces)
+    def layout(self, allowed: Allowed) -> Layout:
+        plain = Layout(ModelStates(self.space), self.plain.transitions, self.plain.rows)
+        no_cuts = [np.zeros(0)] * len(self.space.grid.axes)
+        enough = LANDING_LOSS * self.profile.width
+        return with_landing_states(
+            plain, self._landed, allowed, self.profile, lambda *_: 1.0, enough, no_cuts
+        )
 
     def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate:
         return self._centres.estimate(pessimistic, optimistic)
 
+    def _landed(self, landing: Grid) -> Layout:
+        states = ModelStates(self.space, landing)
+        sources = [
+            _Sources(grid, states.targets, self.actions, self.law) for grid in (self.space.grid, landing)
+        ]
+
+        def rows(executor: Executor) -> Iterable[Rows]:
+            return chain.from_iterable(each.rows(executor) for each in sources)
+
+        return Layout(states, sum(each.transitions for each in sources), rows)
+
+    def _study(self, *tasks: Task) -> tuple[Solution, Solution]:
+        """The model without landing states shows where they are needed."""
+        worst, best = (self.profile.watch(self._plain_model, task) for task in tasks)
+        self.profile.width += float(np.mean((best.high - worst.low)[: self.space.n_cells]))
+        return worst, best
+
+    @cached_property
+    def _plain_model(self) -> IntervalMDP:
+        return assemble(ModelStates(self.space), self.actions.names, self.plain.rows(None))
+
     @cached_property
     def _centres(self) -> PointModel:
-        return PointModel(self.space, self.actions.names, self._rows(None, 0), sampling_error=False)
+        rows = _Sources(self.space.grid, self.space, self.actions, self.law, centres=True).rows(None)
+        return PointModel(self.space, self.actions.names, rows, sampling_error=False)
 
-    def _rows(self, executor: Executor | None, pieces: int) -> Iterable[Rows]:
-        cells, d = self.space.n_cells, len(self.space.grid.axes)
+
+class _Sources:
+    """The rows from the cells of `grid` to the states of `targets`."""
+
+    def __init__(
+        self, grid: Grid, targets: StateSpace, actions: Actions, law: Law, centres: bool = False
+    ) -> None:
+        self.grid, self.builders = grid, [_Builder(grid, targets, law, u) for u in actions.inputs]
+        probes = np.unique(np.random.default_rng(0).integers(grid.n_cells, size=16))
+        probed, n_rows = self.builders[:: len(actions) // 4 + 1], grid.n_cells * len(actions)
+        self.transitions = round(
+            n_rows * np.mean([each.rows(probes, int(not centres)).lengths for each in probed])
+        )
+        self.cost = max(builder.cost(probes) for builder in probed)
+        affordable = (WORK / (self.cost * n_rows)) ** (1 / len(grid.axes))
+        self.pieces = 0 if centres else int(np.clip(affordable, 1, MOST_PIECES))
+
+    def rows(self, executor: Executor | None) -> Iterable[Rows]:
+        cells, d, pieces = self.grid.n_cells, len(self.grid.axes), self.pieces
         per_cell = max(1, pieces) ** d * self.cost + (2 * pieces + 1) ** d * d
         blocks = np.array_split(np.arange(cells), min(cells, int(cells * per_cell / BLOCK) + 1))
         built = in_order(executor, partial(_all_actions, self.builders, pieces), blocks)
@@ -95,7 +146,7 @@ def _all_actions(builders: list["_Builder"], pieces: int, cells: Ints) -> Rows:
 
 @dataclass(frozen=True, eq=False)
 class _Moving:
-    """Marginal around a mean that lies between `least` and `most`, each of shape (pieces, cells, 1)."""
+    """Noise around a mean that lies between `least` and `most`, each of shape (pieces, cells, 1)."""
 
     noise: Marginal
     least: Floats
@@ -126,9 +177,9 @@ class _Moving:
 class _Builder:
     """The rows of one action."""
 
-    def __init__(self, space: StateSpace, law: Law, u: Floats) -> None:
-        self.space, self.law, self.u = space, law, u
-        self.mixture = components(law, space.grid.centres[:2], u)
+    def __init__(self, grid: Grid, targets: StateSpace, law: Law, u: Floats) -> None:
+        self.grid, self.space, self.law, self.u = grid, targets, law, u
+        self.mixture = components(law, mesh([axis.centres[:2] for axis in grid.axes])[:2], u)
         self.noises = [part.noises() for part in self.mixture]
 
     def cost(self, cells: Ints) -> int:
@@ -171,7 +222,7 @@ class _Builder:
 
     def _means(self, cells: Ints, pieces: int) -> list[list[_Moving]]:
         """Per component and axis."""
-        lo, hi = (corner[cells] for corner in self.space.grid.boxes)
+        lo, hi = (corner[cells] for corner in self.grid.boxes)
         d = lo.shape[1]
         # Just inside the cell, so that a jump on a grid line does not count on both sides.
         steps = np.linspace(1e-12, 1 - 1e-12, 2 * pieces + 1) if pieces else np.array([0.5])

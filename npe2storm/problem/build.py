@@ -117,6 +117,11 @@ def _check_use(keys: ProblemFile, source: str) -> None:
             raise InputError(f'is missing; method "{method}" needs law = "file.py:name"')
         if keys.data.law is not None and method not in KNOWN_LAW_METHODS:
             raise InputError(f'has no effect under method "{method}"; remove it, or use method "model-based"')
+    with located(source, "model.actions"):
+        if keys.model.actions == "useful" and method != "adaptive":
+            raise InputError(
+                f'method "{method}" cannot tell which actions are useful; use the default method'
+            )
     listed = [name for name, variable in keys.state.items() if variable.values]
     if listed and method not in ("adaptive", "empirical"):
         raise InputError(

@@ -336,6 +336,12 @@ class Estimator(Section):
         return self
 
 
+class Model(Section):
+    transitions: Annotated[Whole, Field(le=2_000_000_000)] | None = None  # the budget for landing states
+    landing: bool = True
+    actions: Annotated[Literal["auto", "all", "useful"], _one_of("auto", "all", "useful")] = "auto"
+
+
 class Lipschitz(Section):
     next: dict[str, Range] = {}
     repeats: Annotated[Count, Field(le=10_000)] | None = None
@@ -360,6 +366,7 @@ class ProblemFile(Section):
     inputs: dict[str, Input] = {}
     initial: dict[str, Annotated[PointOrSide, WrapValidator(_or_name)]] = {}
     estimator: Estimator = Estimator()
+    model: Model = Model()
     lipschitz: Lipschitz = Lipschitz()
     assumptions: Assumptions = Assumptions()
 

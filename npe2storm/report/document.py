@@ -48,7 +48,12 @@ def result_document(result: Result) -> dict[str, Any]:
         },
         "guarantee": asdict(result.guarantee),
         "model": model
-        and {"states": model.n_states, "transitions": model.n_transitions, "files": result.model_files},
+        and {
+            "states": model.n_states,
+            "landing_states": model.n_states - result.space.n_states,
+            "transitions": model.n_transitions,
+            "files": result.model_files,
+        },
         "properties": {name: _answer(result, answer) for name, answer in result.answers.items()},
         "cross_check": asdict(result.cross_check),
         "notes": remarks(result),
@@ -65,7 +70,11 @@ def _answer(result: Result, answer: Answer) -> dict[str, Any]:
         "horizon": answer.horizon,
         "guarantee": asdict(answer.guarantee) | ({"reason": answer.reason} if answer.reason else {}),
         "worst_initial_cell": {"state": worst}
-        | {key: getattr(answer, key).flat[worst] for key in ("lower", "upper", "estimate")},
+        | {key: getattr(answer, key).flat[worst] for key in ("lower", "upper", "estimate")}
+        | {
+            key: None if (side := getattr(answer, key)) is None else side.flat[worst]
+            for key in ("imdp_lower", "imdp_upper")
+        },
         "holds": holds_initially(result, answer),
         "initial_verdicts": verdict_counts(result, answer),
         "tighter_than_model": answer.tighter,

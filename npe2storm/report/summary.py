@@ -176,6 +176,7 @@ def _finding(result: Result, answer: Answer) -> Finding:
         if not headline and answer.guarantee.kind == "none":
             headline, status = f"{spread}, with no guarantee", "undecided"
         headline = headline or spread
+        facts += _checked(result, answer, status)
         if answer.horizon is not None:
             facts.append(("Horizon", duration(answer.horizon, result.data)))
         cell = extreme_cells(result, answer)[1]
@@ -197,6 +198,31 @@ def _finding(result: Result, answer: Answer) -> Finding:
     elif answer.advice and (status in ("", "undecided") or "undecided" in headline):
         facts.append(("Advice", answer.advice))
     return Finding(answer.name, answer.text, headline, status, facts)
+
+
+def _checked(result: Result, answer: Answer, status: str) -> list[Fact]:
+    """The exported model's bounds beside the tighter ones, and which of them the verdict needs."""
+    if answer.imdp_lower is None or answer.imdp_upper is None or answer.guarantee.kind == "observed":
+        return []
+    initial, by_storm = (
+        result.space.initial,
+        result.cross_check.agree and "storm" in result.cross_check.versions,
+    )
+    lower, upper = answer.imdp_lower.flat[initial], answer.imdp_upper.flat[initial]
+    text = "the same bounds"
+    if answer.tighter and len(initial) == 1:
+        text = interval(lower[0], upper[0])
+    elif answer.tighter:
+        shown = interval(answer.lower.flat[initial].mean(), answer.upper.flat[initial].mean())
+        text = f"{interval(lower.mean(), upper.mean())} on average over the starts, against {shown}"
+    if answer.verdict is not None and answer.imdp_verdict is not None and status != "undecided":
+        if lacking := int(np.sum((answer.verdict != answer.imdp_verdict).flat[initial])):
+            text += "; the verdict needs the tighter bounds" + f" in {count(lacking, 'cell')}" * (
+                len(initial) > 1
+            )
+        else:
+            text += "; the verdict rests on these alone"
+    return [("Storm-checked" if by_storm else "Exported", text)]
 
 
 def _starts(result: Result, answer: Answer, formula: Probability) -> tuple[str, list[Fact]]:
@@ -279,7 +305,12 @@ def _model(result: Result) -> str:
     grid = f"{shape} cells, {count(len(result.data.actions), 'action')}, method {method}"
     if result.model is None:
         return f"{grid}; the interval MDP is too large to build, so nothing was exported"
-    return f"{grid}; an interval MDP with {count(result.model.n_transitions, 'transition')}"
+    model, states = result.model, result.model_states
+    text = f"{grid}; an interval MDP with {count(model.n_transitions, 'transition')}"
+    if states.landing is not None:
+        text += f" and {count(states.landing.n_cells, 'landing state')}"
+    is_pruned = model.state_start[result.space.n_cells] < result.supported.size
+    return text + ", without the actions that these properties never need" * bool(is_pruned)
 
 
 def _cross_check(result: Result) -> str:
@@ -298,10 +329,7 @@ def _cross_check(result: Result) -> str:
     else:
         text = f"{engines} DISAGREE on the interval MDP's bounds ({difference})."
     if result.model is not None and any(answer.tighter for answer in result.answers.values()):
-        text += (
-            " The bounds shown are tighter ones, computed without that model and not checked by Storm; "
-            "bounds.csv has both."
-        )
+        text += " The tighter bounds are computed without that model; bounds.csv has both."
     if result.model is not None and any(a.guarantee.kind == "observed" for a in result.answers.values()):
         text += " Observed bounds do not come from that model, and are not checked by Storm."
     return " ".join([text, *check.remarks])

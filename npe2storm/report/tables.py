@@ -5,23 +5,31 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from npe2storm.abstraction.layout import ModelStates
 from npe2storm.results.result import Result
 from npe2storm.runtime.progress import track
 from npe2storm.runtime.spreadsheet import as_text
+from npe2storm.space.axis import ValueAxis
 from npe2storm.space.grid import Grid
 from npe2storm.space.states import StateSpace
 
 ROWS_AT_ONCE = 500_000
 
 
-def write_states(space: StateSpace, path: Path) -> None:
-    """Each state's box, empty for `outside` and `unknown`, and its labels."""
-    beyond = pl.DataFrame({"state": np.arange(space.n_cells, space.n_states)})
-    carried = (pl.when(pl.Series(states)).then(pl.lit(name)) for name, states in space.labels.items())
-    table = pl.concat([_cells(space.grid), beyond], how="diagonal")
+def write_states(space: StateSpace, states: ModelStates, path: Path) -> None:
+    """Each state's box, empty for `outside` and `unknown`; its labels; and the cell that it lies in."""
+    parts = [_cells(space.grid), pl.DataFrame({"state": np.arange(space.n_cells, space.n_states)})]
+    if states.landing is not None:
+        listed = [
+            own if isinstance(own, ValueAxis) else fine
+            for own, fine in zip(space.grid.axes, states.landing.axes)
+        ]
+        parts.append(_cells(Grid(tuple(listed))).with_columns(pl.col("state") + space.n_states))
+    carried = (pl.when(pl.Series(holds)).then(pl.lit(name)) for name, holds in states.labels.items())
     with path.open("wb") as file:
-        table.with_columns(
-            labels=pl.concat_str(carried, separator=" ", ignore_nulls=True).replace("", None)
+        pl.concat(parts, how="diagonal").with_columns(
+            labels=pl.concat_str(carried, separator=" ", ignore_nulls=True).replace("", None),
+            cell=pl.when(pl.Series(states.owner < space.n_cells)).then(pl.Series(states.owner)),
         ).write_csv(file)
 
 

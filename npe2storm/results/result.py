@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from npe2storm.abstraction.layout import ModelStates
 from npe2storm.abstraction.protocol import Guarantee
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
@@ -39,6 +40,7 @@ class Answer:
     guarantee: Guarantee
     known: Bools  # the cells of which the data say something
     reason: str = ""  # for a log: why this guarantee
+    imdp_verdict: NDArray[np.str_] | None = None  # the verdict from `imdp_lower` and `imdp_upper` alone
 
     def at(self, points: ArrayLike) -> tuple[Floats, Floats]:
         """The lower and the upper bound for each row of states; 0 and 1 where nothing is claimed."""
@@ -55,6 +57,7 @@ class Result:
     answers: dict[str, Answer]
     supported: Bools  # (*grid shape, actions)
     model: IntervalMDP | None  # None when it was too large to build
+    model_states: ModelStates  # with its landing states, if it has any
     model_files: tuple[str, ...]  # names of the model files written
     cross_check: CrossCheck
     residuals: Floats | None  # (n, d) y minus the fitted trend, for methods that have one

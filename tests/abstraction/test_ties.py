@@ -22,7 +22,7 @@ def test_the_safest_of_the_best_is_taken_and_then_the_neighbours():
     assert break_ties(best, risk)[[0, 2, 3, 4, 5, 6]].tolist() == [0, 1, 1, 1, 1, 1]
 
 
-@pytest.mark.parametrize("method", ["adaptive", "certified"])
+@pytest.mark.parametrize("method", ["adaptive", "certified", "model-based"])
 @pytest.mark.parametrize("formula", ['Pmax=? [ "safe" U<=3 "goal" ]', 'Pmin=? [ !"goal" W<=3 !"safe" ]'])
 def test_the_policy_stays_safe_where_the_goal_is_out_of_reach(method, formula):
     data = {"simulator": step, "samples": 20_000 if method == "certified" else 2000}

@@ -143,7 +143,7 @@ def test_a_problem_that_cannot_fit_is_refused_before_any_sample_is_drawn():
 
 
 def test_a_recursion_that_is_cut_short_says_so(monkeypatch):
-    data = {"simulator": lambda x, u, rng: x + rng.normal(0, 0.02, x.shape), "samples": 5000}
+    data = {"simulator": lambda x, u, rng: x + rng.normal(0, 0.07, x.shape), "samples": 1000}
     problem = walk_problem(actions={"wait": 0}, data=data, properties={"p": 'P=? [ !"outside" U "goal" ]'})
     assert not run(problem, engine="native").answers["p"].notes
     monkeypatch.setattr("npe2storm.methods.adaptive.subcells.recursion.SWEEP_WORK", 0)

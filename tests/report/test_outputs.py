@@ -44,7 +44,8 @@ def test_the_tables_hold_the_results_exact_numbers(written):
         ]
     assert bounds["verdict"].to_list() == [None] * 10 + result.answers[HOSTILE].verdict.tolist()
     states = (folder / "model.states.csv").read_text().splitlines()
-    assert states[-3:] == ["9,0.9,1.0,goal start", "10,,,outside", "11,,,unknown"]
+    assert states[10:13] == ["9,0.9,1.0,goal start,9", "10,,,outside,", "11,,,unknown,"]
+    assert states[-1].endswith(",1.0,goal landing_state,9") and len(states) == 1 + result.model.n_states
 
 
 def test_the_policy_table_has_steps_inputs_and_empty_cells(written):

@@ -31,7 +31,9 @@ class Study:
     def __init__(self, system: str, problem: Problem, law: Law, seeds: int) -> None:
         self.system, self.problem, self.seeds = system, problem, seeds
         self.truth = true_values(problem, law)
-        self.model = _answers(problem.changed(estimator={"method": "model-based"}, data={"law": law}))
+        self.model = _answers(
+            problem.changed(estimator={"method": "model-based"}, data={"law": law}, model={"landing": False})
+        )
         labels, self.box = problem.space().labels, np.c_[problem.lo, problem.hi].ravel().tolist()
         self.open = ~(labels["goal"] | labels["avoid"])[: self.truth[0].size].reshape(self.truth[0].shape)
         self.rows: list[Row] = [self._row("model-based", None, [self.model["reach"]])]

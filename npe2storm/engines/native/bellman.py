@@ -76,6 +76,19 @@ class Step:
         return result
 
 
+def row_values(model: IntervalMDP, values: Floats, maximise: bool) -> Floats:
+    """The greatest or least expectation of each row, with no choice among actions."""
+    sign, rows, longest = 1.0 if maximise else -1.0, model.n_rows, int(np.diff(model.row_start).max())
+    result, nothing = np.zeros(rows), np.zeros(0)
+    _sweep(  # as if each row were a state
+        np.arange(rows), np.arange(rows + 1), model.row_start, model.target, model.lower, model.upper,
+        nothing, sign * values, np.zeros(0, np.int64), nothing, sign, 1.0,
+        np.zeros(rows, np.int32), np.zeros(rows, np.int32), result,
+        np.empty(longest), np.empty(longest), np.empty(longest),
+    )  # fmt: skip
+    return result
+
+
 def threads() -> ThreadPoolExecutor:
     """Plain threads that end with their block: unlike numba's own, they are safe beside fork."""
     return ThreadPoolExecutor(CORES)

@@ -158,6 +158,17 @@ class Tuning:
     # Noise sees a value that varies across a sub-cell as its mean, less this share of the way to its least
     # for each grain of width. Shifting a Gaussian by one deviation moves 0.38 of its mass.
     roughness: float = 0.6
+    # Within a landing state the best action may change from point to point, which gains at most half of
+    # the way from a value's mean to its extreme. So with several actions the share is at least this.
+    switching_roughness: float = 0.5
+    # Landing states are made finer until they are foreseen to add this share of the tighter bounds' width.
+    landing_loss: float = 0.15
+    # A landing state's entries need this for each grain of width. They add up as if the value varied in the
+    # worst way, and noise, even with a sharp edge, strays from even across the state by about a fifth.
+    landing_roughness: float = 0.3
+    # The narrowest hump of a value function is the noise's own, 2.5 grains wide. Landing states within this
+    # many grains share their sampling error.
+    shared_grains: float = 2.0
     # Sub-cells in a grain, for one or two variables and for more. What they lose then is well below the
     # sampling error.
     subcells_per_grain: tuple[int, int] = (8, 4)

@@ -1,15 +1,11 @@
-"""Which fit speaks for each cell and action, and how far the samples have put it in doubt."""
-
-from collections.abc import Sequence
+"""Which fit speaks for each cell and action."""
 
 import numpy as np
 
-from npe2storm.arrays import Bools, Floats
+from npe2storm.arrays import Bools
 from npe2storm.data.transitions import Actions
-from npe2storm.estimation.adaptive.system_law import Law, Part
-from npe2storm.estimation.adaptive.value_check import Shared
-from npe2storm.estimation.adaptive.windows import Field
-from npe2storm.methods.adaptive.evidence import greatest
+from npe2storm.estimation.adaptive.system_law import Law
+from npe2storm.methods.adaptive.doubts import Doubts
 from npe2storm.methods.adaptive.trend_boxes import ActionLaw
 from npe2storm.runtime.progress import track
 from npe2storm.space.grid import Grid
@@ -38,12 +34,11 @@ class Coverage:
         for action, (wholly, partly) in self.known.items():
             self.wholly[:, action.action] |= wholly
             self.partly[:, action.action] |= partly
-        # Per cell and action, the probability that may go elsewhere than the fit says.
-        self.doubted: Floats = np.zeros(self.wholly.shape, np.float32)
+        self.doubts = Doubts()
 
-    def doubt(self, part: Part, masses: Sequence[Field | Shared]) -> None:
-        spans = [(least[1:-1], most[1:-1]) for least, most in (axis.slot_ends for axis in self.grid.axes)]
-        for action in self.actions if masses else ():
-            if action.part is part:
-                mass = greatest(masses, spans, action.inputs).ravel().clip(max=1) * self.known[action][1]
-                np.maximum(self.doubted[:, action.action], mass, out=self.doubted[:, action.action])
+    @property
+    def cells_in_doubt(self) -> Bools:
+        found = np.zeros(self.grid.n_cells, bool)
+        for action, (_, partly) in self.known.items():
+            found |= partly & self.doubts.anywhere_in(action, self.grid)
+        return found

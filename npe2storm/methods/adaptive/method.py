@@ -1,44 +1,36 @@
 """The default method: from a fitted law to an interval model, and to tighter bounds on sub-cells."""
 
-from collections.abc import Iterable
-from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property
-from math import prod
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
+from npe2storm.abstraction.layout import Allowed, Layout
+from npe2storm.abstraction.profile import Profile
 from npe2storm.abstraction.protocol import Abstraction, Estimate, Guarantee
-from npe2storm.abstraction.rows import Rows
-from npe2storm.arrays import Ints, mesh
 from npe2storm.data.transitions import Transitions
 from npe2storm.estimation.adaptive.system_law import Law, Part, fewest_samples
 from npe2storm.estimation.adaptive.tuning import TUNING
 from npe2storm.methods.adaptive.coverage import Coverage
 from npe2storm.methods.adaptive.evidence import Evidence
-from npe2storm.methods.adaptive.matrix.noise_cdf import NoiseTable
-from npe2storm.methods.adaptive.matrix.rows import BlockJob, RowPlanner, block_rows, blocks
+from npe2storm.methods.adaptive.matrix.model import ModelBuilder
+from npe2storm.methods.adaptive.profiling import Profiler
 from npe2storm.methods.adaptive.subcells.bellman import Allowance
 from npe2storm.methods.adaptive.subcells.budget import widths_for
 from npe2storm.methods.adaptive.subcells.operator import SubcellOperator
 from npe2storm.methods.adaptive.subcells.recursion import bound_on_sub_cells, estimate_at_centres
-from npe2storm.methods.adaptive.trend_boxes import ActionLaw
 from npe2storm.pctl.task import PairSolver, Solution, Task
-from npe2storm.runtime.executors import in_order
 from npe2storm.runtime.progress import track
 from npe2storm.space.states import StateSpace
-
-BLOCK_TRANSITIONS = 500_000
-SAMPLED_ROWS = 24  # from which the model's size is foreseen
 
 
 class AdaptiveAbstraction(Abstraction):
     """`data` are the law's samples as the problem has them: within its ranges, under its actions.
 
-    Ask `tighter` about the problem's properties before asking for `rows`. Where the law fails the check on
-    their value functions, the rows are widened too."""
+    Ask `tighter` about the problem's properties before asking for the `layout`. The model is suited
+    to them, and widened where the law fails the check on their value functions."""
 
     def __init__(self, space: StateSpace, law: Law, data: Transitions, confidence: float) -> None:
         self.space, self.law, self.names = space, law, data.actions.names
@@ -63,6 +55,7 @@ class AdaptiveAbstraction(Abstraction):
             "not proved.",
         )
         self.tighter: PairSolver | None = self._bound
+        self.profile = Profile(space.grid, len(self.names))
         self._operators: dict[tuple[float, ...], SubcellOperator] = {}
 
     def remarks(self) -> list[str]:
@@ -78,7 +71,7 @@ class AdaptiveAbstraction(Abstraction):
                 f"The fit failed its local test around {percent(misfit)} of the samples; the bounds are "
                 f"widened there."
             )
-        if doubted := np.count_nonzero(self.coverage.doubted.any(1)):
+        if doubted := np.count_nonzero(self.coverage.cells_in_doubt):
             remarks.append(
                 f"In {doubted:,} of the {self.space.n_cells:,} cells the samples nearby say something that "
                 f"the fit "
@@ -102,49 +95,25 @@ class AdaptiveAbstraction(Abstraction):
             outcomes = evidence.outcomes(space.state_of)
             for states in (*regions, *(~states for states in regions)):
                 shortfalls = evidence.check.shortfalls(states.astype(np.float32), outcomes, 2 * len(regions))
-                self.coverage.doubt(part, [each.mass for each in shortfalls])
+                self.coverage.doubts.add_masses(part, [each.mass for each in shortfalls])
             if detours := evidence.detours(space, space.state_of):
-                self.coverage.doubt(
+                self.coverage.doubts.add_masses(
                     part, [evidence.local_mean(np.where(detours[0].max(1) >= 0, 1.0, 0.0), careful=True)]
                 )
 
-    @cached_property
-    def _planners(self) -> dict[ActionLaw, RowPlanner]:
-        tables = {part: NoiseTable.of(part.law.noise) for part in self.parts}
-        return {
-            action: RowPlanner(self.space, action, tables[action.part], self.entry_sigmas)
-            for action in self.coverage.actions
-        }
-
-    def _job(self, cells: list[Ints], actions: Iterable[ActionLaw]) -> BlockJob:
-        flat = np.ravel_multi_index(tuple(mesh(cells).T), self.space.grid.shape)
-        coverage = self.coverage
-        jobs = [self._planners[action].job(cells, coverage.known[action][0][flat]) for action in actions]
-        return BlockJob(jobs, coverage.doubted[flat], self.space.n_states)
-
-    @cached_property
-    def _row_length(self) -> float:
-        """The mean number of transitions in a supported row, from a few of them."""
-        actions = self.coverage.actions
-        cells, which = np.nonzero(np.column_stack([self.coverage.known[action][0] for action in actions]))
-        picks = np.random.default_rng(0).permutation(len(cells))[:SAMPLED_ROWS]
-        places = np.transpose(np.unravel_index(cells[picks], self.space.grid.shape))
-        lengths = [
-            block_rows(self._job(list(place[:, None]), [actions[index]])).lengths[actions[index].action]
-            for place, index in zip(places, which[picks])
-        ]
-        return float(np.mean(lengths or [1]))
-
-    def expected_transitions(self) -> int:
-        return round(self.supported.size + self.supported.sum() * (self._row_length - 1))
-
-    def rows(self, executor: Executor) -> Iterable[Rows]:
+    def layout(self, allowed: Allowed) -> Layout:
+        self._operators.clear()  # to make room
         self._check_labels()
-        per_row = max(self._row_length, *(prod(planner.counts) for planner in self._planners.values()))
-        cells_at_once = max(1, int(BLOCK_TRANSITIONS / per_row / min(len(self.names), 8)))
-        runs = list(blocks(self.space.grid.shape, cells_at_once))
-        jobs = (self._job(cells, self.coverage.actions) for cells in runs)
-        return track(in_order(executor, block_rows, jobs), "Building the interval model", len(runs))
+        return ModelBuilder(self.space, self.coverage, self.profile, self.entry_sigmas).layout(allowed)
+
+    def _bound(self, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
+        operator = self._operator(pessimistic)
+        worst, best = (
+            bound_on_sub_cells(operator, task, Allowance.EVERYTHING, Profiler(self.profile, operator, task))
+            for task in (pessimistic, optimistic)
+        )
+        self.profile.width += float(np.mean((best.high - worst.low)[: self.space.n_cells]))
+        return worst, best
 
     def _operator(self, task: Task) -> SubcellOperator:
         widths = widths_for(self.space.grid, self.coverage.actions, task.last)
@@ -154,13 +123,6 @@ class AdaptiveAbstraction(Abstraction):
                 self.space, self.coverage, self._evidence, widths, self.sigmas
             )
         return self._operators[key]
-
-    def _bound(self, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
-        operator = self._operator(pessimistic)
-        worst, best = (
-            bound_on_sub_cells(operator, task, Allowance.EVERYTHING) for task in (pessimistic, optimistic)
-        )
-        return worst, best
 
     def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate:
         """Relax the pessimistic task towards the optimistic one, a cause at a time."""

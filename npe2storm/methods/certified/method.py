@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from npe2storm.abstraction.counts import Counts, require_exact_actions
+from npe2storm.abstraction.layout import Allowed, Layout, ModelStates
 from npe2storm.abstraction.protocol import Abstraction, Estimate, Guarantee
 from npe2storm.abstraction.rows import Rows
 from npe2storm.arrays import Floats, Ints
@@ -62,6 +63,9 @@ class CertifiedAbstraction(Abstraction):
             "operators": operators,
         }
         self.notes: list[str] = []
+
+    def layout(self, allowed: Allowed) -> Layout:
+        return Layout(ModelStates(self.space), self.expected_transitions(), self.rows)
 
     def expected_transitions(self) -> int:
         return self.counts.n_entries + int(np.count_nonzero(self.counts.trials == 0))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npe2storm.abstraction.protocol import Estimate, Guarantee
+from npe2storm.abstraction.protocol import Estimate, Guarantee, Method
 from npe2storm.arrays import Bools, Floats
 from npe2storm.data.history import History
 from npe2storm.methods.observed.frequency import memory, near
@@ -47,7 +47,7 @@ class _Found:
     stretch: float  # rows that are worth one independent window
 
 
-class ObservedMethod:
+class ObservedMethod(Method):
     """It has no policy and no model: a task's direction is ignored."""
 
     def __init__(self, space: StateSpace, history: History, confidence: float) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from npe2storm.abstraction.layout import Allowed, Layout, ModelStates
 from npe2storm.abstraction.point_model import PointModel
 from npe2storm.abstraction.protocol import Abstraction, Estimate, Guarantee
 from npe2storm.abstraction.row_builder import interleave
@@ -79,6 +80,9 @@ class PaperAbstraction(Abstraction):
         """Per action, what the paper's error bounds need to know."""
         lengths = self.space.grid.hi - self.space.grid.lo
         return [Design(s.weight.sum(), lengths, s.h_x, s.h_y, self.kernel) for s in self.smoothers]
+
+    def layout(self, allowed: Allowed) -> Layout:
+        return Layout(ModelStates(self.space), self.expected_transitions(), self.rows)
 
     def expected_transitions(self) -> int:
         probed = self.smoothers[:: len(self.smoothers) // 4 + 1]

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 from plain_estimate import expectation, widening
 
+from npe2storm.abstraction.layout import Allowed
 from npe2storm.api.choose_method import abstract
 from npe2storm.api.fit import gather
 from npe2storm.arrays import mesh
 from npe2storm.estimation.adaptive import residual_law as noise
-from npe2storm.methods.adaptive.matrix.rows import blocks
+from npe2storm.methods.adaptive.matrix.planner import blocks
 
 EDGES = [("leave",), ("wrap",), ("clip",), ("leave", "leave"), ("wrap", "clip"), ("leave",) * 3]
 
@@ -47,7 +48,9 @@ def test_rows_are_sparse_when_the_noise_is_local_and_their_number_is_foreseen():
     data = {"simulator": lambda x, u, rng: x + rng.normal(0, 0.02, x.shape), "samples": 5000}
     _, abstraction, _, upper = abstracted(linear.problem("adaptive", ("leave",) * 2, cells=20, data=data))
     assert np.count_nonzero(upper, axis=1).max() <= 30
-    assert abstraction.expected_transitions() == pytest.approx(np.count_nonzero(upper), rel=0.2)
+    assert abstraction.layout(Allowed(0, 10**9, landing=False)).transitions == pytest.approx(
+        np.count_nonzero(upper), rel=0.2
+    )
 
 
 def test_a_cell_without_data_goes_to_unknown():

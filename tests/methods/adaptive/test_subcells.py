@@ -24,7 +24,7 @@ def answered(problem):
 
 @pytest.mark.parametrize("name", ["dead-zone", "skewed", "double-well", "bounded", "odd-patch"])
 def test_bounds_hold_the_truth_and_beat_the_interval_model(name):
-    result, answer = answered(SYSTEMS[name].problem(5000, seed=100))
+    result, answer = answered(SYSTEMS[name].problem(5000, seed=100).changed(model={"landing": False}))
     score = Truth(SYSTEMS[name]).score(result)
     assert score["coverage"] >= 0.95 and score["error"] < 0.03
     assert np.mean(answer.upper - answer.lower) < 0.75 * np.mean(answer.imdp_upper - answer.imdp_lower)

@@ -25,11 +25,14 @@ class Probes:
     """Per probe point: the trend's image is `centre`, give or take `radius`."""
 
     start: Ints  # row r has the probes start[r]:start[r + 1]
+    # The share of its state that a probe stands for. One with none is the same point as the next, with
+    # another image that the point may have.
+    share: Floats
+    nudge: Floats  # (rows, d) further error of the trend, small against the noise
     centre: Floats  # (probes, d)
     radius: Floats  # (probes, d)
     node: Ints  # (probes, corners)
     weight: Floats  # (probes, corners)
-    nudge: Floats  # (rows, d) further error of the trend, small against the noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +46,8 @@ class ProbedChances:
     trend_variance: Floats  # squared effect of the nudge
 
 
-def probe_entries(probes: Probes, table: NoiseTable, targets: Targets) -> ProbedChances:
+def probe_entries(probes: Probes, table: NoiseTable, targets: Targets, roughness: Floats) -> ProbedChances:
+    """In each row, the chances reach that share of the way from their mean to their extremes."""
     lo = (
         np.minimum.reduceat(probes.centre - probes.radius, probes.start[:-1])
         - probes.nudge
@@ -66,10 +70,11 @@ def probe_entries(probes: Probes, table: NoiseTable, targets: Targets) -> Probed
 
     def fill(rows: Ints) -> None:
         _fill(
-            rows, probes.start, probes.centre, probes.radius, probes.nudge, probes.node, probes.weight,
+            rows, roughness, probes.start, probes.share, probes.centre, probes.radius,
+            probes.nudge, probes.node, probes.weight,
             table.cdf, table.knots, targets.lines, targets.slot, targets.state_of_slot,
             first, count, room, lengths, target, values,
-            np.empty((2, scratch)), np.empty((4, scratch)), np.empty(scratch, int),
+            np.empty((2, scratch)), np.empty((8, scratch)), np.empty(scratch, int),
             np.full(targets.n_states, -1), np.zeros((2, len(table.knots))),
         )  # fmt: skip
 
@@ -80,13 +85,15 @@ def probe_entries(probes: Probes, table: NoiseTable, targets: Targets) -> Probed
 
 @compiled
 def _fill(
-    rows: Ints, first_probe: Ints, centre: Floats, radius: Floats, nudge: Floats, node: Ints, weight: Floats,
+    rows: Ints, roughness: Floats, first_probe: Ints, share: Floats, centre: Floats, radius: Floats,
+    nudge: Floats, node: Ints, weight: Floats,
     cdf: Floats, knots: Floats, lines: Floats, slot: Ints, state_of_slot: Ints,
     first: Ints, count: Ints, room: Ints, lengths: Ints, target: Ints, values: Floats,
     scratch: Floats, work: Floats, entry_of_box: Ints, entry_of_state: Ints, vectors: Floats,
 ) -> None:  # fmt: skip
     d = centre.shape[1]
     by_box, mass, central, effect = work[0], work[1], work[2], work[3]
+    at_point, mean = work[4:6], work[6:8]  # the least and the greatest chances there, and their means
     point, grow = vectors[0], vectors[1]
     for row in rows:
         # Several boxes may be one state: the outside, or a cell met again after wrapping.
@@ -100,6 +107,7 @@ def _fill(
             if entry_of_state[state] < 0:
                 entry_of_state[state], target[start + entries] = entries, state
                 values[0, start + entries], values[1, start + entries], values[2, start + entries] = 1, 0, 0
+                at_point[0, entries], at_point[1, entries], mean[0, entries], mean[1, entries] = 1, 0, 0, 0
                 entries += 1
             entry_of_box[box] = entry_of_state[state]
         for entry in range(entries):
@@ -108,7 +116,7 @@ def _fill(
 
         # Each probe with its boxes grown, then shrunk; then the middle probe, nudged each way.
         probes = first_probe[row + 1] - first_probe[row]
-        for visit in range(2 * probes + 2 * d + 1):
+        for visit in range(2 * probes + (2 * d + 1 if nudge[row].any() else 0)):
             nudged = visit - 2 * probes - 1  # -1 for the middle probe itself
             probe = first_probe[row] + (visit // 2 if nudged < -1 else probes // 2)
             exact = True
@@ -137,7 +145,18 @@ def _fill(
                     effect[entry] = (mass[entry] - central[entry]) ** 2
                 elif nudged >= 0:
                     values[2, at] += max(effect[entry], (mass[entry] - central[entry]) ** 2)
-                elif visit % 2:
-                    values[0, at] = min(values[0, at], mass[entry])
+                elif visit % 2 == 0:
+                    at_point[1, entry] = max(at_point[1, entry], mass[entry])
                 else:
-                    values[1, at] = max(values[1, at], mass[entry])
+                    at_point[0, entry] = min(at_point[0, entry], mass[entry])
+                    if share[probe]:
+                        values[0, at] = min(values[0, at], at_point[0, entry])
+                        values[1, at] = max(values[1, at], at_point[1, entry])
+                        mean[0, entry] += share[probe] * at_point[0, entry]
+                        mean[1, entry] += share[probe] * at_point[1, entry]
+                        at_point[0, entry], at_point[1, entry] = 1, 0
+        for side in range(2):
+            for entry in range(entries):
+                values[side, start + entry] += (1 - roughness[row]) * (
+                    mean[side, entry] - values[side, start + entry]
+                )

@@ -16,11 +16,13 @@ from npe2storm.estimation.adaptive.system_law import Part
 from npe2storm.estimation.adaptive.tuning import TUNING
 from npe2storm.estimation.adaptive.value_check import Shortfall
 from npe2storm.methods.adaptive.coverage import Coverage
+from npe2storm.methods.adaptive.doubts import FailedValues
 from npe2storm.methods.adaptive.evidence import Evidence, greatest
 from npe2storm.methods.adaptive.subcells.bellman import Allowance, BellmanOperator
 from npe2storm.methods.adaptive.subcells.lattice import SubAxis, between_neighbours, neighbours
 from npe2storm.methods.adaptive.trend_boxes import ActionLaw
 from npe2storm.runtime.progress import track
+from npe2storm.space.grid import Grid
 from npe2storm.space.states import StateSpace
 
 
@@ -149,7 +151,9 @@ class SubcellOperator:
         shortfalls = fit.evidence.check.shortfalls(values, fit.outcomes)
         scatter = float(np.std(reached - values[fit.outcomes[:, 1]]) / np.sqrt(2))
         findings.last[part] = reached, scatter, shortfalls
-        self.coverage.doubt(part, [each.mass for each in shortfalls])
+        self.coverage.doubts.add_values(
+            part, FailedValues(Grid(tuple(axis.fine for axis in self.axes)), values, shortfalls)
+        )
         return shortfalls
 
     def _detour_loss(self, fit: _Fit, values: Floats, step: int, objective: Objective) -> Floats | None:
