@@ -62,4 +62,5 @@ def estimate_with_causes(
     least, most = value(nowhere, nowhere), value(beyond, nowhere)
     undecided = outside & (most > least + 0.5)
     staying = (value(beyond, undecided) if undecided.any() else most).clip(least, most)
-    return Estimate(((least + most) / 2)[cells], (most - staying)[cells], (staying - least)[cells], grid)
+    left, possibly = least + most - staying, np.maximum(solve(optimistic), most)
+    return Estimate.between(least[cells], left[cells], most[cells], possibly[cells], grid)

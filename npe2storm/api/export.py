@@ -83,9 +83,9 @@ def plan_model(problem: Problem, abstraction: Abstraction, most: int, needed: bo
         log.info("The interval model will have %s.", size)
         return layout
     if needed:
-        # Both the rows and their lengths grow with the number of cells.
+        # Both the rows and their lengths grow with the number of cells, but a coarser grid prunes less.
         shape = layout.states.space.grid.shape
-        shrink = 0.95 * (most / layout.transitions) ** (0.5 / len(shape))
+        shrink = 0.8 * (most / layout.transitions) ** (0.5 / len(shape))
         raise InputError(
             f"{problem.source}: state: the interval model would have {size}, and the limit is {most:,}; "
             f"{shape_text(max(1, int(cells * shrink)) for cells in shape)} cells should fit"

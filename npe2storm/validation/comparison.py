@@ -8,9 +8,9 @@ from textwrap import fill
 from typing import Any, Literal
 
 import numpy as np
-from scipy.special import betaincinv
 
 from npe2storm.arrays import Bools, Floats
+from npe2storm.estimation.binomial import clopper_pearson
 from npe2storm.report.summary import count, interval, probability
 
 CONFIDENCE = 0.99  # of all of a validation's intervals together
@@ -47,8 +47,9 @@ class Comparison:
     @classmethod
     def of(cls, trial: Trial, risk: float) -> "Comparison":
         n, least, most = len(trial.surely), int(trial.surely.sum()), int(trial.possibly.sum())
-        low = float(betaincinv(least, n - least + 1, risk / 2)) if least else 0.0
-        high = float(betaincinv(most + 1, n - most, 1 - risk / 2)) if most < n else 1.0
+        (low, _), (_, high) = np.array(
+            clopper_pearson(np.array([least, most]), np.full(2, n), risk / 2)
+        ).tolist()
         lower, upper, estimate = (float(np.mean(side)) for side in (trial.lower, trial.upper, trial.estimate))
         missed = high < lower - 1e-9 or low > upper + 1e-9
         return cls(

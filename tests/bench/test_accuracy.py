@@ -6,22 +6,22 @@ import numpy as np
 import pytest
 
 from npe2storm import run
-from npe2storm.bench.accuracy import PIECES, Truth, measure
+from npe2storm.bench.accuracy import PIECES, Truth, all_systems, measure
 from npe2storm.bench.accuracy.systems import SYSTEMS
-from npe2storm.bench.accuracy.truth import Quadrature
 
 
-@pytest.mark.parametrize("name", SYSTEMS)
+@pytest.mark.parametrize("name", all_systems())
 def test_quadrature_agrees_with_simulation(name):
-    system, rng, runs = SYSTEMS[name], np.random.default_rng(0), 40_000
+    system, rng, runs = all_systems()[name], np.random.default_rng(0), 40_000
     lo, hi = np.transpose(system.ranges)
     start = (lo + 0.27 * (hi - lo))[None]
-    x, alive, won = np.repeat(start, runs, 0), np.ones(runs, bool), np.zeros(runs, bool)
+    start[:, list(system.whole)] = start[:, list(system.whole)].round()
+    x, alive, won = np.repeat(start, runs, 0), np.ones(runs, bool), system.in_goal(start).repeat(runs)
     for _ in range(system.steps):
         x = system.step(x.clip(lo, hi), [*system.inputs.values()][-1:], rng)
         alive &= ((lo <= x) & (x <= hi)).all(1)
         won |= alive & system.in_goal(x)
-    exact = Quadrature(system, start, PIECES[len(lo)]).probability(lambda x, step: np.full(len(x), -1))
+    exact = system.quadrature(start, PIECES[len(lo)]).probability(lambda x, step: np.full(len(x), -1))
     assert exact[0] == pytest.approx((won if system.goal else alive).mean(), abs=0.012)
 
 
@@ -32,5 +32,5 @@ def test_bounds_for_another_system_score_badly():
 
 
 def test_the_default_method_errs_less_than_the_papers():
-    (row,) = measure("skewed", (2000,), 2)
+    (row,) = measure("skewed", SYSTEMS["skewed"], {2000: 2})
     assert row["coverage"] >= 0.95 and row["error"] < row["paper: error"]

@@ -77,7 +77,8 @@ def test_bounds_hold_the_truth_and_the_policy_attains_its_own(text, edge, far, s
     most = true_values(problem, bounds.optimistic, None if maximise else policy).max(1)
     assert (low[:10] <= least).all() and (most <= high[:10]).all()
     assert np.mean(least - low[:10] + high[:10] - most) < slack
-    centre = (true_values(problem, bounds.pessimistic) + true_values(problem, bounds.optimistic))[:, 20] / 2
+    surely, possibly = (true_values(problem, task)[:, 20] for task in (bounds.pessimistic, bounds.optimistic))
+    centre = surely / (1 - possibly + surely)  # runs that leave are taken to end like the others
     if edge != "clip" and far == 1:
         assert method.estimate(bounds.pessimistic, bounds.optimistic).value == approx(centre, abs=0.03)
 

@@ -7,14 +7,20 @@ import numpy as np
 
 import npe2storm
 from npe2storm.arrays import Floats, mesh
-from npe2storm.bench.accuracy.systems import HARD_TO_SEE, SYSTEMS
-from npe2storm.bench.accuracy.truth import Chooser, Quadrature, System
+from npe2storm.bench.accuracy import logs
+from npe2storm.bench.accuracy.random_systems import draw
+from npe2storm.bench.accuracy.systems import SYSTEMS
+from npe2storm.bench.accuracy.truth import System
+from npe2storm.bench.quadrature import Chooser
 from npe2storm.bench.tables import Row, write_table
 from npe2storm.results.policy import load_policy
 from npe2storm.results.result import Result
 from npe2storm.runtime.progress import track
 
 PIECES = {1: 16, 2: 5, 3: 3}  # of a cell's side in the coarser of two quadratures
+RANDOM_SYSTEMS = 12
+PAPER_SEEDS = 2  # its error is mostly bias, which more seeds do not change
+TRANSITIONS = 50_000  # of the interval model; the default budget would triple the suite's time
 
 
 class Truth:
@@ -26,7 +32,7 @@ class Truth:
         self.counted = ~system.in_goal((lo + hi) / 2)
         spots = np.vstack([np.full(d, 0.5), mesh([np.array([0.001, 0.999])] * d)])
         points = (lo + spots[:, None] * (hi - lo))[:, self.counted]
-        self.quadratures = [Quadrature(system, points.reshape(-1, d), k * PIECES[d]) for k in (1, 2)]
+        self.quadratures = [system.quadrature(points.reshape(-1, d), k * PIECES[d]) for k in (1, 2)]
         self.best, self.error = self.under(None)
 
     def under(self, choose: Chooser | None) -> tuple[Floats, Floats]:
@@ -36,9 +42,11 @@ class Truth:
 
     def score(self, result: Result) -> dict[str, float]:
         (answer,) = result.answers.values()
-        lower, upper, estimate = (
-            values.ravel()[self.counted] for values in (answer.lower, answer.upper, answer.estimate)
+        lower, upper, estimate, model_lower, model_upper = (
+            np.ravel(getattr(answer, name))[self.counted]
+            for name in ("lower", "upper", "estimate", "imdp_lower", "imdp_upper")
         )
+        inside_model = (model_lower <= self.best + self.error) & (self.best - self.error <= model_upper)
         attained, error = self.best, self.error
         if answer.policy is not None:  # the lower bound is a claim about our policy, not only the best
             policy = load_policy(result)
@@ -46,27 +54,29 @@ class Truth:
         miss = np.maximum(lower - attained - error, self.best - self.error - upper).max(0).clip(0)
         return {
             "coverage": float(np.mean(miss == 0)),
+            "model": float(np.mean(inside_model.all(0))),
             "miss": float(miss.max()),
             "width": float(np.mean(upper - lower)),
             "error": float(np.mean(np.abs(estimate - self.best[0]))),
         }
 
 
-def measure(name: str, sizes: tuple[int, ...], seeds: int) -> list[Row]:
-    system = (SYSTEMS | HARD_TO_SEE)[name]
+def measure(name: str, system: System, sizes: dict[int, int]) -> list[Row]:
+    """`sizes` has the number of seeds for each number of samples."""
     rows: list[Row] = []
     truth = Truth(system)
 
-    def scores(samples: int, method: str) -> dict[str, Floats]:
+    def scores(samples: int, method: str, seeds: int) -> dict[str, Floats]:
+        problems = (system.problem(samples, seed, method) for seed in range(seeds))
         runs = [
-            truth.score(npe2storm.run(system.problem(samples, seed, method), engine="native"))
-            for seed in track(range(seeds), f"{name}, {samples:,} samples, {method}", seeds)
+            truth.score(npe2storm.run(problem.changed(model={"transitions": TRANSITIONS}), engine="native"))
+            for problem in track(problems, f"{name}, {samples:,} samples, {method}", seeds)
         ]
         return {key: np.array([each[key] for each in runs]) for key in runs[0]}
 
-    for samples in sizes:
-        ours, paper = scores(samples, "adaptive"), scores(samples, "paper")
-        rows.append({
+    for samples, seeds in sizes.items():
+        ours = scores(samples, "adaptive", seeds)
+        row: dict[str, object] = {
             "system": name,
             "samples": samples,
             "coverage": round(ours["coverage"].mean(), 3),
@@ -74,19 +84,25 @@ def measure(name: str, sizes: tuple[int, ...], seeds: int) -> list[Row]:
             "largest miss": round(ours["miss"].max(), 3),
             "width": round(ours["width"].mean(), 3),
             "error": round(ours["error"].mean(), 4),
-            "paper: coverage": round(paper["coverage"].mean(), 2),
-            "paper: width": round(paper["width"].mean(), 3),
-            "paper: error": round(paper["error"].mean(), 4),
-        })  # fmt: skip
+            "model: coverage": round(ours["model"].mean(), 3),
+        }
+        if not system.whole:  # the paper's method needs a density
+            paper = scores(samples, "paper", PAPER_SEEDS)
+            row["paper: coverage"] = round(paper["coverage"].mean(), 2)
+            row["paper: width"] = round(paper["width"].mean(), 3)
+            row["paper: error"] = round(paper["error"].mean(), 4)
+        rows.append(row)
     return rows
+
+
+def all_systems() -> dict[str, System]:
+    drawn = map(draw, range(RANDOM_SYSTEMS))
+    return SYSTEMS | {f"random {seed}: {traits}": system for seed, (traits, system) in enumerate(drawn)}
 
 
 def run(out: Path, quick: bool) -> None:
     logging.getLogger("npe2storm").setLevel(logging.WARNING)  # or each run would announce its size
-    sizes, seeds = ((500, 5_000), 2) if quick else ((500, 5_000, 50_000), 20)
-    for systems, file, title in (
-        (SYSTEMS, "accuracy", "Bounds against the truth"),
-        (HARD_TO_SEE, "hard_to_see", "Features at and below the limit of detection"),
-    ):
-        rows = [row for name in systems for row in measure(name, sizes, seeds)]
-        write_table(rows, out, file, f"{title}, over {seeds} seeds")
+    sizes = {5_000: 2} if quick else {500: 20, 5_000: 20, 50_000: 5}
+    rows = [row for name, system in all_systems().items() for row in measure(name, system, sizes)]
+    write_table(rows, out, "accuracy", "Bounds against the truth")
+    write_table(logs.table(quick), out, "logs", "Bounds from one log against a far longer one")

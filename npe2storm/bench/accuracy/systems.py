@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import stats
+from scipy.special import expit
 
 from npe2storm.arrays import Floats
 from npe2storm.bench.accuracy.truth import System
@@ -83,10 +84,27 @@ SYSTEMS = {
         goal=[(0.25, 0.75), (0.25, 0.75)], one_trajectory=True,
     ),
     "cascade": System(_cascade, lambda x: 0.12, stats.norm(), [(0.3, 1.3)] * 3, 8, 4),
-}  # fmt: skip
-
-# Features that the smaller samples cannot reveal: these show where the bounds stop holding.
-HARD_TO_SEE = {
+    "fatigue": System(
+        lambda x, u: 0.95 * x + 0.02, lambda x: 0.05, stats.norm(), LINE, 40, 15,
+        hazard=lambda x: 0.01 * np.exp(3 * (x[:, 0] - 0.8)),
+    ),
+    "reef": System(
+        _eddy, lambda x: 0.15, stats.norm(), SQUARE, 16, 6,
+        hazard=lambda x: 0.05 * np.exp(-np.sum((x - [0.3, -0.2]) ** 2, 1) / 0.08),
+    ),
+    "stiction": System(
+        lambda x, u: 0.6 * x, lambda x: 0.05, stats.norm(), LINE, 40, 5,
+        goal=[(-0.1, 0.1)], sticking=lambda x: 0.5 * expit(8 * x[:, 0]),
+    ),
+    "outbreak": System(
+        lambda x, u: x, lambda x: 1, stats.norm(), [(0, 25)], 1, 8,
+        whole={0: lambda x: stats.poisson(0.9 * x[:, 0] + 1.5)},
+    ),
+    "pump": System(
+        lambda x, u: 0.9 * x + 0.3 * x[:, 1:] - 0.15, lambda x: 0.12, stats.norm(), [(-1, 1), (0, 1)], 20, 10,
+        whole={1: lambda x: stats.bernoulli(expit(6 * (x[:, 1] - 0.5 - x[:, 0])))},
+    ),
+    # These two have features that the smaller samples can hardly reveal.
     "bump": System(_bump, lambda x: 0.2, stats.norm(), LINE, 100, 1, goal=[(0.2, 0.6)]),
     "pinhole": System(_pinhole, lambda x: 0.2, stats.norm(), LINE, 125, 10),
-}
+}  # fmt: skip

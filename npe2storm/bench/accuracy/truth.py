@@ -1,4 +1,4 @@
-"""Systems with a known law, and their true probabilities by plain quadrature."""
+"""A system with a known law: as a black box for npe2storm, and as a law for the quadrature."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from npe2storm.arrays import Bools, Floats, Ints, mesh
+from npe2storm.arrays import Bools, Floats, mesh
+from npe2storm.bench.quadrature import Quadrature
 from npe2storm.problem import Problem, make_problem
 
 Box = list[tuple[float, float]]
-Chooser = Callable[[Floats, int], Ints]  # from states and the step to actions
+Chance = Callable[[Floats], Floats]  # per state
 
 
 @dataclass(frozen=True)
@@ -29,15 +30,33 @@ class System:
     goal: Box | None = None
     inputs: dict[str, float] = field(default_factory=lambda: {"idle": 0.0})
     one_trajectory: bool = False
+    hazard: Chance | None = None  # of being thrown out of the ranges
+    sticking: Chance | None = None  # of the mean being x itself
+    # Axes of whole numbers, with the law of their next value; they stop at the lower end of their range.
+    whole: dict[int, Callable[[Floats], Any]] = field(default_factory=dict)
 
     def step(self, x: Floats, u: Floats, rng: np.random.Generator) -> Floats:
-        return self.mean(x, u[0]) + self.scale(x) * self.noise.rvs(size=x.shape, random_state=rng)
+        mean = self.mean(x, u[0])
+        if self.sticking:
+            mean = np.where((rng.random(len(x)) < self.sticking(x))[:, None], x, mean)
+        y = mean + self.scale(x) * self.noise.rvs(size=x.shape, random_state=rng)
+        for axis, law in self.whole.items():
+            y[:, axis] = np.maximum(law(x).rvs(size=len(x), random_state=rng), self.ranges[axis][0])
+        if self.hazard:
+            y[:, 0] += 2 * np.ptp(self.ranges[0]) * (rng.random(len(x)) < self.hazard(x))
+        return y
 
     def problem(self, samples: int, seed: int, method: str = "adaptive") -> Problem:
         names = [f"x{axis + 1}" for axis in range(len(self.ranges))]
         path = f'!"outside" U<={self.steps} "goal"' if self.goal else f'G<={self.steps} !"outside"'
+        axes = [
+            {"values": list(range(int(lo), int(hi) + 1))}
+            if axis in self.whole
+            else {"range": (lo, hi), "cells": self.cells}
+            for axis, (lo, hi) in enumerate(self.ranges)
+        ]
         keys: dict[str, Any] = {
-            "state": {name: {"range": ends, "cells": self.cells} for name, ends in zip(names, self.ranges)},
+            "state": dict(zip(names, axes)),
             "regions": {"goal": [dict(zip(names, map(list, self.goal)))]} if self.goal else {},
             "properties": {"task": f"Pmax=? [ {path} ]"},
             "estimator": {"method": method},
@@ -57,41 +76,25 @@ class System:
         lo, hi = np.transpose(self.goal or [(np.inf, -np.inf)])
         return np.asarray(((lo <= points) & (points <= hi)).all(1))
 
+    def quadrature(self, points: Floats, per_cell: int) -> Quadrature:
+        """With `per_cell` pieces to each side of a cell."""
+        lines = [np.linspace(lo, hi, self.cells * per_cell + 1) for lo, hi in self.ranges]
+        for axis in self.whole:
+            lines[axis] = np.arange(self.ranges[axis][0] - 0.5, self.ranges[axis][1] + 1)
+        points = np.vstack([mesh([(line[1:] + line[:-1]) / 2 for line in lines]), points])
+        points[:, list(self.whole)] = points[:, list(self.whole)].round()
+        scales = np.broadcast_to(self.scale(points), points.shape)
 
-class Quadrature:
-    """The task's probability at some points. Values are kept constant on `per_cell` pieces of each side
-    of a cell, and the noise's mass in each piece is exact."""
-
-    def __init__(self, system: System, points: Floats, per_cell: int) -> None:
-        self.system = system
-        lines = [np.linspace(lo, hi, system.cells * per_cell + 1) for lo, hi in system.ranges]
-        nodes = mesh([(line[1:] + line[:-1]) / 2 for line in lines])
-        self.points, self.n_nodes = np.vstack([nodes, points]), len(nodes)
-        scales = np.broadcast_to(system.scale(self.points), self.points.shape).T[..., None]
-        self.masses = [
-            [
-                np.diff(system.noise.cdf((line - centre[:, None]) / scale))
-                for line, centre, scale in zip(lines, system.mean(self.points, u).T, scales)
+        def masses(mean: Floats) -> list[Floats]:
+            return [
+                np.diff(self.whole[axis](points).cdf(line[1:, None]).T, prepend=0)
+                if axis in self.whole
+                else np.diff(self.noise.cdf((line - mean[:, [axis]]) / scales[:, [axis]]))
+                for axis, line in enumerate(lines)
             ]
-            for u in system.inputs.values()
-        ]
 
-    def probability(self, choose: Chooser | None = None) -> Floats:
-        """Under the policy `choose`, or else under the best one."""
-        done = self.system.in_goal(self.points)
-        values = done * 1.0 if self.system.goal else np.ones(len(done))
-        for step in reversed(range(self.system.steps)):
-            by_action = np.array([_expect(masses, values[: self.n_nodes]) for masses in self.masses])
-            chosen = by_action.argmax(0) if choose is None else choose(self.points, step)
-            values = np.where(done, 1, by_action[chosen, np.arange(len(chosen))])
-        return values[self.n_nodes :]
-
-
-def _expect(masses: list[Floats], values: Floats) -> Floats:
-    parts = []
-    for rows in np.array_split(np.arange(len(masses[0])), len(masses[0]) // 2000 + 1):
-        partial = masses[0][rows] @ values.reshape(masses[0].shape[1], -1)
-        for mass in masses[1:]:
-            partial = (mass[rows, None] @ partial.reshape(len(rows), mass.shape[1], -1))[:, 0]
-        parts.append(partial[:, 0])
-    return np.concatenate(parts)
+        alive = 1 - self.hazard(points) if self.hazard else 1.0
+        sticks = self.sticking(points) if self.sticking else 0.0
+        stuck = [(alive * sticks, masses(points))] if self.sticking else []
+        laws = [[(alive * (1 - sticks), masses(self.mean(points, u))), *stuck] for u in self.inputs.values()]
+        return Quadrature(points, laws, self.steps, self.in_goal(points) if self.goal else None)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from npe2storm.bench.arch.measure import cost, in_fresh_process
 from npe2storm.bench.arch.scale import scale
@@ -10,7 +10,11 @@ from npe2storm.bench.tables import Row, write_table
 from npe2storm.errors import InputError
 from npe2storm.runtime.progress import track
 
+if TYPE_CHECKING:
+    from npe2storm.results.result import Result
+
 RUNS = 20_000  # simulated, from each start
+RAISED_BUDGET = 45_000_000  # transitions, for a benchmark whose default run builds no model
 
 
 @dataclass(frozen=True)
@@ -59,10 +63,13 @@ def run(out: Path, quick: bool) -> None:
 
 def measure(benchmark: Benchmark, out: Path) -> Row:
     """The run's folder, with the exported model, is left in `out`."""
+    row = in_fresh_process(from_samples, benchmark.example, out / benchmark.example)
+    if "checked: mean lower" not in row:
+        row = {**row, **in_fresh_process(with_raised_budget, benchmark.example, out / benchmark.example)}
     return {
         "benchmark": benchmark.example,
         "variant": benchmark.variant,
-        **in_fresh_process(from_samples, benchmark.example, out / benchmark.example),
+        **row,
         **in_fresh_process(from_the_law, benchmark.example),
         "published": benchmark.published,
     }
@@ -79,16 +86,44 @@ def from_samples(example: str, folder: Path) -> Row:
     overall = validation.comparisons[0]
     return {
         "samples": len(result.data),
-        "states": result.space.n_states,
+        "cells": result.space.n_cells,
         "actions": len(result.data.actions),
-        "transitions": result.model.n_transitions if result.model else "not built",
         "largest lower": round(lower.max(), 4),
         "mean lower": round(lower.mean(), 4),
         "mean width": round((upper - lower).mean(), 4),
+        **_checked(result),
         "simulated": round(overall.events / overall.runs, 3),
         "contradicted": validation.contradicted,
         "seconds": round(seconds),
         "GB": round(memory, 1),
+    }
+
+
+def with_raised_budget(example: str, folder: Path) -> Row:
+    import npe2storm
+
+    problem = npe2storm.load_problem(example).changed(model={"transitions": RAISED_BUDGET})
+    result, seconds, memory = cost(lambda: npe2storm.run(problem, folder))
+    return {
+        **_checked(result),
+        "raised budget: seconds": round(seconds),
+        "raised budget: GB": round(memory, 1),
+    }
+
+
+def _checked(result: "Result") -> Row:
+    """The exported model and its bounds."""
+    (answer,) = result.answers.values()
+    if result.model is None or answer.imdp_lower is None or answer.imdp_upper is None:
+        return {}
+    lower, upper = (bound.flat[result.space.initial] for bound in (answer.imdp_lower, answer.imdp_upper))
+    return {
+        "checked: largest lower": round(lower.max(), 4),
+        "checked: mean lower": round(lower.mean(), 4),
+        "checked: mean width": round((upper - lower).mean(), 4),
+        "Storm agrees": result.cross_check.agree,
+        "states": result.model.n_states,
+        "transitions": result.model.n_transitions,
     }
 
 
@@ -112,7 +147,7 @@ def from_the_law(example: str) -> Row:
 def plot(benchmarks: list[Benchmark], rows: list[Any], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure((10, 1.5 + 0.35 * len(rows)), layout="constrained")
+    figure = Figure((10, 1.8 + 0.35 * len(rows)), layout="constrained")
     bounds, times = figure.subplots(1, 2, sharey=True, width_ratios=[3, 1])
 
     def column(name: str) -> list[Any]:
@@ -122,6 +157,7 @@ def plot(benchmarks: list[Benchmark], rows: list[Any], path: Path) -> None:
     bounds.barh(names, column("mean width"), 0.5, column("mean lower"), label="our bounds, from samples")
     for label, values, style in (
         ("simulated under our policy", column("simulated"), "k|"),
+        ("exported model's lower bound, from samples", column("checked: mean lower"), "C2>"),
         ("interval model's lower bound, from the true law", column("with the law: mean"), "C1o"),
         ("published lower bound (second-hand)", [each.published_mean for each in benchmarks], "C3x"),
     ):

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.stats import norm
 
 from npe2storm.arrays import Floats, mesh
+from npe2storm.bench.quadrature import Part, Quadrature
 from npe2storm.data.known_law import Law, components
 from npe2storm.data.usercode import UserCode
 from npe2storm.pctl.syntax import horizon
@@ -33,15 +34,11 @@ def true_values(problem: Problem, law: Law) -> Floats:
     lo, hi = grid.boxes
     points = np.vstack([fine.centres, (lo + SPOTS[:, None] * (hi - lo)).reshape(-1, 2)])
     goal, avoid = (problem.regions[name].contains(points) for name in ("goal", "avoid"))
-    masses = []
+    laws: list[list[Part]] = []
     for u in inputs:
         (part,) = components(law, points, u)
         per_axis = zip(fine.axes, part.noises(), part.mean.T)
-        masses.append([np.diff(noise.cdf(axis.lines - mean[:, None])) for axis, noise, mean in per_axis])
-    values = goal * 1.0
-    for _ in range(horizon(problem.properties["reach"].formula) or 0):
-        table = values[: fine.n_cells].reshape(fine.shape)
-        values = np.where(
-            goal, 1, ~avoid * np.max([np.sum(a @ table * b, axis=1) for a, b in masses], axis=0)
-        )
-    return values[fine.n_cells :].reshape(len(SPOTS), *grid.shape)
+        masses = [np.diff(noise.cdf(axis.lines - mean[:, None])) for axis, noise, mean in per_axis]
+        laws.append([(1.0, masses)])
+    steps = horizon(problem.properties["reach"].formula) or 0
+    return Quadrature(points, laws, steps, goal, avoid).probability().reshape(len(SPOTS), *grid.shape)

@@ -6,10 +6,10 @@ from scipy import stats
 from small_problems import answered, tuned
 
 from npe2storm import fit, run
-from npe2storm.bench.accuracy.systems import HARD_TO_SEE, LINE
+from npe2storm.bench.accuracy.systems import LINE, SYSTEMS
 from npe2storm.bench.accuracy.truth import System
 
-BUMP = HARD_TO_SEE["bump"]
+BUMP = SYSTEMS["bump"]
 KINKED_NOISE = System(
     lambda x, u: 0 * x + 0.5, lambda x: 0.08 + 0.4 * abs(x), stats.norm(), LINE, 100, 1, goal=[(0.4, 0.6)]
 )
@@ -37,7 +37,7 @@ def coverage(system, samples, seeds):
 @pytest.mark.parametrize(
     ("without", "system", "samples", "seeds"),
     [
-        ({"bias_share": 0}, KINKED_NOISE, 4000, 8),
+        ({"bias_share": 0}, KINKED_NOISE, 10_000, 6),
         ({"piecewise_reserve": 1}, BUMP, 5000, 20),
         ({"false_shift": 1e-99}, BUMP, 500, 20),
         ({"joint_gain": np.inf}, FAINT_WAVE, 5000, 10),

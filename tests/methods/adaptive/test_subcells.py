@@ -12,7 +12,7 @@ from small_problems import walk_problem
 from npe2storm import load_policy, make_problem, run, validate
 from npe2storm.bench.accuracy import Truth
 from npe2storm.bench.accuracy.systems import SYSTEMS
-from npe2storm.bench.accuracy.truth import Quadrature, System
+from npe2storm.bench.accuracy.truth import System
 from npe2storm.methods.adaptive.matrix import noise_cdf as noise_table
 from npe2storm.methods.adaptive.subcells import budget
 
@@ -48,7 +48,7 @@ def test_bounds_hold_where_sub_cells_and_noise_tables_are_coarse(d, monkeypatch)
     monkeypatch.setattr(budget, "VERTICES_PER_SAMPLE", 0)
     monkeypatch.setitem(noise_table.KNOTS, d, 5)
     line = System(lambda x, u: 0.8 * x, lambda x: 0.45, norm(), [(-1, 1)], cells=2, steps=6)
-    worst, best = Quadrature(line, np.array([[1.0], [0.0]]), 200).probability() ** d  # independent axes
+    worst, best = line.quadrature(np.array([[1.0], [0.0]]), 200).probability() ** d  # independent axes
     _, answer = answered(replace(line, ranges=line.ranges * d).problem(5000, 0))
     assert answer.lower.max() <= worst and best <= answer.upper.min()
 
