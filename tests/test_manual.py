@@ -7,6 +7,7 @@
 """
 
 import os
+import pkgutil
 import re
 import shlex
 import subprocess
@@ -69,3 +70,10 @@ def test_the_links_lead_somewhere(page):
         target = page.parent / file if file else page
         assert target.exists(), f"{page.name} links to {file}"
         assert not anchor or anchor in anchors(target), f"{page.name} links to {file}#{anchor}"
+
+
+@pytest.mark.parametrize("page", ["paper", "development"])
+def test_the_code_that_a_page_names_exists(page):
+    packages = "|".join(path.stem for path in (ROOT / "npe2storm").iterdir() if path.stem[0] != "_")
+    names = re.findall(rf"`((?:{packages})(?:\.\w+)+)`", prose(ROOT / "docs" / f"{page}.md"))
+    assert len([pkgutil.resolve_name(f"npe2storm.{name}") for name in names if not name.endswith(".py")]) >= 5
