@@ -13,16 +13,17 @@ from npe2storm.api.export import build_model, default_files, plan_model, write_e
 from npe2storm.api.fit import LawSource, gather
 from npe2storm.api.log_answering import answerer_for
 from npe2storm.api.suggest_state import can_search, suggest_state
-from npe2storm.data.transitions import Transitions
+from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.engines.crosscheck import CrossCheck, CrossCheckEngine, EngineChoice
 from npe2storm.errors import InputError
 from npe2storm.problem import Problem, load_problem
-from npe2storm.results.folder import result_folder
+from npe2storm.results.folder import result_folder, superseded
 from npe2storm.results.result import Result
 from npe2storm.runtime.executors import open_executor
 from npe2storm.runtime.progress import stage
 from npe2storm.runtime.threads import one_blas_thread
 
+PROPERTY_FILES = "storm.props", "prism.props"
 STAGES = {
     "data": "Gathering the samples",
     "estimation": "Estimating",
@@ -54,7 +55,7 @@ def run(
             f"{problem.source}: properties: there are none; "
             "add one, as in safe = 'Pmax=? [ G<=10 !\"outside\" ]'"
         )
-    default_files(0, format)  # refuse a wrong format before the work
+    _refuse_early(out, format, problem.actions)
     require_memory(problem)
     with (
         result_folder(Path(out)) if out is not None else nullcontext() as folder,
@@ -64,6 +65,8 @@ def run(
         with timings("data"):
             samples = gather(problem, executor, data, law)
             is_own, data = data is None and law is None, samples.data
+            if problem.actions is None:
+                _refuse_early(out, format, data.actions)
         with timings("estimation"):
             space, abstraction = abstract(problem, samples)
         answerer = answerer_for(problem, space, data, abstraction)
@@ -78,7 +81,7 @@ def run(
             files: tuple[str, ...] = ()
             if model and folder:
                 files = default_files(model.n_transitions, format)
-                model = write_exports(problem, states, model, folder, files, ("storm.props", "prism.props"))
+                model = write_exports(problem, states, model, folder, files, PROPERTY_FILES)
         checker = None
         if model:
             written = folder / files[0] if folder else None
@@ -123,6 +126,13 @@ def run(
 def solve(problem: Problem, data: Transitions) -> Result:
     """`run` on the given data, with the native engine alone and no files."""
     return run(problem, engine="native", data=data)
+
+
+def _refuse_early(out: Path | str | None, format: str | None, actions: Actions | None) -> None:
+    """A wrong format, or a file of the user's where the result will go."""
+    names = [default_files(0, format)[0], *PROPERTY_FILES]
+    if out is not None:
+        superseded(Path(out), names + ["policy.csv"] * (actions is not None and len(actions) > 1))
 
 
 class _Timings(dict[str, float]):

@@ -128,6 +128,11 @@ def _solving(storm: Any, model: IntervalMDP) -> Row:
     ours.solve(tasks[0])  # compiles
     (native_short, _), (native_long, solution) = (_timed(partial(ours.solve, task)) for task in tasks)
     (storm_short, _), (storm_long, values) = (_timed(partial(theirs.values, task)) for task in tasks)
+    ours_short, ours_long, theirs_short, theirs_long = (
+        _timed(partial(solve, task), time.perf_counter)[0]
+        for solve in (ours.solve, theirs.values)
+        for task in tasks
+    )
     work = np.mean(tasks[0].stay & ~tasks[0].goal) * model.n_transitions * (STEPS[1] - STEPS[0])
     native, other = 1e9 * (native_long - native_short) / work, 1e9 * (storm_long - storm_short) / work
     reading = 1e9 * _timed(lambda: (model.lower.max(), model.upper.max()))[0] / model.n_transitions
@@ -137,6 +142,7 @@ def _solving(storm: Any, model: IntervalMDP) -> Row:
         "Storm": other,
         "native": native,
         "speed-up": other / native,
+        "speed-up on the clock": (theirs_long - theirs_short) / (ours_long - ours_short),
         "speed-up, whole query": storm_long / native_long,
         "native / reading": native / reading,
         "largest difference": np.max(np.abs(solution.low - values)),
@@ -171,11 +177,12 @@ def _files(storm: Any, model: IntervalMDP) -> Iterator[Row]:
             yield {"job": job, "Storm": other, "native": native, "speed-up": other / native}
 
 
-def _timed(call: Callable[[], Any]) -> tuple[float, Any]:
-    """The least CPU time, over all threads, of as many calls as fit in a few seconds; and the result."""
-    best, deadline = math.inf, time.process_time() + _SECONDS
+def _timed(call: Callable[[], Any], clock: Callable[[], float] = time.process_time) -> tuple[float, Any]:
+    """The least time of as many calls as fit in a few seconds, and the result. By default it is the CPU
+    time of all threads."""
+    best, deadline = math.inf, clock() + _SECONDS
     while True:
-        start, result = time.process_time(), call()
-        best = min(best, time.process_time() - start)
-        if time.process_time() > deadline:
+        start, result = clock(), call()
+        best = min(best, clock() - start)
+        if clock() > deadline:
             return best, result

@@ -5,6 +5,7 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,20 +20,22 @@ ALWAYS_WRITTEN = (RESULT_FILE, "bounds.csv", "model.states.csv", "report.html")
 @contextmanager
 def result_folder(folder: Path) -> Iterator[Path]:
     """`staged` for a run: the new result takes the place of an earlier one, and of nothing else."""
-
-    def superseded(names: Iterable[str]) -> set[str]:
-        ours = _earlier_result(folder)
-        for name in names:
-            if name not in ours and os.path.lexists(folder / name):
-                raise InputError(
-                    f"{folder / name} is not as an earlier run left it, so it is not overwritten; "
-                    "move it away or choose another output folder"
-                )
-        return ours - set(names)
-
-    superseded(ALWAYS_WRITTEN)  # refuse before the work where that can be known
-    with staged(folder, superseded) as scratch:
+    superseded(folder, ALWAYS_WRITTEN)  # refuse before the work where that can be known
+    with staged(folder, partial(superseded, folder)) as scratch:
         yield scratch
+
+
+def superseded(folder: Path, names: Iterable[str]) -> set[str]:
+    """The earlier result's files that go stale if `names` are written. Refuses if one of those is not
+    ours."""
+    ours = _earlier_result(folder)
+    for name in names:
+        if name not in ours and os.path.lexists(folder / name):
+            raise InputError(
+                f"{folder / name} is not as an earlier run left it, so it is not overwritten; "
+                "move it away or choose another output folder"
+            )
+    return ours - set(names)
 
 
 def checksum(path: Path) -> str:
