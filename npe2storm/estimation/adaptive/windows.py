@@ -88,16 +88,22 @@ class Field:
     def greatest(self, spans: Sequence[Span]) -> Floats:
         """On the boxes that `spans` make in the leading coordinates, whatever the others are.
         The result broadcasts to their mesh."""
-        table, shape = self.table, [1] * len(spans)
-        for axis, (index, cuts) in enumerate(zip(self.view.coordinates, self.view.edges)):
-            if index >= len(spans):
-                table = table.max(axis, keepdims=True)
-                continue
-            first, last = (np.searchsorted(cuts, ends) for ends in spans[index])
-            padded = np.concatenate([table, table.take([-1], axis)], axis)  # reduceat cannot start at the end
-            table = np.maximum.reduceat(padded, np.c_[first, last + 1].ravel(), axis)
-            table, shape[index] = table.take(np.arange(0, 2 * len(first), 2), axis), len(first)
-        return table.reshape(shape)
+        reaches = [
+            [cuts.searchsorted(ends) for ends in spans[index]]
+            if index < len(spans)
+            else np.c_[[0, len(cuts)]]
+            for index, cuts in zip(self.view.coordinates, self.view.edges)
+        ]
+        # Cut first, since under one action all but a thin slice is beside the point.
+        table = self.table[tuple(slice(first.min(), last.max() + 1) for first, last in reaches)]
+        for axis, (first, last) in sorted(enumerate(reaches), key=lambda reach: len(reach[1][0])):
+            first, last = first - first.min(), last - first.min()
+            greatest = table.take(first, axis)
+            for offset in range(1, (last - first).max() + 1):
+                np.maximum(greatest, table.take(np.minimum(first + offset, last), axis), out=greatest)
+            table = greatest
+        lengths = dict(zip(self.view.coordinates, table.shape))
+        return table.reshape([lengths.get(index, 1) for index in range(len(spans))])
 
 
 def views_of(z: Floats) -> list[View]:
