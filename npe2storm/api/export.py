@@ -32,7 +32,7 @@ MOST_EXPORTED = 2_000_000_000  # transitions, of 20 bytes each on disk while the
 # By default, landing states may bring a model to so many transitions, and to so many times the steps of
 # its properties. Building it and Storm's check then take a few seconds each.
 BUDGET, CHECKED_WORK = 3_000_000, 24_000_000
-UNBOUNDED_STEPS = 100  # the fewest that Storm spends on one
+UNBOUNDED_STEPS = 100  # that Storm may spend on one, however large the model
 MOST_AS_TEXT = 500_000  # transitions; the two text files then take about 50 MB
 
 log = logging.getLogger("npe2storm")

@@ -11,6 +11,7 @@ from small_problems import command, tuned, walk_problem, write_walk
 from npe2storm import check, export, fit, load_model, load_policy, run, validate
 from npe2storm.abstraction import assembly
 from npe2storm.bench.accuracy import Truth
+from npe2storm.bench.accuracy.systems import SYSTEMS
 from npe2storm.bench.accuracy.truth import System
 
 DRIFT = System(
@@ -195,3 +196,18 @@ def test_the_summary_says_what_was_checked_and_what_the_verdict_rests_on():
         text = " ".join(str(run(problem.changed(properties={"task": formula}), engine="native")).split())
         assert "Holds in the initial cell" in text and phrase in text
         assert f"Exported [{np.floor(1000 * answer.imdp_lower[7]) / 1000}, " in text
+
+
+@pytest.mark.parametrize(
+    ("without", "name", "seed"), [({"tail_roughness": 0}, "bounded", 0), ({"lone_reserve": 1}, "fatigue", 2)]
+)
+def test_the_model_overstates_a_rare_failure_without(without, name, seed):
+    problem = SYSTEMS[name].problem(50_000, seed).changed(model={"transitions": 50_000})
+    law, truth = fit(problem), Truth(SYSTEMS[name])
+
+    def coverage():
+        return truth.score(run(problem, engine="native", law=law))["model"]
+
+    assert coverage() == 1
+    with tuned(**without):
+        assert coverage() < 0.95

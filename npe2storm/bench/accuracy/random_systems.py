@@ -29,7 +29,7 @@ HAZARDS: dict[str, Callable[[Floats], Floats]] = {"rising": expit, "band": lambd
 def draw(seed: int) -> tuple[str, System]:
     """A description, and the system. The seed alone says which have two variables, a hazard or a mode,
     so that twelve in a row hold every combination."""
-    rng = np.random.default_rng([2026, seed])
+    rng = np.random.default_rng([2027, seed])
     has_mode, d = seed % 3 == 2, 2 if seed % 3 else 1
     bend, noise, hazard = (str(rng.choice(list(names))) for names in (BENDS, NOISES, HAZARDS))
     linear = np.diag(rng.uniform(0.5, 0.9, d)) + (1 - np.eye(d)) * rng.uniform(-0.25, 0.25, (d, d))

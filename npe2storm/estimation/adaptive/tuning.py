@@ -166,9 +166,16 @@ class Tuning:
     # A landing state's entries need this for each grain of width. They add up as if the value varied in the
     # worst way, and noise, even with a sharp edge, strays from even across the state by about a fifth.
     landing_roughness: float = 0.3
-    # The narrowest hump of a value function is the noise's own, 2.5 grains wide. Landing states within this
-    # many grains share their sampling error.
-    shared_grains: float = 2.0
+    # A chance that falls by the share f within a landing state lies in the noise's tail, and runs that come
+    # by that tail crowd the state's other side. For Gaussian noise, the mean over the probes is then too high
+    # by 2/3 f^2. So a lower end goes at least this times f of the way to its least.
+    tail_roughness: float = 2 / 3
+    # An entry that is alone of its kind in a row, as `outside` often is, has no widths to add up with. Its
+    # lower end takes this many times the sampling error, which is the sub-cells' reserve and smoothing bias.
+    lone_reserve: float = 1.5
+    # Landing states within this many grains share their sampling error. The narrowest hump of a value
+    # function is the noise's own, and up to 3.5 grains the shares still add up to that hump's error.
+    shared_grains: float = 3.0
     # Sub-cells in a grain, for one or two variables and for more. What they lose then is well below the
     # sampling error.
     subcells_per_grain: tuple[int, int] = (8, 4)

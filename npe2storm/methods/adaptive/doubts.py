@@ -14,15 +14,13 @@ from npe2storm.methods.adaptive.evidence import greatest
 from npe2storm.methods.adaptive.trend_boxes import ActionLaw
 from npe2storm.space.grid import Grid
 
-# A shortfall is explained by sending probability to `unknown`, unless that takes this many times as much.
-DEAR = 2
 MOST_VALUES = 32  # value functions that are kept for a fit
 
 
 @dataclass(frozen=True, eq=False)
 class FailedValues:
-    """Where they are small, probability sent to `unknown` would explain their shortfall only at a great
-    cost to the opposite bound. Rows then lean from their higher values towards their lower ones."""
+    """Rows lean from their higher values towards their lower ones. Probability sent to `unknown` would
+    explain their shortfall too, but at a cost to the opposite bound."""
 
     grid: Grid
     values: Floats  # on its cells, and then the states beyond them
@@ -58,16 +56,12 @@ class Doubts:
         def most(fields: Sequence[Field | Shared]) -> Floats:
             return greatest(fields, spans, action.inputs).ravel().clip(0, 1).astype(float)
 
-        doubt, leanings = most(self._masses[action.part]), []
-        for failed in self._failed[action.part]:
-            value, mass = (
-                most([each.value for each in failed.shortfalls]),
-                most([each.mass for each in failed.shortfalls]),
-            )
-            leans = mass > DEAR * value
-            doubt = np.maximum(doubt, mass * ~leans)
-            leanings += [(failed, value * leans, mass * leans)] * bool(leans.any())
-        return doubt, leanings
+        leanings = [
+            (failed, value, most([each.mass for each in failed.shortfalls]))
+            for failed in self._failed[action.part]
+            if (value := most([each.value for each in failed.shortfalls])).any()
+        ]
+        return most(self._masses[action.part]), leanings
 
     def anywhere_in(self, action: ActionLaw, grid: Grid) -> Bools:
         doubt, leanings = self.on(action, grid, list(map(np.arange, grid.shape)))

@@ -120,9 +120,8 @@ class RowPlanner:
         probes = self._probes(mean, lo, hi, node, weight / weight.sum(2, keepdims=True))
 
         steps = self._steps(mean) / noise.grain
-        curvature = (steps.clip(max=TUNING.probe_spacing) ** 2).sum(
-            (1, 2)
-        ) / 8  # a parabola's, over its chord
+        # A parabola's greatest distance from its chord.
+        curvature = (steps.clip(max=TUNING.probe_spacing) ** 2).sum((1, 2)) / 8
         roughness = np.ones(len(mean))
         if self.roughness:  # each axis counts by how far it moves the next state
             widths = mesh([np.diff(axis.lines)[index] for axis, index in zip(axes, cells)])[supported]

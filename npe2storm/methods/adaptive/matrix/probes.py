@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from npe2storm.arrays import Floats, Ints
+from npe2storm.estimation.adaptive.tuning import TUNING
 from npe2storm.methods.adaptive.matrix.noise_cdf import NoiseTable, add_masses
 from npe2storm.runtime.compiled import compiled
 from npe2storm.runtime.threads import CORES, in_threads
@@ -47,7 +48,8 @@ class ProbedChances:
 
 
 def probe_entries(probes: Probes, table: NoiseTable, targets: Targets, roughness: Floats) -> ProbedChances:
-    """In each row, the chances reach that share of the way from their mean to their extremes."""
+    """In each row, the chances reach that share of the way from their mean to their extremes; a lower end
+    goes further if it falls steeply within the state."""
     lo = (
         np.minimum.reduceat(probes.centre - probes.radius, probes.start[:-1])
         - probes.nudge
@@ -70,8 +72,8 @@ def probe_entries(probes: Probes, table: NoiseTable, targets: Targets, roughness
 
     def fill(rows: Ints) -> None:
         _fill(
-            rows, roughness, probes.start, probes.share, probes.centre, probes.radius,
-            probes.nudge, probes.node, probes.weight,
+            rows, roughness, float(TUNING.tail_roughness), probes.start, probes.share, probes.centre,
+            probes.radius, probes.nudge, probes.node, probes.weight,
             table.cdf, table.knots, targets.lines, targets.slot, targets.state_of_slot,
             first, count, room, lengths, target, values,
             np.empty((2, scratch)), np.empty((8, scratch)), np.empty(scratch, int),
@@ -85,8 +87,8 @@ def probe_entries(probes: Probes, table: NoiseTable, targets: Targets, roughness
 
 @compiled
 def _fill(
-    rows: Ints, roughness: Floats, first_probe: Ints, share: Floats, centre: Floats, radius: Floats,
-    nudge: Floats, node: Ints, weight: Floats,
+    rows: Ints, roughness: Floats, steepness: float, first_probe: Ints, share: Floats, centre: Floats, radius:
+    Floats, nudge: Floats, node: Ints, weight: Floats,
     cdf: Floats, knots: Floats, lines: Floats, slot: Ints, state_of_slot: Ints,
     first: Ints, count: Ints, room: Ints, lengths: Ints, target: Ints, values: Floats,
     scratch: Floats, work: Floats, entry_of_box: Ints, entry_of_state: Ints, vectors: Floats,
@@ -155,8 +157,9 @@ def _fill(
                         mean[0, entry] += share[probe] * at_point[0, entry]
                         mean[1, entry] += share[probe] * at_point[1, entry]
                         at_point[0, entry], at_point[1, entry] = 1, 0
-        for side in range(2):
-            for entry in range(entries):
-                values[side, start + entry] += (1 - roughness[row]) * (
-                    mean[side, entry] - values[side, start + entry]
-                )
+        for entry in range(entries):
+            at = start + entry
+            fall = 1 - values[0, at] / max(mean[0, entry], 1e-300)
+            downwards = min(max(roughness[row], steepness * fall), 1)
+            values[0, at] += (1 - downwards) * (mean[0, entry] - values[0, at])
+            values[1, at] += (1 - roughness[row]) * (mean[1, entry] - values[1, at])

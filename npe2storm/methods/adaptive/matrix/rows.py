@@ -19,6 +19,7 @@ from scipy.sparse import csr_array
 
 from npe2storm.abstraction.rows import Rows
 from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.estimation.adaptive.tuning import TUNING
 from npe2storm.methods.adaptive.matrix.planner import RowJob
 from npe2storm.methods.adaptive.matrix.probes import probe_entries
 
@@ -74,7 +75,8 @@ def _entries(job: RowJob, doubts: Doubt, block: BlockJob) -> tuple[Ints, Ints, F
     def error(chance: Floats, sampling: Floats) -> Floats:
         return np.maximum(np.sqrt(sampling**2 + trend), job.curvature[row] * np.minimum(chance, 1 - chance))
 
-    below, above = (_sampling_errors(job, row, target, chance, unseen) for chance in (least, greatest))
+    below = _sampling_errors(job, row, target, least, unseen, TUNING.lone_reserve)
+    above = _sampling_errors(job, row, target, greatest, unseen, 1)
     relative = _relative_widths(job, row, target, greatest, above, unseen)
     lower = (least - error(least, below)).clip(0) * (1 - unseen[row])
     upper = (greatest + error(greatest, np.minimum(above, relative[row] * greatest))).clip(max=1)
@@ -82,7 +84,7 @@ def _entries(job: RowJob, doubts: Doubt, block: BlockJob) -> tuple[Ints, Ints, F
         row, target, lower, upper = job.successors.switching.applied(row, target, lower, upper, job.sigmas)
     middle, less, more = (lower + upper) / 2, np.zeros(len(row)), np.zeros(len(row))
     for values, shortfall, mass in doubts.leanings:
-        moved, is_enough = _leaning(row, middle, values[target], shortfall)
+        moved, is_enough = _leaning(row, middle, values[target], shortfall, unseen)
         less, more = np.maximum(less, -moved), np.maximum(more, moved)
         doubt = np.maximum(doubt, mass * ~is_enough)
     lower, upper = lower - less, (upper + more).clip(max=1)
@@ -94,7 +96,9 @@ def _entries(job: RowJob, doubts: Doubt, block: BlockJob) -> tuple[Ints, Ints, F
     return state * block.kept.shape[1] + job.action, target, lower, np.r_[upper, unknown]
 
 
-def _leaning(row: Ints, chance: Floats, value: Floats, shortfall: Floats) -> tuple[Floats, Bools]:
+def _leaning(
+    row: Ints, chance: Floats, value: Floats, shortfall: Floats, unseen: Floats
+) -> tuple[Floats, Bools]:
     """The chance that each entry gains if its row's mean falls by the shortfall, because those above the mean
     give to those below it; and per row, whether they differ enough for that."""
     rows = len(shortfall)
@@ -103,7 +107,10 @@ def _leaning(row: Ints, chance: Floats, value: Floats, shortfall: Floats) -> tup
         total = np.bincount(row, weight, rows).clip(ROUNDING)
         return np.bincount(row, weight * value, rows) / total, total
 
-    is_above = value > mean_of(chance)[0][row]
+    deviation = value - mean_of(chance)[0][row]
+    # The row's widths already allow for the sampling error, which is a part of the shortfall.
+    shortfall = (shortfall - np.sqrt(unseen * np.bincount(row, chance * deviation**2, rows))).clip(0)
+    is_above = deviation > 0
     (high, above), (low, below) = mean_of(chance * is_above), mean_of(chance * ~is_above)
     mass = shortfall / (high - low).clip(ROUNDING)
     # Giving all that lies above the mean is enough too if little is then left to lose.
@@ -112,12 +119,16 @@ def _leaning(row: Ints, chance: Floats, value: Floats, shortfall: Floats) -> tup
     return chance * mass[row] * np.where(is_above, -1 / above[row], 1 / below[row]), is_enough
 
 
-def _sampling_errors(job: RowJob, row: Ints, target: Ints, chance: Floats, unseen: Floats) -> Floats:
-    """Each entry's share of the error of the smallest set around it that a property can single out."""
+def _sampling_errors(
+    job: RowJob, row: Ints, target: Ints, chance: Floats, unseen: Floats, alone: float
+) -> Floats:
+    """Each entry's share of the error of the smallest set around it that a property can single out;
+    `alone` times that where the entry is the whole of that set."""
     kind = job.successors.kind[target]
     group = row * (kind.max(initial=0) + 1) + kind
     together = np.minimum(chance * job.successors.companions[target], np.bincount(group, chance)[group])
-    return chance * np.sqrt(unseen[row] * (1 - chance) / together.clip(ROUNDING))
+    reserve = np.where(np.bincount(group)[group] == 1, alone, 1)
+    return reserve * chance * np.sqrt(unseen[row] * (1 - chance) / together.clip(ROUNDING))
 
 
 def _relative_widths(
