@@ -44,7 +44,9 @@ class ProbedChances:
     target: Ints
     least: Floats
     greatest: Floats
-    trend_variance: Floats  # squared effect of the nudge
+    # The squares of what the nudge can take and add, summed over the axes.
+    trend_loss: Floats
+    trend_gain: Floats
 
 
 def probe_entries(probes: Probes, table: NoiseTable, targets: Targets, roughness: Floats) -> ProbedChances:
@@ -66,7 +68,7 @@ def probe_entries(probes: Probes, table: NoiseTable, targets: Targets, roughness
     lengths, target, values = (
         np.zeros(len(first), int),
         np.full(room[-1], -1, np.int32),
-        np.empty((3, room[-1])),
+        np.zeros((4, room[-1])),
     )
     scratch = int(np.maximum(count.max(0, initial=1), table.knots.shape[1]).prod())
 
@@ -108,7 +110,7 @@ def _fill(
             state = state_of_slot[flat]
             if entry_of_state[state] < 0:
                 entry_of_state[state], target[start + entries] = entries, state
-                values[0, start + entries], values[1, start + entries], values[2, start + entries] = 1, 0, 0
+                values[0, start + entries] = 1
                 at_point[0, entries], at_point[1, entries], mean[0, entries], mean[1, entries] = 1, 0, 0, 0
                 entries += 1
             entry_of_box[box] = entry_of_state[state]
@@ -144,9 +146,10 @@ def _fill(
                 if nudged == -1:
                     central[entry] = mass[entry]
                 elif nudged >= 0 and nudged % 2 == 0:
-                    effect[entry] = (mass[entry] - central[entry]) ** 2
+                    effect[entry] = mass[entry] - central[entry]
                 elif nudged >= 0:
-                    values[2, at] += max(effect[entry], (mass[entry] - central[entry]) ** 2)
+                    values[2, at] += min(effect[entry], mass[entry] - central[entry], 0) ** 2
+                    values[3, at] += max(effect[entry], mass[entry] - central[entry], 0) ** 2
                 elif visit % 2 == 0:
                     at_point[1, entry] = max(at_point[1, entry], mass[entry])
                 else:

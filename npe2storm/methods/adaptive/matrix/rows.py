@@ -2,7 +2,7 @@
 
 A cell's entry spans the least and the greatest chance p over its probes. A landing state's spans only the
 share `roughness` of the way from their mean to those. With c the confidence level in standard errors,
-n the effective samples, u = c^2 / n, s = sqrt(u p (1 - p)), and t the effect of the trend's error on p,
+n the effective samples, u = c^2 / n, s = sqrt(u p (1 - p)), and t what the trend's error can take or add,
 
     lower = (p - sqrt(s^2 + t^2)) (1 - u) - doubt       upper = p + sqrt(min(s, k p)^2 + t^2)
 
@@ -69,22 +69,29 @@ def _entries(job: RowJob, doubts: Doubt, block: BlockJob) -> tuple[Ints, Ints, F
     seen = np.bincount(row, chances.greatest > ROUNDING, rows)
     kept = chances.greatest > np.maximum(unseen / seen.clip(1) / 2, ROUNDING)[row]
     dropped = np.bincount(row, np.where(kept, 0, chances.greatest), rows)
-    row, target, trend = row[kept], chances.target[kept], chances.trend_variance[kept]
+    row, target, loss, gain = (
+        row[kept],
+        chances.target[kept],
+        chances.trend_loss[kept],
+        chances.trend_gain[kept],
+    )
     least, greatest = chances.least[kept].clip(0, 1), chances.greatest[kept].clip(0, 1)
 
-    def error(chance: Floats, sampling: Floats) -> Floats:
+    def error(chance: Floats, sampling: Floats, trend: Floats) -> Floats:
         return np.maximum(np.sqrt(sampling**2 + trend), job.curvature[row] * np.minimum(chance, 1 - chance))
 
     below = _sampling_errors(job, row, target, least, unseen, TUNING.lone_reserve)
     above = _sampling_errors(job, row, target, greatest, unseen, 1)
-    relative = _relative_widths(job, row, target, greatest, above, unseen)
-    lower = (least - error(least, below)).clip(0) * (1 - unseen[row])
-    upper = (greatest + error(greatest, np.minimum(above, relative[row] * greatest))).clip(max=1)
+    relative = _relative_widths(job, row, target, greatest, above, gain, unseen)
+    lower = (least - error(least, below, loss)).clip(0) * (1 - unseen[row])
+    upper = (greatest + error(greatest, np.minimum(above, relative[row] * greatest), gain)).clip(max=1)
+    errors = least - lower, upper - greatest
     if job.successors.switching:
         row, target, lower, upper = job.successors.switching.applied(row, target, lower, upper, job.sigmas)
+        errors = np.zeros(len(row)), np.zeros(len(row))  # they belong to the entries before the switch
     middle, less, more = (lower + upper) / 2, np.zeros(len(row)), np.zeros(len(row))
     for values, shortfall, mass in doubts.leanings:
-        moved, is_enough = _leaning(row, middle, values[target], shortfall, unseen)
+        moved, is_enough = _leaning(row, middle, values[target], shortfall, errors)
         less, more = np.maximum(less, -moved), np.maximum(more, moved)
         doubt = np.maximum(doubt, mass * ~is_enough)
     lower, upper = lower - less, (upper + more).clip(max=1)
@@ -97,7 +104,7 @@ def _entries(job: RowJob, doubts: Doubt, block: BlockJob) -> tuple[Ints, Ints, F
 
 
 def _leaning(
-    row: Ints, chance: Floats, value: Floats, shortfall: Floats, unseen: Floats
+    row: Ints, chance: Floats, value: Floats, shortfall: Floats, errors: tuple[Floats, Floats]
 ) -> tuple[Floats, Bools]:
     """The chance that each entry gains if its row's mean falls by the shortfall, because those above the mean
     give to those below it; and per row, whether they differ enough for that."""
@@ -107,10 +114,10 @@ def _leaning(
         total = np.bincount(row, weight, rows).clip(ROUNDING)
         return np.bincount(row, weight * value, rows) / total, total
 
-    deviation = value - mean_of(chance)[0][row]
-    # The row's widths already allow for the sampling error, which is a part of the shortfall.
-    shortfall = (shortfall - np.sqrt(unseen * np.bincount(row, chance * deviation**2, rows))).clip(0)
-    is_above = deviation > 0
+    is_above = value > mean_of(chance)[0][row]
+    # The entries' own `errors`, downwards and upwards, already allow for a part of the shortfall.
+    (high, given), (low, taken) = mean_of(errors[0] * is_above), mean_of(errors[1] * ~is_above)
+    shortfall = (shortfall - np.minimum(given, taken) * (high - low).clip(0)).clip(0)
     (high, above), (low, below) = mean_of(chance * is_above), mean_of(chance * ~is_above)
     mass = shortfall / (high - low).clip(ROUNDING)
     # Giving all that lies above the mean is enough too if little is then left to lose.
@@ -132,7 +139,7 @@ def _sampling_errors(
 
 
 def _relative_widths(
-    job: RowJob, row: Ints, target: Ints, chance: Floats, sampling: Floats, unseen: Floats
+    job: RowJob, row: Ints, target: Ints, chance: Floats, sampling: Floats, trend: Floats, unseen: Floats
 ) -> Floats:
     """k for each row; infinite where the plain sampling errors cost the problem's own values less."""
     rows, values = len(unseen), job.successors.values
@@ -143,6 +150,10 @@ def _relative_widths(
         mean = np.bincount(row, chance * each[target], rows) / total
         # Room above an entry is filled from the far side of the mean, so it costs about twice its distance.
         distance += 2 * np.abs(each[target] - mean[row]) / len(values)
-    relative = np.sqrt(unseen / (4 * np.bincount(row, chance * distance, rows).clip(ROUNDING)))
-    saved = np.bincount(row, (sampling - relative[row] * chance).clip(0) * distance, rows)
-    return np.where(saved > unseen / (4 * relative), relative, np.inf)
+    # The first would be best if the trend had no error. Beside that error, more width costs little.
+    least = np.sqrt(unseen / (4 * np.bincount(row, chance * distance, rows).clip(ROUNDING)))
+    offers, costs = np.outer([1, 2, 4, np.inf], least), []
+    for relative in offers:
+        room = np.sqrt(np.minimum(sampling, relative[row] * chance) ** 2 + trend)
+        costs.append(np.bincount(row, room * distance, rows) + unseen / (4 * relative))
+    return offers[np.argmin(costs, 0), np.arange(rows)]
