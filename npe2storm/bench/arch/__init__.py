@@ -165,6 +165,6 @@ def plot(benchmarks: list[Benchmark], rows: list[Any], path: Path) -> None:
     bounds.set(xlabel="probability, mean over the initial cells", xlim=(-0.02, 1.02))
     bounds.invert_yaxis()
     times.barh(names, column("seconds"), 0.5, color="grey")
-    times.set(xlabel="seconds")
+    times.set(xlabel="CPU seconds")
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
     figure.savefig(path, dpi=90)

@@ -8,7 +8,8 @@ from npe2storm.bench.tables import Row
 
 
 def scale(folder: Path, quick: bool) -> list[Row]:
-    """Whole runs of the example `bistable`. Its model is dense, so transitions go with cells squared."""
+    """Whole runs of the example `bistable`, without landing states. Its model is dense, so transitions go
+    with cells squared."""
     many, sides = (100_000, (10, 18)) if quick else (1_000_000, (30, 52))
     series = {
         "samples": [(many, 10), (10 * many, 10)],
@@ -32,7 +33,7 @@ def _whole_run(samples: int, side: int, folder: Path) -> dict[str, Any]:
 
     problem = load_problem("bistable")
     state = {name: {"range": [0, 1], "cells": side} for name in problem.names}
-    problem = problem.changed(state=state, data={"samples": samples})
+    problem = problem.changed(state=state, data={"samples": samples}, model={"landing": False})
     result, seconds, memory = cost(lambda: npe2storm.run(problem, folder, format="umb"))
     return {
         "samples": samples,
