@@ -13,6 +13,7 @@ from npe2storm.abstraction import assembly
 from npe2storm.bench.accuracy import Truth
 from npe2storm.bench.accuracy.systems import SYSTEMS
 from npe2storm.bench.accuracy.truth import System
+from npe2storm.methods.adaptive.matrix.rows import _leaning
 
 DRIFT = System(
     lambda x, u: 0.9 * x + u, lambda x: 0.06, norm(), [(-1, 1)], 10, 8,
@@ -211,3 +212,13 @@ def test_the_model_overstates_a_rare_failure_without(without, name, seed):
     assert coverage() == 1
     with tuned(**without):
         assert coverage() < 0.95
+
+
+@pytest.mark.parametrize("entries", range(2, 12))
+def test_a_row_cannot_lean_towards_a_failure_that_it_has_no_entry_for(entries):
+    """Rounding may put every value above the row's mean."""
+    row, chance = np.zeros(entries, int), np.random.default_rng(entries).dirichlet(np.ones(entries))
+    moved, is_enough = _leaning(
+        row, chance, np.full(entries, 0.7), np.array([0.01]), (0 * chance, 0 * chance)
+    )
+    assert not is_enough[0] and not moved.any()

@@ -14,6 +14,7 @@ from npe2storm.data.transitions import Transitions
 from npe2storm.estimation.adaptive.system_law import Law, Part, fewest_samples
 from npe2storm.estimation.adaptive.tuning import TUNING
 from npe2storm.methods.adaptive.coverage import Coverage
+from npe2storm.methods.adaptive.doubts import FailedValues
 from npe2storm.methods.adaptive.evidence import Evidence
 from npe2storm.methods.adaptive.matrix.model import ModelBuilder
 from npe2storm.methods.adaptive.profiling import Profiler
@@ -94,8 +95,9 @@ class AdaptiveAbstraction(Abstraction):
         for part, evidence in self._evidence.items():
             outcomes = evidence.outcomes(space.state_of)
             for states in (*regions, *(~states for states in regions)):
-                shortfalls = evidence.check.shortfalls(states.astype(np.float32), outcomes, 2 * len(regions))
-                self.coverage.doubts.add_masses(part, [each.mass for each in shortfalls])
+                values = states.astype(np.float32)
+                shortfalls = evidence.check.shortfalls(values, outcomes, 2 * len(regions))
+                self.coverage.doubts.add_values(part, FailedValues(space.grid, values, shortfalls))
             if detours := evidence.detours(space, space.state_of):
                 self.coverage.doubts.add_masses(
                     part, [evidence.local_mean(np.where(detours[0].max(1) >= 0, 1.0, 0.0), careful=True)]

@@ -121,7 +121,7 @@ def _leaning(
     (high, above), (low, below) = mean_of(chance * is_above), mean_of(chance * ~is_above)
     mass = shortfall / (high - low).clip(ROUNDING)
     # Giving all that lies above the mean is enough too if little is then left to lose.
-    is_enough = (mass <= above) | (low <= shortfall)
+    is_enough = (shortfall == 0) | (below > ROUNDING) & ((mass <= above) | (low <= shortfall))
     mass = np.minimum(mass, above) * is_enough
     return chance * mass[row] * np.where(is_above, -1 / above[row], 1 / below[row]), is_enough
 
