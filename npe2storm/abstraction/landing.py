@@ -12,6 +12,8 @@ from npe2storm.space.axis import SLIVER, Axis
 from npe2storm.space.grid import Grid
 
 MOST_TRIALS = 4
+# With more axes, a budget buys landing states that are still wider than the noise, and each is dear to probe.
+MOST_AXES = 4
 AIM = 0.95  # of the budget
 
 
@@ -26,9 +28,10 @@ def with_landing_states(
 ) -> Layout:
     """`plain` if they would gain nothing or not fit. `loss` and `enough` are as for `Profile.refinements`,
     and `cuts` are lines that they need on each axis."""
-    if not allowed.landing or 2 * plain.transitions > allowed.limit:
-        return plain
     grid = profile.grid
+    has_too_many = sum(axis.most_values > 1 for axis in grid.axes) > MOST_AXES
+    if not allowed.landing or has_too_many or 2 * plain.transitions > allowed.limit:
+        return plain
     refinements = profile.refinements(loss, enough) if 2 * plain.transitions < allowed.budget else []
     smooth = any(
         axis.most_values > 1 and loss(i, np.diff(axis.lines).min()) < 1 for i, axis in enumerate(grid.axes)

@@ -222,3 +222,9 @@ def test_a_row_cannot_lean_towards_a_failure_that_it_has_no_entry_for(entries):
         row, chance, np.full(entries, 0.7), np.array([0.01]), (0 * chance, 0 * chance)
     )
     assert not is_enough[0] and not moved.any()
+
+
+def test_too_many_variables_get_no_landing_states(monkeypatch):
+    assert solved(samples=500)[0].model_states.landing is not None
+    monkeypatch.setattr("npe2storm.abstraction.landing.MOST_AXES", 0)
+    assert solved(samples=500)[0].model_states.landing is None

@@ -6,6 +6,8 @@ from scipy import stats
 from small_problems import answered, tuned
 
 from npe2storm import fit, run
+from npe2storm.bench.accuracy import Truth
+from npe2storm.bench.accuracy.random_systems import draw
 from npe2storm.bench.accuracy.systems import LINE, SYSTEMS
 from npe2storm.bench.accuracy.truth import System
 
@@ -98,3 +100,10 @@ def test_what_was_never_seen_may_still_happen():
         'P=? [ G<=20 !"outside" ]',
     )
     assert result.data.y.max() < 1 and 0.85 < answer.lower.max() <= (1 - 1e-4) ** 20
+
+
+def test_a_piece_whose_border_has_moved_is_not_thrown_off_by_its_last_step():
+    """In this sample the step once gave a trend of 2.6 for -0.47, and bounds that missed by 0.43."""
+    _, system = draw(0)
+    score = Truth(system).score(run(system.problem(5000, 15), engine="native"))
+    assert score["coverage"] == 1 and score["error"] < 0.03

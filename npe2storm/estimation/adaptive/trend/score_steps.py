@@ -8,6 +8,7 @@ With psi the score and L the terms, a step is  b += (sum psi'(e) L L')^-1 sum ps
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import huber
 
 from npe2storm.arrays import Floats, chunks
 from npe2storm.estimation.adaptive.trend.polynomial import Polynomial, huber_influence
@@ -35,8 +36,10 @@ def refined(piece: Polynomial, z: Floats, y: Floats) -> Polynomial:
     """On all of a piece's samples, of which it may have been fitted to only some."""
     if len(z) > piece.samples:  # then every guard term deserves its place
         ends = TUNING.huber * piece.scale * np.array([-1.0, 1.0])
-        piece = replace(piece, coefficients=piece.guard_coefficients)
-        piece = _stepped(piece, z, y, Score(ends, ends)) or piece
+        stepped = _stepped(replace(piece, coefficients=piece.guard_coefficients), z, y, Score(ends, ends))
+        # If its border has moved, the guard starts out extrapolating, and the step can overshoot.
+        if stepped and huber(ends[1], y - stepped(z)).sum() <= huber(ends[1], y - piece(z)).sum():
+            piece = stepped
     if len(z) < TUNING.score_samples_per_term * len(piece.terms) or not (
         score := _best_score(piece, y - piece(z))
     ):
