@@ -62,14 +62,15 @@ class CellPolicies:
         only where nothing is left to gain, and the policy must then prove its value."""
         model, space = self.model, self.space
         best = NativeEngine(model, SMALLEST_BOUND).solve(_handed_down(task, self.states))
-        assert best.policy is not None
+        # Pruning may have left one action in every state.
+        choices = np.zeros((task.first + 1, model.n_states), int) if best.policy is None else best.policy
         lost = (
             (best.low <= 0 if task.maximise_policy else best.high >= 1)[: space.n_states]
             | ~task.stay
             | task.goal
         )
-        policy = np.zeros((len(best.policy), space.n_cells), np.int16)
-        for step, choice in enumerate(best.policy):
+        policy = np.zeros((len(choices), space.n_cells), np.int16)
+        for step, choice in enumerate(choices):
             is_taken = np.arange(model.n_rows) == (model.state_start[:-1] + choice)[model.state_of_row]
             votes = self._by_cell(is_taken * 1.0, self._at_step(step + (step == task.first))) * self.tried
             is_open = lost[: space.n_cells] & (task.first == 0)

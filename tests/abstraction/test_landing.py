@@ -5,15 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from interval_models import build
 from scipy.stats import norm
 from small_problems import command, tuned, walk_problem, write_walk
 
 from npe2storm import check, export, fit, load_model, load_policy, run, validate
 from npe2storm.abstraction import assembly
+from npe2storm.abstraction.layout import ModelStates
+from npe2storm.abstraction.on_model import CellPolicies
 from npe2storm.bench.accuracy import Truth
 from npe2storm.bench.accuracy.systems import SYSTEMS
 from npe2storm.bench.accuracy.truth import System
 from npe2storm.methods.adaptive.matrix.rows import _leaning
+from npe2storm.pctl.task import Task
 
 DRIFT = System(
     lambda x, u: 0.9 * x + u, lambda x: 0.06, norm(), [(-1, 1)], 10, 8,
@@ -228,3 +232,14 @@ def test_too_many_variables_get_no_landing_states(monkeypatch):
     assert solved(samples=500)[0].model_states.landing is not None
     monkeypatch.setattr("npe2storm.abstraction.landing.MOST_AXES", 0)
     assert solved(samples=500)[0].model_states.landing is None
+
+
+def test_a_model_pruned_to_one_action_a_state_still_gives_its_policy():
+    space = walk_problem().space()
+    goal = space.labels["goal"]
+    step = {int(goal.argmax()): 0.25, space.unknown: 0.75}
+    model = build([[step]] * space.n_states)
+    model = replace(model, action_names=("left", "right"), action=np.ones(space.n_states, int))
+    policies = CellPolicies(model, ModelStates(space), np.ones((space.n_cells, 2), bool))
+    found = policies.attained(Task(~space.labels["unknown"], goal, 0, None, True, False))
+    assert (found.policy == 1).all() and found.low[0] == pytest.approx(0.25)
