@@ -9,7 +9,7 @@ import numpy as np
 
 from npe2storm.arrays import Bools, Floats
 from npe2storm.data.logs.actions import index_of_inputs
-from npe2storm.data.transitions import Actions, Transitions
+from npe2storm.data.transitions import Actions, Disturbance, Transitions
 from npe2storm.errors import InputError, suggest
 from npe2storm.estimation.adaptive.law_file import load_law
 from npe2storm.estimation.adaptive.system_law import Law, fit_system, require_a_fit
@@ -75,7 +75,8 @@ def gather(
     with located(problem.source, "state"):
         _require_same_past(problem, data)
     with located(problem.source, "data"):
-        data, rows = _for_problem(data, problem.domain, problem.actions or data.actions)
+        actions = problem.actions or replace(data.actions, disturbances=problem.disturbances)
+        data, rows = _for_problem(data, problem.domain, actions)
     problem.check_properties(len(data.actions) > 1, is_log=data.stretch is not None)
     return Samples(problem.domain, data, law, rows)
 
@@ -102,7 +103,9 @@ def _for_problem(data: Transitions, domain: Grid, actions: Actions) -> tuple[Tra
     """Samples may have been taken on other ranges, and under other actions."""
     if data.x.shape[1] != len(domain.axes):
         raise InputError(f"the samples have {data.x.shape[1]} state variables, not {len(domain.axes)}")
+    _require_same_disturbances(actions, data.actions)
     same_actions = actions.names == data.actions.names and np.array_equal(actions.inputs, data.actions.inputs)
+    was_spread_over_them = all(map(_lies_within, actions.disturbances, data.actions.disturbances))
     kept = domain.cell_of(data.x) >= 0
     left_out = int(np.sum(~kept))
     if not same_actions:
@@ -110,14 +113,28 @@ def _for_problem(data: Transitions, domain: Grid, actions: Actions) -> tuple[Tra
         kept &= actions.pooled | (data.action >= 0)
     if not (kept.any() or not len(data)):
         raise InputError("none of the samples starts within the state ranges; draw new ones")
-    box = data.drawn_from
+    box, data = data.drawn_from, replace(data, actions=actions)
     if box is not None:  # what lies within a smaller box is still spread evenly over it
         within = same_actions and (box[0] <= domain.lo).all() and (domain.hi <= box[1]).all()
+        within = within and was_spread_over_them
         box = np.array([domain.lo, domain.hi]) if within else None
     data = data if kept.all() else data.only(kept)
     if not all(axis.leaves for axis in domain.axes):
         data = replace(data, y=domain.fold(data.y))
     return replace(data, drawn_from=box, started_outside=data.started_outside + left_out), kept
+
+
+def _require_same_disturbances(asked: Actions, taken: Actions) -> None:
+    names = [each.name for each in taken.disturbances]
+    if [each.name for each in asked.disturbances] != names:
+        given = f"[disturbances] {', '.join(names)}" if names else "no [disturbances]"
+        raise InputError(f"the samples were taken under {given}; give the problem the same")
+
+
+def _lies_within(asked: Disturbance, drawn: Disturbance) -> bool:
+    if drawn.values:
+        return bool(asked.values) and set(asked.values) <= set(drawn.values)
+    return drawn.lo <= asked.lo and asked.hi <= drawn.hi
 
 
 def _under(actions: Actions, data: Transitions) -> Transitions:

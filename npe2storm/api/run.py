@@ -114,6 +114,7 @@ def run(
             notes=(*abstraction.notes, *(abstraction.remarks() if uses_model else ())),
             timings=timings,
             suggested_state=suggested,
+            law=samples.law if problem.estimator.method == "adaptive" else None,
         )  # fmt: skip
         if folder:
             from npe2storm.report import write_results

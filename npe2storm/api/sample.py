@@ -56,7 +56,7 @@ def sample(
     else:
         with open_executor(workers, scheduler) as executor:
             data = simulator.draw(n, problem.seed, executor, problem.cache, keep_cache)
-        table = transition_table(problem.names, simulator.actions, data.x, data.action, data.y)
+        table = transition_table(problem.names, simulator.actions, data.x, data.action, data.w, data.y)
     table = table.with_columns(_named(table, problem.domain))
     if out is not None:
         with staged(out.parent) as scratch, (scratch / out.name).open("wb") as file:
@@ -80,6 +80,7 @@ def _named(table: pl.DataFrame, domain: Grid) -> Iterator[pl.Series]:
 
 def _require_only_points(path: Path, problem: Problem) -> None:
     ours = {*problem.names, "action", *(problem.actions.input_names if problem.actions else ())}
+    ours.update(problem.keys.disturbances)
     with suppress(InputError):
         table = open_table(path, ours)
         table.read((), ())  # refuses cells that were added without a name

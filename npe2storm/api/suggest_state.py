@@ -34,7 +34,9 @@ def suggest_state(problem: Problem, data: Transitions) -> Entries:
         entries: Entries = {}
         for candidate in candidates:
             name, entry = _entry(problem, candidate)
-            entries[_unused(name, [*problem.names, *problem.keys.inputs, *entries])] = entry
+            entries[
+                _unused(name, [*problem.names, *problem.keys.inputs, *problem.keys.disturbances, *entries])
+            ] = entry
         with suppress(InputError):  # such as a grid that has become too large
             if _passes(problem.changed(state=entries)):
                 return entries

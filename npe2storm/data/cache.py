@@ -92,18 +92,18 @@ class SampleCache:
             with self.path.open("r+b") as file:
                 file.write(self._head())  # as long as the old one
 
-    def append(self, block: Block, x: Floats, y: Floats) -> None:
-        self.file.write(self._rows(block, x, y).write_csv(include_header=False).encode())
+    def append(self, block: Block, x: Floats, w: Floats, y: Floats) -> None:
+        self.file.write(self._rows(block, x, w, y).write_csv(include_header=False).encode())
         self.file.flush()
 
-    def _rows(self, block: Block, x: Floats, y: Floats) -> pl.DataFrame:
-        table = transition_table(self.names, self.actions, x, np.full(len(x), block.action), y)
+    def _rows(self, block: Block, x: Floats, w: Floats, y: Floats) -> pl.DataFrame:
+        table = transition_table(self.names, self.actions, x, np.full(len(x), block.action), w, y)
         return table.with_columns(_block=pl.lit(str(block)))
 
     def _head(self) -> bytes:
-        nothing = np.zeros((0, len(self.names)))
+        nothing, calm = np.zeros((0, len(self.names))), np.zeros((0, len(self.actions.disturbances)))
         title = f"{TITLE} {VERSION}" + "".join(f" | {key} {digest}" for key, digest in self.digests.items())
-        return f"{title}\n{self._rows(Block(0, 0, 0), nothing, nothing).write_csv()}".encode()
+        return f"{title}\n{self._rows(Block(0, 0, 0), nothing, calm, nothing).write_csv()}".encode()
 
     def _resume(self) -> None:
         head = self._head()

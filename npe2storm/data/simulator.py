@@ -12,6 +12,7 @@ from contextlib import nullcontext, redirect_stdout
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,6 +32,8 @@ from npe2storm.space.grid import Grid
 
 Seed = int | tuple[int, ...]
 VECTORIZED_BLOCK, ONE_STATE_BLOCK = 1000, 10  # samples; stored caches depend on these
+# A call has one `u`, so its samples share their disturbances. With so few, a budget still meets hundreds.
+SAME_DISTURBANCE = 10
 REPLAYED = 3  # samples of a block, if the simulator takes them one by one
 T = TypeVar("T")
 
@@ -45,13 +48,20 @@ class Simulator:
     def __str__(self) -> str:
         return f"the simulator {getattr(self.function, '__name__', self.function)}"
 
-    def step(self, x: Floats, action: int, rng: np.random.Generator) -> Floats:
-        """The successors of the states `x`, of shape (n, d), under one action and the edge rules."""
+    def step(self, x: Floats, action: int, rng: np.random.Generator, w: Floats | None = None) -> Floats:
+        """The successors of the states `x`, of shape (n, d), under one action and the edge rules. `w` has
+        each state's disturbances, by default their least; neighbours with the same ones share a call."""
+        if w is None:
+            w = np.tile([each.lo for each in self.actions.disturbances], (len(x), 1))
+        changes = np.flatnonzero((w[1:] != w[:-1]).any(1)) + 1
+        inputs, y = self.actions.inputs[action], np.empty(x.shape)
         with redirect_stdout(sys.stderr):  # standard output may be promised to --json
             if self.vectorized:
-                y = self._call(x, action, rng)
+                for first, end in pairwise([0, *changes, len(x)] if len(x) else []):
+                    y[first:end] = self._call(x[first:end], np.r_[inputs, w[first]], rng)
             else:
-                y = np.reshape([self._call(state, action, rng) for state in x], x.shape)
+                for row, state in enumerate(x):
+                    y[row] = self._call(state, np.r_[inputs, w[row]], rng)
         if not (finite := (np.abs(y) <= LARGEST).all(1)).all():
             row = int(np.argmin(finite))
             raise InputError(
@@ -80,6 +90,7 @@ class Simulator:
         x, y = np.empty((2, len(action), len(self.domain.axes)))
         ends = np.cumsum([block.size for block in blocks])
         place = {block: slice(end - block.size, end) for block, end in zip(blocks, ends)}
+        w = np.concatenate([self._disturbances(seed, block) for block in blocks])
         if isinstance(executor, LocalProcesses):
             self._require_picklable()
         with self._open_cache(cache, seed, keep_cache) if cache else nullcontext() as store:
@@ -93,15 +104,19 @@ class Simulator:
             for samples, (block, span) in zip(track(results, "Sampling", len(place)), place.items()):
                 x[span], y[span] = samples
                 if store:
-                    store.append(block, *samples)
+                    store.append(block, x[span], w[span], y[span])
         u = self.actions.inputs[action] if self.actions.pooled else None
         box = np.array([self.domain.lo, self.domain.hi])
-        return Transitions(x, y, self.actions, action, u, drawn_from=box, notes=notes)
+        return Transitions(
+            x, y, self.actions, action, u, drawn_from=box, notes=notes, w=w if w.size else None
+        )
 
-    def points(self, n: int, seed: Seed = 0) -> tuple[Floats, Ints]:
-        """The states and actions from which `draw` would step."""
+    def points(self, n: int, seed: Seed = 0) -> tuple[Floats, Ints, Floats]:
+        """The states, actions and disturbances from which `draw` would step."""
         blocks = list(self._blocks(n))
-        return np.concatenate([self._start(seed, block)[0] for block in blocks]), _action_of_each(blocks)
+        x = np.concatenate([self._start(seed, block)[0] for block in blocks])
+        w = np.concatenate([self._disturbances(seed, block) for block in blocks])
+        return x, _action_of_each(blocks), w
 
     def _blocks(self, n: int) -> Iterator[Block]:
         size = VECTORIZED_BLOCK if self.vectorized else ONE_STATE_BLOCK
@@ -117,9 +132,19 @@ class Simulator:
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
         return self.domain.drawn(self.domain.lo, self.domain.hi, block.size, rng), rng
 
+    def _disturbances(self, seed: Seed, block: Block) -> Floats:
+        w = np.zeros((block.size, len(self.actions.disturbances)))
+        for index, disturbance in enumerate(self.actions.disturbances):
+            key = (block.action, block.first, np.size(seed), index)
+            drawn = disturbance.drawn(
+                block.size, np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
+            )
+            w[:, index] = drawn[np.arange(block.size) // (SAME_DISTURBANCE if self.vectorized else 1)]
+        return w
+
     def _simulate(self, seed: Seed, block: Block) -> tuple[Floats, Floats]:
         x, rng = self._start(seed, block)
-        return x, self.step(x, block.action, rng)
+        return x, self.step(x, block.action, rng, self._disturbances(seed, block))
 
     def _noise_fault(self) -> str | None:
         return find_fault(self.step, self.domain, len(self.actions), self.vectorized)
@@ -153,13 +178,13 @@ class Simulator:
     def _simulate_again(self, seed: Seed, block: Block, count: int) -> Replayed:
         x, rng = self._start(seed, block)
         before = deepcopy(rng)
-        y = self.step(x[:count], block.action, rng)
+        y = self.step(x[:count], block.action, rng, self._disturbances(seed, block)[:count])
         return Replayed(y, *(not draws_fewer_than(n, deepcopy(before), deepcopy(rng)) for n in (1, len(y))))
 
-    def _call(self, x: Floats, action: int, rng: np.random.Generator) -> Floats:
+    def _call(self, x: Floats, u: Floats, rng: np.random.Generator) -> Floats:
         function = self.function.load() if isinstance(self.function, UserCode) else self.function
         try:
-            returned = function(x.copy(), self.actions.inputs[action].copy(), rng)  # it may work in place
+            returned = function(x.copy(), u, rng)  # it may work in place
         except (Exception, SystemExit) as error:
             raise InputError(
                 f"{self} {describe_failure(error, getattr(self.function, 'path', None))}. {self._contract(x)}"
@@ -176,10 +201,11 @@ class Simulator:
         return y.reshape(x.shape)
 
     def _contract(self, x: Floats) -> str:
+        width = self.actions.inputs.shape[1] + len(self.actions.disturbances)
         other = "; if it takes one state a call, set vectorized = false in [data]" if self.vectorized else ""
         return (
             f"It is called as step(x, u, rng) with x of shape {x.shape} and u of shape "
-            f"{self.actions.inputs.shape[1:]}, and must return an array of x's shape{other}"
+            f"({width},), and must return an array of x's shape{other}"
         )
 
     def _require_picklable(self) -> None:
@@ -201,6 +227,8 @@ class Simulator:
             ],
             "actions": [self.actions.names, self.actions.inputs.tolist()],
         }
+        if self.actions.disturbances:
+            origin["disturbances"] = [[w.name, w.lo, w.hi, w.values] for w in self.actions.disturbances]
         return SampleCache(path, origin, self.domain.names, self.actions, keep)
 
 

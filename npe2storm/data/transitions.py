@@ -17,14 +17,29 @@ if TYPE_CHECKING:
 LARGEST = 1e30  # of any value: the estimator works in single precision, and a larger one is an error code
 
 
+@dataclass(frozen=True)
+class Disturbance:
+    """An input that is not ours to choose."""
+
+    name: str
+    lo: float
+    hi: float
+    values: tuple[float, ...] = ()  # all that it takes; empty for any within its range
+    levels: int = 0  # the fewest at which its range is probed
+
+    def drawn(self, count: int, rng: np.random.Generator) -> Floats:
+        return rng.choice(self.values, count) if self.values else rng.uniform(self.lo, self.hi, count)
+
+
 @dataclass(frozen=True, eq=False)
 class Actions:
-    """The finite choices of the controller."""
+    """The finite choices of the controller, and what acts on the system beside them."""
 
     names: tuple[str, ...]
     inputs: Floats  # (actions, inputs); no columns where the actions are mere names
     input_names: tuple[str, ...]
     pooled: bool = False  # from [inputs]: the law is conditioned on the input, so actions share samples
+    disturbances: tuple[Disturbance, ...] = ()
 
     def __len__(self) -> int:
         return len(self.names)
@@ -57,6 +72,7 @@ class Transitions:
     notes: tuple[str, ...] = ()  # what else the reader of the file has to say
     history: History | None = None  # of a log
     recalls: tuple[Recall, ...] = ()  # how each variable was read from recorded data
+    w: Floats | None = None  # (n, disturbances) when there are any
 
     def __len__(self) -> int:
         return len(self.x)
@@ -64,10 +80,17 @@ class Transitions:
     def only(self, kept: Bools) -> "Transitions":
         """Some of the samples. A stretch is broken where any are left out."""
         stretch = None if self.stretch is None else (self.stretch + np.cumsum(~kept))[kept]
-        u, between = (None if rows is None else rows[kept] for rows in (self.u, self.between))
+        u, w, between = (None if rows is None else rows[kept] for rows in (self.u, self.w, self.between))
         x, y, action = self.x[kept], self.y[kept], self.action[kept]
         history = replace(self.history, sampled=self.history.sampled[kept]) if self.history else None
-        return replace(self, x=x, y=y, action=action, u=u, stretch=stretch, between=between, history=history)
+        return replace(
+            self, x=x, y=y, action=action, u=u, w=w, stretch=stretch, between=between, history=history
+        )
+
+    @property
+    def conditions(self) -> list[Floats]:
+        """What the law is conditioned on: the state, then any inputs, then any disturbances."""
+        return [part for part in (self.x, self.u, self.w) if part is not None]
 
     def as_logged(self) -> History | None:
         """None where samples are independent."""
@@ -77,7 +100,7 @@ class Transitions:
 
 
 def transition_table(
-    names: Sequence[str], actions: Actions, x: Floats, action: Ints, y: Floats | None
+    names: Sequence[str], actions: Actions, x: Floats, action: Ints, w: Floats | None, y: Floats | None
 ) -> "pl.DataFrame":
     """The columns of a data file."""
     import polars as pl
@@ -89,6 +112,8 @@ def transition_table(
     columns += [
         pl.Series(name, values[action]) for name, values in zip(actions.input_names, actions.inputs.T)
     ]
+    if w is not None:
+        columns += [pl.Series(each.name, values) for each, values in zip(actions.disturbances, w.T)]
     if y is not None:
         columns += [pl.Series(f"{name}_next", values) for name, values in zip(names, y.T)]
     return pl.DataFrame(columns)

@@ -89,7 +89,7 @@ def measure(data: Transitions, residuals: Floats) -> list[list[tuple[Fault, floa
     if data.stretch is None or len(rows) < FEWEST_SAMPLES:
         return []
     chosen = data.u[rows] if data.u is not None else indicators(data.action[rows])
-    present = standard(np.c_[data.x[rows], chosen])
+    present = standard(np.column_stack([data.x[rows], chosen, *([] if data.w is None else [data.w[rows]])]))
     noise = np.column_stack([_scores(column) for column in residuals[rows].T])
     near = _neighbours(present)
     joined = (np.diff(rows) == 1) & (np.diff(data.stretch[rows]) == 0)

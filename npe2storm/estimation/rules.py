@@ -12,7 +12,7 @@ from npe2storm.data.transitions import Transitions
 @dataclass(frozen=True, eq=False)
 class Rule:
     """A variable's next value is weights . z + offset, and `share` of the next value of the variable that it
-    `follows`. z is the state, then any inputs."""
+    `follows`. z is the state, then any inputs and disturbances."""
 
     weights: Floats
     offset: float = 0.0
@@ -22,7 +22,7 @@ class Rule:
 
 def rules_of(data: Transitions) -> dict[int, Rule]:
     """By variable. A copy or a mean has none if what it takes in is not at hand."""
-    unit = np.eye(data.x.shape[1] + (0 if data.u is None else data.u.shape[1]))
+    unit = np.eye(sum(part.shape[1] for part in data.conditions))
     plain = {(r.column, r.lag): axis for axis, r in enumerate(data.recalls) if not (r.memory or r.clock)}
     rules = {}
     for axis, recall in enumerate(data.recalls):

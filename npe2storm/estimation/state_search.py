@@ -82,7 +82,8 @@ def is_clearly_not_markov(data: Transitions) -> bool:
 
 def _design(data: Transitions) -> Floats:
     chosen = indicators(data.action) if data.u is None else standard(data.u)
-    return np.column_stack([np.ones(len(data)), chosen, *map(_features, data.x.T)])
+    read = data.x if data.w is None else np.c_[data.x, data.w]
+    return np.column_stack([np.ones(len(data)), chosen, *map(_features, read.T)])
 
 
 def input_gains(data: Transitions, axis: int) -> Floats:

@@ -58,18 +58,19 @@ class _Pending:
 
 _Obligation = int | _Pending  # an atom's position, or a temporal operator
 _Remainder = frozenset[frozenset[_Obligation]]  # alternatives, each of obligations that must all be met
-_MET: _Remainder = frozenset([frozenset()])
-_FAILED: _Remainder = frozenset()
+MET: _Remainder = frozenset([frozenset()])
+FAILED: _Remainder = frozenset()
 
 
 class Progression:
     """A path formula, ready to be followed. With `complement`, acceptance means that it fails."""
 
     def __init__(self, path: Formula) -> None:
+        self.after, self._step = cache(self._after), cache(self._stepped)
         for self.complement in (False, True):
             self._positions: dict[Formula, int] = {}
             self._waits_for_ever, self._normal = False, cache(self._normalise)
-            self._start = self._normal(path, self.complement)
+            self.start = self._normal(path, self.complement)
             if not self._waits_for_ever:
                 self.atoms = tuple(self._positions)
                 return
@@ -80,38 +81,36 @@ class Progression:
 
     def automaton(self, letters: Sequence[Letter]) -> Automaton:
         """Only on these letters, since those that occur are far fewer than all sets of atoms."""
-
-        @cache
-        def after(remainder: _Remainder, letter: Letter) -> _Remainder:
-            return _any_of(reduce(_both, (step(part, letter) for part in parts), _MET) for parts in remainder)
-
-        @cache
-        def step(part: _Obligation, letter: Letter) -> _Remainder:
-            if isinstance(part, int):
-                return _MET if part in letter else _FAILED
-            joins, splits = (_either, _both) if part.is_release else (_both, _either)
-            if part.last == 0:
-                return after(part.goal, letter)
-            later = replace(part, first=max(part.first - 1, 0), last=part.last and part.last - 1)
-            waiting = joins(after(part.stay, letter), later.goal if later.last == 0 else _only(later))
-            return waiting if part.first else splits(after(part.goal, letter), waiting)
-
-        states = list(dict.fromkeys([self._start, _MET, _FAILED]))
+        states = list(dict.fromkeys([self.start, MET, FAILED]))
         numbers, moves = {state: number for number, state in enumerate(states)}, []
         for state in states:  # it grows
-            for successor in (after(state, letter) for letter in letters):
+            for successor in (self.after(state, letter) for letter in letters):
                 if numbers.setdefault(successor, len(states)) == len(states):
                     states.append(successor)
                 moves.append(numbers[successor])
             if len(states) > MAX_STATES or len(states) * len(letters) > MAX_MOVES:
                 raise _too_large(f"{MAX_STATES:,} states and {MAX_MOVES:,} moves")
         names = tuple(show(self._formula(state, self.complement)) for state in states)
-        return Automaton(names, np.reshape(moves, (len(states), -1)), numbers[_MET], numbers[_FAILED])
+        return Automaton(names, np.reshape(moves, (len(states), -1)), numbers[MET], numbers[FAILED])
+
+    def _after(self, remainder: _Remainder, letter: Letter) -> _Remainder:
+        alternatives = ((self._step(part, letter) for part in parts) for parts in remainder)
+        return _any_of(reduce(_both, parts, MET) for parts in alternatives)
+
+    def _stepped(self, part: _Obligation, letter: Letter) -> _Remainder:
+        if isinstance(part, int):
+            return MET if part in letter else FAILED
+        joins, splits = (_either, _both) if part.is_release else (_both, _either)
+        if part.last == 0:
+            return self.after(part.goal, letter)
+        later = replace(part, first=max(part.first - 1, 0), last=part.last and part.last - 1)
+        waiting = joins(self.after(part.stay, letter), later.goal if later.last == 0 else _only(later))
+        return waiting if part.first else splits(self.after(part.goal, letter), waiting)
 
     def _normalise(self, formula: Formula, negated: bool) -> _Remainder:
         match formula:
             case Constant(value):
-                return _MET if value != negated else _FAILED
+                return MET if value != negated else FAILED
             case Not(operand):
                 return self._normal(operand, not negated)
             case Until(stay, goal, first, last):
@@ -168,8 +167,8 @@ def _covers(parts: frozenset[_Obligation], part: _Obligation) -> bool:
 
 
 def _both(left: _Remainder, right: _Remainder) -> _Remainder:
-    if _MET in (left, right):
-        return right if left == _MET else left
+    if MET in (left, right):
+        return right if left == MET else left
     if len(left) * len(right) > MAX_ALTERNATIVES:
         raise _too_large(f"{MAX_ALTERNATIVES} alternatives in a state")
     unions = (ours | theirs for ours in left for theirs in right)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from math import prod
@@ -14,7 +15,7 @@ from npe2storm.arrays import Floats, mesh
 from npe2storm.data.simulator import Simulator
 from npe2storm.data.transitions import Actions
 from npe2storm.data.usercode import UserCode
-from npe2storm.errors import InputError
+from npe2storm.errors import InputError, suggest
 from npe2storm.pctl.names import check_name
 from npe2storm.pctl.parser import Property, parse
 from npe2storm.problem.definition import Problem, located
@@ -65,6 +66,9 @@ def build(written: dict[str, Any], folder: Path, name: str, path: Path | None) -
             raise InputError(f'expected "file.py:name" or a function, not {function!r}')
     with located(source, "data.law"):
         law = _code(keys.data.law, folder)
+    disturbances = tuple(entry.named(name) for name, entry in keys.disturbances.items())
+    if actions or not keys.data.given("file", "table", "x"):
+        actions = replace(actions or Actions.named(), disturbances=disturbances)
     with located(source, "data"):
         log = build_log(keys, folder, domain, actions)
     with located(source, "estimator.bandwidth"):
@@ -73,12 +77,12 @@ def build(written: dict[str, Any], folder: Path, name: str, path: Path | None) -
         require_variables(keys.lipschitz.next, domain)
         ranges = {axis.name: keys.lipschitz.next.get(axis.name, (axis.lo, axis.hi)) for axis in domain.axes}
         lipschitz = _per_variable(keys.lipschitz, domain).model_copy(update={"next": ranges})
-    actions = actions or (None if log else Actions.named())
     simulator = Simulator(function, domain, actions, keys.data.vectorized) if function and actions else None
     problem = Problem(
         name, path, folder, keys, domain, regions, initial, properties, actions, simulator, log, law,
         estimator, lipschitz, keys.assumptions, partial(build, folder=folder, name=name, path=path),
     )  # fmt: skip
+    problem.rewards()  # so that a wrong one is refused before any sampling
     problem.check_properties(len(actions or ()) > 1, is_log=log is not None)
     if problem.cells or (properties and estimator.error is None):
         problem.grid()  # so that a missing or oversized grid is refused before any sampling
@@ -86,12 +90,12 @@ def build(written: dict[str, Any], folder: Path, name: str, path: Path | None) -
 
 
 def _check_names(keys: ProblemFile, source: str) -> None:
-    for table in ("state", "inputs", "actions", "properties"):
+    for table in ("state", "inputs", "disturbances", "actions", "properties"):
         for name in getattr(keys, table):
             with located(source, table):
                 if not name or name != name.strip() or not name.isprintable():
                     raise InputError(f"the name {name!r} must be one line of text with no spaces around it")
-                if table in ("state", "inputs") and as_text(name) != name:
+                if table in ("state", "inputs", "disturbances") and as_text(name) != name:
                     raise InputError(f"the name {name!r} must not start with = + - or @; rename it")
     for label in keys.regions:
         with located(source, f"regions.{label}"):
@@ -99,10 +103,14 @@ def _check_names(keys: ProblemFile, source: str) -> None:
             if label in BUILT_IN_LABELS or label.startswith(MAYBE_PREFIX):
                 taken = ", ".join([*BUILT_IN_LABELS, MAYBE_PREFIX + "..."])
                 raise InputError(f"the labels {taken} are built in; rename the region")
+    for name in keys.rewards:
+        with located(source, f"rewards.{name}"):
+            check_name(name, "reward")
     columns = [f"{name}{end}" for name in keys.state for end in ("", "_next", "_lo", "_hi")]
-    columns += [*keys.inputs, "action", *(("property", "step", "state") if keys.inputs else ())]
+    columns += [*keys.inputs, *keys.disturbances, "action"]
+    columns += ["property", "step", "state"] * bool(keys.inputs)
     for column, count in Counter(columns).items():
-        if count > 1 and (column in keys.inputs or column in keys.state):
+        if count > 1 and column in (*keys.inputs, *keys.disturbances, *keys.state):
             raise InputError(
                 f"{source}: the name {column!r} is taken by another column of the samples or results; "
                 f'rename it, and say column = "{column}" if a data file calls it so'
@@ -122,6 +130,12 @@ def _check_use(keys: ProblemFile, source: str) -> None:
             raise InputError(
                 f'method "{method}" cannot tell which actions are useful; use the default method'
             )
+    with located(source, "disturbances"):
+        if keys.disturbances and method != "adaptive":
+            raise InputError(f'method "{method}" cannot take disturbances; use the default method')
+    with located(source, "policy.prefer"):
+        if (prefer := keys.policy.prefer) is not None and prefer not in keys.rewards:
+            raise InputError(f"{prefer!r} is not under [rewards]; {suggest(prefer, keys.rewards)}")
     listed = [name for name, variable in keys.state.items() if variable.values]
     if listed and method not in ("adaptive", "empirical"):
         raise InputError(
@@ -131,8 +145,9 @@ def _check_use(keys: ProblemFile, source: str) -> None:
         )
     if keys.data.given("file", "table"):
         return
-    entries = {f"state.{name}": variable for name, variable in keys.state.items()}
-    for key, entry in (entries | {f"inputs.{name}": entry for name, entry in keys.inputs.items()}).items():
+    tables = ("state", "inputs", "disturbances")
+    entries = {f"{table}.{name}": entry for table in tables for name, entry in getattr(keys, table).items()}
+    for key, entry in entries.items():
         for idle in entry.given("column", "clock", "lag", "memory"):
             if keys.data.x is not None and idle != "clock" and entry.given("lag", "memory"):
                 continue

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -13,15 +14,17 @@ from pydantic import ValidationError
 from npe2storm.arrays import Floats
 from npe2storm.data.logs.reader import FEWEST_PAIRS, Log
 from npe2storm.data.simulator import Simulator
-from npe2storm.data.transitions import Actions, Transitions
+from npe2storm.data.transitions import Actions, Disturbance, Transitions
 from npe2storm.data.usercode import UserCode
 from npe2storm.errors import InputError
 from npe2storm.pctl.parser import Property
 from npe2storm.pctl.syntax import Formula, Probability, require_checkable, subformulas
+from npe2storm.problem.rewards import build_reward
 from npe2storm.problem.schema import MAX_CELLS, MAX_SAMPLES, Assumptions, Estimator, Lipschitz, ProblemFile
 from npe2storm.space.boundaries import settle_boundaries
 from npe2storm.space.grid import Grid, shape_text
 from npe2storm.space.regions import Region
+from npe2storm.space.rewards import StepReward
 from npe2storm.space.states import BUILT_IN_LABELS, StateSpace, state_space
 from npe2storm.space.whole_steps import with_values_found
 
@@ -105,6 +108,22 @@ class Problem:
         return self.law_source.load() if isinstance(self.law_source, UserCode) else self.law_source
 
     @property
+    def disturbances(self) -> tuple[Disturbance, ...]:
+        return tuple(entry.named(name) for name, entry in self.keys.disturbances.items())
+
+    def rewards(self, data: Transitions | None = None) -> dict[str, StepReward]:
+        actions, found = self.actions if data is None else data.actions, {}
+        for name, keys in self.keys.rewards.items():
+            with located(self.source, f"rewards.{name}"):
+                found[name] = build_reward(keys, self.domain, self.regions, actions, self.disturbances, data)
+        return found
+
+    @cached_property
+    def shapes(self) -> list[Region]:
+        """The sets that no cell should straddle."""
+        return [*self.regions.values(), *(jump for each in self.rewards().values() for jump in each.jumps)]
+
+    @property
     def files(self) -> list[Path]:
         """Every file that belongs to the problem."""
         code = [self.simulator.function if self.simulator else None, self.law_source]
@@ -120,7 +139,7 @@ class Problem:
             _require_size(cells)
             axes = []
             for i, (axis, count) in enumerate(zip(self.domain.axes, cells)):
-                cuts = [cut for region in self.regions.values() for cut in region.cuts(i)]
+                cuts = [cut for region in self.shapes for cut in region.cuts(i)]
                 axes.append(axis.divided(count, cuts))
                 if not (np.diff(axes[-1].lines) > 0).all():
                     raise InputError(f"the cells of {axis.name} are too narrow to tell apart; use fewer")
@@ -136,7 +155,8 @@ class Problem:
             known = [
                 np.r_[column, lo] if lo == hi else column for column, lo, hi in zip(known, *self.initial)
             ]
-        return state_space(settle_boundaries(grid, self.regions.values(), known), self.regions, self.initial)
+        space = state_space(settle_boundaries(grid, self.shapes, known), self.regions, self.initial)
+        return replace(space, rewards=self.rewards(data))
 
     def changed(self, **tables: Mapping[str, Any]) -> "Problem":
         """A copy with some keys changed, as in `changed(data={"samples": 500})`. None removes a key."""

@@ -12,7 +12,7 @@ from npe2storm.data.logs.reader import Log
 from npe2storm.data.recall import Recall
 from npe2storm.data.transitions import Actions
 from npe2storm.errors import InputError, suggest
-from npe2storm.problem.schema import READING_KEYS, Data, Input, ProblemFile, StateVariable
+from npe2storm.problem.schema import READING_KEYS, Data, DisturbanceKeys, Input, ProblemFile, StateVariable
 from npe2storm.space.grid import Grid
 
 RUN = "(run)"  # the column that numbers a list of runs
@@ -23,7 +23,11 @@ def build_log(keys: ProblemFile, folder: Path, domain: Grid, actions: Actions | 
     if not data.given("file", "table", "x"):
         return None
     own = {name: entry.column or name for name, entry in (keys.state | keys.inputs).items()}
-    recalls = recalls_of(keys.state, keys.inputs)
+    own |= {name: entry.column or name for name, entry in keys.disturbances.items()}
+    disturbances = {own[name]: entry.named(name) for name, entry in keys.disturbances.items()}
+    if len(disturbances) < len(keys.disturbances) or any(own[name] in disturbances for name in keys.inputs):
+        raise InputError("a disturbance reads the column of an input or of another; give it its own")
+    recalls = recalls_of(keys.state, keys.inputs, keys.disturbances)
     columns = tuple(recall.column for recall in recalls)
     if all(recall.clock for recall in recalls):
         raise InputError("the state has only clocks; add a variable that is read from the log")
@@ -39,7 +43,8 @@ def build_log(keys: ProblemFile, folder: Path, domain: Grid, actions: Actions | 
         raise InputError("action has no effect under [inputs], which name their own columns; remove it")
     settings = data.model_dump(include=set(READING_KEYS))
     if data.x is not None:
-        sources: tuple[Any, ...] = (_columns_of_arrays(data, _in_arrays(keys), tuple(keys.inputs)),)
+        in_u = (*keys.inputs, *keys.disturbances)
+        sources: tuple[Any, ...] = (_columns_of_arrays(data, _in_arrays(keys), in_u),)
         settings |= {"episode": RUN} if RUN in sources[0] else {}
     elif data.table is not None:
         sources = tuple(data.table) if isinstance(data.table, list | tuple) else (data.table,)
@@ -53,6 +58,7 @@ def build_log(keys: ProblemFile, folder: Path, domain: Grid, actions: Actions | 
         recalls,
         actions,
         input_columns=tuple(own[name] for name in keys.inputs),
+        disturbances=disturbances,
         action=None if data.action is None else str(data.action) if data.x is None else "action",
         next=_next(data.next, len(columns)),
         missing=_missing(keys, own | dict(zip(keys.state, columns))),
@@ -60,8 +66,14 @@ def build_log(keys: ProblemFile, folder: Path, domain: Grid, actions: Actions | 
     )
 
 
-def recalls_of(state: Mapping[str, StateVariable], inputs: Mapping[str, Input]) -> tuple[Recall, ...]:
-    own = {name: entry.column or name for name, entry in (dict(state) | dict(inputs)).items()}
+def recalls_of(
+    state: Mapping[str, StateVariable],
+    inputs: Mapping[str, Input],
+    disturbances: Mapping[str, DisturbanceKeys],
+) -> tuple[Recall, ...]:
+    own = {
+        name: entry.column or name for table in (state, inputs, disturbances) for name, entry in table.items()
+    }
     input_columns, recalls = [own[name] for name in inputs], []
     for name, variable in state.items():
         if not (variable.lag or variable.memory):
@@ -98,6 +110,7 @@ def _missing(keys: ProblemFile, columns: dict[str, str]) -> dict[str, tuple[floa
     given = keys.data.missing
     if not isinstance(given, dict):  # a sensor's 0 may be missing where an input's is a level
         levels = {name: entry.choices for name, entry in keys.inputs.items()}
+        levels |= {name: entry.values or () for name, entry in keys.disturbances.items()}
         given = {name: [code for code in given if code not in levels.get(name, ())] for name in columns}
     for name in given:
         if name not in (*columns, *columns.values()):
@@ -117,7 +130,9 @@ def _matching(name: Any, folder: Path) -> list[Path]:
 
 def _columns_of_arrays(data: Data, names: tuple[str, ...], inputs: tuple[str, ...]) -> dict[str, Any]:
     if (data.u is None) == bool(inputs):
-        raise InputError("u and [inputs] go together; give both or neither")
+        raise InputError(
+            "u and [inputs] go together, and u ends with any [disturbances]; give both or neither"
+        )
     if _is_list_of_runs(data.x, len(names)):
         data, run = _joined_runs(data)
         columns = {RUN: run}

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from npe2storm.data.recall import DIALS
-from npe2storm.data.transitions import LARGEST
+from npe2storm.data.transitions import LARGEST, Disturbance
 from npe2storm.errors import suggest
 from npe2storm.space.axis import Axis, ValueAxis, axis_over
 
@@ -25,6 +25,8 @@ MAX_CELLS = 20_000_000
 MAX_VARIABLES = 15
 MAX_VALUES = 100_000  # that one variable lists
 MAX_ACTIONS = 10_000
+MAX_DISTURBANCES = 4  # every combination of their levels is probed
+MAX_DISTURBANCE_LEVELS = 100
 MAX_SAMPLES = 1_000_000_000  # over all actions
 
 METHODS = ("adaptive", "paper", "empirical", "certified", "model-based", "point-mdp")
@@ -204,6 +206,39 @@ class Input(Section):
         return (lo, *inner.tolist(), hi)  # 0.2 as a user would type it, not 0.19999999999999996
 
 
+class DisturbanceKeys(Section):
+    values: Annotated[Numbers, Field(min_length=1, max_length=MAX_DISTURBANCE_LEVELS)] | None = None
+    range: Range | None = None
+    levels: Annotated[Count, Field(ge=2, le=MAX_DISTURBANCE_LEVELS)] | None = None
+    column: str | None = None
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if self.given("values", "range", "levels") not in (["values"], ["range"], ["range", "levels"]):
+            raise ValueError("give either its range, or the values that it takes")
+        return self
+
+    def named(self, name: str) -> Disturbance:
+        values = tuple(sorted(set(self.values or ())))
+        return Disturbance(name, *(self.range or (values[0], values[-1])), values, self.levels or 0)
+
+
+class Reward(Section):
+    per_step: str
+    range: Range | None = None  # what a step may earn where nothing is known, if that is more than is seen
+
+
+def _reward(value: Any) -> Any:
+    if isinstance(value, dict | Reward):
+        return value
+    return {"per_step": str(value) if isinstance(value, Real) and not isinstance(value, bool) else value}
+
+
+class PolicyKeys(Section):
+    slack: Annotated[Finite, Field(ge=0, lt=1)] = 0.0
+    prefer: str | None = None
+
+
 SIMULATOR_KEYS = ("samples", "seed", "vectorized", "cache")
 READING_KEYS = (
     "time",
@@ -364,6 +399,9 @@ class ProblemFile(Section):
     properties: dict[str, str] = {}
     actions: Annotated[dict[str, Numbers], Field(max_length=MAX_ACTIONS)] = {}
     inputs: dict[str, Input] = {}
+    disturbances: Annotated[dict[str, DisturbanceKeys], Field(max_length=MAX_DISTURBANCES)] = {}
+    rewards: dict[str, Annotated[Reward, BeforeValidator(_reward)]] = {}
+    policy: PolicyKeys = PolicyKeys()
     initial: dict[str, Annotated[PointOrSide, WrapValidator(_or_name)]] = {}
     estimator: Estimator = Estimator()
     model: Model = Model()

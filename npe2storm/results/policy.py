@@ -15,7 +15,7 @@ from npe2storm.data.recall import Recall
 from npe2storm.data.transitions import Actions
 from npe2storm.errors import InputError, suggest
 from npe2storm.problem.recorded import recalls_of
-from npe2storm.problem.schema import Input, StateVariable
+from npe2storm.problem.schema import DisturbanceKeys, Input, StateVariable
 from npe2storm.results.controller import Controller
 from npe2storm.results.folder import RESULT_FILE, RESULT_VERSION, read_result_file
 from npe2storm.results.result import Result
@@ -81,7 +81,7 @@ def load_policy(source: Result | Path | str, name: str | None = None) -> Policy:
             source.data.actions,
             table,
             answer.horizon,
-            recalls_of(keys.state, keys.inputs),
+            recalls_of(keys.state, keys.inputs, keys.disturbances),
             source.data.time_unit,
         )
 
@@ -108,12 +108,14 @@ def _stored_policy(folder: Path, document: dict[str, Any], name: str | None) -> 
     keys = document["problem"]
     state = {key: StateVariable.model_validate(entry) for key, entry in keys["state"].items()}
     inputs = {key: Input.model_validate(entry) for key, entry in keys.get("inputs", {}).items()}
+    given = keys.get("disturbances", {})
+    disturbances = {key: DisturbanceKeys.model_validate(entry) for key, entry in given.items()}
     return Policy(
         grid,
         actions,
         table,
         entries[name]["horizon"],
-        recalls_of(state, inputs),
+        recalls_of(state, inputs, disturbances),
         document["data"]["time_unit"],
     )
 

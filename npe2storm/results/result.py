@@ -11,6 +11,7 @@ from npe2storm.abstraction.protocol import Guarantee
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
 from npe2storm.engines.crosscheck import CrossCheck
+from npe2storm.estimation.adaptive.system_law import Law
 from npe2storm.imdp import IntervalMDP
 from npe2storm.problem import Problem
 from npe2storm.space.states import StateSpace
@@ -66,6 +67,7 @@ class Result:
     timings: dict[str, float]  # seconds per stage
     # For a flagged log, further variables with which it passes, for `problem.changed(state=...)`.
     suggested_state: dict[str, dict[str, Any]] = field(default_factory=dict)
+    law: Law | None = None  # the default method's
 
     @property
     def guarantee(self) -> Guarantee:

@@ -1,13 +1,14 @@
 """The states of an abstraction: the cells in row-major order, then `outside`, then `unknown`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints, mesh
 from npe2storm.space.grid import Grid
 from npe2storm.space.regions import Region
+from npe2storm.space.rewards import StepReward
 
 BUILT_IN_LABELS = ("outside", "unknown", "start")
 MAYBE_PREFIX = "maybe_"  # labels the states that are possibly, but not surely, in a region
@@ -24,6 +25,8 @@ class StateSpace:
     state_of_slot: Ints
     labels: dict[str, Bools]  # as exported: the regions, their `maybe_` twins and the built-in labels
     maybe: dict[str, str]  # region -> its `maybe_` label, for those that have one
+    rewards: Mapping[str, StepReward] = field(default_factory=dict)
+    unseparated: Grid | None = None  # the grid as it was, if this one's lines were moved
 
     @property
     def n_cells(self) -> int:
@@ -58,7 +61,11 @@ class StateSpace:
 
     def separated(self) -> "StateSpace":
         """The same states, on a grid whose lines carry no probability."""
-        return replace(self, grid=self.grid.separated())
+        return replace(self, grid=self.grid.separated(), unseparated=self.unseparated or self.grid)
+
+    def earnings(self, reward: str, parts: Grid) -> tuple[Floats, Floats]:
+        """As `StepReward.over`, for a grid that divides the cells."""
+        return self.rewards[reward].over(self.unseparated or self.grid, parts)
 
 
 def state_space(

@@ -78,7 +78,7 @@ def test_the_mass_on_a_clipped_edge_counts():
         ("min(x) < 1", "takes 2 argument"),
         ("x + 1", "at its end"),
         ("x === 1", "column 5"),
-        ("__import__('os') < 1", "column 12"),
+        ("__import__('os') < 1", "is not a function"),
         ("x + " * 1000 + "x < 1", "limit of 2000"),
     ],
 )

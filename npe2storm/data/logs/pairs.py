@@ -20,7 +20,8 @@ class OrderedRows:
 
     state: Floats
     following: Floats | None  # the `_next` columns
-    choice: Floats  # (rows, inputs) where the actions are pooled; otherwise one column, the action's index
+    # The inputs where the actions are pooled, and otherwise the action's index; then any disturbances.
+    choice: Floats
     joined: Bools  # whether row i + 1 comes one tick after row i
     origin: Ints  # each row's position in the table
     times: Floats | None = None  # seconds since 1970 or since midnight if `calendar`, or else as written
@@ -90,7 +91,7 @@ def count_incomplete(rows: OrderedRows) -> int:
     return int(np.any([np.isnan(array).any(1) for array in arrays], axis=0).sum())
 
 
-def consecutive_pairs(rows: OrderedRows, every: int, pooled: bool, seconds: Floats | None) -> Pairs:
+def consecutive_pairs(rows: OrderedRows, every: int, actions: Actions, seconds: Floats | None) -> Pairs:
     """Steps do not overlap, since overlapping ones would count the same noise several times."""
     n = len(rows.state)
     segment = rows.stretch
@@ -106,11 +107,12 @@ def consecutive_pairs(rows: OrderedRows, every: int, pooled: bool, seconds: Floa
 
     during = rows.choice[start[:, None] + np.arange(every if len(start) else 1)]
     kept = np.isfinite(x).all(1) & np.isfinite(y).all(1) & np.isfinite(during).all((1, 2))
-    held = (during == during[:, :1]).all((1, 2))
+    steady = (during == during[:, :1]).all(1)
+    held = steady[:, : steady.shape[1] - len(actions.disturbances)].all(1)
     switched = int(np.sum(kept & ~held))
-    if not pooled:
+    if not actions.pooled:
         kept &= held
-    choice = np.where(held[:, None], during[:, 0], during.mean(1))
+    choice = np.where(steady, during[:, 0], during.mean(1))
     continues = np.diff(start[kept], prepend=-2 * every) == every
     between = None
     if every > 1:
@@ -143,6 +145,7 @@ def as_transitions(parts: list[Pairs], domain: Grid, actions: Actions, independe
     if not inside.all():
         x, y, choice = x[inside], y[inside], choice[inside]
         between = None if between is None else between[inside]
+    choice, w = np.split(choice, [choice.shape[1] - len(actions.disturbances)], axis=1)
     notes = []
     if switched and actions.pooled:
         notes.append(
@@ -164,6 +167,7 @@ def as_transitions(parts: list[Pairs], domain: Grid, actions: Actions, independe
         started_outside=int(np.sum(~inside)),
         notes=tuple(notes),
         history=history,
+        w=w if actions.disturbances else None,
     )
 
 

@@ -30,7 +30,7 @@ from npe2storm.data.logs.spread_clock import read_time
 from npe2storm.data.logs.tables import PART, PLACE, Table
 from npe2storm.data.logs.values import labels_of, listed, positions
 from npe2storm.data.recall import DIALS, Recall
-from npe2storm.data.transitions import Actions, Transitions
+from npe2storm.data.transitions import Actions, Disturbance, Transitions
 from npe2storm.errors import InputError
 from npe2storm.runtime.progress import track
 from npe2storm.space.grid import Grid
@@ -57,6 +57,7 @@ class Log:
     recalls: tuple[Recall, ...]  # of each state variable
     actions: Actions | None = None  # None: the values of the action column
     input_columns: tuple[str, ...] = ()
+    disturbances: Mapping[str, Disturbance] = field(default_factory=dict)  # by column
     action: str | None = None
     # With these three, None leaves it to the data, and an empty value says that there is none.
     time: tuple[str, ...] | None = None
@@ -89,7 +90,7 @@ class Log:
             else:
                 seconds = self._seconds(rows, recording.time)
                 rows = replace(rows, state=self._states(rows, seconds))
-                parts.append(consecutive_pairs(rows, self.every, actions.pooled, seconds))
+                parts.append(consecutive_pairs(rows, self.every, actions, seconds))
             del rows
         data = as_transitions(parts, self.domain, actions, independent)
         if len(data) < FEWEST_PAIRS:
@@ -151,7 +152,7 @@ class Log:
         opened = [open_table(source, self._wanted(), self.encoding, self.sheet) for source in self.sources]
         log, notes = self._with_roles(opened)
         read = [(table, log._read_table(table)) for table in track(opened, "Reading")]
-        actions = self.actions or actions_in(read)
+        actions = self.actions or replace(actions_in(read), disturbances=tuple(self.disturbances.values()))
         tables = []
         del opened
         while read:  # one at a time, to free each frame early
@@ -186,7 +187,7 @@ class Log:
     def _wanted(self) -> list[str]:
         following = [name for names in self._next_names() for name in names]
         others = [self.action or "action", *(self.time or ()), self.episode]
-        return [*self.columns, *following, *self.input_columns, *filter(None, others)]
+        return [*self.columns, *following, *self.input_columns, *self.disturbances, *filter(None, others)]
 
     def _next_names(self) -> list[tuple[str, str]]:
         """For each variable, after its column and after its own name."""
@@ -197,7 +198,7 @@ class Log:
         ]
 
     def _read_table(self, table: Table) -> pl.DataFrame:
-        """With the columns named by their roles: x0, ..., y0, ..., u0, ..., t0, ..., action, episode."""
+        """With the columns named by their roles: x0, y0, u0, w0, t0 and so on, action and episode."""
         wanted = self._wanted()
         numbers = {
             f"x{i}": table.require(column, f"the state variable {name}", wanted)
@@ -206,6 +207,9 @@ class Log:
         numbers |= {f"y{i}": column for i, column in enumerate(self._next_columns(table))}
         numbers |= {
             f"u{i}": table.require(name, "an input", wanted) for i, name in enumerate(self.input_columns)
+        }
+        numbers |= {
+            f"w{i}": table.require(name, "a disturbance", wanted) for i, name in enumerate(self.disturbances)
         }
         named = {"episode": self.episode, "action": self.action}
         if not self.input_columns and (table.find("action") is not None or len(self.actions or ()) > 1):
@@ -245,9 +249,10 @@ class Log:
         ]
 
     def _rows(self, table: Table, frame: pl.DataFrame, actions: Actions) -> OrderedRows:
-        state, following, inputs = (
+        columns_of = self.columns, self.columns, self.input_columns, tuple(self.disturbances)
+        state, following, inputs, disturbances = (
             self._without_codes(frame.select(pl.col(rf"^{role}\d+$")).to_numpy(order="c"), columns)
-            for role, columns in zip("xyu", (self.columns, self.columns, self.input_columns))
+            for role, columns in zip("xyuw", columns_of)
         )
         if actions.pooled:
             choice = inputs
@@ -255,6 +260,8 @@ class Log:
             choice = index_of_names(table, frame, actions)[:, None]
         else:
             choice = np.zeros((len(frame), 1), np.float32)
+        if self.disturbances:
+            choice = np.column_stack([choice, disturbances])
         joined = np.diff(frame[PART].to_numpy()) == 0  # a logger that starts again repeats the header
         rows = OrderedRows(
             state, following if following.shape[1] else None, choice, joined, np.arange(len(frame))
@@ -307,6 +314,9 @@ class Log:
         for i, (column, levels) in enumerate(zip(self.input_columns, actions.inputs.T)):
             series = [(rows.choice[:, i], rows.joined) for rows in tables]
             refuse_codes(series, (levels.min(), levels.max()), self.measured, self._source(), column)
+        for i, (column, each) in enumerate(self.disturbances.items(), -len(self.disturbances)):
+            series = [(rows.choice[:, i], rows.joined) for rows in tables]
+            refuse_codes(series, (each.lo, each.hi), self.measured, self._source(), column)
 
     def _source(self) -> str:
         return ", ".join(str(source) for source in self.sources if hasattr(source, "suffix")) or "the data"

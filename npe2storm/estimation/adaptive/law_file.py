@@ -17,7 +17,7 @@ import numpy as np
 
 from npe2storm.data.history import History
 from npe2storm.data.recall import Recall
-from npe2storm.data.transitions import Actions, Transitions
+from npe2storm.data.transitions import Actions, Disturbance, Transitions
 from npe2storm.errors import InputError
 from npe2storm.estimation.adaptive.guard import Guard
 from npe2storm.estimation.adaptive.law import AdaptiveLaw
@@ -37,7 +37,7 @@ from npe2storm.space.grid import Grid
 
 FORMAT, VERSION = "npe2storm law", 1
 _DAMAGE = (ValueError, KeyError, TypeError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error)
-STORED = (Grid, Axis, WrappedAxis, ClippedAxis, ValueAxis, Transitions, Actions, History, Recall)
+STORED = (Grid, Axis, WrappedAxis, ClippedAxis, ValueAxis, Transitions, Actions, Disturbance, History, Recall)
 FITTED = (
     Part,
     AdaptiveLaw,

@@ -100,12 +100,13 @@ def mode_axes(domain: Grid) -> Ints:
 
 
 def coordinates_of(data: Transitions, rows: Ints | Bools | slice) -> Floats:
-    """z: the state, then any inputs."""
-    return data.x[rows] if data.u is None else np.column_stack([data.x[rows], data.u[rows]])
+    """z: the state, then any inputs and disturbances."""
+    parts = [part[rows] for part in data.conditions]
+    return parts[0] if len(parts) == 1 else np.column_stack(parts)
 
 
 def fewest_samples(data: Transitions) -> int:
-    return TUNING.samples_per_coordinate * (1 + data.x.shape[1] + (0 if data.u is None else data.u.shape[1]))
+    return TUNING.samples_per_coordinate * (1 + sum(part.shape[1] for part in data.conditions))
 
 
 def require_a_fit(law: Law, data: Transitions) -> None:
