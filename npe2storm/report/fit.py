@@ -1,0 +1,105 @@
+"""A verdict on the fitted law, and the evidence that the page draws beside it."""
+
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from npe2storm.arrays import thinned
+from npe2storm.estimation.adaptive.calibration import LEVELS, Calibration, calibrate
+from npe2storm.estimation.adaptive.system_law import Law
+from npe2storm.report.rounding import nearest
+from npe2storm.results.result import Result
+from npe2storm.runtime.threads import one_blas_thread
+
+JUDGED_LEVEL = 0.9
+ERRORS, LEEWAY = 3, 0.03  # a share may miss its level by so many standard errors, and always by so much
+MOST_MISFIT = 0.2  # of the samples, for a fit that is fair
+MOST_POINTS = 1000  # in a plot of residuals
+GRADES = ("good", "fair", "poor")
+
+_calibrations: WeakKeyDictionary[Law, Calibration | None] = WeakKeyDictionary()  # each costs a fit
+
+
+@dataclass(frozen=True)
+class FitVerdict:
+    grade: str
+    reasons: str
+
+    def __str__(self) -> str:
+        return f"{self.grade.capitalize()}. {self.reasons}"
+
+
+def fit_verdict(result: Result) -> FitVerdict | None:
+    """None for a method that fits no law."""
+    if result.law is None:
+        return None
+    findings = [_local_test(result.law)]
+    if result.law.data.stretch is not None:
+        findings.append(_held_out(calibration_of(result.law)))
+    if result.guarantee.kind == "none":
+        findings.insert(0, ("poor", "The log contradicts it over several steps."))
+    reasons = " ".join(reason for _, reason in findings)
+    if all(answer.guarantee.kind == "observed" for answer in result.answers.values()):
+        return FitVerdict(
+            "not used", f"The bounds are counted on the log itself. For single steps: {reasons}"
+        )
+    return FitVerdict(max((grade for grade, _ in findings), key=GRADES.index), reasons)
+
+
+def calibration_of(law: Law) -> Calibration | None:
+    """Only a log has one."""
+    if law not in _calibrations:
+        with one_blas_thread():
+            _calibrations[law] = None if law.data.stretch is None else calibrate(law.domain, law.data)
+    return _calibrations[law]
+
+
+def fit_document(result: Result) -> dict[str, Any]:
+    document: dict[str, Any] = {"residuals": [], "calibration": None}
+    if result.residuals is not None:
+        some = thinned(len(result.data), MOST_POINTS)
+        for y, residual in zip(result.data.y[some].T, result.residuals[some].T):
+            fitted = ~np.isnan(residual)
+            predicted = [float(f"{value:.6g}") for value in (y - residual)[fitted]]
+            document["residuals"].append((predicted, nearest(residual[fitted], is_chance=False)))
+    if result.law and (found := calibration_of(result.law)):
+        document["calibration"] = {"levels": LEVELS, "names": found.names, "held": found.held.round(3)}
+    return document
+
+
+def _local_test(law: Law) -> tuple[str, str]:
+    failed = sum(
+        len(part.samples) * part.law.patches.flagged.mean() for part in law.parts if part.law.patches
+    )
+    if not failed:
+        return "good", "Its local test finds no place where the samples depart from it."
+    share = failed / len(law.data)
+    return (
+        "fair" if share <= MOST_MISFIT else "poor",
+        f"It fails its local test around {100 * share:.2g}% of all samples, where the bounds are widened.",
+    )
+
+
+def _held_out(found: Calibration | None) -> tuple[str, str]:
+    if found is None:
+        return "fair", "The log's earlier part can predict too little of its end to test that."
+    held, error = (table[:, LEVELS.index(JUDGED_LEVEL)] for table in (found.held, found.error))
+    miss = (held - JUDGED_LEVEL) / np.maximum(ERRORS * error, LEEWAY)
+    worst = int(np.argmin(miss) if miss.min() < -1 else np.argmax(np.abs(miss)))
+    text = (
+        f"Fitted without the log's last quarter, its {JUDGED_LEVEL:.0%} intervals held {held[worst]:.0%} of "
+        f"{found.tested:,} next values there"
+    ) + f" for {found.names[worst]}, which is furthest off" * (len(held) > 1)
+    if miss[worst] < -1:
+        grade, text = "poor", f"{text}: they are too narrow."
+    elif miss[worst] > 1:
+        grade, text = "fair", f"{text}: they are too wide."
+    elif abs(held[worst] - JUDGED_LEVEL) > 2 * LEEWAY:
+        grade, text = "fair", f"{text}: the test is too uncertain to tell whether that is chance."
+    else:
+        grade, text = "good", f"{text}."
+    if found.unpredicted > found.tested / 10:
+        text += f" Another {found.unpredicted:,} started where the earlier part has too few data."
+    return grade, text
