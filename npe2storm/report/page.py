@@ -4,45 +4,40 @@ import json
 import re
 import warnings
 from base64 import b64encode
+from functools import cache
+from hashlib import sha256
+from importlib.resources import files
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from npe2storm.report.document import result_document
-from npe2storm.report.summary import extreme_cells, summarise
-from npe2storm.results.result import Answer, Result
+from npe2storm.report.explorer import explored, explorer_document
+from npe2storm.report.fit import calibration_of, fit_document, fit_verdict
+from npe2storm.report.packing import compressed, packed
+from npe2storm.report.question import glossary, question
+from npe2storm.report.summary import summarise
+from npe2storm.results.result import Result
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-MOST_PLOTTED_PROPERTIES = 12
+# In the order in which they need each other.
+SCRIPTS = (
+    "unpack", "elements", "grid", "chart", "layers", "regions", "maps", "readout", "fields", "explorer",
+    "coverage", "runs", "fit", "main",
+)  # fmt: skip
 
 
 def report_html(result: Result, folder: Path) -> str:
     """`folder` holds the property files, whose instructions the page repeats."""
-    from npe2storm.report import plots
-
     document = result_document(result)
-    plotted = list(result.answers.values())[:MOST_PLOTTED_PROPERTIES]
     tools = {"Storm": folder / "storm.props", "PRISM": folder / "prism.props"}
     return _render(
         "report.html",
-        name=result.problem.name,
-        summary=summarise(result),
-        bounds={
-            a.name: [_image(plots.plot_bounds(result, a.name, at)) for at in _slices(result, a)]
-            for a in plotted
-        },
-        policies={
-            a.name: _image(plots.plot_policy(result, a.name))
-            for a in plotted
-            if a.policy is not None and len(a.policy)
-        },
-        data=_image(plots.plot_data(result)) if len(result.data) else None,
-        fit=None if result.residuals is None else _image(plots.plot_fit(result)),
-        widths=[_widths(answer) for answer in result.answers.values() if answer.imdp_lower is not None],
+        **_words(result),
+        **_explorer(result, fit_document(result)),
+        picture=_picture(result),
+        fit=fit_verdict(result),
+        calibration=result.law and calibration_of(result.law),
+        has_samples=len(result.data) > 0,
         instructions={tool: _instructions(path) for tool, path in tools.items() if path.exists()},
         settings={
             key: value if isinstance(value, str) else json.dumps(value)
@@ -53,34 +48,49 @@ def report_html(result: Result, folder: Path) -> str:
 
 
 def notebook_html(result: Result) -> str:
-    """The summary and the bounds' plots, as a fragment whose styles do not leak."""
-    from npe2storm.report.plots import plot_bounds
+    """The summary as a fragment whose styles do not leak, and the explorer in a frame of its own."""
+    words = _words(result)
+    if not explored(result):
+        return _render("notebook.html", **words, picture=_picture(result))
+    return _render("notebook.html", **words, frame=_render("frame.html", **words, **_explorer(result, {})))
 
-    bounds = {
-        name: [_image(plot_bounds(result, name))] for name in list(result.answers)[:MOST_PLOTTED_PROPERTIES]
+
+def _words(result: Result) -> dict[str, Any]:
+    return {
+        "name": result.problem.name,
+        "summary": summarise(result),
+        "questions": {
+            name: question(entry.formula, result.data) for name, entry in result.problem.properties.items()
+        },
+        "glossary": list(glossary(result.problem)),
     }
-    return _render("answer.html", summary=summarise(result), bounds=bounds, standalone=True)
 
 
-def _slices(result: Result, answer: Answer) -> list[dict[str, float]]:
-    """Above two dimensions: the default slice, and one near each end of the third axis."""
-    grid = result.space.grid
-    if len(grid.axes) < 3:
-        return [{}]
-    cell = extreme_cells(result, answer)[result.problem.initial is None]
-    third = grid.axes[2]
-    positions = [
-        int(np.unravel_index(cell, grid.shape)[2]),
-        third.cells // 6,
-        third.cells - 1 - third.cells // 6,
-    ]
-    return [{third.name: float(third.snapped(third.centres)[i])} for i in sorted(set(positions))]
+def _explorer(result: Result, more: dict[str, Any]) -> dict[str, Any]:
+    """The page's scripts and their data. Its policy lets only these two scripts run, and load nothing."""
+    templates = files(__package__) / "templates"
+    parts = [(templates / "script" / f"{name}.js").read_text(encoding="utf-8") for name in SCRIPTS]
+    script = "\n".join(['"use strict";', "{", *parts, "}"])
+    library, library_digest = _library()
+    return {
+        "explored": len(explored(result)),
+        "has_disturbances": bool(result.data.actions.disturbances),
+        "data": packed(explorer_document(result) | more) if explored(result) else "",
+        "script": script,
+        "library": library,
+        "digests": (_digest(script.encode()), library_digest),
+    }
 
 
-def _widths(answer: Answer) -> tuple[str, str, str]:
-    assert answer.imdp_lower is not None and answer.imdp_upper is not None
-    shown, exported = np.mean(answer.upper - answer.lower), np.mean(answer.imdp_upper - answer.imdp_lower)
-    return answer.name, f"{shown:.3g}", f"{exported:.3g}"
+@cache
+def _library() -> tuple[str, str]:
+    """plotly.js, compressed, and its digest."""
+    source = (files("plotly") / "package_data" / "plotly.min.js").read_bytes()
+    return compressed(source), _digest(source)
+
+
+def _digest(script: bytes) -> str:
+    return b64encode(sha256(script).digest()).decode()
 
 
 def _instructions(path: Path) -> tuple[str, str]:
@@ -89,18 +99,20 @@ def _instructions(path: Path) -> tuple[str, str]:
     return re.sub(r"(?m)^// ?", "", comment), properties
 
 
-def _image(figure: "Figure") -> dict[str, Any]:
-    """As SVG whose text stays text, so the browser has a glyph for every name."""
+def _picture(result: Result) -> str:
+    """The first property's bounds, for a viewer that runs no script. As SVG whose text stays text, so the
+    browser has a glyph for every name."""
     from matplotlib import rc_context
+
+    from npe2storm.report.plots import plot_bounds
 
     svg = BytesIO()
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "npe2storm"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(
+        plot_bounds(result).savefig(
             svg, format="svg", dpi=130, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
         )
-    source = "data:image/svg+xml;base64," + b64encode(svg.getvalue()).decode()
-    return {"source": source, "width": round(figure.get_figwidth() * 88)}
+    return "data:image/svg+xml;base64," + b64encode(svg.getvalue()).decode()
 
 
 def _render(template: str, **values: Any) -> str:

@@ -15,6 +15,7 @@ from matplotlib.patches import Patch
 from npe2storm.arrays import thinned
 from npe2storm.errors import InputError, suggest
 from npe2storm.report.canvas import INK, NO_DATA, View, add_legend, colour_bar, literal, panels, shades
+from npe2storm.report.explorer import samples_per_cell
 from npe2storm.report.summary import decided, extreme_cells
 from npe2storm.results.result import Answer, Result
 
@@ -128,10 +129,7 @@ def plot_data(result: Result, at: Position = None) -> Figure:
     """The number of samples that start in each cell, and how many actions the data support there."""
     grid, several = result.space.grid, len(result.data.actions) > 1
     view = _view(result, next(iter(result.answers.values())), at)
-    starts = np.zeros(grid.n_cells, int)
-    for chunk in np.array_split(result.data.x, len(result.data) // 1_000_000 + 1):
-        starts += np.bincount(grid.cell_of(chunk), minlength=grid.n_cells)
-    layers = {"samples per cell": starts.reshape(grid.shape)}
+    layers = {"samples per cell": samples_per_cell(result)}
     if not result.supported.all() and (several or not view.is_line):
         layers["actions with enough data"] = result.supported.sum(-1)
     figure, row = panels(len(layers), view.caption, wide=view.is_line and len(layers) == 1)

@@ -1,8 +1,6 @@
 import json
 import re
-from base64 import b64decode
 from dataclasses import replace
-from xml.etree import ElementTree
 
 import numpy as np
 import polars as pl
@@ -91,22 +89,13 @@ def test_result_json_is_strict_json_and_lists_the_files(written):
     assert [entry["holds"] for entry in document["properties"].values()] == [None, False]
 
 
-def test_the_page_is_offline_and_names_stay_text(written):
+def test_the_page_refers_to_no_other_file_and_names_stay_text(written):
     result, folder = written
     page = (folder / "report.html").read_text(encoding="utf-8")
     for html in (page, result._repr_html_()):
-        assert (
-            "<script" not in html
-            and "=&lt;script&gt;" in html
-            and not re.search(r'(src|href)="(?!data:)', html)
-        )
-    pictures = [ElementTree.fromstring(b64decode(code)) for code in re.findall(r'base64,([^"]+)', page)]
-    assert len(pictures) == 6 and any(HOSTILE in list(picture.itertext()) for picture in pictures)
-    assert (
-        page.index("Guarantee: approximate")
-        < page.index("<img")
-        < page.index("prism model.prism prism.props")
-    )
+        assert HOSTILE not in html and "=&lt;script&gt;" in html
+        assert not re.search(r'(src|href)="(?!data:)', html)
+    assert len(page.encode()) < 3e6 and "<script" not in result._repr_html_()
 
 
 def test_an_action_that_wins_for_want_of_rivals_is_pointed_out(written):

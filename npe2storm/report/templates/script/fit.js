@@ -1,0 +1,60 @@
+// The evidence on the fit: a log's held-out calibration, and the residuals of one variable at a time.
+
+function showCalibration(parent, { levels, names, held }) {
+  const percent = (shares) => shares.map((share) => 100 * share);
+  const colours = [BLUE, ...REGION_COLOURS];
+  const key = names.map((name, index) => ({
+    name,
+    colour: colours[index % colours.length],
+    stroke: "solid",
+  }));
+  const traces = key.map(({ colour }, index) =>
+    line(
+      percent(levels),
+      percent(held[index]),
+      { color: colour, width: 2 },
+      { mode: "lines+markers", hoverinfo: "x+y" },
+    ),
+  );
+  const scale = { range: [0, 102], ticksuffix: "%" };
+  const chart = new Chart(parent, 0.7, element("h3", {}, "Held-out calibration"));
+  chart.draw(
+    "How often held-out next values fell within the predicted intervals",
+    [line([0, 100], [0, 100], { color: "#888888", width: 1, dash: "dash" }), ...traces],
+    { xaxis: axisLayout("predicted interval", scale), yaxis: axisLayout("next values within it", scale) },
+    [...key, { name: "perfect", colour: "#888888", stroke: "dashed" }],
+  );
+  chart.caption.textContent = "Below the dashes, the fit is surer than it should be.";
+}
+
+function showResiduals(parent, { grid, residuals }) {
+  const select = element("select", { id: "residuals", ariaLabel: "Variable of the residuals" });
+  setOptions(select, numbered(grid.axes.map((axis) => axis.name)));
+  const chart = new Chart(
+    parent,
+    0.7,
+    element("h3", {}, "Residuals of ", grid.axes.length > 1 ? select : grid.axes[0].name),
+  );
+  select.onchange = () => {
+    const [axis, [x, y]] = [grid.axes[select.value], residuals[select.value]];
+    const points = {
+      type: "scatter",
+      mode: "markers",
+      x,
+      y,
+      marker: { color: BLUE, size: 4, opacity: 0.5 },
+      hoverinfo: "x+y",
+    };
+    chart.draw(`Residuals of ${axis.name} against the fitted trend`, [points], {
+      xaxis: axisLayout(`predicted next ${titled(axis)}`),
+      yaxis: axisLayout(titled({ name: "residual", unit: axis.unit }), {
+        zeroline: true,
+        zerolinecolor: INK,
+      }),
+    });
+    chart.caption.textContent =
+      `The next value minus the fitted trend, for ${counted(x.length, "sample")}. ` +
+      "The band may widen or narrow, but a bend or a step in it is behaviour that the trend has missed.";
+  };
+  select.onchange();
+}

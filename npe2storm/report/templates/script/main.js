@@ -1,0 +1,41 @@
+// Starts the page.
+
+async function main() {
+  const [library, report] = await Promise.all([inflated("library"), unpacked("report")]);
+  document.head.append(element("script", {}, new TextDecoder().decode(library)));
+  report.grid = new Grid(report.axes);
+  document.body.classList.add("live");
+
+  const runs = new RunCharts(byId("runs"), report);
+  const coverage = byId("coverage") && new CoverageMaps(byId("coverage"), report);
+  const explorer = new Explorer(report, (answer, plane) => {
+    byId("question").textContent = answer.question;
+    afterPainting(() => runs.show(answer, plane));
+    afterPainting(() => coverage?.show(plane));
+  });
+  const property = byId("property");
+  setOptions(property, numbered(report.answers.map((answer) => answer.name)));
+  property.parentElement.hidden = report.answers.length < 2;
+  property.onchange = () => explorer.open(report.answers[property.value]);
+  property.onchange();
+  afterPainting(() => {
+    if (report.calibration) showCalibration(byId("fit-charts"), report.calibration);
+    if (report.residuals?.length) showResiduals(byId("fit-charts"), report);
+    document.body.classList.add("drawn");
+  });
+  fitForPrinting();
+
+  // In a notebook the page is a frame, which must be told how tall to be.
+  const frame = window.frameElement;
+  if (frame)
+    new ResizeObserver(() => (frame.height = document.documentElement.offsetHeight + 4)).observe(
+      document.body,
+    );
+}
+
+/** What lies further down the page waits for the maps that the reader is looking at. */
+function afterPainting(draw) {
+  requestAnimationFrame(() => setTimeout(draw));
+}
+
+main();

@@ -1,0 +1,196 @@
+import numpy as np
+import polars as pl
+import pytest
+from browsing import PHONE, Reader, is_rounded_outwards, launched, opened
+from small_problems import walk_problem
+
+from npe2storm import run
+from npe2storm.report import explorer, write_results
+from npe2storm.report.page import report_html
+from npe2storm.report.summary import interval
+
+HOSTILE = '</script><img src=x onerror=alert(1)><b>&amp;${x}%{y}"'
+MODES = ["<i>dry</i>", "wet"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with launched() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def room(tmp_path_factory):
+    """Three variables of three kinds, with no data for large y in the second mode."""
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.random((6000, 2)), rng.integers(2, size=6000)]
+    x = x[(x[:, 1] < 0.6) | (x[:, 2] == 0)]
+    push = rng.choice([-0.1, 0.3], len(x))
+    y = x + np.c_[push, 0 * x[:, 1:]] + rng.normal(0, [0.08, 0.05, 0], x.shape)
+    problem = walk_problem(
+        state={
+            "x": {"range": [0, 1], "cells": 5},
+            "y": {"range": [0, 1], "cells": 4, "edge": "wrap"},
+            "mode": {"values": MODES},
+        },
+        regions={"goal": [{"x": [0.4, 0.6]}]},
+        actions={HOSTILE: -0.1, "right": 0.3},
+        data={"x": x, "x_next": y, "action": np.where(push < 0, HOSTILE, "right")},
+        properties={"reach": 'Pmax=? [ !"outside" U<=3 "goal" ]', HOSTILE: 'Pmax>=0.5 [ F[3,3] "goal" ]'},
+        model={"landing": False},
+    )
+    folder = tmp_path_factory.mktemp("room")
+    result = run(problem, engine="native")
+    # This walk's best action is the same at every step, which would hide a step that is read wrongly.
+    policy = result.answers[HOSTILE].policy
+    policy[policy >= 0] = rng.integers(2, size=np.sum(policy >= 0))
+    write_results(result, folder)
+    return result, folder
+
+
+@pytest.fixture(scope="module")
+def room_page(browser, room):
+    with opened(browser, room[1] / "report.html") as page:
+        yield page
+
+
+@pytest.fixture
+def reader(room_page):
+    """The page is loaded once, so each test first undoes the last one's choices."""
+    reader = Reader(room_page)
+    reader.choose(property="reach", across="x", up="y", behind="as in the state above")
+    return reader
+
+
+def state_in(row):
+    return (row["x_lo"] + row["x_hi"]) / 2, (row["y_lo"] + row["y_hi"]) / 2, row["mode_lo"]
+
+
+# Types each state, and at each step reads what is shown. One call a state would take far longer.
+READ_ALL = """([states, steps]) => states.map((state) => {
+    const set = (id, value) => {
+        const field = document.getElementById(id);
+        field.value = value;
+        field.dispatchEvent(new Event("input"));
+    };
+    state.forEach((value, index) => set(`state-${index}`, value));
+    return steps.map((step) => {
+        set("step", step);
+        const facts = [...document.querySelectorAll("#readout dd")];
+        return Object.fromEntries(facts.map((fact) => [fact.id.replace("shown-", ""), fact.textContent]));
+    });
+})"""
+
+
+@pytest.mark.parametrize("name", ["reach", HOSTILE], ids=["query", "threshold"])
+def test_every_cell_and_step_shows_what_the_tables_hold(reader, room, name):
+    result, folder = room
+    bounds, policy = (
+        pl.read_csv(folder / f"{table}.csv").filter(property=name) for table in ("bounds", "policy")
+    )
+    reader.choose(property=name)
+    states = [[*state_in(row)[:2], MODES.index(row["mode_lo"])] for row in bounds.iter_rows(named=True)]
+    counts = np.bincount(result.space.grid.cell_of(result.data.x), minlength=40)
+    shown = reader.page.evaluate(READ_ALL, [states, [0, 1, 2]])
+    assert len(shown) == 40 and len(policy) == 120 and policy["action"].n_unique() == 3
+    for row, (facts, *_) in zip(bounds.iter_rows(named=True), shown):
+        assert facts["bounds"] == interval(row["lower"], row["upper"])
+        assert is_rounded_outwards(facts["bounds"], row["lower"], row["upper"])
+        assert is_rounded_outwards(facts["model"], row["imdp_lower"], row["imdp_upper"])
+        assert facts.get("verdict") == row["verdict"] and facts["guarantee"] == "approximate, 95% confidence"
+        assert facts["data"].startswith(f"{counts[row['state']]} sample")
+        if facts["estimate"] != "none":
+            assert float(facts["estimate"].split(",")[0]) == pytest.approx(row["estimate"], abs=5e-4)
+    for step, state, action in policy.select("step", "state", "action").iter_rows():
+        assert shown[state][step]["action"].split("; already")[0] == (action or "none has enough data")
+
+
+def test_a_typed_state_is_placed_as_the_result_places_it(reader, room):
+    answer = room[0].answers["reach"]
+    for state in [
+        (0.2, 0.25, "wet"),
+        (0.6, 0.1, "wet"),
+        (0.4, 0.1, "wet"),
+        (1, 1, MODES[0]),
+        (0.7, -0.9, "wet"),
+    ]:
+        (lower,), (upper,) = answer.at(np.array([state], object))
+        assert reader.type(*state)["bounds"] == interval(lower, upper)
+    assert reader.type(1.01)["bounds"].startswith("nothing is claimed")
+    reader.type(0.6)
+    assert 'on the edge of "goal"' in reader.page.text_content("#caveat")
+
+
+def test_the_maps_follow_the_axes_the_slice_and_the_step(reader, room):
+    answer, names = room[0].answers[HOSTILE], room[0].data.actions.names
+    reader.choose(property=HOSTILE, across="mode", up="x", layer_0="upper bound", layer_1="action")
+    reader.type(0.1, 0.9, MODES[0])
+    expected = np.where(answer.known, answer.upper, np.nan)[:, 3, :]
+    assert np.isnan(expected).any()
+    assert np.array(reader.painted(0), float) == pytest.approx(expected, abs=1e-3, nan_ok=True)
+    for step in range(3):
+        reader.page.fill("#step", str(step))
+        painted = [
+            [rank if rank is None else reader.key(1)[rank] for rank in row] for row in reader.painted(1)
+        ]
+        assert painted == [[None if i < 0 else names[i] for i in row] for row in answer.policy[step, :, 3]]
+    reader.choose(across="x", layer_0="lower bound")  # which swaps the two
+    reader.choose(behind="where the lower bound is greatest")
+    assert np.array(reader.painted(0), float) == pytest.approx(answer.lower.max(1).T, abs=1e-3)
+
+
+def test_the_pointer_and_the_keys_choose_a_cell(reader):
+    page = reader.page
+    reader.type(0.1, 0.1, "wet")
+    page.mouse.move(*reader.pixel(0, 0.7, 0.4))
+    page.wait_for_selector("#shown-cell:has-text('x 0.6 to 0.8, y 0.25 to 0.5, mode wet')")
+    page.mouse.click(*reader.pixel(0, 0.7, 0.4))
+    page.mouse.move(0, 0)
+    assert page.input_value("#state-0") == "0.7"
+    reader.plot(1).press("ArrowRight")
+    reader.plot(1).press("ArrowDown")
+    assert reader.shown()["cell"] == "x 0.8 to 1, y 0 to 0.25, mode wet"
+
+
+def test_a_hole_in_the_data_shows_whatever_the_slice(reader, room):
+    reader.type(0.1, 0.1, MODES[0])
+    coverage = reader.page.locator("#coverage .plot[aria-label$='too few data by x and y']")
+    lacking = coverage.evaluate("plot => plot.data[0].z")
+    assert np.array_equal(lacking, (~room[0].supported).sum((2, 3)).T) and np.any(lacking)
+
+
+def test_names_stay_text(reader):
+    reader.choose(property=HOSTILE, layer_1="action", up="mode")
+    assert HOSTILE in reader.key(1) and MODES[0] in reader.plot(0).locator(".ytick").all_text_contents()
+    assert reader.page.locator("img[src=x], i").count() == 0
+
+
+def test_it_fits_a_phone_and_a_tap_chooses(browser, room):
+    with opened(browser, room[1] / "report.html", **PHONE) as page:
+        reader = Reader(page)
+        assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+        heights = page.locator(".plot text").evaluate_all(
+            "all => all.map(e => e.getBoundingClientRect().height)"
+        )
+        assert len(heights) > 20 and min(filter(None, heights)) >= 7
+        page.touchscreen.tap(*reader.pixel(0, 0.9, 0.1))
+        page.wait_for_function("document.getElementById('state-0').value === '0.9'")
+
+
+def test_a_notebook_explores_in_a_frame(browser, room, tmp_path):
+    result, file = room[0], tmp_path / "notebook.html"
+    file.write_text(f'<!DOCTYPE html><meta charset="utf-8">{result._repr_html_()}', encoding="utf-8")
+    with opened(browser, file) as page:
+        answer = result.answers["reach"]
+        shown = Reader(page.frames[1]).type(0.3, 0.3, "wet")
+        assert shown["bounds"] == interval(answer.lower[1, 1, 1], answer.upper[1, 1, 1])
+        assert page.evaluate("typeof Plotly") == "undefined"
+
+
+def test_without_scripts_or_room_for_the_cells_a_picture_stands_in(browser, room, tmp_path, monkeypatch):
+    with opened(browser, room[1] / "report.html", java_script_enabled=False) as page:
+        assert page.is_visible("img") and not page.is_visible("#state")
+    monkeypatch.setattr(explorer, "MOST_CELLS", 39)
+    (tmp_path / "report.html").write_text(report_html(*room), encoding="utf-8")
+    with opened(browser, tmp_path / "report.html") as page:
+        assert page.is_visible("img") and page.is_visible("text=too many cells")
