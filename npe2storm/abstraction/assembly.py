@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from npe2storm.abstraction.layout import ModelStates
+from npe2storm.abstraction.model_rewards import model_rewards
 from npe2storm.abstraction.rows import SMALLEST_BOUND, Rows
 from npe2storm.arrays import Bools, Ints
 from npe2storm.imdp import SUM_TOLERANCE, IntervalMDP, ModelError
@@ -50,6 +51,7 @@ def assemble(
         action_names=actions,
         action=np.nonzero(has_row)[1],
         comment=comment,
+        rewards=model_rewards(states, *np.nonzero(has_row)),
         **columns,
     )
 

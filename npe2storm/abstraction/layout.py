@@ -5,9 +5,9 @@ grid as fine as the cells or finer, to which every step leads. A cell's rows hol
 since a run may start at any. A landing state's need only hold for a run that noise has just put there.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -35,6 +35,10 @@ class Allowed:
 class ModelStates:
     space: StateSpace
     landing: Grid | None = None
+    # In a model that follows path formulas: the original of each further state, and for each formula what
+    # remains to be shown in every state.
+    copied: Ints = field(default_factory=lambda: np.zeros(0, int))
+    progress: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def cell_of_landing(self) -> Ints:
@@ -43,7 +47,11 @@ class ModelStates:
     @cached_property
     def owner(self) -> Ints:
         """For each state, the one among the cells, `outside` and `unknown` whose labels it has."""
-        return np.r_[: self.space.n_states, self.cell_of_landing]
+        return np.r_[: self.space.n_states, self.cell_of_landing][self.original]
+
+    @cached_property
+    def original(self) -> Ints:
+        return np.r_[: self.space.n_states + len(self.cell_of_landing), self.copied]
 
     @property
     def count(self) -> int:
@@ -53,7 +61,7 @@ class ModelStates:
     def labels(self) -> dict[str, Bools]:
         labels = {name: states[self.owner] for name, states in self.space.labels.items()}
         if self.landing is not None:
-            is_landing, name = np.arange(self.count) >= self.space.n_states, LANDING_LABEL
+            is_landing, name = self.original >= self.space.n_states, LANDING_LABEL
             while name in labels:
                 name += "_"
             labels |= {"start": labels["start"] & ~is_landing, name: is_landing}

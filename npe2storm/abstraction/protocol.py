@@ -1,10 +1,13 @@
 """What the pipeline needs from each way of abstracting the data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from npe2storm.abstraction.layout import Allowed, Layout
+from npe2storm.abstraction.stages import Step
 from npe2storm.arrays import Bools, Floats
+from npe2storm.pctl.course import Course
 from npe2storm.pctl.task import PairSolver, Task
 
 PRIOR = 1e-3  # so that the estimate is a half where no run can be followed
@@ -28,6 +31,7 @@ class Estimate:
     leaving: Floats  # runs that leave the ranges before the property is decided
     no_data: Floats  # runs that reach a place without data
     grid: Floats  # variation within cells
+    disturbances: Floats | None = None  # what they add to `value` if they raise it, and do not lower it
 
     @classmethod
     def between(
@@ -49,6 +53,11 @@ class Method(Protocol):
     guarantee: Guarantee
     supported: Bools  # (cells, actions): whether the data say anything there
     tighter: PairSolver | None  # bounds without the interval model, where the method has them
+    follows_courses: bool = False  # whether `tighter` and `estimate` take courses too
+
+    def steps(self, course: Course) -> Callable[[], Step] | None:
+        """What makes a step of the recursion behind `tighter`, if that can serve a shield."""
+        return None
 
     def study(self) -> PairSolver | None:
         """For a method without tighter bounds that suits its model to the problem's tasks, what takes

@@ -19,21 +19,29 @@ FOR_EVER = (
 )
 
 
-def split_gap(width: Floats, causes: Estimate | None, cells: Ints) -> dict[str, float]:
-    """The mean width of `cells` in parts that add up to it; what no other cause explains is sampling."""
+def split_gap(
+    width: Floats, size: float, causes: Estimate | None, slack: Floats | None, cells: Ints
+) -> dict[str, float]:
+    """The mean width of `cells` in parts that add up to it; what no other cause explains is sampling.
+    The `causes` are shares of `size`, the whole range of values. `slack` is what a shield gives up."""
     if causes is None:
         return {}
+    parts = {} if slack is None else {"slack": slack.ravel()}
+    for cause in ("disturbances", "leaving", "no_data", "grid"):
+        if (share := getattr(causes, cause)) is not None:
+            parts[cause] = size * share
     rest, gap = width[cells], {}
-    for cause in ("leaving", "no_data", "grid"):
-        part = np.clip(getattr(causes, cause)[cells], 0, rest.clip(0))
+    for cause, whole in parts.items():
+        part = np.clip(whole[cells], 0, rest.clip(0))
         gap[cause], rest = float(part.mean()), rest - part
-    return {cause: gap.get(cause, max(float(rest.mean()), 0)) for cause in MENDS}
+    return {cause: gap.get(cause, max(float(rest.mean()), 0)) for cause in MENDS} | gap
 
 
-def advise(gap: dict[str, float], guarantee: str, for_ever: bool) -> str:
+def advise(gap: dict[str, float], size: float, guarantee: str, for_ever: bool) -> str:
     """`for_ever`: the property asks that something never fail, and its lower bound is 0."""
     if for_ever and guarantee != "model-based":
         return FOR_EVER
-    if sum(gap.values()) < NEGLIGIBLE:
+    mendable = {cause: part for cause, part in gap.items() if cause in MENDS}
+    if sum(mendable.values()) <= NEGLIGIBLE * size:
         return ""
-    return MENDS[max(gap, key=gap.__getitem__)]
+    return MENDS[max(mendable, key=mendable.__getitem__)]

@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from npe2storm.abstraction.layout import ModelStates
-from npe2storm.abstraction.on_model import CellPolicies, OnCells
+from npe2storm.abstraction.on_model import CellPolicies, Exported, OnCells
 from npe2storm.abstraction.protocol import Estimate, Method
+from npe2storm.abstraction.shield import Shielded, Shielding
+from npe2storm.abstraction.tracking import TooLarge
 from npe2storm.api.advice import advise, split_gap
-from npe2storm.arrays import Floats, Ints
-from npe2storm.imdp import IntervalMDP
-from npe2storm.pctl.evaluate import Bounds, bound
+from npe2storm.api.shields import PolicyTables
+from npe2storm.api.tracked_model import evaluator_of, nothing_known
+from npe2storm.arrays import Floats
+from npe2storm.pctl.course import Course, Question, Solver, as_course
+from npe2storm.pctl.evaluate import Bounds
 from npe2storm.pctl.parser import Property
-from npe2storm.pctl.syntax import horizon
-from npe2storm.pctl.task import Engine, PairSolver, Solution, Task
+from npe2storm.pctl.syntax import Operator, asks_for_a_policy, horizon, require_checkable
+from npe2storm.pctl.task import ModelEngine, Solution, Task
+from npe2storm.problem.schema import PolicyKeys
 from npe2storm.results.result import Answer
 from npe2storm.space.states import StateSpace
 
@@ -29,6 +33,10 @@ CONTRADICTED = (
     "one "
     "of them is wrong there. The bounds shown hold both. That is a fault of npe2storm, or a rare miss."
 )
+WORTH = (
+    "Where nothing is known of a run, each step is taken to bring from {:.6g} to {:.6g} of {}. If it may "
+    "bring less or more there, give that reward a wider range."
+)
 
 Key = tuple[object, ...]
 
@@ -37,94 +45,165 @@ class Answerer:
     """First `prepare` every property, which shows the method what is asked; then build the interval model,
     and hand it over to `use`. Without one, the tighter bounds stand alone."""
 
-    def __init__(self, space: StateSpace, abstraction: Method) -> None:
-        self.space, self.abstraction = space, abstraction
-        self.engine: Engine | None = None
+    def __init__(self, space: StateSpace, abstraction: Method, shield: PolicyKeys | None = None) -> None:
+        self.space, self.abstraction, self.shield = space, abstraction, shield
+        self.engine: OnCells | None = None
         self.policies: CellPolicies | None = None
         self.several_actions = abstraction.supported.shape[1] > 1
+        self.needs_model = not abstraction.tighter
         self.starts = space.initial  # the cells whose gap the advice is about
         self._on_model: dict[Key, Solution] = {}
         self._attained: dict[Key, Solution] = {}
         self._tighter: dict[Key, tuple[Solution, Solution]] = {}
         self._estimates: dict[Key, Estimate] = {}
+        self._shields: dict[Key, Shielded] = {}
 
     def prepare(self, entry: Property, estimate: bool = True) -> None:
-        if self.abstraction.tighter:
-            bounds = self._bound(entry, self._tighter_pair)
-            if estimate:  # now, while the method has its sub-cells at hand
-                self._estimate(bounds)
-        elif study := self.abstraction.study():
-            self._bound(entry, study)
+        bounds = self._bound(entry, self._without_model)
+        if estimate and bounds.questions and self._has_tighter(bounds.questions[0]):
+            self._estimate(bounds)  # now, while the method has its sub-cells at hand
+            self._shielded(entry, bounds)
 
-    def use(self, model: IntervalMDP, states: ModelStates, engine: Engine) -> None:
-        self.engine = OnCells(engine, states)
+    def use(self, exported: Exported, engine: ModelEngine) -> None:
+        self.engine = OnCells(engine, exported)
         if self.several_actions:
-            self.policies = CellPolicies(model, states, self.abstraction.supported)
+            self.policies = CellPolicies(exported.plain, exported.plain_states, self.abstraction.supported)
 
     def on_model(self, entry: Property) -> Bounds | None:
-        return self._bound(entry, self._model_pair) if self.engine else None
+        try:
+            return self._bound(entry, self._model_pair) if self.engine else None
+        except TooLarge:
+            if self.abstraction.follows_courses:
+                return None
+            raise
 
     def answer(self, name: str, entry: Property, on_model: Bounds | None) -> Answer:
         notes: list[str] = []
-        bounds = self._bound(entry, partial(self._best_pair, notes))
-        lower, upper = self._chances(bounds.lower), self._chances(bounds.upper)
-        estimate = (lower + upper) / 2
-        if causes := self._estimate(bounds):
-            estimate = self._chances(1 - causes.value if bounds.complement else causes.value).clip(
-                lower, upper
-            )
-        gap = split_gap((upper - lower).ravel(), causes, self.starts)
-        imdp_lower = self._chances(on_model.lower) if on_model else None
-        imdp_upper = self._chances(on_model.upper) if on_model else None
+        best = bounds = self._bound(entry, partial(self._best_pair, notes))
+        if shielded := self._shielded(entry, best):
+            bounds = self._bound(entry, partial(self._under_shield, notes, best, shielded))
+        lower, upper = self._sides(bounds)
+        causes = self._estimate(bounds)
+        given_up = (upper - lower) - np.subtract(*self._sides(best)[::-1]) if shielded else None
+        size = bounds.range[1] - bounds.range[0]
+        gap = split_gap((upper - lower).ravel(), size, causes, given_up, self.starts)
+        imdp_lower, imdp_upper = self._sides(on_model) if on_model else (None, None)
         verdict = bounds.verdict if self.abstraction.guarantee.kind != "none" else None
         steps = horizon(entry.formula)
         for_ever = bounds.complement and steps is None and lower.flat[self.space.initial].max() < 1e-3
-        return Answer(
-            name, entry.text, self.space, lower, upper, estimate, imdp_lower, imdp_upper,
+        if bounds.courses and (earning := bounds.courses[0].earning):
+            notes.append(WORTH.format(*earning.range, earning.reward))
+        answer = Answer(
+            name, entry.text, self.space, lower, upper,
+            self._best_value(entry, bounds, causes).clip(lower, upper), imdp_lower, imdp_upper,
             verdict=None if verdict is None else self._shaped(verdict),
             horizon=steps,
             tighter=bool(np.any(lower != imdp_lower) or np.any(upper != imdp_upper)),
-            policy=self._policy(bounds.policy),
+            policy=None,
             gap=gap,
-            advice=advise(gap, self.abstraction.guarantee.kind, for_ever),
+            advice=advise(gap, size, self.abstraction.guarantee.kind, for_ever),
             imdp_verdict=None if verdict is None or not on_model else self._shaped(on_model.verdict),
             notes=tuple(dict.fromkeys(notes)),
             guarantee=self.abstraction.guarantee,
             known=self._shaped(self.abstraction.supported.sum(1) > 0),
+            range=bounds.range,
         )  # fmt: skip
+        if bounds.policy is None or not self.several_actions:
+            return answer
+        tables = PolicyTables(self.space, course := as_course(_attainable(bounds)))
+        answer = replace(answer, policy=tables.actions(bounds.policy), progress=tables.progress)
+        if not (shielded and self.shield):
+            return answer
+        is_upper = course.maximise_intervals != bounds.complement
+        return replace(answer, shield=tables.shield(shielded, self.shield, bounds, is_upper))
 
-    def _bound(self, entry: Property, solve_pair: PairSolver) -> Bounds:
-        return bound(entry.formula, self.space.labels, self.space.maybe, solve_pair, self.several_actions)
+    def _bound(self, entry: Property, solve: Solver) -> Bounds:
+        require_checkable(entry.formula, self.space.labels, self.several_actions)
+        return evaluator_of(self.space, solve).bounds(entry.formula)
+
+    def _has_tighter(self, question: Question) -> bool:
+        return bool(self.abstraction.tighter) and (
+            isinstance(question, Task) or self.abstraction.follows_courses
+        )
+
+    def _without_model(self, pessimistic: Question, optimistic: Question) -> tuple[Solution, Solution]:
+        if self._has_tighter(pessimistic):
+            return self._tighter_pair(pessimistic, optimistic)
+        self.needs_model = True
+        if (
+            isinstance(pessimistic, Task)
+            and isinstance(optimistic, Task)
+            and (study := self.abstraction.study())
+        ):
+            return study(pessimistic, optimistic)
+        return nothing_known(self.space)(pessimistic, optimistic)
 
     def _estimate(self, bounds: Bounds) -> Estimate | None:
-        if not (bounds.pessimistic and bounds.optimistic):
+        if not bounds.questions or (bounds.courses and not self.abstraction.follows_courses):
             return None
-        if (key := _key(bounds.pessimistic, bounds.optimistic)) not in self._estimates:
-            self._estimates[key] = self.abstraction.estimate(bounds.pessimistic, bounds.optimistic)
+        if (key := _key(*bounds.questions)) not in self._estimates:
+            questions: Any = bounds.questions
+            self._estimates[key] = self.abstraction.estimate(*questions)
         return self._estimates[key]
 
-    def _model_pair(self, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
+    def _best_value(self, entry: Property, bounds: Bounds, causes: Estimate | None) -> Floats:
+        """Disturbances work against a policy or a threshold. A plain query gets their middle."""
+        if causes is None or bounds.questions is None:
+            return sum(self._sides(bounds), np.zeros(1)) / 2
+        value, formula = causes.value, entry.formula
+        if causes.disturbances is not None and isinstance(formula, Operator):
+            raises = bounds.questions[0].maximise_policy == (formula.policy is None)
+            value = value + causes.disturbances * (raises if formula.policy or formula.threshold else 0.5)
+        least, greatest = bounds.range
+        return self._shaped(least + (greatest - least) * (1 - value if bounds.complement else value))
+
+    def _shielded(self, entry: Property, bounds: Bounds) -> Shielded | None:
+        if not (self.shield and self.several_actions and asks_for_a_policy(entry.formula)):
+            return None
+        question = _attainable(bounds)
+        if (key := _key(question)) not in self._shields and (course := as_course(question)).decisions:
+            new_step = self.abstraction.steps(course) or (self.policies and self.policies.step)
+            assert new_step
+            self._shields[key] = Shielding(new_step, course, self.shield.slack, self.shield.prefer).solve()
+        return self._shields.get(key)
+
+    def _under_shield(
+        self, notes: list[str], best: Bounds, shielded: Shielded, *questions: Question
+    ) -> tuple[Solution, Solution]:
+        worst, hoped = (
+            shielded.solution if _key(question) == _key(_attainable(best)) else solution
+            for question, solution in zip(questions, self._best_pair(notes, *questions))
+        )
+        return worst, hoped
+
+    def _model_pair(self, pessimistic: Question, optimistic: Question) -> tuple[Solution, Solution]:
         assert self.engine
-        for task in (pessimistic, optimistic):
-            if _key(task) not in self._on_model:
-                self._on_model[_key(task)] = self.engine.solve(task)
+        for question in (pessimistic, optimistic):
+            if _key(question) not in self._on_model:
+                self._on_model[_key(question)] = self.engine.solve(question)
         return self._on_model[_key(pessimistic)], self._on_model[_key(optimistic)]
 
-    def _tighter_pair(self, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
-        assert self.abstraction.tighter
+    def _tighter_pair(self, pessimistic: Question, optimistic: Question) -> tuple[Solution, Solution]:
+        tighter: Any = self.abstraction.tighter
         if (key := _key(pessimistic, optimistic)) not in self._tighter:
-            self._tighter[key] = self.abstraction.tighter(pessimistic, optimistic)
+            self._tighter[key] = tighter(pessimistic, optimistic)
         return self._tighter[key]
 
-    def _best_pair(self, notes: list[str], pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
-        if not self.abstraction.tighter:
+    def _best_pair(
+        self, notes: list[str], pessimistic: Question, optimistic: Question
+    ) -> tuple[Solution, Solution]:
+        if not self._has_tighter(pessimistic):
             model_worst, model_best = self._model_pair(pessimistic, optimistic)
             return self._with_policy(pessimistic, model_worst), self._with_policy(optimistic, model_best)
         worst, best = self._tighter_pair(pessimistic, optimistic)
         notes += [CUT_SHORT.format(each.iterations) for each in (worst, best) if each.cut_short][:1]
         if not self.engine:
             return worst, best
-        model_worst, model_best = self._model_pair(pessimistic, optimistic)
+        try:
+            model_worst, model_best = self._model_pair(pessimistic, optimistic)
+        except TooLarge as error:
+            notes.append(f"It has no checked bounds, since {error}.")
+            return worst, best
         excess = np.maximum(worst.low - model_best.high, model_worst.low - best.high)
         if not (apart := excess > ROUNDING).any():
             return self._better(pessimistic, worst, model_worst), self._better(optimistic, best, model_best)
@@ -133,45 +212,48 @@ class Answerer:
         upper = np.where(apart, np.maximum(best.high, model_best.high), best.high)
         return replace(worst, low=lower, high=lower), replace(best, low=upper, high=upper)
 
-    def _better(self, task: Task, tighter: Solution, on_model: Solution) -> Solution:
+    def _better(self, question: Question, tighter: Solution, on_model: Solution) -> Solution:
         """State by state the better bound; but a bound that a policy attains is taken whole, with it."""
-        sign = -1 if task.maximise_intervals else 1
+        sign = -1 if question.maximise_intervals else 1
 
         def merit(solution: Solution) -> Floats:
-            return sign * (solution.high if task.maximise_intervals else solution.low)
+            return sign * (solution.high if question.maximise_intervals else solution.low)
 
         def beats_it(solution: Solution) -> bool:
             return bool((merit(solution) - merit(tighter))[self.space.initial].sum() > 0)
 
-        if not self._needs_policy(task):
+        if not self._needs_policy(question):
             values = sign * np.maximum(merit(tighter), merit(on_model))
             return replace(tighter, low=values, high=values)
-        if beats_it(on_model) and beats_it(attained := self._with_policy(task, on_model)):
+        if beats_it(on_model) and beats_it(attained := self._with_policy(question, on_model)):
             return attained
         return tighter
 
-    def _needs_policy(self, task: Task) -> bool:
-        return self.several_actions and task.maximise_policy != task.maximise_intervals
+    def _needs_policy(self, question: Question) -> bool:
+        return self.several_actions and question.maximise_policy != question.maximise_intervals
 
-    def _with_policy(self, task: Task, on_model: Solution) -> Solution:
-        if not (self.policies and self._needs_policy(task)):
+    def _with_policy(self, question: Question, on_model: Solution) -> Solution:
+        if not (self.policies and self._needs_policy(question)):
             return on_model
-        if _key(task) not in self._attained:
-            self._attained[_key(task)] = self.policies.attained(task)
-        return self._attained[_key(task)]
+        if _key(question) not in self._attained:
+            self._attained[_key(question)] = self.policies.attained(question)
+        return self._attained[_key(question)]
 
     def _shaped(self, per_state: Any) -> np.ndarray:
         return per_state[: self.space.n_cells].reshape(self.space.grid.shape)
 
-    def _chances(self, per_state: Floats) -> Floats:
-        return self._shaped(per_state).clip(0, 1)
-
-    def _policy(self, policy: Ints | None) -> Ints | None:
-        if policy is None or not self.several_actions:
-            return None
-        return policy[:, : self.space.n_cells].astype(np.int16).reshape(len(policy), *self.space.grid.shape)
+    def _sides(self, bounds: Bounds) -> tuple[Floats, Floats]:
+        return self._shaped(bounds.lower).clip(*bounds.range), self._shaped(bounds.upper).clip(*bounds.range)
 
 
-def _key(*tasks: Task) -> Key:
-    parts = (part for task in tasks for part in vars(task).values())
+def _attainable(bounds: Bounds) -> Question:
+    """The question whose bound a policy attains."""
+    assert bounds.questions
+    return bounds.questions[not bounds.questions[0].maximise_policy]
+
+
+def _key(*questions: Question) -> Key:
+    parts = (
+        part for each in questions for part in (each.key if isinstance(each, Course) else vars(each).values())
+    )
     return tuple(part.tobytes() if isinstance(part, np.ndarray) else part for part in parts)

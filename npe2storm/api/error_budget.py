@@ -16,7 +16,8 @@ from npe2storm.methods.paper.error_bounds import (
     grid_error,
     smallest_error,
 )
-from npe2storm.pctl.syntax import Probability, subformulas
+from npe2storm.pctl.syntax import Operator, Probability, subformulas
+from npe2storm.pctl.syntax import horizon as horizon_of
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
 from npe2storm.space.grid import shape_text
@@ -80,7 +81,8 @@ def operators_of(problem: Problem) -> list[Probability]:
 
 def longest_horizon(problem: Problem) -> int | None:
     """The longest; None if any is unbounded."""
-    steps = [operator.path.last for operator in operators_of(problem)]
+    formulas = (part for entry in problem.properties.values() for part in subformulas(entry.formula))
+    steps = [horizon_of(part) for part in formulas if isinstance(part, Operator)]
     return None if None in steps else max(filter(None, steps), default=0)
 
 

@@ -3,36 +3,38 @@
 import logging
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from npe2storm.abstraction.assembly import SpooledModel, assemble
+from npe2storm.abstraction.assembly import assemble
 from npe2storm.abstraction.layout import Allowed, Layout, ModelStates
-from npe2storm.abstraction.on_model import OnCells
+from npe2storm.abstraction.on_model import Exported
 from npe2storm.abstraction.protocol import Abstraction, Guarantee
 from npe2storm.abstraction.rows import SMALLEST_BOUND
 from npe2storm.api.choose_method import abstract, require_memory
-from npe2storm.api.error_budget import operators_of
 from npe2storm.api.fit import LawSource, gather
 from npe2storm.api.log_answering import answerer_for, for_the_model
+from npe2storm.api.tracked_model import PlainSolver, evaluator_of, foreseen_copies, tracked
 from npe2storm.errors import InputError, suggest
 from npe2storm.formats import MODULES, format_of, write_model, writer
 from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.export import property_files
-from npe2storm.pctl.task import Solution, Task
+from npe2storm.pctl.names import reward_structure
+from npe2storm.pctl.syntax import Operator, horizon, subformulas
 from npe2storm.problem import Problem, load_problem
 from npe2storm.runtime.executors import open_executor
 from npe2storm.runtime.progress import stage
 from npe2storm.runtime.staging import refuse_to_overwrite, staged
 from npe2storm.runtime.threads import one_blas_thread
 from npe2storm.space.grid import shape_text
+from npe2storm.space.states import StateSpace
 
 MOST_EXPORTED = 2_000_000_000  # transitions, of 20 bytes each on disk while they are written
 # By default, landing states may bring a model to so many transitions, and to so many times the steps of
 # its properties. Building it and Storm's check then take a few seconds each.
 BUDGET, CHECKED_WORK = 3_000_000, 24_000_000
 UNBOUNDED_STEPS = 100  # that Storm may spend on one, however large the model
+MOST_TRACKED = 100_000_000  # transitions of a model that follows path formulas, which is held in memory
 MOST_AS_TEXT = 500_000  # transitions; the two text files then take about 50 MB
 
 log = logging.getLogger("npe2storm")
@@ -60,25 +62,31 @@ def export(
             answerer = answerer_for(problem, space, samples.data, abstraction)
             for entry in problem.properties.values():
                 answerer.prepare(entry, estimate=False)
-            layout = plan_model(problem, abstraction, MOST_EXPORTED, needed=True)
+            layout = plan_model(problem, space, abstraction, MOST_EXPORTED, needed=True)
         assert layout
         with TemporaryDirectory(dir=folder) as spool:
             model = build_model(layout, abstraction, samples.data.actions.names, executor, Path(spool))
             props = f"{stem}.storm.props", f"{stem}.prism.props"
-            write_exports(problem, layout.states, model, folder, (path.name,), props)
-        write_states(space, layout.states, folder / f"{stem}.states.csv")
+            exported = follow_paths(problem, layout.states, model, MOST_TRACKED)
+            write_exports(problem, exported, folder, (path.name,), props)
+        write_states(space, exported.states, folder / f"{stem}.states.csv")
         written = [path.parent / file.name for file in sorted(folder.iterdir())]
         refuse_to_overwrite(written, problem.files)
     return written
 
 
-def plan_model(problem: Problem, abstraction: Abstraction, most: int, needed: bool) -> Layout | None:
+def plan_model(
+    problem: Problem, space: StateSpace, abstraction: Abstraction, most: int, needed: bool
+) -> Layout | None:
     """None if it would have more transitions than `most` and the problem's budget, unless it is `needed`."""
     wanted = problem.keys.model
     budget = _default_budget(problem) if wanted.transitions is None else wanted.transitions
     most = max(most, wanted.transitions or 0)
-    layout = abstraction.layout(Allowed(min(budget, most), most, wanted.landing, wanted.actions))
+    copies = foreseen_copies(for_the_model(problem, abstraction.supported.shape[1] > 1), space)
+    budget, limit = (int(each / copies) for each in (min(budget, most), most))
+    layout = abstraction.layout(Allowed(budget, limit, wanted.landing, wanted.actions))
     size = f"{layout.states.count:,} states and about {float(f'{layout.transitions:.2g}'):,.0f} transitions"
+    size += f", in about {copies:.2g} copies to follow its formulas" * (copies > 1)
     if layout.transitions <= most:
         log.info("The interval model will have %s.", size)
         return layout
@@ -95,9 +103,9 @@ def plan_model(problem: Problem, abstraction: Abstraction, most: int, needed: bo
 
 
 def _default_budget(problem: Problem) -> int:
-    steps = sum(
-        UNBOUNDED_STEPS if part.path.last is None else part.path.last for part in operators_of(problem)
-    )
+    formulas = {part for entry in problem.properties.values() for part in subformulas(entry.formula)}
+    horizons = (horizon(part) for part in formulas if isinstance(part, Operator))
+    steps = sum(UNBOUNDED_STEPS if each is None else each for each in horizons)
     return min(BUDGET, CHECKED_WORK // max(steps, 1))
 
 
@@ -122,29 +130,28 @@ def default_files(transitions: int, format: str | None) -> tuple[str, ...]:
     return (f"model.{format}",)
 
 
+def follow_paths(problem: Problem, states: ModelStates, model: IntervalMDP, most: int) -> Exported:
+    most = max(most, problem.keys.model.transitions or 0)
+    exported = tracked(for_the_model(problem, model.several_actions), PlainSolver(model, states), most)
+    if not len(exported.states.copied):
+        return exported
+    comment = (
+        f"{model.comment}\nStates {states.count} to {exported.states.count - 1} are copies, for "
+        "runs that have come further in a formula. An original stands for a run that starts there."
+    )
+    return replace(exported, model=replace(exported.model, comment=comment))
+
+
 def write_exports(
-    problem: Problem,
-    states: ModelStates,
-    model: IntervalMDP,
-    folder: Path,
-    files: tuple[str, ...],
-    props: tuple[str, str],
-) -> IntervalMDP:
-    """Write the model and the property files for Storm and PRISM. Returns the model as written, which
-    has labels for the nested operators too."""
-    from npe2storm.engines.native.engine import NativeEngine
-
-    @cache
-    def solver() -> OnCells:
-        whole = model.mapped() if isinstance(model, SpooledModel) else model
-        return OnCells(NativeEngine(whole, SMALLEST_BOUND, policies=False), states)
-
-    def nested(pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
-        return solver().solve(pessimistic), solver().solve(optimistic)
-
-    space, properties = states.space, for_the_model(problem, model.several_actions)
-    formulas = {name: entry.formula for name, entry in properties.items()}
-    texts = property_files(formulas, space.labels, space.maybe, nested, model.several_actions, files, props)
+    problem: Problem, exported: Exported, folder: Path, files: tuple[str, ...], props: tuple[str, str]
+) -> Exported:
+    """Write the model and the property files for Storm and PRISM. Returns it as written, with labels for
+    the nested operators too."""
+    model, states = exported.model, exported.states
+    evaluator = evaluator_of(states.space, PlainSolver(exported.plain, exported.plain_states))
+    formulas = {name: entry.formula for name, entry in for_the_model(problem, model.several_actions).items()}
+    ends = {key: {name: model.labels[name] for name in names} for key, names in exported.ends.items()}
+    texts = property_files(formulas, evaluator, model.several_actions, files, props, ends)
     if texts.labels:
         handed_down = {name: cells[states.owner] for name, cells in texts.labels.items()}
         model = replace(model, labels=model.labels | handed_down)
@@ -152,7 +159,7 @@ def write_exports(
         write_model(model, folder / file)
     for name, text in zip(props, (texts.storm, texts.prism)):
         (folder / name).write_text(text, encoding="utf-8")
-    return model
+    return replace(exported, model=model)
 
 
 def _header(layout: Layout, guarantee: Guarantee) -> str:
@@ -174,6 +181,12 @@ def _header(layout: Layout, guarantee: Guarantee) -> str:
             "A landing state's value need not hold at each of its points, so do not nest a P operator here: "
             "put the formula in the problem file, or export with --no-landing.",
         ]
+    for name, reward in space.rewards.items():
+        least, greatest = reward.range
+        lines.append(
+            f"{reward_structure(name, False)} and {reward_structure(name, True)} bound what a step earns of "
+            f"{name}. Beyond the cells that is taken to be from {least:.6g} to {greatest:.6g}."
+        )
     if layout.kept is not None:
         lines.append(
             "Actions that cannot improve a bound of the problem's own properties are left out. "

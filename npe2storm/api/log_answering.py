@@ -11,10 +11,11 @@ from npe2storm.data.history import History
 from npe2storm.data.transitions import Transitions
 from npe2storm.methods.observed.contradiction import find_change, find_contradiction
 from npe2storm.methods.observed.method import ObservedMethod
+from npe2storm.pctl.course import Course, Question
 from npe2storm.pctl.evaluate import Bounds
 from npe2storm.pctl.parser import Property
-from npe2storm.pctl.syntax import is_query
-from npe2storm.pctl.task import Solution, Task
+from npe2storm.pctl.syntax import Expectation, PathProbability, is_query, subformulas
+from npe2storm.pctl.task import Solution
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import names_no_policy
 from npe2storm.results.result import Answer
@@ -26,6 +27,7 @@ AS_RUN = "no policy is named, so this is how it fared as it was run"
 NOT_MARKOV = "counted on the log's own windows, since the log does not bear out a Markov model"
 SAYS_MORE = "counted on the log's own windows, since the Markov model's bounds are over twice as wide"
 NO_POLICY = "a choice of actions needs a Markov state; a plain P=? would tell how it fared as it was run"
+NO_WINDOWS = "this needs a Markov state, since windows of the log cannot tell it"
 # A factor and a margin. A model that must be widened so far has little to its claim, and the windows hold
 # whether or not the state is Markov.
 FAR_WIDER = 2.0, 0.1
@@ -34,8 +36,8 @@ TELLING = 0.8  # a cell with wider bounds is shown as having too few data
 
 def answerer_for(problem: Problem, space: StateSpace, data: Transitions, method: Abstraction) -> Answerer:
     if (history := data.as_logged()) is None:
-        return Answerer(space, method)
-    return LogAnswerer(space, method, data, history, problem.estimator.confidence)
+        return Answerer(space, method, problem.shield)
+    return LogAnswerer(space, method, problem, data, history)
 
 
 def for_the_model(problem: Problem, several_actions: bool) -> dict[str, Property]:
@@ -48,11 +50,15 @@ class LogAnswerer(Answerer):
     """A contradiction that `prepare` finds for one property takes the guarantee from the whole model."""
 
     def __init__(
-        self, space: StateSpace, method: Abstraction, data: Transitions, history: History, confidence: float
+        self, space: StateSpace, method: Abstraction, problem: Problem, data: Transitions, history: History
     ) -> None:
-        super().__init__(space, method)
-        self.model, self.observed = method, ObservedMethod(space, history, confidence)
-        self.took_offered_actions = bool((data.action >= 0).all())
+        super().__init__(space, method, problem.shield)
+        self.model, self.observed = method, ObservedMethod(space, history, problem.estimator.confidence)
+        self.took_offered_actions = bool((data.action >= 0).all()) and all(
+            each.lo <= values.min() and values.max() <= each.hi
+            for each, values in zip(data.actions.disturbances, () if data.w is None else data.w.T)
+        )
+        self.is_disturbed, self.passes_rows = data.w is not None, history.every > 1
         self.has_no_choice = self.took_offered_actions and not self.several_actions
         self._tested: set[int] = set()
         # A mean or a copy stays near its reading, so most of their cells are no starts, and need no samples.
@@ -75,8 +81,12 @@ class LogAnswerer(Answerer):
         if self._is_observed(entry):
             return self._observed(name, entry, on_model, NOT_MARKOV if self.has_no_choice else AS_RUN)
         answer = super().answer(name, entry, on_model)
+        if not self._windows_tell(entry):
+            return replace(answer, reason=NO_WINDOWS if self.is_flagged else PASSED)
         if not (self.has_no_choice and self._tested):
             return replace(answer, reason=NO_POLICY if self.is_flagged else PASSED)
+        if self.is_disturbed:  # the windows know only the disturbances that there were
+            return replace(answer, reason=BORNE_OUT)
         rival = self._observed(name, entry, on_model, SAYS_MORE)
         factor, margin = FAR_WIDER
         is_vague = self._usual_width(answer) > factor * self._usual_width(rival) + margin
@@ -94,19 +104,26 @@ class LogAnswerer(Answerer):
         answer = observer.answer(name, entry, None)
         return replace(
             answer,
-            imdp_lower=self._chances(on_model.lower) if on_model else None,
-            imdp_upper=self._chances(on_model.upper) if on_model else None,
+            imdp_lower=self._sides(on_model)[0] if on_model else None,
+            imdp_upper=self._sides(on_model)[1] if on_model else None,
             tighter=False,
             known=answer.upper - answer.lower < TELLING,
             reason=reason,
         )
 
+    def _windows_tell(self, entry: Property) -> bool:
+        """They know only chances, and follow an automaton only where every row is a step."""
+        kinds = {type(part) for part in subformulas(entry.formula)}
+        return Expectation not in kinds and not (PathProbability in kinds and self.passes_rows)
+
     def _is_observed(self, entry: Property) -> bool:
+        if not self._windows_tell(entry):
+            return False
         if self.several_actions and _asks_as_run(entry):
             return True
         return self.is_flagged and (self.has_no_choice or names_no_policy(entry.formula))
 
-    def _tighter_pair(self, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
+    def _tighter_pair(self, pessimistic: Question, optimistic: Question) -> tuple[Solution, Solution]:
         """Only the default method is tested: it alone claims its bounds from data without a theorem."""
         worst, best = super()._tighter_pair(pessimistic, optimistic)
         if self.model.guarantee.kind == "approximate" and self.took_offered_actions and not self.engine:
@@ -114,7 +131,9 @@ class LogAnswerer(Answerer):
             self._test(optimistic, best)
         return worst, best
 
-    def _test(self, task: Task, solution: Solution) -> None:
+    def _test(self, task: Question, solution: Solution) -> None:
+        if isinstance(task, Course) and (task.earning or self.passes_rows):
+            return
         # With a choice, the log followed just one policy. It can contradict only a bound on all of them.
         bounds_the_log = self.has_no_choice or task.maximise_policy == task.maximise_intervals
         if self.is_flagged or not bounds_the_log or id(solution) in self._tested:

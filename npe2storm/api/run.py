@@ -9,7 +9,7 @@ from npe2storm.abstraction.layout import ModelStates
 from npe2storm.abstraction.protocol import NO_GUARANTEE
 from npe2storm.abstraction.rows import MOST_TRANSITIONS, SMALLEST_BOUND
 from npe2storm.api.choose_method import abstract, require_memory
-from npe2storm.api.export import build_model, default_files, plan_model, write_exports
+from npe2storm.api.export import build_model, default_files, follow_paths, plan_model, write_exports
 from npe2storm.api.fit import LawSource, gather
 from npe2storm.api.log_answering import answerer_for
 from npe2storm.api.suggest_state import can_search, suggest_state
@@ -17,6 +17,7 @@ from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.engines.crosscheck import CrossCheck, CrossCheckEngine, EngineChoice
 from npe2storm.errors import InputError
 from npe2storm.problem import Problem, load_problem
+from npe2storm.problem.definition import located
 from npe2storm.results.folder import result_folder, superseded
 from npe2storm.results.result import Result
 from npe2storm.runtime.executors import open_executor
@@ -71,24 +72,29 @@ def run(
             space, abstraction = abstract(problem, samples)
         answerer = answerer_for(problem, space, data, abstraction)
         with timings("tighter bounds"):
-            for entry in problem.properties.values():
-                answerer.prepare(entry)
+            for name, entry in problem.properties.items():
+                with located(problem.source, f"properties.{name}"):
+                    answerer.prepare(entry)
         with timings("abstraction"):
-            layout = plan_model(problem, abstraction, MOST_TRANSITIONS, needed=not abstraction.tighter)
-            model = build_model(layout, abstraction, data.actions.names, executor) if layout else None
-            states = layout.states if layout else ModelStates(space)
+            exported = None
+            if layout := plan_model(problem, space, abstraction, MOST_TRANSITIONS, answerer.needs_model):
+                plain = build_model(layout, abstraction, data.actions.names, executor)
+                exported = follow_paths(problem, layout.states, plain, MOST_TRANSITIONS)
         with timings("export"):
             files: tuple[str, ...] = ()
-            if model and folder:
-                files = default_files(model.n_transitions, format)
-                model = write_exports(problem, states, model, folder, files, PROPERTY_FILES)
+            if exported and folder:
+                files = default_files(exported.model.n_transitions, format)
+                exported = write_exports(problem, exported, folder, files, PROPERTY_FILES)
         checker = None
-        if model:
+        if exported:
             written = folder / files[0] if folder else None
-            checker = CrossCheckEngine(model, written, engine, SMALLEST_BOUND, policies=False)
-            answerer.use(model, states, checker)
+            checker = CrossCheckEngine(exported.model, written, engine, SMALLEST_BOUND, policies=False)
+            answerer.use(exported, checker)
         with timings("checking"):
-            on_model = {name: answerer.on_model(entry) for name, entry in problem.properties.items()}
+            on_model = {}
+            for name, entry in problem.properties.items():
+                with located(problem.source, f"properties.{name}"):
+                    on_model[name] = answerer.on_model(entry)
         with timings("tighter bounds"):
             answers = {
                 name: answerer.answer(name, entry, on_model[name])
@@ -105,8 +111,8 @@ def run(
         result = Result(
             problem, space, data, answers,
             supported=abstraction.supported.reshape(*space.grid.shape, -1),
-            model=model,
-            model_states=states,
+            model=exported.model if exported else None,
+            model_states=exported.states if exported else ModelStates(space),
             model_files=files,
             cross_check=checker.summary() if checker else CrossCheck({}, None, None, (skipped,)),
             residuals=samples.residuals if problem.estimator.method == "adaptive" else None,

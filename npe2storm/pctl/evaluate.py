@@ -5,26 +5,32 @@ as it is (on_model.py) they differ only where an enclosure straddles a threshold
 (`bound`) they also differ wherever the real system's labels or probabilities are uncertain.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.pctl.product import Product
+from npe2storm.errors import InputError, suggest
+from npe2storm.pctl.automaton import Progression
+from npe2storm.pctl.course import Course, Question, Solver
+from npe2storm.pctl.product import Product, letters_of
 from npe2storm.pctl.syntax import (
     Expectation,
     Filter,
     Formula,
     Label,
     Operator,
+    PathProbability,
     Probability,
     Threshold,
     require_checkable,
 )
 from npe2storm.pctl.task import Engine, PairSolver, Solution, Task
 from npe2storm.pctl.truth import Truth, truth_of
+
+Ranges = Mapping[str, tuple[float, float]]  # of what a step may earn, by reward
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +48,13 @@ class Bounds:
     iterations: int = 0
     error: float = 0.0  # the widest enclosure of a task's value
     product: Product | None = None  # for a path formula, whose policy is then [memory, state]
+    courses: tuple[Course, Course] | None = None  # in place of the tasks, on an abstraction
+    range: tuple[float, float] = 0.0, 1.0  # of all values
+
+    @property
+    def questions(self) -> tuple[Question, Question] | None:
+        """The pessimistic and the optimistic one."""
+        return (self.pessimistic, self.optimistic) if self.pessimistic and self.optimistic else self.courses
 
     @property
     def verdict(self) -> NDArray[np.str_] | None:
@@ -73,6 +86,17 @@ def maximises_policy(formula: Operator) -> bool:
     if formula.policy:
         return formula.policy == "max"
     return not (formula.threshold and formula.threshold.from_below)
+
+
+def reward_of(formula: Expectation, rewards: Collection[str]) -> str:
+    """The name of the one that it asks about, among a problem's."""
+    if not rewards:
+        raise InputError('there is no reward; add one under [rewards], as in energy = "heater"')
+    if isinstance(formula.reward, int) and 0 < formula.reward <= len(rewards):
+        return list(rewards)[formula.reward - 1]
+    if formula.reward not in rewards:
+        raise InputError(f'there is no reward "{formula.reward}"; {suggest(str(formula.reward), rewards)}')
+    return str(formula.reward)
 
 
 class Evaluator:
@@ -154,9 +178,53 @@ def _compare(lower: Floats, upper: Floats, threshold: Threshold, tie: float) -> 
 
 
 class AbstractionEvaluator(Evaluator):
-    def __init__(self, labels: Mapping[str, Bools], maybe: Mapping[str, str], solve_pair: PairSolver) -> None:
+    """Path formulas and rewards need a solver to `follow` them."""
+
+    def __init__(
+        self,
+        labels: Mapping[str, Bools],
+        maybe: Mapping[str, str],
+        solve_pair: PairSolver,
+        follow: Solver | None = None,
+        rewards: Ranges | None = None,
+    ) -> None:
         super().__init__(labels)
-        self.maybe, self.solve_pair = maybe, solve_pair
+        self.maybe, self.solve_pair, self.follow, self.rewards = maybe, solve_pair, follow, rewards or {}
+
+    def bounds(self, formula: Formula) -> Bounds:
+        if not isinstance(formula, PathProbability | Expectation):
+            return super().bounds(formula)
+        if self.follow is None:
+            raise InputError(
+                "this method takes neither rewards nor several temporal operators in one P [ ... ]"
+            )
+        courses, complement = self.courses(formula)
+        worst, best = self.follow(*courses)
+        ends = np.array([0.0, 1.0])
+        if earning := courses[0].earning:
+            ends = earning.total(ends)
+            worst, best = (
+                replace(s, low=earning.total(s.low), high=earning.total(s.high)) for s in (worst, best)
+            )
+        bounds = self.combined(formula, worst, best, complement)
+        return replace(bounds, courses=courses, range=(float(ends[0]), float(ends[1])))
+
+    def courses(self, formula: PathProbability | Expectation) -> tuple[tuple[Course, Course], bool]:
+        """The pessimistic and the optimistic one, and whether their values are 1 minus the formula's."""
+        maximise = maximises_policy(formula)
+        if isinstance(formula, Expectation):
+            name, beyond = reward_of(formula, self.rewards), self.possibly("outside")
+            steps, is_final = formula.steps or 0, formula.kind == "I"
+            return Course.of_reward(name, self.rewards[name], steps, is_final, beyond, maximise), False
+        progression = Progression(formula.path)
+        truths = [np.concatenate(self.truth(atom)) for atom in progression.atoms]
+        letters, letter = letters_of(truths, 2 * self.n_states)
+        automaton, maximise = progression.automaton(letters), maximise != progression.complement
+        pessimistic, optimistic = (
+            Course.of_automaton(automaton, own, maximise, hopeful)
+            for own, hopeful in zip(np.split(letter, 2), (False, True))
+        )
+        return (pessimistic, optimistic), progression.complement
 
     def possible_labels(self, label: str) -> list[str]:
         """The labels of the states in which `label` possibly holds."""
@@ -169,4 +237,5 @@ class AbstractionEvaluator(Evaluator):
         return self.solve_pair(pessimistic, optimistic)
 
     def tie(self, threshold: Threshold, is_chance: bool) -> float:
-        return 1e-12  # also keeps the stand-ins for zero bounds from proving P>0
+        size = 1 if is_chance else max(abs(threshold.value), 1)
+        return 1e-12 * size  # also keeps the stand-ins for zero bounds from proving P>0

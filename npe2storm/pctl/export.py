@@ -1,28 +1,29 @@
 """An abstraction's properties as plain PCTL, so that Storm and PRISM get its bounds."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from shlex import quote
 
 from npe2storm.arrays import Bools
-from npe2storm.pctl.evaluate import AbstractionEvaluator, maximises_policy
-from npe2storm.pctl.names import nearest_valid_name
+from npe2storm.pctl.evaluate import AbstractionEvaluator, maximises_policy, reward_of
+from npe2storm.pctl.names import fresh_name, nearest_valid_name, reward_structure
 from npe2storm.pctl.printer import show
 from npe2storm.pctl.syntax import (
     TRUE,
     And,
     Constant,
     Direction,
+    Expectation,
     Formula,
     Label,
     Not,
     Or,
+    PathProbability,
     Probability,
     Until,
     require_checkable,
 )
-from npe2storm.pctl.task import PairSolver
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,51 +35,63 @@ class PropertyFiles:
 
 def property_files(
     properties: Mapping[str, Formula],
-    labels: Mapping[str, Bools],
-    maybe: Mapping[str, str],
-    solve_pair: PairSolver,
+    evaluator: AbstractionEvaluator,
     several_actions: bool,
     model_files: Sequence[str] = ("model.drn", "model.prism"),
     names: tuple[str, str] = ("storm.props", "prism.props"),
+    ends: Mapping[object, Mapping[str, Bools]] | None = None,
 ) -> PropertyFiles:
-    """`solve_pair` is called for nested operators only. The file names go into the instructions."""
-    rewriter = _Rewriter(AbstractionEvaluator(labels, maybe, solve_pair))
+    """The `evaluator` solves nested operators only. The file names go into the instructions. `ends` has, by
+    the key of each course that the model follows, its labels where that is lost and where it is won."""
+    rewriter = _Rewriter(evaluator, ends or {})
     storm, prism = [_storm_header(model_files, names[0])], [_prism_header(model_files, names[1])]
     taken: set[str] = set()
     for name, formula in properties.items():
-        require_checkable(formula, labels, several_actions)
-        stem = _fresh(nearest_valid_name(name), taken)
+        require_checkable(formula, evaluator.labels, several_actions)
+        stem = fresh_name(nearest_valid_name(name), taken)
         taken.add(stem)
         title = f"\n// {stem}: {show(formula)}"
         storm.append(title)
         prism.append(title)
-        if not isinstance(formula, Probability):
-            formula = Probability(Until(TRUE, formula, 0, 0))  # 1 where it holds, 0 elsewhere
         for side in ("lower", "upper"):
-            query = rewriter.query(formula, optimistic=(side == "upper") != formula.path.negated)
-            storm.append(_storm_entry(stem, side, query, formula.path.negated))
-            prism.append(_prism_entry(stem, side, query, formula.path.negated))
+            query, complement = rewriter.query(formula, side == "upper")
+            if query is None:
+                for entries in (storm, prism):
+                    entries.append(
+                        f"// imdp_{side}: the model would be too large if it followed this formula."
+                    )
+                continue
+            storm.append(_storm_entry(stem, side, query, complement))
+            prism.append(_prism_entry(stem, side, query, complement))
     return PropertyFiles("\n".join(storm) + "\n", "\n".join(prism) + "\n", rewriter.extra_labels)
 
 
-def _fresh(name: str, taken: Container[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
-
-
 class _Rewriter:
-    def __init__(self, evaluator: AbstractionEvaluator) -> None:
-        self.evaluator = evaluator
+    def __init__(self, evaluator: AbstractionEvaluator, ends: Mapping[object, Mapping[str, Bools]]) -> None:
+        self.evaluator, self.ends = evaluator, ends
         self.extra_labels: dict[str, Bools] = {}
         self._numbers: dict[Formula, int] = {}
 
-    def query(self, formula: Probability, optimistic: bool) -> Probability:
-        """The until whose value, or 1 minus it for a negated path, is one of the bounds."""
-        path = formula.path
-        policy: Direction = "max" if maximises_policy(formula) != path.negated else "min"
+    def query(self, formula: Formula, is_upper: bool) -> tuple[Probability | Expectation | None, bool]:
+        """The query whose value is one of the bounds, and whether the bound is 1 minus it."""
+        if isinstance(formula, Expectation):
+            name = reward_structure(reward_of(formula, self.evaluator.rewards), is_upper)
+            policy, intervals = _aims(maximises_policy(formula), is_upper)
+            return replace(formula, reward=name, policy=policy, intervals=intervals, threshold=None), False
+        if isinstance(formula, PathProbability):
+            courses, complement = self.evaluator.courses(formula)
+            course = courses[is_upper != complement]
+            if course.key not in self.ends:
+                return None, complement
+            lost, won = (_any_of({name: states}) for name, states in self.ends[course.key].items())
+            until = Until(TRUE if lost == Constant(False) else Not(lost), won)
+            return Probability(until, *_aims(course.maximise_policy, course.maximise_intervals)), complement
+        if not isinstance(formula, Probability):
+            formula = Probability(Until(TRUE, formula, 0, 0))  # 1 where it holds, 0 elsewhere
+        path, optimistic = formula.path, is_upper != formula.path.negated
         stay, goal = self._states(path.stay, optimistic), self._states(path.goal, optimistic)
-        return Probability(Until(stay, goal, path.first, path.last), policy, "max" if optimistic else "min")
+        aims = _aims(maximises_policy(formula) != path.negated, optimistic)
+        return Probability(Until(stay, goal, path.first, path.last), *aims), path.negated
 
     def _states(self, formula: Formula, possibly: bool) -> Formula:
         """Where the formula surely or possibly holds, in terms of the exported labels."""
@@ -94,9 +107,13 @@ class _Rewriter:
                 names = self.evaluator.possible_labels(name) if possibly else [name]
                 return _any_of({name: self.evaluator.labels[name] for name in names})
         number = self._numbers.setdefault(formula, len(self._numbers) + 1)
-        name = _fresh(f"{'possibly' if possibly else 'surely'}_{number}", self.evaluator.labels)
+        name = fresh_name(f"{'possibly' if possibly else 'surely'}_{number}", self.evaluator.labels)
         self.extra_labels[name] = self.evaluator.truth(formula)[possibly]
         return _any_of({name: self.extra_labels[name]})
+
+
+def _aims(maximise_policy: bool, maximise_intervals: bool) -> tuple[Direction, Direction]:
+    return "max" if maximise_policy else "min", "max" if maximise_intervals else "min"
 
 
 def _any_of(labels: Mapping[str, Bools]) -> Formula:
@@ -113,8 +130,10 @@ def _joined(kind: type[And | Or], parts: list[Formula]) -> Formula:
     return kind(tuple(parts)) if len(parts) > 1 else parts[0] if parts else neutral
 
 
-def _storm_entry(stem: str, side: str, query: Probability, complement: bool) -> str:
-    path = query.path
+def _storm_entry(stem: str, side: str, query: Probability | Expectation, complement: bool) -> str:
+    if isinstance(query, Expectation) and query.kind == "I":
+        return f"// imdp_{side}: Storm has no I=k on intervals; `npe2storm check` takes {show(query)}."
+    path = query.path if isinstance(query, Probability) else Until(TRUE, TRUE, 0, query.steps)
     if path.first and path.last is None:
         return f"// imdp_{side}: Storm has no until with only a first step; give it a large last step."
     mode = "MAXIMIZE" if query.intervals == "max" else "MINIMIZE"
@@ -130,7 +149,9 @@ def _storm_entry(stem: str, side: str, query: Probability, complement: bool) -> 
     return "\n".join([*lines, f'"{name}": {show(replace(query, intervals=None))};'])
 
 
-def _prism_entry(stem: str, side: str, query: Probability, complement: bool) -> str:
+def _prism_entry(stem: str, side: str, query: Probability | Expectation, complement: bool) -> str:
+    if isinstance(query, Expectation):
+        return f"// imdp_{side}: PRISM has neither C<=k nor I=k on an interval model."
     path = query.path
     if path.first and (path.stay, path.first, path.last) != (TRUE, 1, 1):
         return f"// imdp_{side}: PRISM cannot check a window that starts after step 0 on an interval model."

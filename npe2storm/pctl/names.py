@@ -1,6 +1,7 @@
 """Names that Storm and PRISM both accept for labels and actions."""
 
 import re
+from collections.abc import Container
 
 from npe2storm.errors import InputError
 
@@ -26,6 +27,17 @@ def nearest_valid_name(name: str) -> str:
     if not _IDENTIFIER.fullmatch(mended):
         mended = "_" + mended
     return mended + "_" if mended in RESERVED else mended
+
+
+def fresh_name(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def reward_structure(reward: str, is_upper: bool) -> str:
+    """What an abstraction's model calls a bound on the reward."""
+    return f"{reward}_{'upper' if is_upper else 'lower'}"
 
 
 def check_name(name: str, kind: str = "label") -> None:

@@ -153,7 +153,17 @@ def labels_of(formula: Formula) -> set[str]:
 
 def horizon(formula: Formula) -> int | None:
     """The last step that the operator on top looks at; None if it is unbounded or there is none."""
-    return formula.path.last if isinstance(formula, Probability) else None
+    if isinstance(formula, Expectation):
+        return formula.steps
+    return _reach(formula.path) if isinstance(formula, Probability | PathProbability) else None
+
+
+def _reach(path: Formula) -> int | None:
+    if not is_temporal(path):
+        return 0
+    own = path.last if isinstance(path, Until) else 0
+    within = list(map(_reach, operands(path)))
+    return None if own is None or None in within else own + max(filter(None, within), default=0)
 
 
 def is_query(formula: Formula) -> bool:
@@ -161,6 +171,11 @@ def is_query(formula: Formula) -> bool:
     if isinstance(formula, Filter):
         return formula.operator == "count" or is_query(formula.operand)
     return isinstance(formula, Operator) and formula.threshold is None
+
+
+def asks_for_a_policy(formula: Formula) -> bool:
+    """Whether it is a probability with a direction, for which a shield can be made."""
+    return isinstance(formula, Probability | PathProbability) and formula.policy is not None
 
 
 def is_temporal(formula: Formula) -> bool:
@@ -171,18 +186,21 @@ def is_temporal(formula: Formula) -> bool:
 
 
 _ONLY_ON_MODELS = {
-    Expectation: "rewards",
-    PathProbability: "several temporal operators in one P [ ... ] (LTL)",
     Condition: "conditions on variables",
     Filter: "filters",
 }
 
 
 def require_checkable(formula: Formula, labels: Collection[str], several_actions: bool) -> None:
-    """On an abstraction, which takes PCTL on labels."""
+    """On an abstraction, which knows its states only by their labels."""
     for part in subformulas(formula):
         if what := _ONLY_ON_MODELS.get(type(part)):
             raise InputError(f"{what} cannot be answered from samples, only by `npe2storm check` on a model")
+        if isinstance(part, Expectation) and part.kind == "F":
+            raise InputError(
+                "samples cannot rule out that a run never gets there, so a total until a goal has no upper "
+                "bound; ask for that of some steps, as in C<=100"
+            )
     require_meaningful(formula, labels, several_actions)
 
 

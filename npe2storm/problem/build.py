@@ -84,6 +84,7 @@ def build(written: dict[str, Any], folder: Path, name: str, path: Path | None) -
     )  # fmt: skip
     problem.rewards()  # so that a wrong one is refused before any sampling
     problem.check_properties(len(actions or ()) > 1, is_log=log is not None)
+    problem.check_shield(actions is None or len(actions) > 1)
     if problem.cells or (properties and estimator.error is None):
         problem.grid()  # so that a missing or oversized grid is refused before any sampling
     return problem
@@ -109,6 +110,7 @@ def _check_names(keys: ProblemFile, source: str) -> None:
     columns = [f"{name}{end}" for name in keys.state for end in ("", "_next", "_lo", "_hi")]
     columns += [*keys.inputs, *keys.disturbances, "action"]
     columns += ["property", "step", "state"] * bool(keys.inputs)
+    columns += ["allowed", "lower", "upper"] * bool(keys.inputs and keys.policy.given("slack", "prefer"))
     for column, count in Counter(columns).items():
         if count > 1 and column in (*keys.inputs, *keys.disturbances, *keys.state):
             raise InputError(
@@ -133,6 +135,9 @@ def _check_use(keys: ProblemFile, source: str) -> None:
     with located(source, "disturbances"):
         if keys.disturbances and method != "adaptive":
             raise InputError(f'method "{method}" cannot take disturbances; use the default method')
+    with located(source, "policy"):
+        if keys.policy.given("slack", "prefer") and method == "certified":
+            raise InputError('method "certified" proves one policy, and no shield; use the default method')
     with located(source, "policy.prefer"):
         if (prefer := keys.policy.prefer) is not None and prefer not in keys.rewards:
             raise InputError(f"{prefer!r} is not under [rewards]; {suggest(prefer, keys.rewards)}")

@@ -17,10 +17,28 @@ from npe2storm.data.simulator import Simulator
 from npe2storm.data.transitions import Actions, Disturbance, Transitions
 from npe2storm.data.usercode import UserCode
 from npe2storm.errors import InputError
+from npe2storm.pctl.automaton import Progression
+from npe2storm.pctl.evaluate import reward_of
 from npe2storm.pctl.parser import Property
-from npe2storm.pctl.syntax import Formula, Probability, require_checkable, subformulas
+from npe2storm.pctl.syntax import (
+    Expectation,
+    Formula,
+    Operator,
+    PathProbability,
+    asks_for_a_policy,
+    require_checkable,
+    subformulas,
+)
 from npe2storm.problem.rewards import build_reward
-from npe2storm.problem.schema import MAX_CELLS, MAX_SAMPLES, Assumptions, Estimator, Lipschitz, ProblemFile
+from npe2storm.problem.schema import (
+    MAX_CELLS,
+    MAX_SAMPLES,
+    Assumptions,
+    Estimator,
+    Lipschitz,
+    PolicyKeys,
+    ProblemFile,
+)
 from npe2storm.space.boundaries import settle_boundaries
 from npe2storm.space.grid import Grid, shape_text
 from npe2storm.space.regions import Region
@@ -111,6 +129,10 @@ class Problem:
     def disturbances(self) -> tuple[Disturbance, ...]:
         return tuple(entry.named(name) for name, entry in self.keys.disturbances.items())
 
+    @property
+    def shield(self) -> PolicyKeys | None:
+        return self.keys.policy if self.keys.policy.given("slack", "prefer") else None
+
     def rewards(self, data: Transitions | None = None) -> dict[str, StepReward]:
         actions, found = self.actions if data is None else data.actions, {}
         for name, keys in self.keys.rewards.items():
@@ -169,13 +191,31 @@ class Problem:
     def check_properties(self, several_actions: bool, is_log: bool = False) -> None:
         """A log needs no policy to be named: it shows how it fared as it was run."""
         for name, entry in self.properties.items():
-            needs_policy = several_actions and not (is_log and names_no_policy(entry.formula))
+            totals = [part for part in subformulas(entry.formula) if isinstance(part, Expectation)]
+            needs_policy = several_actions and not (is_log and names_no_policy(entry.formula) and not totals)
             with located(self.source, f"properties.{name}"):
                 require_checkable(entry.formula, [*self.regions, *BUILT_IN_LABELS], needs_policy)
+                for part in subformulas(entry.formula):
+                    if isinstance(part, PathProbability):
+                        Progression(part.path)  # which refuses what no finite part of a run decides
+                for part in totals:
+                    reward = reward_of(part, self.keys.rewards)
+                    if part.kind == "I" and self.rewards()[reward].depends_on_action:
+                        raise InputError(
+                            f"I=k takes a reward of the state alone, and {reward} reads more; ask for C<=k"
+                        )
+
+    def check_shield(self, several_actions: bool) -> None:
+        formulas = (entry.formula for entry in self.properties.values())
+        if self.shield and not (several_actions and any(map(asks_for_a_policy, formulas))):
+            raise InputError(
+                f"{self.source}: policy: has no effect without several actions and a Pmax or Pmin property; "
+                "add those, or remove it"
+            )
 
 
 def names_no_policy(formula: Formula) -> bool:
-    return not any(isinstance(part, Probability) and part.policy for part in subformulas(formula))
+    return not any(isinstance(part, Operator) and part.policy for part in subformulas(formula))
 
 
 @contextmanager

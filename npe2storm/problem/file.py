@@ -66,6 +66,7 @@ def load_transitions(problem: Problem | Path | str, executor: Executor | None = 
         raise InputError(f'{problem.source}: data: give file = "data.csv" or simulator = "file.py:step"')
     data = problem.log.read()
     problem.check_properties(len(data.actions) > 1, is_log=data.stretch is not None)
+    problem.check_shield(len(data.actions) > 1)
     return data
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from npe2storm.arrays import Floats
 from npe2storm.data.usercode import UserCode
 from npe2storm.problem.schema import METHODS_USING, Section
 from npe2storm.report.summary import extreme_cells, holds_initially, remarks, verdict_counts
 from npe2storm.results.folder import RESULT_FORMAT, RESULT_VERSION
-from npe2storm.results.result import Answer, Result
+from npe2storm.results.result import Answer, Choices, Result, Shield
 
 
 def result_document(result: Result) -> dict[str, Any]:
@@ -35,6 +36,7 @@ def result_document(result: Result) -> dict[str, Any]:
             "names": data.actions.names,
             "input_names": data.actions.input_names,
             "inputs": data.actions.inputs,
+            "disturbances": [each.name for each in data.actions.disturbances],
         },
         "data": {
             "samples": len(data),
@@ -46,11 +48,13 @@ def result_document(result: Result) -> dict[str, Any]:
             "time_unit": data.time_unit,
             "cells_without_data": np.sum(~result.supported.any(-1)),
         },
+        "rewards": {name: {"range": reward.range} for name, reward in result.space.rewards.items()},
         "guarantee": asdict(result.guarantee),
         "model": model
         and {
             "states": model.n_states,
-            "landing_states": model.n_states - result.space.n_states,
+            "landing_states": len(result.model_states.cell_of_landing),
+            "copied_states": len(result.model_states.copied),
             "transitions": model.n_transitions,
             "files": result.model_files,
         },
@@ -79,9 +83,34 @@ def _answer(result: Result, answer: Answer) -> dict[str, Any]:
         "initial_verdicts": verdict_counts(result, answer),
         "tighter_than_model": answer.tighter,
         "policy_steps": None if answer.policy is None else len(answer.policy),
+        "range": answer.range,
+        "progress": answer.progress and answer.progress.names,
+        "shield": answer.shield and _shield(answer.shield, worst),
         "gap": answer.gap,
         "advice": answer.advice,
         "notes": answer.notes,
+    }
+
+
+def _shield(shield: Shield, cell: int) -> dict[str, Any]:
+    """Its bounds are those of the worst initial cell."""
+
+    def cost(ends: tuple[Floats, Floats] | None) -> list[float] | None:
+        return ends and [float(end.flat[cell]) for end in ends]
+
+    def other(choices: Choices) -> dict[str, Any]:
+        return {
+            "lower": choices.lower.flat[cell],
+            "upper": choices.upper.flat[cell],
+            "cost": cost(choices.cost),
+        }
+
+    return {
+        "slack": shield.slack,
+        "prefer": shield.prefer,
+        "cost": cost(shield.cost),
+        "best": other(shield.best),
+        "rule": shield.rule and other(shield.rule),
     }
 
 

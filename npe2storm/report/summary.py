@@ -6,9 +6,9 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 import numpy as np
 
 from npe2storm.abstraction.protocol import NO_GUARANTEE
-from npe2storm.arrays import Bools
+from npe2storm.arrays import Bools, Floats
 from npe2storm.data.transitions import Transitions
-from npe2storm.pctl.syntax import Probability, is_query
+from npe2storm.pctl.syntax import Expectation, Operator, Probability, is_query
 from npe2storm.problem.writing import entry_line
 from npe2storm.results.result import Answer, Result
 from npe2storm.space.grid import Grid, shape_text
@@ -18,6 +18,8 @@ GAP_PARTS = {
     "grid": "the size of the cells",
     "no_data": "places without data",
     "leaving": "runs that leave the ranges",
+    "disturbances": "what the disturbances may do",
+    "slack": "the shield's slack",
 }
 TO_PASTE = "The log passes its tests with this added to [state]:"
 Real = float | np.floating
@@ -89,9 +91,11 @@ def extreme_cells(result: Result, answer: Answer) -> tuple[int, int]:
     """The worst and the best initial cell. The best is one with data, and not settled at once."""
     initial = result.space.initial
     lower, upper = answer.lower.ravel()[initial], answer.upper.ravel()[initial]
-    assured, hoped = (1 - upper, 1 - lower) if _wants_small(result, answer) else (lower, upper)
+    wants_small = _wants_small(result, answer)
+    assured, hoped = (-upper, -lower) if wants_small else (lower, upper)
+    is_open = assured < (-answer.range[0] if wants_small else answer.range[1])
     order = np.lexsort((hoped, assured))
-    unsettled = order[(assured[order] < 1) & answer.known.ravel()[initial[order]]]
+    unsettled = order[is_open[order] & answer.known.ravel()[initial[order]]]
     return int(initial[order[0]]), int(initial[unsettled[-1] if len(unsettled) else order[-1]])
 
 
@@ -162,7 +166,7 @@ def duration(steps: int, data: Transitions) -> str:
 
 def _wants_small(result: Result, answer: Answer) -> bool:
     formula = result.problem.properties[answer.name].formula
-    if not isinstance(formula, Probability):
+    if not isinstance(formula, Operator):
         return False
     return not formula.threshold.from_below if formula.threshold else formula.policy == "min"
 
@@ -171,7 +175,7 @@ def _finding(result: Result, answer: Answer) -> Finding:
     formula, initial = result.problem.properties[answer.name].formula, result.space.initial
     facts: list[Fact] = []
     headline, status = _verdict(result, answer)
-    if isinstance(formula, Probability):
+    if isinstance(formula, Operator):
         spread, facts = _starts(result, answer, formula)
         if not headline and answer.guarantee.kind == "none":
             headline, status = f"{spread}, with no guarantee", "undecided"
@@ -185,6 +189,11 @@ def _finding(result: Result, answer: Answer) -> Finding:
             action = "no action has enough data" if first < 0 else f"take {result.data.actions.names[first]}"
             start = "that start" if len(initial) == 1 else "the best start"
             facts.append(("Policy", f"from {start}, at step 0: {action}"))
+        if answer.progress:
+            facts.append(
+                ("Progress", f"the policy keeps one of {len(answer.progress.names):,} states of the formula")
+            )
+        facts += _shield(result, answer)
     if (width := sum(answer.gap.values())) > 1e-12:
         shares = sorted(
             ((answer.gap.get(key, 0) / width, text) for key, text in GAP_PARTS.items()), reverse=True
@@ -198,6 +207,32 @@ def _finding(result: Result, answer: Answer) -> Finding:
     elif answer.advice and (status in ("", "undecided") or "undecided" in headline):
         facts.append(("Advice", answer.advice))
     return Finding(answer.name, answer.text, headline, status, facts)
+
+
+def _shield(result: Result, answer: Answer) -> list[Fact]:
+    """At the worst start."""
+    if not (shield := answer.shield):
+        return []
+    cell, width = extreme_cells(result, answer)[0], shield.allowed.sum(-1)
+
+    def bounds(lower: Floats, upper: Floats) -> str:
+        return interval(lower.flat[cell], upper.flat[cell])
+
+    facts = [
+        (
+            "Shield",
+            f"the bounds hold for every choice among the allowed actions, {width[width > 0].mean():.2g} of "
+            f"{len(result.data.actions)} on average; the best policy alone has "
+            + bounds(shield.best.lower, shield.best.upper),
+        )
+    ]
+    if shield.cost and shield.best.cost:
+        own, best = bounds(*shield.cost), bounds(*shield.best.cost)
+        facts.append(("Cost", f"{shield.prefer} {own}, against {best} under the best policy"))
+    if rule := shield.rule:
+        cost = f", and {shield.prefer} {bounds(*rule.cost)}" if rule.cost else ""
+        facts.append(("One rule", f"rule.csv serves all steps, with {bounds(rule.lower, rule.upper)}{cost}"))
+    return facts
 
 
 def _checked(result: Result, answer: Answer, status: str) -> list[Fact]:
@@ -225,9 +260,12 @@ def _checked(result: Result, answer: Answer, status: str) -> list[Fact]:
     return [("Storm-checked" if by_storm else "Exported", text)]
 
 
-def _starts(result: Result, answer: Answer, formula: Probability) -> tuple[str, list[Fact]]:
+def _starts(result: Result, answer: Answer, formula: Operator) -> tuple[str, list[Fact]]:
     """A headline for the bounds over the initial cells, and the cells behind it."""
-    initial = result.space.initial
+    initial, noun = (
+        result.space.initial,
+        "expected reward" if isinstance(formula, Expectation) else "probability",
+    )
 
     def bounds(cell: int) -> str:
         return interval(answer.lower.flat[cell], answer.upper.flat[cell])
@@ -243,14 +281,12 @@ def _starts(result: Result, answer: Answer, formula: Probability) -> tuple[str, 
 
     worst, best = extreme_cells(result, answer)
     if len(initial) == 1:
-        return f"The probability is in {bounds(worst)}", [start("Start", worst)]
+        return f"The {noun} is in {bounds(worst)}", [start("Start", worst)]
     settled = decided(result, answer).flat[initial]
     blind = ~settled & ~answer.known.flat[initial]
     telling = initial[~settled & ~blind]
     if formula.policy or formula.threshold or not len(telling):
-        headline = (
-            f"From the worst of the {len(initial):,} initial cells, the probability is in {bounds(worst)}"
-        )
+        headline = f"From the worst of the {len(initial):,} initial cells, the {noun} is in {bounds(worst)}"
         return headline, [start("Worst start", worst), start("Best start", best)]
     # A plain P=? does not say whether high is good, so it has no worst start.
     lowest, highest = telling[np.argsort(answer.estimate.flat[telling])[[0, -1]]]
@@ -263,7 +299,7 @@ def _starts(result: Result, answer: Answer, formula: Probability) -> tuple[str, 
     if parts := [f"{count(number, 'cell')} {kind}" for kind, number in others.items() if number]:
         facts.append(("Other starts", "; ".join(parts)))
     among = f"{len(telling):,} of the " * bool(parts) + f"{len(initial):,} initial cells"
-    return f"Over {among}, the probability runs from {bounds(lowest)} to {bounds(highest)}", facts
+    return f"Over {among}, the {noun} runs from {bounds(lowest)} to {bounds(highest)}", facts
 
 
 def _verdict(result: Result, answer: Answer) -> tuple[str, str]:

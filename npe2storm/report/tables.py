@@ -1,12 +1,18 @@
-"""bounds.csv, policy.csv and the table of states."""
+"""bounds.csv, policy.csv, rule.csv and the table of states."""
 
+import json
+from collections.abc import Iterator
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from npe2storm.abstraction.layout import ModelStates
-from npe2storm.results.result import Result
+from npe2storm.arrays import Bools, Ints, chunks
+from npe2storm.data.transitions import Actions
+from npe2storm.results.policy_file import RULE_FILE
+from npe2storm.results.result import Answer, Result
 from npe2storm.runtime.progress import track
 from npe2storm.runtime.spreadsheet import as_text
 from npe2storm.space.axis import ValueAxis
@@ -17,7 +23,8 @@ ROWS_AT_ONCE = 500_000
 
 
 def write_states(space: StateSpace, states: ModelStates, path: Path) -> None:
-    """Each state's box, empty for `outside` and `unknown`; its labels; and the cell that it lies in."""
+    """Each state's box, empty for `outside` and `unknown`; its labels; the cell that it lies in; and what
+    remains there of each formula that the model follows."""
     parts = [_cells(space.grid), pl.DataFrame({"state": np.arange(space.n_cells, space.n_states)})]
     if states.landing is not None:
         listed = [
@@ -25,11 +32,14 @@ def write_states(space: StateSpace, states: ModelStates, path: Path) -> None:
             for own, fine in zip(space.grid.axes, states.landing.axes)
         ]
         parts.append(_cells(Grid(tuple(listed))).with_columns(pl.col("state") + space.n_states))
+    boxes = pl.concat(parts, how="diagonal")[states.original].with_columns(state=np.arange(states.count))
     carried = (pl.when(pl.Series(holds)).then(pl.lit(name)) for name, holds in states.labels.items())
     with path.open("wb") as file:
-        pl.concat(parts, how="diagonal").with_columns(
+        boxes.with_columns(
             labels=pl.concat_str(carried, separator=" ", ignore_nulls=True).replace("", None),
             cell=pl.when(pl.Series(states.owner < space.n_cells)).then(pl.Series(states.owner)),
+        ).with_columns(
+            pl.Series(f"progress of {name}", names, pl.String) for name, names in states.progress.items()
         ).write_csv(file)
 
 
@@ -46,32 +56,75 @@ def write_bounds(result: Result, path: Path) -> None:
 
 
 def write_policy(result: Result, path: Path) -> None:
+    """The columns for a formula's progress and for a shield are there only if a property has them. Any rules
+    for all steps go into a file beside it."""
+    answers = [answer for answer in result.answers.values() if answer.policy is not None]
     cells, actions = _cells(result.space.grid), result.data.actions
-    choices = pl.DataFrame(
-        {"action": [as_text(name) for name in actions.names]}
-        | dict(zip(actions.input_names, actions.inputs.T))
-    )
-    steps_at_once = max(1, ROWS_AT_ONCE // len(cells))
+    columns = ["property", "step", *cells.columns, "action", *actions.input_names]
+    columns += ["progress", "next_progress"] * any(answer.progress for answer in answers)
+    columns += ["allowed"] * any(answer.shield for answer in answers)
     with path.open("wb") as file:
-        file.write(
-            pl.DataFrame(schema=["property", "step", *cells.columns, *choices.columns]).write_csv().encode()
-        )
-        for name, answer in result.answers.items():
-            if answer.policy is None:
-                continue
-            stationary = len(answer.policy) - 1 if answer.horizon is None else -1
-            for first in track(range(0, len(answer.policy), steps_at_once), "Writing the policy"):
-                chosen = answer.policy[first : first + steps_at_once].ravel()
-                step, cell = np.divmod(np.arange(len(chosen)), len(cells))
-                rows = cells[cell].select(
-                    pl.lit(as_text(name)).alias("property"),
-                    pl.Series("step", step + first).replace(stationary, None),
-                    pl.all(),
-                )
-                index = pl.Series(chosen, dtype=pl.Int32).replace(-1, None)
-                rows.hstack([column.gather(index) for column in choices]).write_csv(
+        file.write(pl.DataFrame(schema=columns).write_csv().encode())
+        for answer in answers:
+            for rows in _policy_rows(answer, cells, actions):
+                lacking = dict.fromkeys(set(columns).difference(rows.columns))
+                rows.with_columns(**lacking).select(map(pl.selectors.by_name, columns)).write_csv(
                     file, include_header=False
                 )
+    if any(answer.shield and answer.shield.rule for answer in answers):
+        _write_rules(result, path.with_name(RULE_FILE))
+
+
+def _write_rules(result: Result, path: Path) -> None:
+    """Each shield's one rule for all steps, with its own bounds."""
+    cells, actions = _cells(result.space.grid), result.data.actions
+    with path.open("wb") as file:
+        for name, answer in result.answers.items():
+            if rule := answer.shield and answer.shield.rule:
+                rows = cells.select(pl.lit(as_text(name)).alias("property"), pl.all())
+                rows = rows.hstack(_taken(actions, rule.policy.ravel())).with_columns(
+                    allowed=_listed(actions, rule.allowed), lower=rule.lower.ravel(), upper=rule.upper.ravel()
+                )
+                rows.write_csv(file, include_header=not file.tell())
+
+
+def _policy_rows(answer: Answer, cells: pl.DataFrame, actions: Actions) -> Iterator[pl.DataFrame]:
+    assert answer.policy is not None
+    table, progress = answer.policy.reshape(len(answer.policy), len(cells)), answer.progress
+    allowed = answer.shield.allowed.reshape(*table.shape, -1) if answer.shield else None
+    if progress:  # leaving the ranges moves it too
+        cells = pl.concat([cells, pl.DataFrame({"state": [len(cells)]})], how="diagonal")
+        table = np.pad(table, [(0, 0), (0, 1)], constant_values=-1)
+        allowed = None if allowed is None else np.pad(allowed, [(0, 0), (0, 1), (0, 0)])
+    stationary, at_once = len(table) - 1 if answer.horizon is None else -1, max(1, ROWS_AT_ONCE // len(cells))
+    for block in track(list(chunks(len(table), at_once)), "Writing the policy"):
+        row, cell = np.divmod(np.arange(table[block].size) + block.start * len(cells), len(cells))
+        rows = cells[cell].hstack(_taken(actions, table[block].ravel()))
+        if progress:
+            names = pl.Series([as_text(name) for name in progress.names])
+            rows = rows.with_columns(
+                progress=names.gather(row), next_progress=names.gather(progress.after[row, cell])
+            )
+        else:
+            rows = rows.with_columns(step=pl.Series(row).replace(stationary, None))
+        if allowed is not None:
+            rows = rows.with_columns(allowed=_listed(actions, allowed[block]))
+        yield rows.with_columns(property=pl.lit(as_text(answer.name)))
+
+
+def _taken(actions: Actions, chosen: Ints) -> list[pl.Series]:
+    index = pl.Series(chosen, dtype=pl.Int32).replace(-1, None)
+    columns = {"action": [as_text(name) for name in actions.names]} | dict(
+        zip(actions.input_names, actions.inputs.T)
+    )
+    return [pl.Series(name, values).gather(index) for name, values in columns.items()]
+
+
+def _listed(actions: Actions, allowed: Bools) -> pl.Series:
+    """As JSON, since a name may hold any separator."""
+    sets, index = np.unique(np.packbits(allowed.reshape(-1, len(actions)), 1), axis=0, return_inverse=True)
+    lists = (list(compress(actions.names, members)) for members in np.unpackbits(sets, 1))
+    return pl.Series([json.dumps(names, ensure_ascii=False) for names in lists]).gather(index.ravel())
 
 
 def _cells(grid: Grid) -> pl.DataFrame:

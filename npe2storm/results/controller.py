@@ -1,4 +1,4 @@
-"""A policy at work on one run: it keeps the step, the lagged copies and the fading means."""
+"""A policy at work on one run: it keeps the step, the progress, the lagged copies and the means."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -25,6 +25,8 @@ class Controller:
     def __init__(self, policy: "Policy") -> None:
         self.policy, self.step = policy, 0
         self.state: Floats | None = None  # at the last call
+        self.allowed: list[str] = []  # the actions that may take the place of the last one returned
+        self.progress = policy.progress.names[0] if policy.progress else None  # what remains to be shown
         self._recalls = policy.recalls or tuple(map(Recall, policy.grid.names))
         self._past = [deque[float](maxlen=recall.lag + 1) for recall in self._recalls]
         self._applied: Floats | None = None
@@ -48,7 +50,13 @@ class Controller:
         return self._act(state, past)
 
     def _act(self, state: Floats, past: list[deque[float]]) -> Floats | str | None:
-        chosen = self.policy(state, self.step)
+        policy = self.policy
+        chosen, self.allowed = (
+            policy(state, self.step, self.progress),
+            policy.allowed(state, self.step, self.progress),
+        )
+        if policy.progress and self.progress:
+            self.progress = policy.progress.names[policy.advanced(state, self.progress)[0]]
         self.state, self._past, self.step = state, past, self.step + 1
         self._applied = chosen if isinstance(chosen, np.ndarray) else None
         return chosen

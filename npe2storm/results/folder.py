@@ -13,7 +13,7 @@ from npe2storm.errors import InputError
 from npe2storm.runtime.staging import staged
 
 RESULT_FILE = "result.json"  # lists the other files of a result, with their checksums
-RESULT_FORMAT, RESULT_VERSION = "npe2storm result", 1
+RESULT_FORMAT, RESULT_VERSION = "npe2storm result", 2
 ALWAYS_WRITTEN = (RESULT_FILE, "bounds.csv", "model.states.csv", "report.html")
 
 

@@ -1,16 +1,16 @@
 """A policy as a function of the state and the step."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
-from npe2storm.arrays import Floats, Ints
+from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.recall import Recall
 from npe2storm.data.transitions import Actions
 from npe2storm.errors import InputError, suggest
@@ -18,72 +18,97 @@ from npe2storm.problem.recorded import recalls_of
 from npe2storm.problem.schema import DisturbanceKeys, Input, StateVariable
 from npe2storm.results.controller import Controller
 from npe2storm.results.folder import RESULT_FILE, RESULT_VERSION, read_result_file
-from npe2storm.results.result import Result
-from npe2storm.runtime.spreadsheet import as_text
+from npe2storm.results.policy_file import POLICY_FILE, RULE_FILE, read_table
+from npe2storm.results.progress import Progress
+from npe2storm.results.result import Answer, Result
 from npe2storm.space.axis import axis_from
 from npe2storm.space.grid import Grid
-
-POLICY_FILE = "policy.csv"
 
 
 @dataclass(frozen=True, eq=False)
 class Policy:
+    """For a formula with several temporal operators it goes by the progress in place of the step. That is the
+    progress before the state was reached; `begin` keeps it."""
+
     grid: Grid
     actions: Actions
     table: Ints  # (steps, cells), indices of actions; -1 where the data support none
     horizon: int | None  # None: the table's last step applies from then on
     recalls: tuple[Recall, ...] = ()  # how each variable comes from a log
     time_unit: str = ""  # of a step
+    progress: Progress | None = None
+    shield: Bools | None = None  # (steps, cells, actions) those that are allowed
+    rule: "Policy | None" = None  # one table for all steps, where a shield's loses little by that
 
     def begin(self) -> Controller:
-        """A controller for one run, which keeps the step and what the state recalls of the past."""
+        """A controller for one run, which keeps the step, the progress, and what the state recalls of the
+        past."""
         return Controller(self)
 
-    def __call__(self, state: ArrayLike, step: int = 0) -> Floats | str | None:
+    def __call__(self, state: ArrayLike, step: int = 0, progress: str | None = None) -> Floats | str | None:
         """The input to apply, or the action's name if the actions have no inputs.
         None where the data support no action, and beyond the state ranges."""
-        index = self._index(state, step)
+        index = int(self.indices(self._point(state), step, progress)[0])
         if index < 0:
             return None
         return self.actions.inputs[index].copy() if self.actions.input_names else self.actions.names[index]
 
-    def action(self, state: ArrayLike, step: int = 0) -> str | None:
+    def action(self, state: ArrayLike, step: int = 0, progress: str | None = None) -> str | None:
         """The name of the action to take, or None."""
-        index = self._index(state, step)
+        index = int(self.indices(self._point(state), step, progress)[0])
         return None if index < 0 else self.actions.names[index]
 
-    def indices(self, states: ArrayLike, step: int) -> Ints:
-        """The action's index for each row of `states`, or -1."""
-        points = self.grid.states(states)
+    def allowed(self, state: ArrayLike, step: int = 0, progress: str | None = None) -> list[str]:
+        """The names of the actions such that every way of choosing among them attains the bound. Without a
+        shield, that is the policy's own."""
+        if (own := self.action(state, step, progress)) is None or self.shield is None:
+            return [] if own is None else [own]
+        is_allowed = self.shield[self._row(step, progress), self.grid.cell_of(self._point(state))[0]]
+        return list(compress(self.actions.names, is_allowed))
+
+    def indices(self, states: ArrayLike, step: int, progress: str | Ints | None = None) -> Ints:
+        """The action's index for each row of `states`, or -1. Each may have its own `progress`, by number."""
+        points, row = self.grid.states(states), self._row(step, progress)
+        cell = self.grid.cell_of(points)
+        return np.where(cell >= 0, self.table[row, cell], -1)
+
+    def advanced(self, states: ArrayLike, progress: str | Ints) -> Ints:
+        """The number of the progress once each of the `states` is reached."""
+        assert self.progress
+        return self.progress.after[self._row(0, progress), self.grid.cell_of(self.grid.states(states))]
+
+    def _row(self, step: int, progress: str | Ints | None) -> int | Ints:
         if step < 0 or (self.horizon is not None and step >= self.horizon):
             raise InputError(
                 f"the policy has no step {step}; steps count from 0 and its horizon is {self.horizon}"
             )
-        cell = self.grid.cell_of(points)
-        return np.where(cell >= 0, self.table[min(step, len(self.table) - 1), cell], -1)
+        if self.progress is None:
+            return min(step, len(self.table) - 1)
+        if progress is None and step:
+            raise InputError(
+                "this policy depends on how far the run has come in its formula; call the controller that "
+                "policy.begin() returns, or give the progress"
+            )
+        return (
+            self.progress.number(progress)
+            if isinstance(progress, str)
+            else 0
+            if progress is None
+            else progress
+        )
 
-    def _index(self, state: ArrayLike, step: int) -> int:
+    def _point(self, state: ArrayLike) -> Floats:
         names = self.grid.names
         if np.size(state) != len(names) or not np.isfinite(point := self.grid.states(state)).all():
             raise InputError(f"a state is one finite number for each of {', '.join(names)}, not {state!r}")
-        return int(self.indices(point, step)[0])
+        return point
 
 
 def load_policy(source: Result | Path | str, name: str | None = None) -> Policy:
     """From a result, or the folder that a run wrote. `name` is the property's, if there are several."""
     if not isinstance(source, Path | str):
         having = {key: answer for key, answer in source.answers.items() if answer.policy is not None}
-        answer: Any = having[_choose(having, name, source.problem.name)]
-        keys = source.problem.keys
-        table = answer.policy.reshape(len(answer.policy), source.space.n_cells)
-        return Policy(
-            source.space.grid,
-            source.data.actions,
-            table,
-            answer.horizon,
-            recalls_of(keys.state, keys.inputs, keys.disturbances),
-            source.data.time_unit,
-        )
+        return _policy_of(source, having[_choose(having, name, source.problem.name)])
 
     folder = Path(source).parent if Path(source).is_file() else Path(source)
     if (document := read_result_file(folder)) is None:
@@ -94,30 +119,57 @@ def load_policy(source: Result | Path | str, name: str | None = None) -> Policy:
         raise InputError(f"{folder / RESULT_FILE} was edited or damaged; run the problem again") from None
 
 
+def _policy_of(result: Result, answer: Answer) -> Policy:
+    keys, shield, cells = result.problem.keys, answer.shield, result.space.n_cells
+    assert answer.policy is not None
+    policy = Policy(
+        result.space.grid,
+        result.data.actions,
+        answer.policy.reshape(len(answer.policy), cells),
+        None if answer.progress else answer.horizon,
+        recalls_of(keys.state, keys.inputs, keys.disturbances),
+        result.data.time_unit,
+        answer.progress,
+        None if shield is None else shield.allowed.reshape(len(answer.policy), cells, -1),
+    )
+    if not (shield and shield.rule):
+        return policy
+    return _with_rule(policy, shield.rule.policy.reshape(1, cells), shield.rule.allowed.reshape(1, cells, -1))
+
+
+def _with_rule(policy: Policy, table: Ints, allowed: Bools | None) -> Policy:
+    return replace(policy, rule=replace(policy, table=table, shield=allowed, horizon=None))
+
+
 def _stored_policy(folder: Path, document: dict[str, Any], name: str | None) -> Policy:
     if document["format_version"] > RESULT_VERSION:  # which is also the version of the policy file
         raise InputError(f"{folder} was written by a later release of npe2storm; upgrade to read it")
     entries = {
         key: entry for key, entry in document["properties"].items() if entry["policy_steps"] is not None
     }
-    name = _choose(entries, name, str(folder))
-    grid = Grid(tuple(map(axis_from, document["grid"])))
-    stored = document["actions"]
-    actions = Actions(tuple(stored["names"]), np.array(stored["inputs"], float), tuple(stored["input_names"]))
-    table = _read_table(folder / POLICY_FILE, name, actions, entries[name]["policy_steps"], grid.n_cells)
+    entry = entries[name := _choose(entries, name, str(folder))]
+    grid, listed = Grid(tuple(map(axis_from, document["grid"]))), document["actions"]
+    actions = Actions(tuple(listed["names"]), np.array(listed["inputs"], float), tuple(listed["input_names"]))
+    shape, shield = (entry["policy_steps"], grid.n_cells), entry.get("shield")
+    stored = read_table(folder / POLICY_FILE, name, actions, shape, entry.get("progress"), bool(shield))
     keys = document["problem"]
-    state = {key: StateVariable.model_validate(entry) for key, entry in keys["state"].items()}
-    inputs = {key: Input.model_validate(entry) for key, entry in keys.get("inputs", {}).items()}
-    given = keys.get("disturbances", {})
-    disturbances = {key: DisturbanceKeys.model_validate(entry) for key, entry in given.items()}
-    return Policy(
+    state = {key: StateVariable.model_validate(each) for key, each in keys["state"].items()}
+    inputs = {key: Input.model_validate(each) for key, each in keys.get("inputs", {}).items()}
+    disturbances = {key: DisturbanceKeys.model_validate(w) for key, w in keys.get("disturbances", {}).items()}
+    policy = Policy(
         grid,
         actions,
-        table,
-        entries[name]["horizon"],
+        stored.table,
+        None if stored.progress else entry["horizon"],
         recalls_of(state, inputs, disturbances),
         document["data"]["time_unit"],
+        stored.progress,
+        stored.allowed,
     )
+    if not (shield and shield["rule"]):
+        return policy
+    rule = read_table(folder / RULE_FILE, name, actions, (1, grid.n_cells), None, True)
+    return _with_rule(policy, rule.table, rule.allowed)
 
 
 def _choose(names: Collection[str], name: str | None, source: str) -> str:
@@ -129,24 +181,3 @@ def _choose(names: Collection[str], name: str | None, source: str) -> str:
         fault = "has several policies, so name the property" if name is None else f"has no policy {name!r}"
         raise InputError(f"{source} {fault}; {suggest(name or '', names)}")
     return name
-
-
-def _read_table(path: Path, name: str, actions: Actions, steps: int, cells: int) -> Ints:
-    index = {as_text(action): i for i, action in enumerate(actions.names)} | {"": -1}
-    rows = pl.scan_csv(path, infer_schema=False, glob=False).filter(pl.col("property") == as_text(name))
-    table = np.full((steps, cells), -2, np.int32)
-    try:
-        step, state, action = rows.select(
-            pl.col("step").cast(pl.UInt32).fill_null(max(steps - 1, 0)),
-            pl.col("state").cast(pl.UInt32),
-            pl.col("action").fill_null("").replace_strict(index, return_dtype=pl.Int32),
-        ).collect(engine="streaming")
-        table[step.to_numpy(), state.to_numpy()] = action.to_numpy()
-        whole = len(step) == table.size and (table > -2).all()
-    except (pl.exceptions.PolarsError, IndexError, FileNotFoundError):
-        whole = False
-    if not whole:
-        raise InputError(
-            f"{path} lacks one row of a known action for each step and cell; run the problem again"
-        )
-    return table

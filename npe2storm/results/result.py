@@ -14,7 +14,32 @@ from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.estimation.adaptive.system_law import Law
 from npe2storm.imdp import IntervalMDP
 from npe2storm.problem import Problem
+from npe2storm.results.progress import Progress
 from npe2storm.space.states import StateSpace
+
+
+@dataclass(frozen=True, eq=False)
+class Choices:
+    """A way of acting other than an answer's own, with its bounds. Arrays are as in `Answer` and `Shield`."""
+
+    policy: Ints
+    allowed: Bools
+    lower: Floats
+    upper: Floats
+    cost: tuple[Floats, Floats] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Shield:
+    """The bound that an answer's policy attains holds for every way of choosing among the allowed actions."""
+
+    slack: float
+    prefer: str | None
+    allowed: Bools  # as `Answer.policy`, with a last axis for the actions
+    # Bounds on the expected total of `prefer` under the answer's policy; None without a step bound.
+    cost: tuple[Floats, Floats] | None
+    best: Choices  # the policy without any slack
+    rule: Choices | None  # one table for all steps, where that loses little
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,21 +58,28 @@ class Answer:
     horizon: int | None  # None: unbounded, or no probability operator on top
     tighter: bool  # whether lower and upper come from the sub-cell recursion rather than the model
     # policy[step, *cell] indexes the actions; -1 where the data support none. Without a horizon
-    # the last step applies from then on. None with a single action.
+    # the last step applies from then on. None with a single action. With `progress`, that takes the
+    # place of the step.
     policy: Ints | None
-    gap: dict[str, float]  # the initial cells' mean width, split into leaving, no_data, sampling, grid
+    gap: dict[str, float]  # the initial cells' mean width, split into its causes
     advice: str
     notes: tuple[str, ...]  # what went less well than it should, such as a recursion that was cut short
     guarantee: Guarantee
     known: Bools  # the cells of which the data say something
     reason: str = ""  # for a log: why this guarantee
     imdp_verdict: NDArray[np.str_] | None = None  # the verdict from `imdp_lower` and `imdp_upper` alone
+    range: tuple[float, float] = 0.0, 1.0  # of all the values that it could have
+    progress: Progress | None = None  # for the policy of a formula with several temporal operators
+    shield: Shield | None = None  # under [policy]
 
     def at(self, points: ArrayLike) -> tuple[Floats, Floats]:
-        """The lower and the upper bound for each row of states; 0 and 1 where nothing is claimed."""
+        """The lower and the upper bound for each row of states; the whole range where nothing is claimed."""
         states = self.space.grid.states(points)
         cell, claimed = self.space.grid.cell_of(states), self.space.speaks_for(states)
-        return np.where(claimed, self.lower.flat[cell], 0.0), np.where(claimed, self.upper.flat[cell], 1.0)
+        least, greatest = self.range
+        return np.where(claimed, self.lower.flat[cell], least), np.where(
+            claimed, self.upper.flat[cell], greatest
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,6 +8,7 @@ from textwrap import fill
 from typing import Any, Literal
 
 import numpy as np
+from scipy.special import stdtrit
 
 from npe2storm.arrays import Bools, Floats
 from npe2storm.estimation.binomial import clopper_pearson
@@ -15,6 +16,7 @@ from npe2storm.report.summary import count, interval, probability
 
 CONFIDENCE = 0.99  # of all of a validation's intervals together
 FEW_EVENTS = 10
+TOTALS_ROUNDING = 1e-6  # bounds on a total are worked out in single precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +28,8 @@ class Trial:
     lower: Floats
     upper: Floats
     estimate: Floats
-    surely: Bools
-    possibly: Bools
+    surely: Bools | Floats  # of a reward, the least and the greatest total
+    possibly: Bools | Floats
 
 
 @dataclass(frozen=True)
@@ -43,17 +45,36 @@ class Comparison:
     observed_lower: float  # the Clopper-Pearson interval
     observed_upper: float
     contradicted: bool  # whether that interval misses the bounds
+    mean: float | None = None  # of a reward's totals, whose interval is Student's; it has no events
 
     @classmethod
     def of(cls, trial: Trial, risk: float) -> "Comparison":
-        n, least, most = len(trial.surely), int(trial.surely.sum()), int(trial.possibly.sum())
-        (low, _), (_, high) = np.array(
-            clopper_pearson(np.array([least, most]), np.full(2, n), risk / 2)
-        ).tolist()
+        n, mean = len(trial.surely), None
+        if trial.surely.dtype == bool:
+            events, most = int(trial.surely.sum()), int(trial.possibly.sum())
+            (low, _), (_, high) = np.array(
+                clopper_pearson(np.array([events, most]), np.full(2, n), risk / 2)
+            ).tolist()
+        else:
+            sides, reach = np.array([trial.surely, trial.possibly]), stdtrit(n - 1, 1 - risk / 2) / np.sqrt(n)
+            low, high = (sides.mean(1) + [-reach, reach] * sides.std(1, ddof=1)).tolist()
+            events, most, mean = 0, int(np.sum(sides[0] < sides[1])), float(sides.mean())
         lower, upper, estimate = (float(np.mean(side)) for side in (trial.lower, trial.upper, trial.estimate))
-        missed = high < lower - 1e-9 or low > upper + 1e-9
+        rounding = 1e-9 if mean is None else TOTALS_ROUNDING * max(abs(lower), abs(upper), 1)
+        missed = high < lower - rounding or low > upper + rounding
         return cls(
-            trial.property, trial.group, lower, upper, estimate, n, least, most - least, low, high, missed
+            trial.property,
+            trial.group,
+            lower,
+            upper,
+            estimate,
+            n,
+            events,
+            most - events,
+            low,
+            high,
+            missed,
+            mean,
         )
 
 
@@ -118,6 +139,8 @@ class Validation:
             "An event is a run on which the path formula held. The observed frequencies' intervals "
             f"(Clopper-Pearson, {CONFIDENCE:.0%} jointly) should overlap the bounds."
         )
+        if any(row.mean is not None for row in self.comparisons):
+            legend += " For a reward, the mean total is observed, with Student's interval."
         blocks = [fill(f"{self.description} {legend}", 110, break_on_hyphens=False)]
         first = "start" if self.kind == "simulator" else "predicted"
         for name, rows in groupby(self.comparisons, lambda row: row.property):
@@ -135,8 +158,9 @@ class Validation:
         return f"<pre>{escape(str(self))}</pre>"
 
     def _cells(self, row: Comparison) -> list[str]:
-        counts = (f"{number:,}" for number in (row.runs, row.events, row.open))
-        observed = probability(row.events / row.runs), interval(row.observed_lower, row.observed_upper)
+        counts = f"{row.runs:,}", f"{row.events:,}" if row.mean is None else "", f"{row.open:,}"
+        seen = row.events / row.runs if row.mean is None else row.mean
+        observed = probability(seen), interval(row.observed_lower, row.observed_upper)
         return [
             row.group,
             interval(row.lower, row.upper),

@@ -15,7 +15,16 @@ from npe2storm.abstraction.protocol import NO_GUARANTEE
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.errors import InputError
-from npe2storm.pctl.syntax import TRUE, Label, Probability, Until, labels_of
+from npe2storm.pctl.syntax import (
+    TRUE,
+    Expectation,
+    Label,
+    Probability,
+    Until,
+    horizon,
+    labels_of,
+    subformulas,
+)
 from npe2storm.problem import Problem
 from npe2storm.runtime.progress import track
 from npe2storm.validation.comparison import Trial, Validation, compare
@@ -36,15 +45,21 @@ def hold_out(solved: Solved, folds: int, further: Sequence[Trial] = ()) -> Valid
     block = np.arange(len(data)) * folds // len(data)
     if not is_log:  # such a file may be sorted by action or by state
         np.random.default_rng(0).shuffle(block)
-    whole_runs = is_log and len(data.actions) == 1 and not data.action.any()
+    whole_runs = is_log and len(data.actions) == 1 and not data.action.any() and data.w is None
     used = set().union(*map(labels_of, solved.operators.values()))
     targets = [name for name in (*problem.regions, "outside") if name in used]
     one_step = {
         f'next state in "{name}"': Probability(Until(TRUE, Label(name), 1, 1))
         for name in targets or ["outside"]
     }
-    formulas = {name: entry.formula for name, entry in problem.properties.items()} if whole_runs else {}
-    questions = asking(problem, formulas | one_step)
+    formulas = {
+        name: entry.formula
+        for name, entry in problem.properties.items()
+        if whole_runs and not any(isinstance(part, Expectation) for part in subformulas(entry.formula))
+    }
+    questions = asking(
+        replace(problem, keys=problem.keys.model_copy(update={"rewards": {}})), formulas | one_step
+    )
 
     runs: dict[str, list[np.ndarray]] = defaultdict(list)
     for fold in track(range(folds), "Holding out blocks"):
@@ -77,11 +92,10 @@ def _parts(
     problem: Problem, data: Transitions, held: Bools
 ) -> Iterator[tuple[Problem, Transitions, Transitions]]:
     """Problems of one action each, with the data to fit and the data to predict."""
+    inputs_too = data.actions.pooled and bool(np.mean(data.action < 0) > 0.5)
+    if inputs_too or data.w is not None:
+        problem, data = _with_conditions_as_state(problem, data, inputs_too)
     actions = data.actions
-    if actions.pooled and np.mean(data.action < 0) > 0.5:
-        problem, data = _with_inputs_as_state(problem, data)
-        yield problem, data.only(~held), data.only(held)
-        return
     counts = np.bincount(data.action[data.action >= 0], minlength=len(actions))
     for action in np.argsort(-counts, kind="stable")[: MOST_POOLED_ACTIONS if actions.pooled else None]:
         taken = data.action == action
@@ -92,36 +106,48 @@ def _parts(
             yield replace(problem, actions=one), training, alone.only(held & taken)
 
 
-def _with_inputs_as_state(problem: Problem, data: Transitions) -> tuple[Problem, Transitions]:
-    """Continuous inputs equal no action's, so they become further axes on which the state stands still."""
-    assert data.u is not None
-    varying = np.ptp(data.u, axis=0) > 0
-    u, names = data.u[:, varying], np.array(data.actions.input_names)[varying].tolist()
+def _with_conditions_as_state(
+    problem: Problem, data: Transitions, inputs_too: bool
+) -> tuple[Problem, Transitions]:
+    """Disturbances, and continuous inputs, which equal no action's, become further axes on which the state
+    stands still. So each step is predicted under its own."""
+    actions = data.actions
+    columns = dict(zip(actions.input_names, data.u.T)) if inputs_too and data.u is not None else {}
+    if data.w is not None:
+        columns |= {each.name: values for each, values in zip(actions.disturbances, data.w.T)}
+    varying = {name: values for name, values in columns.items() if np.ptp(values) > 0}
     axes = {
         name: {"range": (values.min(), values.max()), "cells": INPUT_CELLS, "edge": "clip"}
-        for name, values in zip(names, u.T)
+        for name, values in varying.items()
+    }
+    removed = {"inputs": columns, "disturbances": columns} | {
+        table: getattr(problem.keys, table) for table in ("properties", "rewards")
     }
     lifted = problem.changed(
         state=axes,
-        data=dict.fromkeys(("file", "x", "x_next", "u")) | {"table": {}},  # `steps` takes their place
-        inputs=dict.fromkeys(data.actions.input_names),
-        properties=dict.fromkeys(problem.keys.properties),
+        data=dict.fromkeys(("file", "x", "x_next", "u", "action"))
+        | {"table": {}},  # `steps` takes their place
+        policy=dict.fromkeys(("slack", "prefer")),
+        **{table: dict.fromkeys(names) for table, names in removed.items()},
     )
-    steps = Transitions(np.c_[data.x, u], np.c_[data.y, u], Actions.named(), np.zeros(len(data), np.int32))
+    x, y = (np.column_stack([states, *varying.values()]) for states in (data.x, data.y))
+    steps = Transitions(x, y, replace(actions, disturbances=()), data.action, data.u)
+    if inputs_too:
+        steps = Transitions(x, y, Actions.named(), np.zeros(len(data), np.int32))
     return replace(lifted, properties=problem.properties), steps
 
 
 def _runs(predictor: Solved, name: str, held: Transitions) -> np.ndarray:
     """The prediction and the outcome of the runs in `held` that share no step with another in their bin."""
-    answer, path = predictor.result.answers[name], predictor.operators[name].path
+    answer, formula = predictor.result.answers[name], predictor.operators[name]
     stretch = np.arange(len(held)) if held.stretch is None else held.stretch
-    start = np.arange(len(held) - max((path.last or 1) - 1, 0))[:MOST_STARTS]
+    start = np.arange(len(held) - max((horizon(formula) or 1) - 1, 0))[:MOST_STARTS]
     cell = predictor.result.space.grid.cell_of(held.x[start])
     runs = np.zeros(len(start), RUN)
     for key in ("lower", "upper", "estimate"):
         runs[key] = getattr(answer, key).flat[cell]
     runs["surely"], runs["possibly"], took = predictor.judge.follow(
-        path, held.x[start], partial(_recorded, held.y, stretch)
+        formula, held.x[start], partial(_recorded, held.y, stretch)
     )
     informative = (took > 0) & (runs["upper"] - runs["lower"] < 1)
     free_from, kept = [0] * len(BINS), []

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from npe2storm.api.tracked_model import evaluator_of
 from npe2storm.methods.observed.method import ObservedMethod
 from npe2storm.methods.observed.windows import LOST, WON, Trace
-from npe2storm.pctl.evaluate import bound
 from npe2storm.results.result import Result
 from npe2storm.runtime.progress import track
 from npe2storm.validation.comparison import Trial
@@ -27,17 +27,18 @@ def observed_trials(result: Result, names: list[str], folds: int) -> Iterator[Tr
         method = ObservedMethod(space, history.without(block == fold), result.problem.estimator.confidence)
         for name in names:
             formula = result.problem.properties[name].formula
-            bounds = bound(formula, space.labels, space.maybe, method.bound, several_actions=False)
-            if not (bounds.pessimistic and bounds.optimistic):
+            bounds = evaluator_of(space, method.bound).bounds(formula)
+            if not bounds.questions:
                 continue
+            pessimistic, optimistic = bounds.questions
             # Chosen by the clock alone: the first window after entering a place is not like the others.
-            windows, spacing = whole.windows(bounds.optimistic), np.ceil(method.stretch(bounds.optimistic))
+            windows, spacing = whole.windows(optimistic), np.ceil(method.stretch(optimistic))
             held = (block[windows.row] == fold) & (windows.row % spacing == 0)
             held &= (bounds.upper - bounds.lower)[windows.cell] < 1
-            cell, strict = windows.cell[held], whole.windows(bounds.pessimistic)
+            cell, strict = windows.cell[held], whole.windows(pessimistic)
             surely = np.isin(windows.row[held], strict.row[strict.outcome == WON])
             possibly = windows.outcome[held] != LOST
-            estimate = method.estimate(bounds.pessimistic, bounds.optimistic).value[cell]
+            estimate = method.estimate(pessimistic, optimistic).value[cell]
             if bounds.complement:
                 surely, possibly, estimate = ~possibly, ~surely, 1 - estimate
             columns = bounds.lower[cell], bounds.upper[cell], estimate, surely, possibly

@@ -15,9 +15,10 @@ from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
 from npe2storm.pctl.evaluate import maximises_policy
+from npe2storm.pctl.monitor import ACCEPTED, REJECTED, Monitor
 from npe2storm.pctl.parser import Property
 from npe2storm.pctl.printer import show
-from npe2storm.pctl.syntax import Formula, Label, Probability, Until, subformulas
+from npe2storm.pctl.syntax import Expectation, Formula, Label, Operator, Probability, horizon, subformulas
 from npe2storm.pctl.truth import Truth, truth_of
 from npe2storm.problem import Problem
 from npe2storm.results.result import Result
@@ -31,10 +32,10 @@ Advance = Callable[[int, Ints, Floats], Floats]
 
 @dataclass(frozen=True, eq=False)
 class Solved:
-    """A result that answers every probability operator of a problem, nested ones too."""
+    """A result that answers every operator of a problem, nested ones too."""
 
     result: Result
-    operators: dict[str, Probability]  # by the name of their answer
+    operators: dict[str, Operator]  # by the name of their answer
     original: Problem
 
     @cached_property
@@ -45,10 +46,10 @@ class Solved:
 
 def solve_operators(problem: Problem, data: Transitions, known: Result | None = None) -> Solved:
     """A threshold on all policies is tested under the worst one. `known` is used if it suffices."""
-    operators: dict[str, Probability] = {}
+    operators: dict[str, Operator] = {}
     for name, entry in problem.properties.items():
         for part in subformulas(entry.formula):
-            if isinstance(part, Probability):
+            if isinstance(part, Operator):
                 operators[name if part is entry.formula else f"{name}, {show(part)}"] = part
     if not operators:
         raise InputError(f"{problem.source}: there is no probability to validate; add one under [properties]")
@@ -72,34 +73,38 @@ class Judge:
     """Regions are judged at the very points, and nested thresholds by their cell's verdict."""
 
     space: StateSpace
-    verdicts: dict[Probability, np.ndarray | None]
+    verdicts: dict[Operator, np.ndarray | None]
 
-    def follow(self, path: Until, x: Floats, advance: Advance) -> tuple[Bools, Bools, Ints]:
-        """Per run from `x`: whether the path formula surely holds, whether it possibly does, and the
-        number of steps that this took."""
-        won, alive = np.zeros((2, len(x)), bool), np.ones((2, len(x)), bool)  # rows: surely, possibly
+    def follow(self, formula: Operator, x: Floats, advance: Advance) -> tuple[Bools, Bools, Ints]:
+        """Per run from `x`: whether the operator's path formula surely holds, whether it possibly does, and
+        the number of steps that this took."""
+        assert not isinstance(formula, Expectation)
+        monitor, steps = Monitor(formula.path), horizon(formula)
+        memory = np.full((2, len(x)), monitor.start)  # rows: by what surely holds, and by what possibly does
         going, took = np.arange(len(x)), np.zeros(len(x), int)
-        last = path.first + LONGEST_RUN if path.last is None else path.last
+        waits = formula.path.first if isinstance(formula, Probability) else 0
+        last = waits + LONGEST_RUN if steps is None else steps
         for step in range(last + 1):
             cell = self.space.grid.cell_of(x)
-            if step >= path.first:
-                won[:, going] |= alive[:, going] & np.array(self.truth(path.goal, x, cell))
-            alive[:, going] &= np.array(self.truth(path.stay, x, cell)) & (step != path.last)
-            onward = (alive & ~won)[:, going].any(0) & (cell >= 0)
+            holds = np.reshape([self.truth(atom, x, cell) for atom in monitor.atoms], (-1, 2, len(x)))
+            memory[:, going] = [monitor.read(memory[side, going], holds[:, side]) for side in (0, 1)]
+            onward = ~np.isin(memory[:, going], (ACCEPTED, REJECTED)).all(0) & (cell >= 0)
             if step == last or not onward.any():
                 break
             x = advance(step, going[onward], x[onward])
             continued = np.isfinite(x).all(1)
             going, x = going[onward][continued], x[continued]
             took[going] += 1
-        surely, possibly = won[0], won[1] | alive[1]
-        return (~possibly, ~surely, took) if path.negated else (surely, possibly, took)
+            if not len(x):
+                break
+        surely, possibly = memory[0] == ACCEPTED, memory[1] != REJECTED
+        return (~possibly, ~surely, took) if monitor.complement else (surely, possibly, took)
 
     def truth(self, formula: Formula, x: Floats, cell: Ints) -> Truth:
         return truth_of(formula, lambda atom: self._atom(atom, x, cell), len(x))
 
     def _atom(self, formula: Formula, x: Floats, cell: Ints) -> Truth:
-        if isinstance(formula, Probability):
+        if isinstance(formula, Operator):
             verdict = np.full(len(x), "undecided")
             if (known := self.verdicts[formula]) is not None:
                 verdict = np.where(cell >= 0, known.ravel()[cell], verdict)

@@ -1,13 +1,17 @@
 """Runs of the simulator under the policy."""
 
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from itertools import cycle, product
 
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.simulator import Simulator
-from npe2storm.pctl.syntax import Until
+from npe2storm.data.transitions import Disturbance
+from npe2storm.pctl.evaluate import reward_of
+from npe2storm.pctl.syntax import Expectation, Operator
 from npe2storm.results.policy import Policy, load_policy
 from npe2storm.results.result import Answer, Result
 from npe2storm.runtime.executors import in_order
@@ -20,24 +24,58 @@ STREAM = 0x76616C  # keeps these random numbers apart from the samples'
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Runs that one worker follows."""
+    """Runs that one worker follows. They share their disturbances: `weather`, or else new ones each step."""
 
     simulator: Simulator
     judge: Judge
-    path: Until
+    formula: Operator
     policy: Policy | None
     starts: Floats
+    weather: Floats | None
     rng: np.random.Generator
 
-    def outcomes(self) -> tuple[Bools, Bools]:
-        return self.judge.follow(self.path, self.starts, self._advance)[:2]
+    def outcomes(self) -> tuple[Bools, Bools] | tuple[Floats, Floats]:
+        """The least and the greatest that each run shows."""
+        if isinstance(self.formula, Expectation):
+            return self._totals(self.formula)
+        progress = np.zeros(len(self.starts), int)
 
-    def _advance(self, step: int, _: Ints, x: Floats) -> Floats:
+        def advance(step: int, going: Ints, x: Floats) -> Floats:
+            chosen = self._chosen(x, step, progress[going])
+            if self.policy and self.policy.progress:
+                progress[going] = self.policy.advanced(x, progress[going])
+            return self._stepped(x, chosen)
+
+        return self.judge.follow(self.formula, self.starts, advance)[:2]
+
+    def _totals(self, formula: Expectation) -> tuple[Floats, Floats]:
+        """A run that has left the ranges earns what the reward's range allows."""
+        space, steps = self.judge.space, formula.steps or 0
+        reward, is_final = space.rewards[reward_of(formula, space.rewards)], formula.kind == "I"
+        totals, going, x = np.zeros((2, len(self.starts))), np.arange(len(self.starts)), self.starts
+        for step in range(steps + is_final):
+            inside = space.grid.cell_of(x) >= 0
+            going, x = going[inside], x[inside]
+            chosen = self._chosen(x, step, None) if step < steps else np.zeros(len(x), int)
+            if step == steps or not is_final:
+                earned = np.repeat(np.array(reward.range)[:, None], len(self.starts), 1)
+                earned[:, going] = reward.at(x, chosen)
+                totals += earned
+            if step + 1 < steps + is_final:
+                x = self._stepped(x, chosen)
+        return totals[0], totals[1]
+
+    def _chosen(self, x: Floats, step: int, progress: Ints | None) -> Ints:
         # Where the policy has no action, the bounds hold for any.
-        chosen = self.policy.indices(x, step).clip(0) if self.policy else np.zeros(len(x), int)
-        y = np.empty_like(x)
+        return self.policy.indices(x, step, progress).clip(0) if self.policy else np.zeros(len(x), int)
+
+    def _stepped(self, x: Floats, chosen: Ints) -> Floats:
+        y, w = np.empty_like(x), self.weather
+        if w is None:
+            w = np.array([each.drawn(1, self.rng)[0] for each in self.simulator.actions.disturbances])
         for action in np.unique(chosen):
-            y[chosen == action] = self.simulator.step(x[chosen == action], action, self.rng)
+            own = chosen == action
+            y[own] = self.simulator.step(x[own], action, self.rng, np.tile(w, (own.sum(), 1)))
         return y
 
 
@@ -47,17 +85,32 @@ def simulate(solved: Solved, simulator: Simulator, runs: int, cells: int, execut
     for name, formula in solved.operators.items():
         answer = result.answers[name]
         policy = None if answer.policy is None else load_policy(result, name)
-        starts = _starts(result, answer, runs, cells, rng)
+        groups = _with_weathers(_starts(result, answer, runs, cells, rng), simulator.actions.disturbances)
         batches = (
-            Batch(simulator, solved.judge, formula.path, policy, x, rng.spawn(1)[0]) for x in starts.values()
+            Batch(simulator, solved.judge, formula, policy, x, w, rng.spawn(1)[0]) for _, x, w in groups
         )
-        outcomes = track(in_order(executor, Batch.outcomes, batches), "Simulating", len(starts))
-        for outcome, (group, x) in zip(outcomes, starts.items()):
+        outcomes = track(in_order(executor, Batch.outcomes, batches), "Simulating", len(groups))
+        for outcome, (group, x, _) in zip(outcomes, groups):
             cell = result.space.grid.cell_of(x)
             predicted = answer.lower.flat[cell], answer.upper.flat[cell], answer.estimate.flat[cell]
             trials.append(Trial(name, group, *predicted, *outcome))
     under = " under each property's policy" * (len(simulator.actions) > 1)
     return Validation("simulator", f"Fresh runs of the simulator{under}.", compare(trials))
+
+
+def _with_weathers(
+    starts: dict[str, Floats], disturbances: Sequence[Disturbance]
+) -> list[tuple[str, Floats, Floats | None]]:
+    """The initial set meets random disturbances and each corner of their ranges; the others take turns."""
+    if not disturbances:
+        return [(group, x, None) for group, x in starts.items()]
+    weathers: list[tuple[str, Floats | None]] = [("random disturbances", None)]
+    for corner in product(*(dict.fromkeys((each.lo, each.hi)) for each in disturbances)):
+        named = (f"{each.name}={value:g}" for each, value in zip(disturbances, corner))
+        weathers.append((",".join(named), np.array(corner)))
+    first, *others = starts.items()
+    pairs = [*product([first], weathers), *zip(others, cycle(weathers))]
+    return [(f"{group}, {title}", x, w) for (group, x), (title, w) in pairs]
 
 
 def _starts(
@@ -68,7 +121,7 @@ def _starts(
     lo, hi = np.clip(result.problem.initial or (grid.lo, grid.hi), grid.lo, grid.hi)
     starts: dict[str, Floats] = {"initial set": grid.drawn(lo, hi, runs, rng)}
     width = (answer.upper - answer.lower).ravel()
-    telling = np.flatnonzero((width > 0) & (width < 1))
+    telling = np.flatnonzero((width > 0) & (width < np.ptp(answer.range)))
     if not len(telling):
         telling = np.arange(grid.n_cells)
     ranked = telling[np.argsort(answer.estimate.flat[telling], kind="stable")]

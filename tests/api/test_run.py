@@ -146,17 +146,18 @@ def test_a_recursion_that_is_cut_short_says_so(monkeypatch):
     data = {"simulator": lambda x, u, rng: x + rng.normal(0, 0.07, x.shape), "samples": 1000}
     problem = walk_problem(actions={"wait": 0}, data=data, properties={"p": 'P=? [ !"outside" U "goal" ]'})
     assert not run(problem, engine="native").answers["p"].notes
-    monkeypatch.setattr("npe2storm.methods.adaptive.subcells.recursion.SWEEP_WORK", 0)
+    monkeypatch.setattr("npe2storm.abstraction.stages.SWEEP_WORK", 0)
     assert "reached its limit of work after 61 steps" in " ".join(str(run(problem, engine="native")).split())
 
 
 def test_bounds_that_contradict_each_other_are_reported_and_both_held(monkeypatch):
     right = run(walk_problem(), engine="native").answers["reach"]
 
-    def wrong(operator, *_):
-        return Solution(*np.zeros((2, operator.space.n_states)), np.zeros((3, operator.space.n_states), int))
+    def wrong(method, *_):
+        states = method.space.n_states
+        return [Solution(*np.zeros((2, states)), np.zeros((3, states), int))] * 2
 
-    monkeypatch.setattr("npe2storm.methods.adaptive.method.bound_on_sub_cells", wrong)
+    monkeypatch.setattr("npe2storm.methods.adaptive.method.AdaptiveAbstraction._bound", wrong)
     answer = run(walk_problem(), engine="native").answers["reach"]
     assert "contradict each other" in answer.notes[0]
     assert answer.lower[7] == 0 < right.lower[7] and answer.upper[7] >= right.upper[7]

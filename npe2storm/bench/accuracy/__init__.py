@@ -7,7 +7,7 @@ import numpy as np
 
 import npe2storm
 from npe2storm.arrays import Floats, mesh
-from npe2storm.bench.accuracy import logs
+from npe2storm.bench.accuracy import logs, questions
 from npe2storm.bench.accuracy.random_systems import draw
 from npe2storm.bench.accuracy.systems import SYSTEMS
 from npe2storm.bench.accuracy.truth import System
@@ -105,4 +105,5 @@ def run(out: Path, quick: bool) -> None:
     sizes = {5_000: 2} if quick else {500: 20, 5_000: 20, 50_000: 5}
     rows = [row for name, system in all_systems().items() for row in measure(name, system, sizes)]
     write_table(rows, out, "accuracy", "Bounds against the truth")
+    write_table(questions.table(sizes), out, "questions", "Sequences, costs, disturbances and shields")
     write_table(logs.table(quick), out, "logs", "Bounds from one log against a far longer one")

@@ -54,7 +54,7 @@ class Doubts:
         ]
 
         def most(fields: Sequence[Field | Shared]) -> Floats:
-            return greatest(fields, spans, action.inputs).ravel().clip(0, 1).astype(float)
+            return greatest(fields, spans, action.spans).ravel().clip(0, 1).astype(float)
 
         leanings = [
             (failed, value, most([each.mass for each in failed.shortfalls]))

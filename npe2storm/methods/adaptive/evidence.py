@@ -74,9 +74,9 @@ class Evidence:
         return View.of(self.z, varying, len(self.z) ** (2 / 3) / 2 ** len(varying))
 
 
-def greatest(fields: Sequence[Field | Shared], spans: Sequence[Span], inputs: Floats) -> Floats:
+def greatest(fields: Sequence[Field | Shared], spans: Sequence[Span], inputs: Sequence[Span]) -> Floats:
     """Over the fields, on the mesh of the state's `spans` under one action."""
-    at_inputs = [*spans, *((level[None], level[None]) for level in inputs)]
+    at_inputs = [*spans, *inputs]
     found = np.full([len(starts) for starts, _ in at_inputs], -np.inf, np.float32)
     for field in fields:
         np.maximum(found, field.greatest(at_inputs), out=found)

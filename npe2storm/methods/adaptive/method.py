@@ -1,5 +1,6 @@
 """The default method: from a fitted law to an interval model, and to tighter bounds on sub-cells."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,10 @@ from scipy.special import ndtri
 from npe2storm.abstraction.layout import Allowed, Layout
 from npe2storm.abstraction.profile import Profile
 from npe2storm.abstraction.protocol import Abstraction, Estimate, Guarantee
+from npe2storm.abstraction.stages import Recursion, Step
+from npe2storm.arrays import Floats
 from npe2storm.data.transitions import Transitions
+from npe2storm.errors import InputError
 from npe2storm.estimation.adaptive.system_law import Law, Part, fewest_samples
 from npe2storm.estimation.adaptive.tuning import TUNING
 from npe2storm.methods.adaptive.coverage import Coverage
@@ -19,10 +23,11 @@ from npe2storm.methods.adaptive.evidence import Evidence
 from npe2storm.methods.adaptive.matrix.model import ModelBuilder
 from npe2storm.methods.adaptive.profiling import Profiler
 from npe2storm.methods.adaptive.subcells.bellman import Allowance
-from npe2storm.methods.adaptive.subcells.budget import widths_for
+from npe2storm.methods.adaptive.subcells.budget import LOOP_SWEEPS, widths_for
 from npe2storm.methods.adaptive.subcells.operator import SubcellOperator
-from npe2storm.methods.adaptive.subcells.recursion import bound_on_sub_cells, estimate_at_centres
-from npe2storm.pctl.task import PairSolver, Solution, Task
+from npe2storm.methods.adaptive.subcells.step import SubcellStep
+from npe2storm.pctl.course import Course, Question, as_course
+from npe2storm.pctl.task import PairSolver, Solution
 from npe2storm.runtime.progress import track
 from npe2storm.space.states import StateSpace
 
@@ -32,6 +37,8 @@ class AdaptiveAbstraction(Abstraction):
 
     Ask `tighter` about the problem's properties before asking for the `layout`. The model is suited
     to them, and widened where the law fails the check on their value functions."""
+
+    follows_courses = True
 
     def __init__(self, space: StateSpace, law: Law, data: Transitions, confidence: float) -> None:
         self.space, self.law, self.names = space, law, data.actions.names
@@ -48,15 +55,25 @@ class AdaptiveAbstraction(Abstraction):
             for index, name in enumerate(self.names)
             if index not in fitted
         ]
+        for each, logged in zip(data.actions.disturbances, () if data.w is None else data.w.T):
+            if not self.coverage.partly.any() and not each.values:
+                self.notes.append(
+                    f"No cell has data for all of the range of {each.name}, which the samples have from "
+                    f"{logged.min():.6g} to {logged.max():.6g}. Narrow its range, or list its values."
+                )
         self.guarantee = Guarantee(
             "approximate",
             confidence,
             f"Each cell's bounds hold for all of its points with about {100 * confidence:g}% confidence, "
-            "if the state is Markov and measured exactly. That level is measured on known systems, "
+            + "whatever the disturbances do within their ranges, " * bool(data.actions.disturbances)
+            + "if the state is Markov and measured exactly. That level is measured on known systems, "
             "not proved.",
         )
         self.tighter: PairSolver | None = self._bound
         self.profile = Profile(space.grid, len(self.names))
+        if data.actions.disturbances:
+            levels = zip(data.actions.disturbances, self.coverage.levels.values)
+            self.settings["disturbance_levels"] = {each.name: values.tolist() for each, values in levels}
         self._operators: dict[tuple[float, ...], SubcellOperator] = {}
 
     def remarks(self) -> list[str]:
@@ -108,17 +125,35 @@ class AdaptiveAbstraction(Abstraction):
         self._check_labels()
         return ModelBuilder(self.space, self.coverage, self.profile, self.entry_sigmas).layout(allowed)
 
-    def _bound(self, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
-        operator = self._operator(pessimistic)
+    def steps(self, course: Course) -> Callable[[], Step]:
+        return lambda: SubcellStep(self._operator(course), Allowance.EVERYTHING)
+
+    def _bound(self, *questions: Question) -> tuple[Solution, Solution]:
+        courses = list(map(as_course, questions))
+        if courses[0].automaton and self._has_detours:
+            raise InputError(
+                "the log enters or leaves a region between two steps, and a formula with several temporal "
+                "operators sees only the steps; remove every from [data]"
+            )
+        operator = self._operator(courses[0])
         worst, best = (
-            bound_on_sub_cells(operator, task, Allowance.EVERYTHING, Profiler(self.profile, operator, task))
-            for task in (pessimistic, optimistic)
+            Recursion(
+                SubcellStep(operator, Allowance.EVERYTHING),
+                course,
+                watch=Profiler(self.profile, operator.parts, course),
+            ).solve()
+            for course in courses
         )
         self.profile.width += float(np.mean((best.high - worst.low)[: self.space.n_cells]))
         return worst, best
 
-    def _operator(self, task: Task) -> SubcellOperator:
-        widths = widths_for(self.space.grid, self.coverage.actions, task.last)
+    @property
+    def _has_detours(self) -> bool:
+        return any(each.detours(self.space, self.space.state_of) for each in self._evidence.values())
+
+    def _operator(self, course: Course) -> SubcellOperator:
+        sweeps = course.order(self.space.n_cells).sweeps(LOOP_SWEEPS)
+        widths = widths_for(self.space.grid, self.coverage.actions, sweeps)
         if (key := tuple(widths)) not in self._operators:
             self._operators.clear()  # one at a time, since each may be large
             self._operators[key] = SubcellOperator(
@@ -126,30 +161,28 @@ class AdaptiveAbstraction(Abstraction):
             )
         return self._operators[key]
 
-    def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate:
-        """Relax the pessimistic task towards the optimistic one, a cause at a time."""
-        operator, cells = self._operator(pessimistic), self.space.n_cells
-        hopeful_beyond = replace(
-            pessimistic,
-            stay=np.r_[pessimistic.stay[:cells], optimistic.stay[cells:]],
-            goal=np.r_[pessimistic.goal[:cells], optimistic.goal[cells:]],
-        )
-        undecided = hopeful_beyond.stay & ~(pessimistic.goal & (pessimistic.first == 0))
-        leaving_matters = (undecided | (hopeful_beyond.goal != pessimistic.goal))[cells:-1].any()
-        cells_are_cut = (hopeful_beyond.stay != optimistic.stay).any() or (
-            hopeful_beyond.goal != optimistic.goal
-        ).any()
+    def estimate(self, pessimistic: Question, optimistic: Question) -> Estimate:
+        """Relax the pessimistic course towards the optimistic one, a cause at a time."""
+        worst, best = as_course(pessimistic), as_course(optimistic)
+        operator, cells = self._operator(worst), self.space.n_cells
+        hopeful_beyond = replace(worst, letter=np.r_[worst.letter[:cells], best.letter[cells:]])
 
-        surely = left = estimate_at_centres(operator, pessimistic)
-        if leaving_matters:
-            left = estimate_at_centres(operator, hopeful_beyond, without_data=float(pessimistic.goal[-1]))
-        lost = left if self.supported.all() else estimate_at_centres(operator, hopeful_beyond)
-        possibly = estimate_at_centres(operator, optimistic) if cells_are_cut else lost
+        def at_centres(course: Course, helped: bool = False, blank_letter: int | None = None) -> Floats:
+            step = SubcellStep(operator, Allowance.NOTHING, helped)
+            return Recursion(step, course, blank_letter=blank_letter).solve().low[:cells]
+
+        surely = left = at_centres(worst)
+        if not np.array_equal(worst.ends_beyond(cells)[:, :-1], best.ends_beyond(cells)[:, :-1]):
+            left = at_centres(hopeful_beyond, blank_letter=worst.letter[-1])
+        lost = left if self.supported.all() else at_centres(hopeful_beyond)
+        possibly = lost if np.array_equal(hopeful_beyond.letter, best.letter) else at_centres(best)
+        swing = at_centres(best, helped=True) - possibly if len(self.coverage.levels) > 1 else None
         lower, upper = (
-            bound_on_sub_cells(operator, task, Allowance.GRID).low[:cells]
-            for task in (pessimistic, optimistic)
+            Recursion(SubcellStep(operator, Allowance.GRID), course).solve().low[:cells]
+            for course in (worst, best)
         )
-        return Estimate.between(surely, left, lost, possibly, grid=upper - lower - (lost - surely))
+        grid = upper - lower - (lost - surely) - (0 if swing is None else swing)
+        return replace(Estimate.between(surely, left, lost, possibly, grid), disturbances=swing)
 
 
 def percent(share: float) -> str:

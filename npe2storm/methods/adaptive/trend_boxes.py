@@ -8,30 +8,40 @@ import numpy as np
 from npe2storm.arrays import Bools, Floats, mesh
 from npe2storm.estimation.adaptive.law import AdaptiveLaw, Forecast
 from npe2storm.estimation.adaptive.system_law import Part
+from npe2storm.estimation.adaptive.windows import Span
+from npe2storm.methods.adaptive.levels import Level
 from npe2storm.space.grid import Grid
 
 
 @dataclass(frozen=True, eq=False)
 class ActionLaw:
-    """The law under one action in one mode: a fit, and the inputs at which to read it."""
+    """The law under one action in one mode: a fit, and the inputs and disturbances at which to read it."""
 
     part: Part
     action: int
     inputs: Floats  # empty unless actions share the fit
     among_samples: bool  # whether we drew the samples ourselves, all over the grid and at these inputs
+    level: Level
 
     @property
     def law(self) -> AdaptiveLaw:
         return self.part.law
 
-    def coordinates(self, x: Floats) -> Floats:
-        return np.column_stack([x, np.broadcast_to(self.inputs, (len(x), len(self.inputs)))])
+    @property
+    def spans(self) -> list[Span]:
+        """Of the coordinates after the state, for which it speaks."""
+        return [*((value[None], value[None]) for value in self.inputs), *self.level.spans]
+
+    def coordinates(self, x: Floats, disturbances: Floats | None = None) -> Floats:
+        fixed = np.r_[self.inputs, self.level.values if disturbances is None else disturbances]
+        return np.column_stack([x, np.broadcast_to(fixed, (len(x), len(fixed)))])
 
     def boxes(
         self, lattice: list[Floats], has_between: Sequence[bool], sigmas: float, smooth: Floats, share: float
     ) -> Forecast:
         """The forecast at `mesh(lattice)`. On an axis that has states between its points, where the trend
-        moves by more than `smooth` from one to the next, both boxes grow by `share` of the excess."""
+        moves by more than `smooth` from one to the next, both boxes grow by `share` of the excess. So it is
+        from one level of a disturbance to the next."""
         forecast = self.law.forecast(self.coordinates(mesh(lattice)), sigmas)
         shape = (*map(len, lattice), len(lattice))
         mean, lo, hi = (array.reshape(shape) for array in (forecast.mean, forecast.lo, forecast.hi))
@@ -44,6 +54,10 @@ class ActionLaw:
                 below[1:] -= up
                 above[:-1] += up
                 above[1:] += down
+        for beside in self.level.distant:
+            step = self.law.forecast(self.coordinates(mesh(lattice), beside), 0).mean.reshape(shape) - mean
+            lo -= (-step - smooth).clip(0) * share
+            hi += (step - smooth).clip(0) * share
 
         marks = self.law.landmarks
         marks = marks[((marks >= [c[0] for c in lattice]) & (marks <= [c[-1] for c in lattice])).all(1)]

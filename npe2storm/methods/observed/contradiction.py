@@ -18,7 +18,7 @@ from npe2storm.arrays import Floats, Ints
 from npe2storm.data.recall import DIALS, Recall
 from npe2storm.methods.observed.frequency import near
 from npe2storm.methods.observed.windows import Trace, Windows
-from npe2storm.pctl.task import Task
+from npe2storm.pctl.course import Question
 
 RISK = 0.02  # of a false alarm over all groups, were the bounds to have no width
 PER_SPAN, MOST_WINDOWS = 4, 30_000  # more windows than this overlap too much to be worth their time
@@ -45,17 +45,17 @@ class Contradiction:
         )
 
 
-def find_contradiction(trace: Trace, task: Task, bound: Floats) -> Contradiction | None:
+def find_contradiction(trace: Trace, task: Question, bound: Floats) -> Contradiction | None:
     """The worst one. `bound` is per state: a lower one for a pessimistic task, and else an upper one."""
     return _worst(trace, task, bound, whole_log=True)
 
 
-def find_change(trace: Trace, task: Task, overall: Floats) -> Contradiction | None:
+def find_change(trace: Trace, task: Question, overall: Floats) -> Contradiction | None:
     """Likewise, with the whole log's frequencies for the bound."""
     return _worst(trace, task, overall, whole_log=False)
 
 
-def _worst(trace: Trace, task: Task, bound: Floats, whole_log: bool) -> Contradiction | None:
+def _worst(trace: Trace, task: Question, bound: Floats, whole_log: bool) -> Contradiction | None:
     windows, worst, found = trace.windows(task), 0.0, None
     if not len(windows):
         return None

@@ -9,8 +9,9 @@ from npe2storm.arrays import Bools, Floats
 from npe2storm.data.history import History
 from npe2storm.methods.observed.frequency import memory, near
 from npe2storm.methods.observed.lattice import Lattice
-from npe2storm.methods.observed.windows import CUT, WON, Trace, Windows, undecided
-from npe2storm.pctl.task import PairSolver, Solution, Task
+from npe2storm.methods.observed.windows import CUT, WON, Trace, Windows, undecided, won_at_once
+from npe2storm.pctl.course import Question, as_course
+from npe2storm.pctl.task import PairSolver, Solution
 from npe2storm.space.states import StateSpace
 
 
@@ -48,7 +49,9 @@ class _Found:
 
 
 class ObservedMethod(Method):
-    """It has no policy and no model: a task's direction is ignored."""
+    """It has no policy and no model: a task's direction is ignored. Of courses it takes no rewards."""
+
+    follows_courses = True
 
     def __init__(self, space: StateSpace, history: History, confidence: float) -> None:
         self.space, self.trace, self.risk = space, Trace(space, history), (1 - confidence) * TUNING.risk_share
@@ -63,31 +66,32 @@ class ObservedMethod(Method):
         )
         self._found: dict[tuple[object, ...], _Found] = {}
 
-    def bound(self, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
+    def bound(self, pessimistic: Question, optimistic: Question) -> tuple[Solution, Solution]:
         low, high = self._solve(pessimistic).low, self._solve(optimistic).high
         return Solution(low, low), Solution(high, high)
 
-    def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate:
+    def estimate(self, pessimistic: Question, optimistic: Question) -> Estimate:
         worst, best, cells = self._solve(pessimistic), self._solve(optimistic), slice(self.space.n_cells)
         least, greatest, width = worst.least[cells], best.greatest[cells], (best.high - worst.low)[cells]
         return Estimate((least + greatest) / 2, np.zeros_like(width), 1.0 * (width > 0.99), greatest - least)
 
-    def extreme(self, task: Task) -> Floats:
+    def extreme(self, task: Question) -> Floats:
         """The least estimate within each state; for an optimistic task, the greatest."""
         return self._solve(task).greatest if task.maximise_intervals else self._solve(task).least
 
-    def stretch(self, task: Task) -> float:
+    def stretch(self, task: Question) -> float:
         """How many rows apart two windows must start to count as independent."""
         return self._solve(task).stretch
 
-    def _solve(self, task: Task) -> _Found:
+    def _solve(self, task: Question) -> _Found:
         # No row is in `unknown`, so its labels need not tell two tasks apart.
-        key = task.stay[:-1].tobytes(), task.goal[:-1].tobytes(), task.first, task.last
+        course = as_course(task)
+        key = course.letter[:-1].tobytes(), course.first.tobytes(), course.moves.tobytes()
         if key not in self._found:
             self._found[key] = self._measure(task)
         return self._found[key]
 
-    def _measure(self, task: Task) -> _Found:
+    def _measure(self, task: Question) -> _Found:
         windows, pending = self.trace.windows(task), undecided(task)
         fields, stretch = np.tile([[0.0], [1.0], [0.5], [0.5]], self.space.n_states), 1.0
         if len(windows):
@@ -109,10 +113,10 @@ class ObservedMethod(Method):
                 for combine, values in zip([np.minimum, np.maximum] * 2, (low, high, estimate, estimate))
             ]
         pending[-1] = True
-        low, high, least, greatest = np.where(pending, fields, task.goal & (task.first == 0))
+        low, high, least, greatest = np.where(pending, fields, won_at_once(task))
         return _Found(low, high, least, greatest, stretch)
 
-    def _lengths(self, task: Task, windows: Windows) -> tuple[float, float]:
+    def _lengths(self, task: Question, windows: Windows) -> tuple[float, float]:
         """Of a stretch and of a block, in rows. A stretch outlasts a window, and the memory of the state and
         of what the state leaves unexplained of the outcomes."""
         ended = windows.outcome < CUT
@@ -126,12 +130,12 @@ class ObservedMethod(Method):
         stretch = max(windows.span, memory(rows, surprise), TUNING.state_memory * of_state)
         return stretch, max(TUNING.block_memories * stretch, self.trace.read.sum() / TUNING.most_blocks)
 
-    def _labelled(self, task: Task) -> Bools:
+    def _labelled(self, task: Question) -> Bools:
         """The variables that the task's labels read."""
-        labels = (task.stay + 2 * task.goal)[self.space.state_of_slot]
+        labels = as_course(task).letter[self.space.state_of_slot]
         return np.array([np.diff(labels, axis=index).any() for index in range(labels.ndim)])
 
-    def _widths(self, task: Task, windows: Windows, starts: Floats) -> Floats:
+    def _widths(self, task: Question, windows: Windows, starts: Floats) -> Floats:
         """A chance changes over about the distance that the state moves within a window."""
         axes, scale = self.space.grid.axes, self.trace.moves(round(windows.span))
         scale = np.maximum(scale, TUNING.unlabelled_scale * starts.std(0) * ~self._labelled(task))

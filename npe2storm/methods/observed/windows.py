@@ -1,19 +1,22 @@
 """What became of a task on the window of rows that starts at each row of a log."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.special import bdtrc
 
 from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.data.history import History
+from npe2storm.pctl import course as courses
+from npe2storm.pctl.course import Course, Question, as_course
 from npe2storm.pctl.task import Task
 from npe2storm.space.states import StateSpace
 
 # A window is CUT if the log breaks off before its outcome, and OPEN if it does so for cause.
 LOST, WON, CUT, OPEN = range(4)
 MOST_WINDOWS = 200_000  # of more, so many are drawn: neighbours say much the same
+CACHED_STAGES = 16  # each takes a number for every row
 FOR_CAUSE = 1e-3  # the chance that breaks which have nothing to do with the state are taken to have
 
 
@@ -52,22 +55,42 @@ class Trace:
         self.is_last = ~(history.joined & np.r_[self.read[1:], False])
         self.last = _next(self.is_last)  # of each row's unbroken readings
 
-    def windows(self, task: Task) -> Windows:
-        rows, every = len(self.state), self.history.every
+    def windows(self, task: Question) -> Windows:
         start = np.flatnonzero((self.state < self.space.n_cells) & undecided(task)[self.state])
         if len(start) > MOST_WINDOWS:
             start = start[thinned(len(start), MOST_WINDOWS)]
-        reached = _next(task.goal[self.state])[(start + task.first * every).clip(max=rows)]
-        ends = np.minimum(reached, _next(~task.stay[self.state])[start])
-        if task.last is not None:
-            ends = np.minimum(ends, start + task.last * every)
+        ends, is_won = self._until(task, start) if isinstance(task, Task) else self._followed(task, start)
         last = self.last[start]
         outcome = np.where(
-            ends <= last, np.where(ends == reached, WON, LOST), np.where(self._for_cause[last], OPEN, CUT)
+            ends <= last, np.where(is_won, WON, LOST), np.where(self._for_cause[last], OPEN, CUT)
         )
         age = np.minimum(ends, last) - start
         order = np.lexsort((outcome == CUT, age))
         return Windows(start[order], self.state[start[order]], age[order], outcome[order])
+
+    def _until(self, task: Task, start: Ints) -> tuple[Ints, Bools]:
+        """The row that decides each window, and whether it wins."""
+        rows, every = len(self.state), self.history.every
+        reached = _next(task.goal[self.state])[(start + task.first * every).clip(max=rows)]
+        ends = np.minimum(reached, _next(~task.stay[self.state])[start])
+        if task.last is not None:
+            ends = np.minimum(ends, start + task.last * every)
+        return ends, ends == reached
+
+    def _followed(self, course: Course, start: Ints) -> tuple[Ints, Bools]:
+        """Likewise for a path formula. Windows in one stage go together to the next row that moves it."""
+        assert self.history.every == 1
+        letter = np.r_[course.letter[self.state], 0]
+        moving = lru_cache(CACHED_STAGES)(lambda stage: _next((course.moves[stage] != stage)[letter[:-1]]))
+        row, stage, going = start.copy(), course.first[letter[start]], np.arange(len(start))
+        while len(going := going[(stage[going] >= 0) & (row[going] <= self.last[start[going]])]):
+            row[going] += 1
+            for each in np.unique(stage[going]).tolist():
+                if (course.moves[each] == each).any():
+                    waiting = going[stage[going] == each]
+                    row[waiting] = moving(each)[row[waiting]]
+            stage[going] = course.moves[stage[going], letter[row[going]]]
+        return row, stage == courses.WON
 
     @cached_property
     def _for_cause(self) -> Bools:
@@ -95,9 +118,13 @@ class Trace:
         return np.sqrt(np.pi) / 2 * moves.sum(0) / max(len(moves), 1)
 
 
-def undecided(task: Task) -> Bools:
+def undecided(task: Question) -> Bools:
     """The states from which it takes a step to tell."""
-    return task.stay & ~(task.goal & (task.first == 0)) & (task.last != 0)
+    return (course := as_course(task)).first[course.letter] >= 0
+
+
+def won_at_once(task: Question) -> Bools:
+    return (course := as_course(task)).first[course.letter] == courses.WON
 
 
 def _next(marked: Bools) -> Ints:

@@ -139,7 +139,10 @@ class _Sources:
         flat = np.ravel_multi_index(tuple(mesh(cells).T), self.grid.shape)
         kept, jobs = self.kept[self.owner[flat]], []
         for action in actions:
-            if (wanted := kept[:, action.action] & (known or self.known(action)[flat])).any():
+            wanted = kept[:, action.action].copy()
+            for sibling in () if known else self.coverage.at_all_levels(action):
+                wanted &= self.known(sibling)[flat]
+            if wanted.any():
                 mass, leanings = self.coverage.doubts.on(action, self.grid, cells)
                 leaning = [(self.model.at_targets(failed), a[wanted], b[wanted]) for failed, a, b in leanings]
                 jobs.append((self.planner(action).job(cells, wanted), Doubt(mass[wanted], leaning)))
@@ -152,7 +155,7 @@ class _Sources:
         known = self.coverage.known
         return np.array(
             [known[a][not self.is_start] * self.kept[:, a.action] * states for a in self.coverage.actions]
-        )
+        ) / len(self.coverage.levels)
 
     @cached_property
     def row_length(self) -> float:
@@ -166,7 +169,9 @@ class _Sources:
         for fit, cell in zip(*np.unravel_index(picks, self._weights.shape)):
             action, state = self.coverage.actions[fit], rng.choice(np.flatnonzero(self.owner == cell))
             place = [np.array([index]) for index in np.unravel_index(state, self.grid.shape)]
-            lengths.append(block_rows(self.job(place, [action], known=True)).lengths.max())
+            lengths.append(
+                block_rows(self.job(place, self.coverage.at_all_levels(action), known=True)).lengths.max()
+            )
         return float(np.mean(lengths))
 
     @property
@@ -175,5 +180,5 @@ class _Sources:
 
     def blocks(self) -> Iterator[list[Ints]]:
         probes = max(prod(self.planner(action).counts) for action in self.coverage.actions)
-        per_state = max(self.row_length, probes) * min(self.kept.sum(1).mean(), 8)
+        per_state = max(self.row_length, probes) * min(self.kept.sum(1).mean(), 8) * len(self.coverage.levels)
         return blocks(self.grid.shape, max(1, int(BLOCK_TRANSITIONS / per_state)))

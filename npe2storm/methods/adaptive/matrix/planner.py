@@ -67,6 +67,7 @@ class RowJob:
     """All that a worker needs for one action's rows in a block of states. Arrays are per supported state."""
 
     action: int
+    level: int  # of the disturbances
     supported: Bools
     probes: Probes
     successors: Successors
@@ -121,7 +122,7 @@ class RowPlanner:
 
         steps = self._steps(mean) / noise.grain
         # A parabola's greatest distance from its chord.
-        curvature = (steps.clip(max=TUNING.probe_spacing) ** 2).sum((1, 2)) / 8
+        curvature = (steps.clip(max=TUNING.probe_spacing) ** 2).sum((1, 2)) / 8 + self.action.level.curvature
         roughness = np.ones(len(mean))
         if self.roughness:  # each axis counts by how far it moves the next state
             widths = mesh([np.diff(axis.lines)[index] for axis, index in zip(axes, cells)])[supported]
@@ -129,6 +130,7 @@ class RowPlanner:
             roughness = (self.roughness(widths) * reach).sum(1) / reach.sum(1)
         return RowJob(
             self.action.action,
+            self.action.level.index,
             supported,
             probes,
             self.successors,

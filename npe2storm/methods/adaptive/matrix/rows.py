@@ -12,7 +12,7 @@ sound, so each row takes the one that suits the problem's own values. The lower 
 cannot take from a rare success. The doubt is what the check on the value function found misplaced.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -44,6 +44,24 @@ class BlockJob:
 
 
 def block_rows(block: BlockJob) -> Rows:
+    """With disturbances, each entry spans those of all their levels."""
+    levels = sorted({job.level for job, _ in block.jobs})
+    if len(levels) < 2:
+        return _at_one_level(block)
+    each = [_at_one_level(replace(block, jobs=[j for j in block.jobs if j[0].level == at])) for at in levels]
+    row = np.concatenate([np.repeat(np.arange(len(rows.lengths)), rows.lengths) for rows in each])
+    target, lower, upper = (
+        np.concatenate([getattr(r, key) for r in each]) for key in ("target", "lower", "upper")
+    )
+    order = np.argsort(row * block.n_targets + target, kind="stable")
+    row, target = row[order], target[order]
+    starts = np.flatnonzero(np.r_[True, (np.diff(row) != 0) | (np.diff(target) != 0)])
+    is_in_all = np.diff(starts, append=len(row)) == len(levels)
+    lower, upper = np.minimum.reduceat(lower[order], starts), np.maximum.reduceat(upper[order], starts)
+    return Rows(np.bincount(row[starts]), target[starts], lower * is_in_all, upper)
+
+
+def _at_one_level(block: BlockJob) -> Rows:
     unsupported = block.kept.copy()
     for job, _ in block.jobs:
         unsupported[job.supported, job.action] = False

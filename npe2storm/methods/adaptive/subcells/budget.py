@@ -12,7 +12,7 @@ from npe2storm.space.grid import Grid, shape_text
 
 READS = 6e8  # lattice values read in one backup of a short recursion
 SHORT = 12  # steps; longer recursions get a smaller budget
-UNBOUNDED_STEPS = 150  # what an unbounded recursion is taken to cost
+LOOP_SWEEPS = 150  # what a stage that repeats is taken to cost
 POINTS = 6e6  # vertices times actions
 VERTICES = {1: 20_000, 2: 250_000}  # beyond these, more sub-cells buy too little; else the next
 MOST_VERTICES = 2e6
@@ -27,12 +27,12 @@ MOST_PER_AXIS = 100_000  # cells
 MOST_VARIABLES = 8
 
 
-def widths_for(grid: Grid, actions: list[ActionLaw], horizon: int | None) -> Floats:
-    """The width of a sub-cell on each axis."""
+def widths_for(grid: Grid, actions: list[ActionLaw], sweeps: int) -> Floats:
+    """The width of a sub-cell on each axis, for a recursion of so many steps."""
     laws = {action.law for action in actions}
     grain = np.min([np.minimum(law.noise.grain, law.source_grain) for law in laws], axis=0)
     corners = max(2 ** sum(count > 1 for count in law.noise.nodes.counts) for law in laws)
-    effort = SHORT / max(UNBOUNDED_STEPS if horizon is None else horizon, SHORT)
+    effort = SHORT / max(sweeps, SHORT)
     budget = min(
         effort * READS / (_reads(len(grid.axes)) * corners * len(actions)),
         POINTS / len(actions),

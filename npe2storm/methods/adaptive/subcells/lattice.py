@@ -61,16 +61,6 @@ class SubAxis:
             return self.points, self.points
         return np.r_[self.fine.lo, self.fine.centres], np.r_[self.fine.centres, self.fine.hi]
 
-    @cached_property
-    def owner(self) -> Ints:
-        """Each sub-cell's cell."""
-        return np.searchsorted(self.coarse.lines[1:-1], self.fine.centres, "right")
-
-    @cached_property
-    def starts(self) -> Ints:
-        """Each cell's first sub-cell."""
-        return np.searchsorted(self.owner, np.arange(self.coarse.cells))
-
     @property
     def size(self) -> int:
         """Lattice cells within the range."""

@@ -6,10 +6,10 @@ The places are the sub-cells in row-major order, then the states beyond the cell
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from math import prod
 
 import numpy as np
 
+from npe2storm.abstraction.parts import Parts
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.engines.recursion import Objective
 from npe2storm.estimation.adaptive.system_law import Part
@@ -60,30 +60,29 @@ class SubcellOperator:
         switches = np.concatenate([limits.T[:0], *(law.guard.lo for law in laws if law.guard)]).T
         self.axes = [SubAxis.of(*each) for each in zip(space.grid.axes, widths, limits, switches)]
         self.continuous = [axis.is_continuous for axis in self.axes]
-        self.shape = tuple(axis.fine.cells for axis in self.axes)
-        self.n_sub_cells = prod(self.shape)
+        self.parts = parts = Parts(space, Grid(tuple(axis.fine for axis in self.axes)))
 
-        slots = [np.r_[0, axis.owner + 1, axis.coarse.cells + 1] for axis in self.axes]
+        slots = [np.r_[0, owner + 1, cells + 1] for owner, cells in zip(parts.owners, space.grid.shape)]
         beyond = space.state_of_slot[np.ix_(*slots)] - space.n_cells
-        inner = np.pad(np.arange(self.n_sub_cells, dtype=np.int32).reshape(self.shape), 1, "edge")
-        self.place_of_slot = np.where(beyond >= 0, self.n_sub_cells + beyond, inner)
+        inner = np.pad(np.arange(parts.count, dtype=np.int32).reshape(parts.shape), 1, "edge")
+        self.place_of_slot = np.where(beyond >= 0, parts.count + beyond, inner)
 
         sharing = defaultdict(list)
         for action in coverage.actions:
             sharing[action.part].append(action)
-        known = np.zeros((coverage.n_actions, *self.shape), bool)
+        known = np.zeros((len(coverage.levels), coverage.n_actions, *parts.shape), bool)
         self.fits = [
             self._fit(actions, evidence[part], known, sigmas)
             for part, actions in track(sharing.items(), "Placing sub-cells", len(sharing))
         ]
-        self.without_data = None if known.all() else ~known
+        self.without_data = None if known.all() else ~known.all(0)
         self.roughness = np.max([fit.expect.roughness for fit in self.fits], axis=0)
         self.n_points = sum(len(fit.expect.images) for fit in self.fits)
 
     def _fit(self, actions: list[ActionLaw], evidence: Evidence, known: Bools, sigmas: float) -> _Fit:
         """Marks in `known` the sub-cells that the fit speaks for."""
         own = np.array([self._sub_cells_known(action) for action in actions])
-        known[[action.action for action in actions]] |= own
+        known[[action.level.index for action in actions], [action.action for action in actions]] |= own
         expect = BellmanOperator(self.axes, actions, self._points_of(own), sigmas)
         outcomes, detours = evidence.outcomes(self.place_of), evidence.detours(self.space, self.place_of)
         return _Fit(actions, expect, evidence, outcomes, detours)
@@ -91,7 +90,7 @@ class SubcellOperator:
     def _sub_cells_known(self, action: ActionLaw) -> Bools:
         """A cell at the edge of the data is known in part."""
         wholly, partly = (
-            self.spread(cells.reshape(self.space.grid.shape)) for cells in self.coverage.known[action]
+            self.parts.spread(cells.reshape(self.space.grid.shape)) for cells in self.coverage.known[action]
         )
         asked = self._points_of(partly & ~wholly)
         if not asked.any():
@@ -111,10 +110,6 @@ class SubcellOperator:
     def place_of(self, points: Floats) -> Ints:
         return self.place_of_slot[tuple(axis.fine.slot(x) for axis, x in zip(self.axes, points.T))]
 
-    def places(self, per_state: np.ndarray) -> np.ndarray:
-        cells = self.space.n_cells
-        return np.r_[self.spread(per_state[:cells].reshape(self.space.grid.shape)).ravel(), per_state[cells:]]
-
     def at_points(
         self,
         values: Floats,
@@ -124,10 +119,12 @@ class SubcellOperator:
         findings: Findings,
         last: bool,
     ) -> Floats:
-        """(actions, *points) a lower bound on the expected value, or under no allowance its estimate."""
+        """(levels, actions, *points) a lower bound on the expected value; under no allowance, its
+        estimate."""
         slots, careful = values[self.place_of_slot], allowance is Allowance.EVERYTHING
         spans = [axis.around_points for axis in self.axes]
-        by_action = np.zeros((self.coverage.n_actions, *(len(axis.points) for axis in self.axes)), np.float32)
+        shape = len(self.coverage.levels), self.coverage.n_actions, *(len(axis.points) for axis in self.axes)
+        by_action = np.zeros(shape, np.float32)
         for fit in self.fits:
             bounds, means = fit.expect(slots, values[-1], allowance, last)
             shortfalls = self._checked(fit, values, findings) if careful else []
@@ -135,11 +132,11 @@ class SubcellOperator:
             loss = [] if detour is None else [fit.evidence.local_mean(detour, careful)]
             for action, bound, mean, wanted in zip(fit.actions, bounds, means, fit.expect.wanted):
                 if shortfalls:
-                    short = greatest([each.value for each in shortfalls], spans, action.inputs)
+                    short = greatest([each.value for each in shortfalls], spans, action.spans)
                     np.minimum(bound, mean - short, out=bound)
                 if loss:
-                    bound -= greatest(loss, spans, action.inputs) * wanted
-                by_action[action.action] += bound.clip(0, 1)
+                    bound -= greatest(loss, spans, action.spans) * wanted
+                by_action[action.level.index, action.action] += bound.clip(0, 1)
         return by_action
 
     def _checked(self, fit: _Fit, values: Floats, findings: Findings) -> list[Shortfall]:
@@ -151,9 +148,7 @@ class SubcellOperator:
         shortfalls = fit.evidence.check.shortfalls(values, fit.outcomes)
         scatter = float(np.std(reached - values[fit.outcomes[:, 1]]) / np.sqrt(2))
         findings.last[part] = reached, scatter, shortfalls
-        self.coverage.doubts.add_values(
-            part, FailedValues(Grid(tuple(axis.fine for axis in self.axes)), values, shortfalls)
-        )
+        self.coverage.doubts.add_values(part, FailedValues(self.parts.grid, values, shortfalls))
         return shortfalls
 
     def _detour_loss(self, fit: _Fit, values: Floats, step: int, objective: Objective) -> Floats | None:
@@ -169,18 +164,6 @@ class SubcellOperator:
     def across(self, at_points: Floats, roughness: Floats) -> Floats:
         """From points to sub-cells, on the last axes."""
         return between_neighbours(at_points, roughness, self.continuous)
-
-    def spread(self, per_cell: np.ndarray) -> np.ndarray:
-        """From cells to sub-cells, on the last axes."""
-        for index, axis in enumerate(self.axes, -len(self.axes)):
-            per_cell = per_cell.take(axis.owner, index)
-        return per_cell
-
-    def gather(self, combine: np.ufunc, per_sub_cell: Floats) -> Floats:
-        """From sub-cells to cells, on the last axes."""
-        for index, axis in enumerate(self.axes, -len(self.axes)):
-            per_sub_cell = combine.reduceat(per_sub_cell, axis.starts, index)
-        return per_sub_cell
 
     def central(self, at_points: Floats) -> Floats:
         """From points to the cells' centres, on the last axes."""
