@@ -42,7 +42,7 @@ def test_path_formulas_on_runs_that_can_be_judged_by_hand(path, states, outcome)
     formula = parse(f"P=? [ {path} ]")
     judge = Judge(walk_problem(regions=REGIONS, properties={}).space(), {parse('P>0.5 [ X "b" ]'): None})
     surely, possibly, _ = judge.follow(
-        formula.path, np.array([points[:1]]), lambda step, *_: np.array([[points[step + 1]]])
+        formula, np.array([points[:1]]), lambda step, *_: np.array([[points[step + 1]]])
     )
     assert ["fails", "open", "holds"][int(surely[0]) + int(possibly[0])] == outcome
 

@@ -22,7 +22,9 @@ def test_the_transform_gives_the_plain_expectation_and_allowances_only_lower_it(
     backup = BellmanOperator(axes, [action], np.ones((1, len(vertices)), bool), 2.5)
 
     by_state = rng.random(space.n_states).astype(np.float32)
-    slots = space.state_of_slot[np.ix_(*(np.r_[0, a.owner + 1, a.coarse.cells + 1] for a in axes))]
+    slots = space.state_of_slot[
+        np.ix_(*(np.r_[0, a.coarse.slot(a.fine.centres), a.coarse.cells + 1] for a in axes))
+    ]
     picked = rng.choice(len(vertices), 25, replace=False)
     best, on_grid, careful = (backup(by_state[slots], 0, each)[0].ravel()[picked] for each in Allowance)
     plain = expectation(action, vertices[picked], lambda y: by_state[space.state_of(y)])
