@@ -56,13 +56,13 @@ class Answerer:
         self._attained: dict[Key, Solution] = {}
         self._tighter: dict[Key, tuple[Solution, Solution]] = {}
         self._estimates: dict[Key, Estimate] = {}
+        self._model_wins: set[Key] = set()  # the questions whose policy is the model's
         self._shields: dict[Key, Shielded] = {}
 
     def prepare(self, entry: Property, estimate: bool = True) -> None:
         bounds = self._bound(entry, self._without_model)
         if estimate and bounds.questions and self._has_tighter(bounds.questions[0]):
             self._estimate(bounds)  # now, while the method has its sub-cells at hand
-            self._shielded(entry, bounds)
 
     def use(self, exported: Exported, engine: ModelEngine) -> None:
         self.engine = OnCells(engine, exported)
@@ -162,7 +162,9 @@ class Answerer:
             return None
         question = _attainable(bounds)
         if (key := _key(question)) not in self._shields and (course := as_course(question)).decisions:
-            new_step = self.abstraction.steps(course) or (self.policies and self.policies.step)
+            new_step = self.abstraction.steps(course)
+            if self.policies and (new_step is None or key in self._model_wins):
+                new_step = self.policies.step
             assert new_step
             self._shields[key] = Shielding(new_step, course, self.shield.slack, self.shield.prefer).solve()
         return self._shields.get(key)
@@ -226,6 +228,7 @@ class Answerer:
             values = sign * np.maximum(merit(tighter), merit(on_model))
             return replace(tighter, low=values, high=values)
         if beats_it(on_model) and beats_it(attained := self._with_policy(question, on_model)):
+            self._model_wins.add(_key(question))
             return attained
         return tighter
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from small_problems import walk, walk_problem
 
-from npe2storm import InputError, load_policy, run, validate
+from npe2storm import InputError, load_policy, load_problem, run, validate
 
 PUSHES = np.linspace(-0.2, 0.2, 9)
 STEPS, SLACK = 12, 0.05
@@ -121,6 +121,18 @@ def test_a_method_without_sub_cells_shields_on_its_model():
     assert answer.shield.best.lower == pytest.approx(answer.imdp_lower)
     assert 0 < (answer.imdp_lower - answer.lower).max() <= SLACK
     assert answer.lower[10] < simulated(load_policy(result), 0.05, riskiest)[0]
+
+
+def test_the_slack_counts_from_the_answer_without_a_shield_where_that_is_the_models():
+    plain = load_problem("tank").changed(
+        regions={"band": "1 <= level <= 3"}, properties={"steady": 'Pmax=? [ G<=24 "band" ]'}
+    )
+    best, eased = (
+        run(each, engine="native").answers["steady"]
+        for each in (plain, plain.changed(policy={"slack": 0.02}))
+    )
+    assert best.at([2.05])[0] == pytest.approx(best.imdp_lower[20])
+    assert 0.01 < (best.lower - eased.lower).max() <= 0.02
 
 
 def test_without_a_shield_only_the_policy_is_allowed():
