@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from shlex import quote
+from textwrap import indent
 
 from npe2storm.arrays import Bools
 from npe2storm.pctl.evaluate import AbstractionEvaluator, maximises_policy, reward_of
@@ -33,6 +34,14 @@ class PropertyFiles:
     labels: dict[str, Bools]  # solved nested operators, which the exported model must carry
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """How a tool is run in the model's folder."""
+
+    conversion: str  # a command to run first, if the tool reads none of the model's files
+    code: str
+
+
 def property_files(
     properties: Mapping[str, Formula],
     evaluator: AbstractionEvaluator,
@@ -44,7 +53,8 @@ def property_files(
     """The `evaluator` solves nested operators only. The file names go into the instructions. `ends` has, by
     the key of each course that the model follows, its labels where that is lost and where it is won."""
     rewriter = _Rewriter(evaluator, ends or {})
-    storm, prism = [_storm_header(model_files, names[0])], [_prism_header(model_files, names[1])]
+    start = int(evaluator.labels["start"].argmax()) if "start" in evaluator.labels else 0
+    storm, prism = [_storm_header(model_files, names[0], start)], [_prism_header(model_files, names[1])]
     taken: set[str] = set()
     for name, formula in properties.items():
         require_checkable(formula, evaluator.labels, several_actions)
@@ -159,56 +169,75 @@ def _prism_entry(stem: str, side: str, query: Probability | Expectation, complem
     return f'// imdp_{side}\n"{stem}_{side}": filter(printall, {value});'
 
 
-def _first_with_suffix(files: Sequence[str], suffixes: Sequence[str]) -> PurePath | None:
-    return next((PurePath(file) for suffix in suffixes for file in files if file.endswith(suffix)), None)
-
-
 def _commented(text: str) -> str:
     return "\n".join(f"// {line}".rstrip() for line in text.splitlines())
 
 
-def _storm_header(files: Sequence[str], props: str) -> str:
-    model, convert = _first_with_suffix(files, (".drn", ".umb", ".prism")), ""
-    if model is None:
-        model = PurePath(files[0]).with_suffix(".drn")
-        convert = f"First: npe2storm convert {quote(files[0])} -o {quote(str(model))}\n"
+def storm_recipe(files: Sequence[str], props: str, state: int) -> Recipe:
+    """A Python script that prints each bound in one state, and keeps all states' in `bounds`."""
+    model, conversion = _readable(files, (".drn", ".umb", ".prism"))
     load = {
         ".drn": "build_model_from_drn[s.Interval]({!r})",
         ".umb": "build_model_from_umb({!r})",
         ".prism": "build_model[s.Interval](s.parse_prism_program({!r}))",
     }[model.suffix].format(str(model))
-    return _commented(f"""\
-Each property's name ends in the way that Storm must resolve the intervals. {convert}In Python:
+    script = f"""\
+import stormpy as s
 
-  import stormpy as s
-  model = s.{load}
-  env = s.Environment()
-  env.solver().min_max().method = s.environments.MinMaxMethod.VALUE_ITERATION
-  env.solver().min_max().precision = s.Rational(1e-12)
-  env.solver().min_max().relative_termination_criterion = False
-  bounds = {{}}
-  for p in s.parse_properties({props!r}):
-      name, mode = p.get_name().rsplit("_", 1)
-      mode = getattr(s.UncertaintyResolutionMode, mode)
-      result = s.model_checking(model, p, uncertainty_resolution_mode=mode, environment=env)
-      values = result.get_value_vector()
-      if name.endswith("_complement"):
-          name, values = name.removesuffix("_complement"), [1 - value for value in values]
-      bounds[name] = values
-  print(bounds)""")
+state = {state}
+model = s.{load}
+env = s.Environment()
+solver = env.solver().min_max()
+solver.method = s.environments.MinMaxMethod.VALUE_ITERATION
+solver.precision = s.Rational(1e-12)
+solver.relative_termination_criterion = False
+bounds = {{}}
+for p in s.parse_properties({props!r}):
+    name, mode = p.get_name().rsplit("_", 1)
+    mode = getattr(s.UncertaintyResolutionMode, mode)
+    result = s.model_checking(model, p, uncertainty_resolution_mode=mode, environment=env)
+    values = result.get_value_vector()
+    if name.endswith("_complement"):
+        name, values = name.removesuffix("_complement"), [1 - value for value in values]
+    bounds[name] = values
+    print(name, "=", round(values[state], 6) + 0.0)
+"""
+    return Recipe(conversion, script)
+
+
+def prism_recipe(files: Sequence[str], props: str) -> Recipe:
+    """A command that prints each bound for every state."""
+    model, conversion = _readable(files, (".tra", ".prism", ".umb"))
+    load = {".tra": "-importmodel {},lab,sta", ".prism": "{}", ".umb": "-importmodel {}"}[model.suffix]
+    options = "-explicit -noprob1 -absolute -epsilon 1e-12 -maxiters 1000000"
+    return Recipe(conversion, f"prism {load.format(quote(str(model)))} {quote(props)} {options}\n")
+
+
+def _readable(files: Sequence[str], suffixes: Sequence[str]) -> tuple[PurePath, str]:
+    """The file that a tool should read, and the command that makes it if there is none."""
+    for suffix in suffixes:
+        for file in files:
+            if file.endswith(suffix):
+                return PurePath(file), ""
+    model = PurePath(files[0]).with_suffix(suffixes[0])
+    return model, f"npe2storm convert {quote(files[0])} -o {quote(str(model))}"
+
+
+def _storm_header(files: Sequence[str], props: str, state: int) -> str:
+    recipe = storm_recipe(files, props, state)
+    first = f"First: {recipe.conversion}\n" * bool(recipe.conversion)
+    return _commented(
+        f"Each property's name ends in the way that Storm must resolve the intervals. {first}In Python:\n\n"
+        + indent(recipe.code, "  ")
+    )
 
 
 def _prism_header(files: Sequence[str], props: str) -> str:
-    model, convert = _first_with_suffix(files, (".tra", ".prism", ".umb")), ""
-    if model is None:
-        model = PurePath(files[0]).with_suffix(".tra")
-        convert = f"  npe2storm convert {quote(files[0])} -o {quote(str(model))}\n"
-    load = {".tra": "-importmodel {},lab,sta", ".prism": "{}", ".umb": "-importmodel {}"}[model.suffix]
+    recipe = prism_recipe(files, props)
+    commands = indent(f"{recipe.conversion}\n{recipe.code}".lstrip(), "  ")
     return _commented(f"""\
 Prints each bound for every state:
 
-{convert}  prism {load.format(quote(str(model)))} {quote(props)} -explicit -noprob1 -absolute -epsilon 1e-12 \
--maxiters 1000000
-
+{commands}
 The last four options matter only without a step bound: they keep PRISM from counting on the lower
 bounds of 1e-30 that stand for 0. It can still stop short of the value on a slow chain.""")

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from npe2storm.arrays import Ints, chunks
-from npe2storm.pctl.syntax import Expectation
+from npe2storm.arrays import Floats, Ints, chunks
+from npe2storm.report.cells import VERDICTS, decided, featured_cell, is_chance, wants_small
+from npe2storm.report.finding import checker, guarantee_text, question_of
 from npe2storm.report.packing import Column
-from npe2storm.report.question import MOST_BOXES, question, unit_of
+from npe2storm.report.question import MOST_BOXES, unit_of
 from npe2storm.report.rounding import nearest, outwards
 from npe2storm.report.runs import can_draw_runs, draw_runs
-from npe2storm.report.summary import _wants_small, decided, extreme_cells
+from npe2storm.results.progress import readable
 from npe2storm.results.result import Answer, Result
 from npe2storm.space.axis import Axis, ValueAxis
 from npe2storm.space.regions import Boxes, Region
@@ -18,7 +19,7 @@ from npe2storm.space.regions import Boxes, Region
 MOST_CELLS = 2_000_000  # over all properties; a browser on a phone still holds them
 MOST_CHOICES = 30_000_000  # cells times steps, over all policies
 MOST_WITH_RUNS = 12  # properties
-VERDICTS = ("holds", "undecided", "fails")
+ENDS = readable("true"), readable("false")  # the progress of a run that has decided its formula
 
 
 def explored(result: Result) -> list[Answer]:
@@ -28,7 +29,7 @@ def explored(result: Result) -> list[Answer]:
 
 def explorer_document(result: Result) -> dict[str, Any]:
     problem, space, actions, answers = result.problem, result.space, result.data.actions, explored(result)
-    most_rows = MOST_CHOICES // (space.n_cells * max(1, sum(a.policy is not None for a in answers)))
+    most_choices = MOST_CHOICES // max(1, sum(answer.policy is not None for answer in answers))
     cells = slice(space.n_cells)
     labels = [*space.regions, *["start"] * (problem.initial is not None)]
     return {
@@ -55,8 +56,8 @@ def explorer_document(result: Result) -> dict[str, Any]:
         "samples": Column(samples_per_cell(result)) if len(result.data) else None,
         "tried": Column(result.supported.sum(-1)),
         "hasHoles": not result.supported.all(),
-        "checker": "Storm-checked" if _storm_agrees(result) else "Exported",
-        "answers": [_answer(result, answer, most_rows) for answer in answers],
+        "checker": checker(result),
+        "answers": [_answer(result, answer, most_choices) for answer in answers],
     }
 
 
@@ -66,10 +67,6 @@ def samples_per_cell(result: Result) -> Ints:
     for rows in chunks(len(x), 1_000_000):
         counts += np.bincount(grid.cell_of(x[rows]), minlength=grid.n_cells)
     return counts.reshape(grid.shape)
-
-
-def _storm_agrees(result: Result) -> bool:
-    return bool(result.cross_check.agree) and "storm" in result.cross_check.versions
 
 
 def _sides(region: Region | None) -> list[list[float]]:
@@ -94,37 +91,34 @@ def _axis(axis: Axis, unit: str) -> dict[str, Any]:
     }
 
 
-def _answer(result: Result, answer: Answer, most_rows: int) -> dict[str, Any]:
-    formula = result.problem.properties[answer.name].formula
-    is_chance, threshold = not isinstance(formula, Expectation), getattr(formula, "threshold", None)
-    lower, upper = outwards(answer.lower, answer.upper, is_chance)
-    confidence = answer.guarantee.confidence
+def _answer(result: Result, answer: Answer, most_choices: int) -> dict[str, Any]:
+    formula, chance = result.problem.properties[answer.name].formula, is_chance(result, answer)
+    threshold, initial = getattr(formula, "threshold", None), result.problem.initial
+    lower, upper = outwards(answer.lower, answer.upper, chance)
+    unknown = ~answer.known & (answer.lower < answer.upper)
+    shown = ~unknown if not unknown.all() else unknown
     document = {
         "name": answer.name,
-        "question": question(formula, result.data),
-        "guarantee": answer.guarantee.kind + (f", {100 * confidence:.10g}% confidence" if confidence else ""),
-        "quantity": "probability" if is_chance else "expectation",
-        "range": (0, 1) if is_chance else (lower.min(), upper.max()),
+        "question": question_of(result, answer),
+        "guarantee": guarantee_text(answer.guarantee),
+        "quantity": "probability" if chance else "expected value",
+        "range": (0, 1) if chance else (lower[shown].min(), upper[shown].max()),
         "threshold": threshold and threshold.value,
-        "assured": "upper" if _wants_small(result, answer) else "lower",
-        "start": _first_state(result, answer),
+        "assured": "upper" if wants_small(result, answer) else "lower",
+        "firstCell": featured_cell(result, answer),
+        "firstPoint": initial[0] if initial and np.array_equal(*initial) else None,
         "lower": Column(lower),
         "upper": Column(upper),
-        "estimate": Column(nearest(answer.estimate, is_chance)),
-        "unknown": Column(~answer.known & (answer.lower < answer.upper)),
+        "estimate": Column(nearest(answer.estimate, chance)),
+        "unknown": Column(unknown),
         "decided": Column(decided(result, answer)),
     }
     if answer.imdp_lower is not None and answer.imdp_upper is not None:
-        document["model"] = list(map(Column, outwards(answer.imdp_lower, answer.imdp_upper, is_chance)))
+        document["model"] = _bounds(answer.imdp_lower, answer.imdp_upper, chance)
     if answer.verdict is not None:
         document["verdict"] = Column(np.select([answer.verdict == word for word in VERDICTS], range(3)))
     if answer.policy is not None and len(answer.policy):
-        document["policy"] = {
-            "rows": len(answer.policy[:most_rows]),
-            "allRows": len(answer.policy),
-            "endless": answer.horizon is None,
-            "action": Column(answer.policy[:most_rows], result.space.n_cells),
-        }
+        document["policy"] = _policy(answer, most_choices)
     if answer in explored(result)[:MOST_WITH_RUNS] and can_draw_runs(result, answer):
         document["runs"] = [
             {"states": run.states.T, "actions": run.actions, "outcome": run.outcome}
@@ -133,11 +127,34 @@ def _answer(result: Result, answer: Answer, most_rows: int) -> dict[str, Any]:
     return document
 
 
-def _first_state(result: Result, answer: Answer) -> dict[str, Any]:
-    """The cell that the page opens on, and the initial point if there is one."""
-    initial = result.problem.initial
-    is_point = initial is not None and np.array_equal(*initial)
-    return {
-        "cell": extreme_cells(result, answer)[initial is None],
-        "point": initial[0] if initial and is_point else None,
+def _policy(answer: Answer, most_choices: int) -> dict[str, Any]:
+    """Its rows are steps, or the formula's progress. Each is much like the one before."""
+    assert answer.policy is not None
+    cells, progress, shield = answer.lower.size, answer.progress, answer.shield
+    per_row = cells * (1 + bool(progress) + (shield.allowed.shape[-1] // 8 + 1 if shield else 0))
+    rows = min(len(answer.policy), max(most_choices // per_row, 1))
+    document: dict[str, Any] = {
+        "rows": rows,
+        "allRows": len(answer.policy),
+        "endless": answer.horizon is None,
+        "action": Column(answer.policy[:rows], cells),
     }
+    if progress:
+        document["progress"] = {
+            "names": progress.names,
+            "ended": [name in ENDS for name in progress.names],
+            "after": Column(progress.after[:rows, :cells]),
+        }
+    if shield:
+        allowed = np.packbits(shield.allowed[:rows], -1)
+        document["allowed"] = Column(allowed, allowed[0].size)
+        document["cost"] = shield.cost and {"name": shield.prefer, "bounds": _bounds(*shield.cost, False)}
+        document["rule"] = shield.rule and {
+            "action": Column(shield.rule.policy),
+            "bounds": _bounds(shield.rule.lower, shield.rule.upper, True),
+        }
+    return document
+
+
+def _bounds(lower: Floats, upper: Floats, chance: bool) -> list[Column]:
+    return list(map(Column, outwards(lower, upper, chance)))

@@ -17,6 +17,7 @@ JUDGED_LEVEL = 0.9
 ERRORS, LEEWAY = 3, 0.03  # a share may miss its level by so many standard errors, and always by so much
 MOST_MISFIT = 0.2  # of the samples, for a fit that is fair
 MOST_POINTS = 1000  # in a plot of residuals
+WIDENED = "the bounds are widened"  # ends the method's notes on what its checks found
 GRADES = ("good", "fair", "poor")
 
 _calibrations: WeakKeyDictionary[Law, Calibration | None] = WeakKeyDictionary()  # each costs a fit
@@ -35,7 +36,7 @@ def fit_verdict(result: Result) -> FitVerdict | None:
     """None for a method that fits no law."""
     if result.law is None:
         return None
-    findings = [_local_test(result.law)]
+    findings = [_local_tests(result.law, result.notes)]
     if result.law.data.stretch is not None:
         findings.append(_held_out(calibration_of(result.law)))
     if result.guarantee.kind == "none":
@@ -69,17 +70,15 @@ def fit_document(result: Result) -> dict[str, Any]:
     return document
 
 
-def _local_test(law: Law) -> tuple[str, str]:
+def _local_tests(law: Law, notes: tuple[str, ...]) -> tuple[str, str]:
     failed = sum(
         len(part.samples) * part.law.patches.flagged.mean() for part in law.parts if part.law.patches
     )
-    if not failed:
-        return "good", "Its local test finds no place where the samples depart from it."
-    share = failed / len(law.data)
-    return (
-        "fair" if share <= MOST_MISFIT else "poor",
-        f"It fails its local test around {100 * share:.2g}% of all samples, where the bounds are widened.",
-    )
+    if (share := failed / len(law.data)) > MOST_MISFIT:
+        return "poor", f"{share:.0%} of the samples lie where they depart from it; its bounds allow for that."
+    if failed or any(WIDENED in note for note in notes):
+        return "fair", "The samples depart from it in some places, which its bounds allow for."
+    return "good", "Its tests find no place where the samples depart from it."
 
 
 def _held_out(found: Calibration | None) -> tuple[str, str]:

@@ -1,7 +1,6 @@
 """report.html, and a result's display in a notebook."""
 
 import json
-import re
 import warnings
 from base64 import b64encode
 from functools import cache
@@ -15,21 +14,20 @@ from npe2storm.report.document import result_document
 from npe2storm.report.explorer import explored, explorer_document
 from npe2storm.report.fit import calibration_of, fit_document, fit_verdict
 from npe2storm.report.packing import compressed, packed
-from npe2storm.report.question import glossary, question
+from npe2storm.report.reproduce import reproduction
 from npe2storm.report.summary import summarise
 from npe2storm.results.result import Result
 
 # In the order in which they need each other.
 SCRIPTS = (
-    "unpack", "elements", "grid", "chart", "layers", "regions", "maps", "readout", "fields", "explorer",
-    "coverage", "runs", "fit", "main",
+    "unpack", "elements", "grid", "policy", "chart", "layers", "regions", "maps", "readout", "fields",
+    "explorer", "coverage", "runs", "fit", "main",
 )  # fmt: skip
 
 
 def report_html(result: Result, folder: Path) -> str:
-    """`folder` holds the property files, whose instructions the page repeats."""
+    """`folder` holds the property files, if a model was exported."""
     document = result_document(result)
-    tools = {"Storm": folder / "storm.props", "PRISM": folder / "prism.props"}
     return _render(
         "report.html",
         **_words(result),
@@ -38,7 +36,7 @@ def report_html(result: Result, folder: Path) -> str:
         fit=fit_verdict(result),
         calibration=result.law and calibration_of(result.law),
         has_samples=len(result.data) > 0,
-        instructions={tool: _instructions(path) for tool, path in tools.items() if path.exists()},
+        reproduction=reproduction(result, folder),
         settings={
             key: value if isinstance(value, str) else json.dumps(value)
             for key, value in document["settings"].items()
@@ -56,14 +54,7 @@ def notebook_html(result: Result) -> str:
 
 
 def _words(result: Result) -> dict[str, Any]:
-    return {
-        "name": result.problem.name,
-        "summary": summarise(result),
-        "questions": {
-            name: question(entry.formula, result.data) for name, entry in result.problem.properties.items()
-        },
-        "glossary": list(glossary(result.problem)),
-    }
+    return {"name": result.problem.name, "summary": summarise(result)}
 
 
 def _explorer(result: Result, more: dict[str, Any]) -> dict[str, Any]:
@@ -91,12 +82,6 @@ def _library() -> tuple[str, str]:
 
 def _digest(script: bytes) -> str:
     return b64encode(sha256(script).digest()).decode()
-
-
-def _instructions(path: Path) -> tuple[str, str]:
-    """A property file's opening comment as plain text, and its properties."""
-    comment, _, properties = path.read_text(encoding="utf-8").partition("\n\n")
-    return re.sub(r"(?m)^// ?", "", comment), properties
 
 
 def _picture(result: Result) -> str:

@@ -4,6 +4,7 @@ Layouts are fixed in inches, since matplotlib's automatic ones cost more time th
 """
 
 from collections.abc import Mapping
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,19 @@ from matplotlib.patches import Patch
 
 from npe2storm.arrays import thinned
 from npe2storm.errors import InputError, suggest
-from npe2storm.report.canvas import INK, NO_DATA, View, add_legend, colour_bar, literal, panels, shades
-from npe2storm.report.explorer import samples_per_cell
-from npe2storm.report.summary import decided, extreme_cells
+from npe2storm.report.canvas import (
+    COLUMNS,
+    INK,
+    NO_DATA,
+    View,
+    add_legend,
+    colour_bar,
+    literal,
+    panels,
+    shades,
+)
+from npe2storm.report.cells import decided, featured_cell, is_chance
+from npe2storm.report.explorer import ENDS, samples_per_cell
 from npe2storm.results.result import Answer, Result
 
 Position = Mapping[str, float | str] | None
@@ -36,10 +47,13 @@ def plot_bounds(result: Result, name: str | None = None, at: Position = None) ->
     view = _view(result, answer, at)
     lower, upper = view.cut(answer.lower), view.cut(answer.upper)
     unknown = ~view.cut(answer.known) & (lower < upper)
+    least, most = answer.range
     if view.is_line:
         figure, (axes,) = panels(1, view.caption, wide=True)
         lines = view.axes[0].lines
-        band = np.where(unknown & (upper - lower == 1), lower, upper)  # the grey shows those cells
+        band = np.where(
+            unknown & np.isclose(upper - lower, most - least), lower, upper
+        )  # the grey shows those cells
         axes.stairs(band, lines, baseline=lower, fill=True, color=BLUE, alpha=0.35, label="bounds")
         estimate = np.where(unknown, np.nan, answer.estimate)
         style = "." if len(lines) < 100 else "-"
@@ -47,19 +61,27 @@ def plot_bounds(result: Result, name: str | None = None, at: Position = None) ->
         formula: Any = result.problem.properties[answer.name].formula
         if threshold := getattr(formula, "threshold", None):
             axes.axhline(threshold.value, color=INK, linestyle="--", linewidth=1, label="threshold")
-        axes.set(ylabel="probability", ylim=(-0.03, 1.03))
+        if is_chance(result, answer):
+            axes.set(ylabel="probability", ylim=(-0.03, 1.03))
+        else:
+            axes.set(ylabel="expected value")
         view.mark(axes, unknown)
         add_legend(figure, [*axes.get_legend_handles_labels()[0], *view.handles(unknown)])
         return figure
     figure, row = panels(3 + (answer.verdict is not None), view.caption)
     # Cells that are settled, like the goal's, would use up the colours that the others need.
     unsettled = (lower < upper) & ~unknown
-    top = float(upper[unsettled].max()) if unsettled.any() else 1.0
+    top = float(upper[unsettled].max()) if unsettled.any() else most
+    bottom = float(lower[unsettled].min()) if unsettled.any() and not is_chance(result, answer) else least
     widest = float((upper - lower)[unsettled].max()) if unsettled.any() else 1.0
-    maps = {"lower bound": (lower, top), "upper bound": (upper, top), "width": (upper - lower, widest)}
-    for axes, (title, (values, limit)) in zip(row, maps.items()):
+    maps = {
+        "lower bound": (lower, bottom, top),
+        "upper bound": (upper, bottom, top),
+        "width": (upper - lower, 0, widest),
+    }
+    for axes, (title, (values, floor, limit)) in zip(row, maps.items()):
         colours = shades("Oranges" if title == "width" else "Blues")
-        mesh = view.paint(axes, values, title, cmap=colours, vmin=0, vmax=limit)
+        mesh = view.paint(axes, values, title, cmap=colours, vmin=floor, vmax=limit)
         colour_bar(axes, mesh, extend="max" if values[~unknown].max(initial=0) > limit else "neither")
         view.mark(axes, unknown)
     handles = view.handles(unknown)
@@ -74,7 +96,8 @@ def plot_bounds(result: Result, name: str | None = None, at: Position = None) ->
 
 
 def plot_policy(result: Result, name: str | None = None, at: Position = None) -> Figure:
-    """The action in each cell: at the first, middle and last step, or at every step in one dimension."""
+    """The action in each cell: at the first, middle and last step, or at every step in one dimension. A
+    policy that follows a formula has the formula's first states in place of steps."""
     answer, actions = _answer(result, name), result.data.actions
     if answer.policy is None or not len(answer.policy):
         raise InputError(f"{answer.name} has no policy; that takes several actions and Pmax or Pmin")
@@ -84,6 +107,8 @@ def plot_policy(result: Result, name: str | None = None, at: Position = None) ->
     by_input = actions.pooled and len(used) > MOST_NAMED_ACTIONS
     by_name = not by_input and len(used) > MOST_IN_LEGEND
     steps = sorted({0, len(answer.policy) // 2, len(answer.policy) - 1})
+    if answer.progress:
+        steps = [row for row, name in enumerate(answer.progress.names) if name not in ENDS][:COLUMNS] or [0]
     if by_input:  # too many actions for a legend: a colour scale for each input, at the first step
         layers = [
             (0, f"{name}{', step 0' * (not view.is_line)}", u)
@@ -91,7 +116,9 @@ def plot_policy(result: Result, name: str | None = None, at: Position = None) ->
         ]
     else:
         titles = [f"step {step}" for step in steps]
-        if answer.horizon is None:
+        if answer.progress:
+            titles = [shorten(answer.progress.names[row], 40, placeholder=" ...") for row in steps]
+        elif answer.horizon is None:
             titles[-1] = f"from step {steps[-1]} on" if steps[-1] else "at every step"
         rank = np.searchsorted(used, np.arange(len(actions))).astype(float)
         layers = (
@@ -115,6 +142,11 @@ def plot_policy(result: Result, name: str | None = None, at: Position = None) ->
                 ticks.tolist(), labels=[literal(actions.names[i]) for i in used[ticks]]
             )
         view.mark(axes)
+        if answer.progress and view.is_line:
+            axes.set_yticks(
+                range(len(answer.policy)), map(literal, answer.progress.names), rotation=60, fontsize=7
+            )
+            axes.set_ylabel("")
     named = used[:0] if by_input or by_name else used
     handles = [Patch(color=colour, label=literal(actions.names[i])) for i, colour in zip(named, palette)]
     if (shown == DECIDED).any():
@@ -193,5 +225,4 @@ def _answer(result: Result, name: str | None) -> Answer:
 
 
 def _view(result: Result, answer: Answer, at: Position) -> View:
-    worst, best = extreme_cells(result, answer)
-    return View.through(result, best if result.problem.initial is None else worst, at or {})
+    return View.through(result, featured_cell(result, answer), at or {})

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from itertools import groupby
 
 import numpy as np
 
 from npe2storm.arrays import Floats
 from npe2storm.data.transitions import Transitions
+from npe2storm.pctl.evaluate import reward_of
 from npe2storm.pctl.syntax import (
     TRUE,
     And,
@@ -36,23 +38,32 @@ BUILT_IN = {  # where each holds, and where it does not
 }
 
 
-def question(formula: Formula, data: Transitions) -> str:
-    return _Wording(data).question(formula)
+def question(formula: Formula, data: Transitions, as_run: bool = False) -> str:
+    """`as_run`: of the actions that a log took, and not of policies."""
+    text = _Wording(data, len(data.actions) > 1 and not as_run).question(formula)
+    return f"As the system was run, {text[0].lower()}{text[1:]}" if as_run and len(data.actions) > 1 else text
 
 
-def glossary(problem: Problem) -> Iterator[tuple[str, str]]:
-    """The regions, rewards and ranges that the questions mention."""
-    used = set().union(*(labels_of(entry.formula) for entry in problem.properties.values()))
+def terms(problem: Problem, formula: Formula) -> Iterator[str]:
+    """A sentence for each region, reward and disturbance that the question depends on."""
+    used = labels_of(formula)
     for name, region in problem.regions.items():
-        if name not in used:
-            continue
-        if not isinstance(region, Boxes):
-            yield f'"{name}"', _with_units(problem, problem.keys.regions[name])
-            continue
-        boxes = [box_text(problem, lo, hi) for lo, hi in zip(region.lo[:MOST_BOXES], region.hi)]
-        more = [f"{len(region.lo) - MOST_BOXES:,} more boxes"] * (len(region.lo) > MOST_BOXES)
-        yield f'"{name}"', "; or ".join(boxes + more)
-    yield "Ranges", box_text(problem, problem.lo, problem.hi)
+        if name in used and isinstance(region, Boxes):
+            boxes = [box_text(problem, lo, hi) for lo, hi in zip(region.lo[:MOST_BOXES], region.hi)]
+            more = [f"{len(region.lo) - MOST_BOXES:,} more boxes"] * (len(region.lo) > MOST_BOXES)
+            yield f'"{name}" is {"; or ".join(boxes + more)}.'
+        elif name in used:
+            yield f'"{name}" is where {_with_units(problem, problem.keys.regions[name])}.'
+    if "outside" in used:
+        yield f"The ranges are {box_text(problem, problem.lo, problem.hi)}."
+    rewards = problem.keys.rewards
+    asked = reward_of(formula, rewards) if isinstance(formula, Expectation) else None
+    preferred = problem.keys.policy.prefer if getattr(formula, "policy", None) and not asked else None
+    if reward := asked or preferred:
+        yield f'"{reward}" is {_with_units(problem, rewards[reward].per_step)}, at each step.'
+    for each in problem.disturbances:
+        span = f"{each.lo:.10g} to {each.hi:.10g} {unit_of(problem, each.name)}".rstrip()
+        yield f"The bounds hold whatever {each.name} does, from {span}."
 
 
 def unit_of(problem: Problem, name: str) -> str:
@@ -60,18 +71,26 @@ def unit_of(problem: Problem, name: str) -> str:
     keys = problem.keys
     if name in keys.state and (clock := keys.state[name].clock):
         return "h" if clock == "day" else "days"
-    entry = keys.state.get(name) or keys.inputs.get(name)
+    entry = keys.state.get(name) or keys.inputs.get(name) or keys.disturbances.get(name)
     found = re.search(r"[(\[]\s*([^()\[\]]{1,12}?)\s*[)\]]\s*$", (entry and entry.column) or "")
     return found[1] if found else ""
 
 
 def box_text(problem: Problem, lo: Floats, hi: Floats) -> str:
-    sides = (
-        _side_text(axis, start, end, unit_of(problem, axis.name))
+    sides = [
+        (axis.name, _side_text(axis, start, end, unit_of(problem, axis.name)))
         for axis, start, end in zip(problem.domain.axes, lo, hi)
         if np.isfinite([start, end]).any()
-    )
-    return ", ".join(sides) or "everywhere"
+    ]
+    texts = []
+    for span, alike in groupby(sides, key=lambda side: side[1]):
+        names = [name for name, _ in alike]
+        texts += (
+            [f"{', '.join(names[:-1])} and {names[-1]} each {span}"]
+            if len(names) > 2
+            else [f"{name} {span}" for name in names]
+        )
+    return ", ".join(texts) or "everywhere"
 
 
 def count(number: int | np.integer, noun: str) -> str:
@@ -91,7 +110,7 @@ def _side_text(axis: Axis, start: float, end: float, unit: str) -> str:
     if isinstance(axis, ValueAxis):
         within = (start <= np.asarray(axis.values)) & (np.asarray(axis.values) <= end)
         if axis.labels:
-            return f"{axis.name} {' or '.join(axis.sides[0][within])}"
+            return " or ".join(axis.sides[0][within])
         start, end = axis.sides[0][within][[0, -1]] if within.any() else (start, end)
     if start == end:
         span = f"{start:.10g}"
@@ -99,41 +118,43 @@ def _side_text(axis: Axis, start: float, end: float, unit: str) -> str:
         span = f"{start:.10g} to {end:.10g}"
     else:
         span = f"at least {start:.10g}" if np.isfinite(start) else f"at most {end:.10g}"
-    return f"{axis.name} {span} {unit}".rstrip()
+    return f"{span} {unit}".rstrip()
 
 
 def _with_units(problem: Problem, expression: str) -> str:
     named = [name for name in dict.fromkeys(re.findall(r"\w+", expression)) if unit_of(problem, name)]
-    units = " and ".join(f"{name} in {unit_of(problem, name)}" for name in named)
-    return f"{expression}, with {units}" if units else expression
+    units = ", ".join(f"{name} in {unit_of(problem, name)}" for name in named)
+    return f"{expression} ({units})" if units else expression
 
 
 class _Wording:
-    def __init__(self, data: Transitions) -> None:
-        self.data = data
-        self.has_choice = len(data.actions) > 1
+    def __init__(self, data: Transitions, has_choice: bool) -> None:
+        self.data, self.has_choice = data, has_choice
 
     def question(self, formula: Formula) -> str:
         if not isinstance(formula, Operator):
             return f"Is the state {self._place(formula)}?"
         if formula.threshold:
-            return f"Is it true that {self._claim(formula)}?"
+            return self._threshold_question(formula)
         if formula.policy and self.has_choice:
             extreme = "high" if formula.policy == "max" else "low"
             return f"How {extreme} can a policy make {self._quantity(formula)}?"
-        return f"{'As the system was run, what' if self.has_choice else 'What'} is {self._quantity(formula)}?"
+        return f"What is {self._quantity(formula)}?"
 
-    def _claim(self, formula: Operator) -> str:
+    def _threshold_question(self, formula: Operator) -> str:
+        if not self.has_choice:
+            return f"Is it true that {self._claim(formula)}?"
+        opening = "Can a policy" if _some_policy(formula) else "Does every policy"
+        return f"{opening} ensure that {self._claim(formula, with_policies=False)}?"
+
+    def _claim(self, formula: Operator, with_policies: bool = True) -> str:
         assert formula.threshold
         level = f"{COMPARISONS[formula.threshold.comparison]} {formula.threshold.value:.10g}"
-        policies = ""
-        if self.has_choice:
-            # The greatest value is small only if all are, and likewise the least.
-            some = formula.policy == ("max" if formula.threshold.from_below else "min")
-            policies = f"under {'some' if some else 'every'} policy, "
+        policies = f"under {'some' if _some_policy(formula) else 'every'} policy, "
+        policies *= self.has_choice and with_policies
         if isinstance(formula, Expectation):
             return f"{policies}{self._quantity(formula)} is {level}"
-        return f"{policies}with probability {level}, the system {self._course(formula.path)}"
+        return f"{policies}the system {self._course(formula.path)}, with probability {level}"
 
     def _quantity(self, formula: Operator) -> str:
         if not isinstance(formula, Expectation):
@@ -146,13 +167,13 @@ class _Wording:
             return f"the expected total of {reward} over {steps}"
         return f"the expected value of {reward} after {steps}"
 
-    def _course(self, path: Formula) -> str:
-        """What the system does, as a phrase that starts with a verb."""
+    def _course(self, path: Formula, is_later: bool = False) -> str:
+        """What the system does, as a phrase that follows its name."""
         if not is_temporal(path):
             return f"is {self._place(path)}"
         match path:
             case Until(negated=False):
-                return self._reaching(path)
+                return self._reaching(path, is_later)
             case Until():
                 return self._staying(path)
             case And(parts):
@@ -170,7 +191,7 @@ class _Wording:
         )
         return self._course(path) if is_simple else f"({self._course(path)})"
 
-    def _reaching(self, path: Until) -> str:
+    def _reaching(self, path: Until, is_later: bool) -> str:
         parts = path.goal.operands if isinstance(path.goal, And) else (path.goal,)
         here, later = ([part for part in parts if is_temporal(part) == kind] for kind in (False, True))
         if not here:
@@ -185,9 +206,13 @@ class _Wording:
             text += f" within {duration(path.last, self.data)}"
         elif not later:
             text = f"eventually {text}"
-        if path.stay != TRUE:
+        if is_temporal(path.stay):
             text += f", and until then {self._always(path.stay)}"
-        return text + (f", and from there {self._course(_all(later))}" if later else "")
+        elif path.stay != TRUE:
+            # After an earlier leg it comes first, or it would seem to hold of that leg too.
+            staying = f"staying {self._place(path.stay)}"
+            text = f"({staying}) {text}" if is_later else f"{text}, {staying} until then"
+        return text + (f", and from there {self._course(_all(later), is_later=True)}" if later else "")
 
     def _staying(self, path: Until) -> str:
         if path.first:
@@ -234,6 +259,11 @@ class _Wording:
                 return f"({text})" if nested else text
         assert isinstance(formula, Operator)
         return f"where ({self._claim(formula)})"
+
+
+def _some_policy(formula: Operator) -> bool:
+    """Whether one policy that meets the threshold is enough. The greatest value is small only if all are."""
+    return formula.policy == ("max" if formula.threshold and formula.threshold.from_below else "min")
 
 
 def _all(parts: list[Formula]) -> Formula:

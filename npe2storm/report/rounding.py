@@ -8,6 +8,14 @@ from npe2storm.arrays import Floats
 NOISE = 5e-15  # so that 0.1 + 0.2 is not rounded up to 0.301
 
 
+def interval(lower: ArrayLike, upper: ArrayLike, is_chance: bool = True) -> str:
+    return "[" + ", ".join(map(_text, outwards(lower, upper, is_chance))) + "]"
+
+
+def rounded(value: ArrayLike, is_chance: bool = True) -> str:
+    return _text(nearest(value, is_chance))
+
+
 def outwards(lower: ArrayLike, upper: ArrayLike, is_chance: bool = True) -> tuple[Floats, Floats]:
     """A chance keeps enough digits to show its distance from 0 and from 1, and any other value four."""
     low, high = np.asarray(lower, float), np.asarray(upper, float)
@@ -24,6 +32,10 @@ def nearest(value: ArrayLike, is_chance: bool = True) -> Floats:
     exact = np.asarray(value, float)
     places = _chance_places(np.minimum(exact, 1 - exact)) if is_chance else _places(np.abs(exact))
     return _unscaled(np.rint(exact * 10.0**places), places)
+
+
+def _text(value: Floats) -> str:
+    return np.format_float_positional(float(value), trim="-")
 
 
 def _chance_places(distance: Floats) -> Floats:

@@ -9,7 +9,7 @@ from npe2storm.estimation.adaptive.next_states import next_states
 from npe2storm.pctl.monitor import ACCEPTED, REJECTED, Monitor
 from npe2storm.pctl.syntax import Expectation, Formula, Label, Operator, subformulas
 from npe2storm.pctl.truth import truth_of
-from npe2storm.report.summary import decided
+from npe2storm.report.cells import decided
 from npe2storm.results.policy import load_policy
 from npe2storm.results.result import Answer, Result
 
@@ -48,6 +48,7 @@ def draw_runs(result: Result, answer: Answer) -> list[Run]:
     states, actions = np.zeros((last + 1, RUNS, len(grid.axes))), np.zeros((last, RUNS), int)
     states[0] = _starts(result, answer, rng)
     memory = np.full(RUNS, monitor.start if monitor else 0)
+    progress = np.zeros(RUNS, int)
     going: Ints = np.arange(RUNS)
     runs: dict[int, Run] = {}
 
@@ -67,7 +68,10 @@ def draw_runs(result: Result, answer: Answer) -> list[Run]:
             stop(np.ones(len(going), bool), step, ENDED if step == answer.horizon else OPEN)
             break
         if policy:
-            actions[step, going] = policy.indices(states[step, going], step)
+            x = states[step, going]
+            actions[step, going] = policy.indices(x, step, progress[going] if policy.progress else None)
+            if policy.progress:
+                progress[going] = policy.advanced(x, progress[going])
         states[step + 1, going] = _advanced(result, states[step, going], actions[step, going], rng)
         if not len(going := stop(np.isnan(states[step + 1, going, 0]), step, LOST)):
             break

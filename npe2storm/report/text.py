@@ -19,8 +19,9 @@ def summary_lines(summary: Summary) -> Iterator[tuple[str, str | None]]:
     if summary.alarm:
         yield summary.alarm + "\n", "fails"
     for finding in summary.findings:
-        yield f"{finding.name}: {finding.text}", ""
-        yield f"  {finding.headline}", finding.status
+        yield _filled(f"{finding.name}: {finding.question}", "", 2), ""
+        yield from ((_filled(term, " " * 4, 6), None) for term in finding.terms)
+        yield _filled(finding.headline, "  ", 2), finding.status
         yield from ((fact_text(f"  {title}", text), None) for title, text in finding.facts)
         yield "", None
     facts = [("Guarantee", ". ".join(summary.guarantee)), *summary.facts.items()]
@@ -31,11 +32,15 @@ def summary_lines(summary: Summary) -> Iterator[tuple[str, str | None]]:
 
 
 def fact_text(title: str, text: str) -> str:
+    return _filled(text, f"{title:{INDENT - 1}} ", INDENT)
+
+
+def _filled(text: str, start: str, indent: int) -> str:
     return fill(
         text,
         width=max(60, min(get_terminal_size((110, 0)).columns, 120)),
-        initial_indent=f"{title:{INDENT - 1}} ",
-        subsequent_indent=" " * INDENT,
+        initial_indent=start,
+        subsequent_indent=" " * indent,
         break_long_words=False,
         break_on_hyphens=False,
     )

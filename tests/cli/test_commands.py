@@ -30,7 +30,7 @@ def test_a_rerun_without_a_policy_leaves_none_behind(tmp_path, capsys):
     before = {file.name for file in out.iterdir()}
     write_walk(tmp_path, WALK_FILE.replace("left = -0.1", "").replace("Pmax=?", "P>=0.5"))
     status, text, _ = command(capsys, "run", tmp_path, "-o", out)
-    assert status == 1 and "of the 10 initial cells" in text
+    assert status == 1 and "of the 10 cells" in text
     assert before ^ {file.name for file in out.iterdir()} == {"policy.csv", "model.drn", "model.prism"}
 
 

@@ -8,7 +8,7 @@ from npe2storm import run
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.estimation.adaptive.calibration import LEVELS, calibrate
 from npe2storm.report import runs
-from npe2storm.report.fit import fit_verdict
+from npe2storm.report.fit import WIDENED, fit_verdict
 from npe2storm.results.policy import load_policy
 from npe2storm.space.axis import axis_over
 from npe2storm.space.grid import Grid
@@ -58,3 +58,11 @@ def test_the_fit_gets_a_verdict(late_noise, grade, words):
     state, data = {"x": {"range": [-1, 1], "cells": 8}}, {"x": autoregression(0.5, shocks)}
     verdict = fit_verdict(answered(state, data, 'P=? [ X "outside" ]')[0])
     assert verdict.grade == grade and words in verdict.reasons
+
+
+def test_a_rare_jump_in_one_place_makes_the_fit_only_fair():
+    rng = np.random.default_rng(0)
+    x = rng.random(8000)
+    y = 0.5 * x + rng.normal(0, 0.05, len(x)) + 2 * ((np.abs(x - 0.5) < 0.01) & (rng.random(len(x)) < 0.2))
+    result, _ = answered({"x": {"range": [0, 1], "cells": 10}}, {"x": x, "x_next": y}, 'P=? [ X "outside" ]')
+    assert fit_verdict(result).grade == "fair" and any(WIDENED in note for note in result.notes)

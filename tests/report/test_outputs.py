@@ -5,12 +5,16 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis.extra.numpy import arrays
 from small_problems import answered, walk_problem
 
 from npe2storm.api.run import run
 from npe2storm.errors import InputError
 from npe2storm.report import plots
-from npe2storm.report.summary import exit_status, interval, summarise
+from npe2storm.report.cells import cells_text
+from npe2storm.report.rounding import interval
+from npe2storm.report.summary import exit_status, summarise
 from npe2storm.results.policy import load_policy
 
 HOSTILE = "=<script>$\\x{_"
@@ -127,6 +131,8 @@ def test_printed_bounds_are_rounded_outwards():
     assert interval(0.12399, 0.45601) == "[0.123, 0.457]"
     assert interval(0.99999991, 1) == "[0.999999, 1]" and interval(0, 1e-9) == "[0, 0.000001]"
     assert interval(0.3, 0.1 + 0.2) == "[0.3, 0.3]"
+    assert interval(-123456, 0.5, is_chance=False) == "[-123500, 100]"
+    assert interval(1.23456e-9, 2.00001e-9, is_chance=False) == "[0.000000001234, 0.000000002001]"
 
 
 def test_a_slice_shows_the_cells_that_it_names():
@@ -153,15 +159,28 @@ def half_seen():
     return run(problem, engine="native")
 
 
-def test_a_plain_query_leads_with_the_cells_that_tell_something(half_seen):
-    finding, known = summarise(half_seen).findings[1], half_seen.supported[:4].sum()
-    assert (
-        finding.headline.startswith(f"Over {known} of the 25 initial cells")
-        and "[0, 1]" not in finding.headline
+def test_without_an_initial_set_the_headline_says_where(half_seen):
+    finding, answer = summarise(half_seen).findings[1], half_seen.answers["reach"]
+    above, below = np.sum(answer.lower > 0.5), np.sum(answer.upper < 0.5)
+    assert finding.headline == (
+        f"The probability is above 0.5 from {above} of the 25 cells, and below it from {below}"
     )
-    assert dict(finding.facts)["Other starts"] == (
-        f"5 cells already decided, with probability 1; {20 - known} cells with too few data"
-    )
+    assert dict(finding.facts)["Above 0.5"] == "x 0.8 to 1" and above == 5 and below > 0
+    assert dict(finding.facts)["Not known"].endswith(f"{np.sum(~answer.known[:4])} cells with too few data")
+
+
+@given(arrays(bool, (5, 5)).filter(np.any))
+@settings(derandomize=True, deadline=None, max_examples=50)
+def test_cells_in_words_name_only_those_cells_and_count_the_rest(half_seen, chosen):
+    boxes, _, rest = cells_text(half_seen, chosen).partition("; and ")
+    named = np.zeros_like(chosen)
+    for box in boxes.split("; or "):
+        sides = {
+            name: slice(round(5 * float(lo)), round(5 * float(hi)))
+            for name, lo, hi in re.findall(r"(\w) ([\d.]+) to ([\d.]+)", box)
+        }
+        named[sides.get("x", slice(5)), sides.get("y", slice(5))] = True
+    assert chosen[named].all() and named.sum() + int(rest.split()[0] if rest else 0) == chosen.sum()
 
 
 def grey(axes):

@@ -1,3 +1,7 @@
+import json
+import subprocess
+import sys
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,7 +11,7 @@ from small_problems import walk_problem
 from npe2storm import run
 from npe2storm.report import explorer, write_results
 from npe2storm.report.page import report_html
-from npe2storm.report.summary import interval
+from npe2storm.report.rounding import interval
 
 HOSTILE = '</script><img src=x onerror=alert(1)><b>&amp;${x}%{y}"'
 MODES = ["<i>dry</i>", "wet"]
@@ -67,7 +71,7 @@ def state_in(row):
 
 
 # Types each state, and at each step reads what is shown. One call a state would take far longer.
-READ_ALL = """([states, steps]) => states.map((state) => {
+READ_ALL = """([states, control, steps]) => states.map((state) => {
     const set = (id, value) => {
         const field = document.getElementById(id);
         field.value = value;
@@ -75,7 +79,7 @@ READ_ALL = """([states, steps]) => states.map((state) => {
     };
     state.forEach((value, index) => set(`state-${index}`, value));
     return steps.map((step) => {
-        set("step", step);
+        set(control, step);
         const facts = [...document.querySelectorAll("#readout dd")];
         return Object.fromEntries(facts.map((fact) => [fact.id.replace("shown-", ""), fact.textContent]));
     });
@@ -91,7 +95,7 @@ def test_every_cell_and_step_shows_what_the_tables_hold(reader, room, name):
     reader.choose(property=name)
     states = [[*state_in(row)[:2], MODES.index(row["mode_lo"])] for row in bounds.iter_rows(named=True)]
     counts = np.bincount(result.space.grid.cell_of(result.data.x), minlength=40)
-    shown = reader.page.evaluate(READ_ALL, [states, [0, 1, 2]])
+    shown = reader.page.evaluate(READ_ALL, [states, "step", [0, 1, 2]])
     assert len(shown) == 40 and len(policy) == 120 and policy["action"].n_unique() == 3
     for row, (facts, *_) in zip(bounds.iter_rows(named=True), shown):
         assert facts["bounds"] == interval(row["lower"], row["upper"])
@@ -194,3 +198,93 @@ def test_without_scripts_or_room_for_the_cells_a_picture_stands_in(browser, room
     (tmp_path / "report.html").write_text(report_html(*room), encoding="utf-8")
     with opened(browser, tmp_path / "report.html") as page:
         assert page.is_visible("img") and page.is_visible("text=too many cells")
+
+
+@pytest.fixture(scope="module")
+def errand(browser, tmp_path_factory):
+    """One variable, with a shield, a sequence of goals and a cost."""
+    problem = walk_problem(
+        regions={"goal": [{"x": [0.8, 1]}], "home": [{"x": [0.2, 0.4]}]},
+        actions={"left": -0.1, "wait": 0, "right": 0.1},
+        rewards={"effort": "1000 * abs(u1) - 20"},
+        policy={"slack": 0.1, "prefer": "effort"},
+        initial={"x": 0.55},
+        properties={
+            "safe": 'Pmax=? [ G<=3 !"outside" ]',
+            "tour": 'Pmax=? [ F<=4 ("goal" & (F<=3 "home")) ]',
+            "bill": 'R{"effort"}min=? [ C<=3 ]',
+        },
+        model={"landing": False},
+    )
+    folder = tmp_path_factory.mktemp("errand")
+    result = run(problem, folder, engine="native")
+    with opened(browser, folder / "report.html") as page:
+        yield Reader(page), result, folder
+
+
+CENTRES = [[0.05 + 0.1 * cell] for cell in range(10)]
+
+
+def test_a_shield_shows_its_allowed_actions_and_its_rule(errand):
+    reader, result, folder = errand
+    reader.choose(property="safe")
+    shown = reader.page.evaluate(READ_ALL, [CENTRES, "step", [0, 1, 2]])
+    policy = pl.read_csv(folder / "policy.csv", infer_schema_length=None).filter(property="safe")
+    assert len(policy) == 30 and policy["allowed"].n_unique() > 2
+    for step, state, action, allowed in policy.select("step", "state", "action", "allowed").iter_rows():
+        facts = shown[state][step]
+        assert facts["action"] == action and facts["allowed"].split("; ") == json.loads(allowed)
+    least, most = result.answers["safe"].shield.cost
+    for row in pl.read_csv(folder / "rule.csv").filter(property="safe").iter_rows(named=True):
+        facts, cell = shown[row["state"]][0], row["state"]
+        assert facts["rule"] == f"{row['action']} at every step, with {interval(row['lower'], row['upper'])}"
+        assert is_rounded_outwards(facts["cost"], least[cell], most[cell], by=0.1)
+
+
+def test_the_action_follows_the_formulas_progress(errand):
+    reader, result, folder = errand
+    reader.choose(property="tour")
+    offered = reader.page.locator("#progress option").evaluate_all("all => all.map(e => [e.text, e.value])")
+    names = [name for name, _ in offered]
+    assert {*names, "met", "failed"} == set(result.answers["tour"].progress.names) and len(names) > 3
+    shown = reader.page.evaluate(READ_ALL, [CENTRES, "progress", [value for _, value in offered]])
+    policy = pl.read_csv(folder / "policy.csv", infer_schema_length=None).filter(
+        pl.col("progress").is_in(names), pl.col("state") < 10, property="tour"
+    )
+    assert len(policy) == 10 * len(names)
+    for row in policy.iter_rows(named=True):
+        facts = shown[row["state"]][names.index(row["progress"])]
+        assert facts["action"].split("; already")[0] == (row["action"] or "none has enough data")
+        assert facts["progress"] == row["next_progress"]
+
+
+def test_a_cost_keeps_its_own_scale(errand):
+    reader, _, folder = errand
+    reader.choose(property="bill")
+    bounds = pl.read_csv(folder / "bounds.csv").filter(property="bill")
+    assert bounds["lower"].min() < -1 and bounds["upper"].max() > 1
+    shown = reader.page.evaluate(READ_ALL, [CENTRES, "step", [0]])
+    for (facts,), lower, upper in zip(shown, bounds["lower"], bounds["upper"], strict=True):
+        assert is_rounded_outwards(facts["bounds"], lower, upper, by=0.1)
+
+
+def test_the_storm_box_runs_as_copied_and_prints_what_the_page_names(errand):
+    pytest.importorskip("stormpy")
+    reader, result, folder = errand
+    (folder / "copied.py").write_text(reader.page.inner_text("pre.python"))
+    done = subprocess.run(
+        [sys.executable, "copied.py"], cwd=folder, capture_output=True, text=True, check=True
+    )
+    named = reader.page.locator("#expected li").all_inner_texts()
+    assert done.stdout.splitlines() == named and len(named) == 6
+    assert float(named[0].removeprefix("safe_lower = ")) == round(result.answers["safe"].imdp_lower[5], 6)
+
+
+def test_on_paper_the_plots_take_the_width_of_the_page(errand):
+    page = errand[0].page
+    widths = page.evaluate("""() => ["beforeprint", "afterprint"].map((name) => {
+        dispatchEvent(new Event(name));
+        const plots = [...document.querySelectorAll(".main-svg")];
+        return Math.max(...plots.map((plot) => plot.getBoundingClientRect().width));
+    })""")
+    assert widths[0] < 340 < widths[1]

@@ -6,7 +6,7 @@ from small_problems import walk_problem
 
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.pctl.parser import parse
-from npe2storm.report.question import glossary, question
+from npe2storm.report.question import question, terms
 
 ALONE = Transitions(np.zeros((0, 1)), np.zeros((0, 1)), Actions.named(), np.zeros(0, int))
 CHOICE = replace(ALONE, actions=Actions.named("ab"), step_time=10, time_unit="min")
@@ -20,18 +20,18 @@ CHOICE = replace(ALONE, actions=Actions.named("ab"), step_time=10, time_unit="mi
         ('F[2,4] "outside"', "is beyond the ranges at some step from step 2 to step 4"),
         ('G<=3 !("a" | "outside")', 'stays out of "a" and within the ranges for 3 steps'),
         ('G "a" & ("b" | "c")', 'stays in "a" and (in "b" or in "c") for ever'),
-        ('!"a" U<=5 "b"', 'reaches "b" within 5 steps, and until then stays out of "a"'),
+        ('!"a" U<=5 "b"', 'reaches "b" within 5 steps, staying out of "a" until then'),
         ('"a" R<=2 "b"', 'stays in "b" for 2 steps, or up to a step at which it also is in "a"'),
         ('(F<=6 "a") & (G<=9 "b")', 'both reaches "a" within 6 steps and stays in "b" for 9 steps'),
         (
             'F ("a" & (!"b" U "c"))',
-            'reaches "a", and from there eventually reaches "c", and until then stays out of "b"',
+            'reaches "a", and from there (staying out of "b") eventually reaches "c"',
         ),
         ('!((F "a") | (F "b"))', 'both stays out of "a" for ever and stays out of "b" for ever'),
         ('G<=4 F<=2 "a"', 'at every step for 4 steps, reaches "a" within 2 steps'),
         (
             'X P>0.5 [ X "a" ]',
-            'is where (with probability above 0.5, the system is in "a" after 1 step) after 1 step',
+            'is where (the system is in "a" after 1 step, with probability above 0.5) after 1 step',
         ),
     ],
 )
@@ -42,11 +42,11 @@ def test_a_path_in_words(path, words):
 @pytest.mark.parametrize(
     ("operator", "words"),
     [
-        ("Pmax>=0.9", "under some policy, with probability at least 0.9"),
-        ("Pmin>=0.9", "under every policy, with probability at least 0.9"),
-        ("P>=0.9", "under every policy"),
-        ("Pmax<0.1", "under every policy, with probability below 0.1"),
-        ("Pmin<=0.1", "under some policy, with probability at most 0.1"),
+        ("Pmax>=0.9", "Can a policy ensure"),
+        ("Pmin>=0.9", "Does every policy ensure"),
+        ("P>=0.9", "Does every policy ensure"),
+        ("Pmax<0.1", "Does every policy ensure"),
+        ("Pmin<=0.1", "Can a policy ensure"),
         ("Pmin=?", "How low can a policy make"),
     ],
 )
@@ -70,10 +70,10 @@ def test_regions_are_spelt_out_with_the_columns_units():
         },
         data={"table": {}},
         actions={},
-        properties={"p": 'P=? [ !"high" U "goal" ]'},
+        properties={"p": 'P=? [ !"high" & !"outside" U "goal" ]'},
     )
-    assert dict(glossary(problem)) == {
-        '"goal"': "x at least 1 m, pump on; or x 0 to 0.5 m",
-        '"high"': "x > 3, with x in m",
-        "Ranges": "x 0 to 4 m, pump off or on",
-    }
+    assert list(terms(problem, problem.properties["p"].formula)) == [
+        '"goal" is x at least 1 m, pump on; or x 0 to 0.5 m.',
+        '"high" is where x > 3 (x in m).',
+        "The ranges are x 0 to 4 m, pump off or on.",
+    ]

@@ -4,7 +4,7 @@ const INK = "#222222";
 const BLUE = "#2a6fb0";
 const NO_DATA = "#c8c8c8";
 const REGION_COLOURS = ["#007a58", "#c51b9e", "#b87400", "#d7191c", "#8c564b", "#6a3d9a"];
-const VERDICT_COLOURS = { holds: "#a6dba0", undecided: "#fee8a8", fails: "#f4a6a0" };
+const VERDICT_COLOURS = { holds: "#a6dba0", fails: "#f4a6a0", undecided: "#fee8a8" };
 const ON_TOUCH_SCREEN = matchMedia("(pointer: coarse)").matches;
 
 /** Plotly reads tags and entities in its labels. */

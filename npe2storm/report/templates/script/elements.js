@@ -20,5 +20,6 @@ const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${numbe
 const capital = (text) => text[0].toUpperCase() + text.slice(1);
 const titled = ({ name, unit }) => (unit ? `${name} (${unit})` : name);
 
-// Bounds arrive rounded outwards, so they are printed as they are.
-const intervalText = (lower, upper) => `[${lower}, ${upper}]`;
+// Bounds arrive rounded outwards, so they are printed with all the digits that they have.
+const decimal = new Intl.NumberFormat("en", { useGrouping: false, maximumSignificantDigits: 15 }).format;
+const boundsText = (ends, cell) => `[${ends.map((end) => decimal(end(cell))).join(", ")}]`;

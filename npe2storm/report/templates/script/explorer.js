@@ -19,7 +19,7 @@ class Explorer {
       byId(id).onchange = () => this.turn(id);
     }
     byId("behind").parentElement.hidden = names.length < 3;
-    for (const id of ["behind", "stretch", "step"]) byId(id).oninput = () => this.refresh();
+    for (const id of ["behind", "stretch", "step", "progress"]) byId(id).oninput = () => this.refresh();
     this.fields = new StateFields(
       byId("state"),
       this.grid,
@@ -59,16 +59,22 @@ class Explorer {
     );
     const extremes = ["least", "greatest"].map((end) => [end, `where the ${answer.assured} bound is ${end}`]);
     setOptions(byId("behind"), [["slice", "as in the state above"], ...extremes]);
-    byId("step").parentElement.hidden = !(answer.policy?.rows > 1);
-    Object.assign(byId("step"), { max: (answer.policy?.rows ?? 1) - 1, value: 0 });
+    const { rows = 1, progress } = answer.policy ?? {};
+    byId("step").parentElement.hidden = rows < 2 || progress;
+    Object.assign(byId("step"), { max: rows - 1, value: 0 });
+    byId("progress").parentElement.hidden = !progress;
+    const open = numbered(progress?.names.slice(0, rows) ?? []).filter(
+      ([row]) => !row || !progress.ended[row],
+    );
+    setOptions(byId("progress"), open, 0);
     this.onView(answer, this.plane);
     // The reader's state stays, so that properties can be compared there.
     if (this.point) this.refresh();
-    else this.choose(answer.start.cell, answer.start.point);
+    else this.choose(answer.firstCell, answer.firstPoint);
   }
 
   get row() {
-    return byId("step").valueAsNumber;
+    return Number(byId(this.answer.policy?.progress ? "progress" : "step").value);
   }
 
   turn(changed) {
@@ -147,17 +153,27 @@ class Explorer {
       this.regions = regionsOn(this.report, plane, behind === "slice" ? this.cells : null);
       this.view = view;
     }
+    // Cells that decide the property at once, like a goal's, would use up the scale.
+    const isOpen = (index) => !answer.decided(this.cells[index % plane.size]);
     for (const panel of this.panels) {
       const layer = this.layers[panel.select.value];
-      const rows = layer.byRow && !plane.up ? { count: answer.policy.rows, title: "step" } : null;
+      const rows = layer.byRow && !plane.up && !answer.policy.progress ? answer.policy.rows : 0;
       const row = layer.byRow && !rows ? this.row : null;
       const picture = JSON.stringify([view, panel.select.value, row, stretch]);
       if (picture !== panel.picture) {
         const values = [];
-        for (let each = 0; each < (rows?.count ?? 1); each++) {
+        for (let each = 0; each < (rows || 1); each++) {
           for (const cell of this.cells) values.push(layer.value(cell, row ?? each));
         }
-        panel.map.show({ layer, plane, values, regions: this.regions, rows, answer, stretch });
+        panel.map.show({
+          layer,
+          plane,
+          values,
+          regions: this.regions,
+          rows,
+          answer,
+          stretch: stretch && isOpen,
+        });
         panel.map.caption.textContent = this.captionOf(layer, row, behind);
         panel.picture = picture;
       }

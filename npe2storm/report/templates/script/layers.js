@@ -44,8 +44,8 @@ function layersOf(report, answer) {
     layers[answer.assured].title = "bounds";
   }
   if (answer.verdict) {
-    const value = (cell) =>
-      answer.unknown(cell) && answer.verdict(cell) === 1 ? null : answer.verdict(cell);
+    const isOpen = (cell) => answer.unknown(cell) && VERDICTS[answer.verdict(cell)] === "undecided";
+    const value = (cell) => (isOpen(cell) ? null : answer.verdict(cell));
     layers.verdict = {
       title: "verdict",
       value,
@@ -70,7 +70,9 @@ function layersOf(report, answer) {
 }
 
 /** These depend on the policy's row too, which is its step or its progress. */
-function policyLayers({ grid, actions }, answer) {
+function policyLayers(report, answer) {
+  const [{ grid, actions }, { allowed, rule }] = [report, answer.policy];
+  const settled = (cell, row) => isSettled(report, answer, cell, row);
   const count = actions.names.length;
   const chosen = (cell, row) => {
     const action = answer.policy.action(row * grid.cells + cell);
@@ -80,7 +82,7 @@ function policyLayers({ grid, actions }, answer) {
   const layers = {
     action: {
       title: "action",
-      value: (cell, row) => (answer.decided(cell) ? count : chosen(cell, row)),
+      value: (cell, row) => (settled(cell, row) ? count : chosen(cell, row)),
       names: [...actions.names, "already decided"],
       colourOf: (i) => (i === count ? "#ffffff" : count > FEW_COLOURS.length ? hue(i) : FEW_COLOURS[i]),
     },
@@ -88,13 +90,28 @@ function policyLayers({ grid, actions }, answer) {
   actions.inputs.forEach((input, index) => {
     layers[`input${index}`] = {
       title: `input ${titled(input)}`,
-      value: (cell, row) => (answer.decided(cell) ? null : (input.values[chosen(cell, row)] ?? null)),
+      value: (cell, row) => (settled(cell, row) ? null : (input.values[chosen(cell, row)] ?? null)),
       range: [Math.min(...input.values), Math.max(...input.values)],
       colours: TWO_SIDED,
       grey: "already decided, or too few data",
     };
   });
+  if (allowed) {
+    layers.allowed = {
+      title: "number of allowed actions",
+      value: (cell, row) =>
+        settled(cell, row) ? null : allowedActions(report, answer, cell, row).length || null,
+      range: [0, count],
+      colours: SHADES,
+      whole: true,
+      grey: "already decided, or too few data",
+    };
+  }
   for (const layer of Object.values(layers)) layer.byRow = true;
+  if (rule) {
+    const value = (cell) => (answer.decided(cell) ? count : rule.action(cell) < 0 ? null : rule.action(cell));
+    layers.rule = { ...layers.action, title: "action of the one rule", value, byRow: false };
+  }
   return layers;
 }
 

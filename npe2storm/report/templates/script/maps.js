@@ -9,10 +9,11 @@ class StateMap extends Chart {
     Object.assign(this, { onPoint, onPick, onLeave });
   }
 
-  /** `values` has one for each place, or with `rows`, which name the policy's, for each place and row. */
-  show({ layer, plane, values, regions, rows, answer, stretch }) {
+  /** `values` has one for each place, or with a number of `rows` for each place and step. With `stretch`,
+   * the scale spans only the values of the places that it accepts. */
+  show({ layer, plane, values, regions, rows, answer, stretch = null }) {
     this.plane = plane;
-    const isCurve = !plane.up && !rows && !layer.names;
+    const isCurve = !plane.up && !layer.byRow && !layer.names;
     const { traces, yaxis, key } = isCurve
       ? curve(layer, plane, values, answer, stretch)
       : painting(layer, plane, values, rows, stretch);
@@ -24,7 +25,7 @@ class StateMap extends Chart {
       plot_bgcolor: isCurve ? "#ffffff" : NO_DATA,
       margin: { l: 50, r: 12, t: plane.up ? 10 : 10 + 6 * regions.key.length, b: 42 },
       hovermode: "closest",
-      uirevision: [plane.across.name, plane.up?.name ?? [answer?.name, layer.title, stretch]].join(), // keeps a zoom
+      uirevision: [plane.across.name, plane.up?.name ?? [answer?.name, layer.title, !stretch]].join(), // keeps a zoom
     };
     const over = [plane.across, plane.up].filter(Boolean).map((axis) => axis.name);
     this.draw(`The ${layer.title} by ${over.join(" and ")}`, [...traces, ...regions.traces], layout, [
@@ -69,7 +70,9 @@ function extent(values) {
 }
 
 function rangeOf(layer, values, stretch) {
-  const [least, greatest] = stretch ? extent(values) : (layer.range ?? [0, extent(values)[1]]);
+  const [least, greatest] = stretch
+    ? extent(values.filter((_, index) => stretch(index)))
+    : (layer.range ?? [0, extent(values)[1]]);
   return least < greatest ? [least, greatest] : [least, least + 1];
 }
 
@@ -80,11 +83,11 @@ function heatmap(x, y, values, style) {
 }
 
 function painting(layer, plane, values, rows, stretch) {
-  const y = plane.up?.lines ?? Array.from({ length: (rows?.count ?? 1) + 1 }, (_, row) => row - 0.5);
+  const y = plane.up?.lines ?? Array.from({ length: (rows || 1) + 1 }, (_, row) => row - 0.5);
   const range = [y[0], y.at(-1)];
   let yaxis = axisLayout("", { range, showticklabels: false, ticks: "" });
   if (plane.up) yaxis = variableLayout(plane.up);
-  else if (rows) yaxis = { ...stepLayout(rows.count, { range }), title: { text: rows.title } };
+  else if (rows) yaxis = stepLayout(rows, { range });
   if (layer.names) {
     const used = [...new Set(values)].filter((value) => value !== null).sort((a, b) => a - b);
     const ranks = new Map(used.map((value, rank) => [value, rank]));
@@ -104,9 +107,14 @@ function painting(layer, plane, values, rows, stretch) {
   }
   const [zmin, zmax] = rangeOf(layer, values, stretch);
   const tickvals = layer.whole ? [zmin, zmax] : [zmin, (zmin + zmax) / 2, zmax];
+  const [least, greatest] = extent(values);
+  const ticktext = tickvals.map(
+    (value) =>
+      (value === zmin && least < zmin ? "≤" : value === zmax && greatest > zmax ? "≥" : "") + short(value),
+  );
   const colorbar = {
     tickvals,
-    ticktext: tickvals.map((value) => short(value)),
+    ticktext,
     thickness: 12,
     xpad: 4,
     ypad: 0,

@@ -3,8 +3,9 @@
 /** Each fact is a key for the element, a heading and a text. */
 function factsOf(report, answer, cell, row) {
   const { grid, actions } = report;
+  const afresh = row && answer.policy ? ", for a run that starts here" : "";
   const facts = [
-    ["bounds", capital(answer.quantity), intervalText(answer.lower(cell), answer.upper(cell))],
+    ["bounds", capital(answer.quantity), boundsText([answer.lower, answer.upper], cell) + afresh],
     ["guarantee", "Guarantee", answer.guarantee],
   ];
   if (answer.verdict) facts.push(["verdict", "Verdict", VERDICTS[answer.verdict(cell)]]);
@@ -12,12 +13,10 @@ function factsOf(report, answer, cell, row) {
   facts.push([
     "estimate",
     "Estimate",
-    answer.unknown(cell) ? "none" : `${answer.estimate(cell)}, with no guarantee`,
+    answer.unknown(cell) ? "none" : `${decimal(answer.estimate(cell))}, with no guarantee`,
   ]);
-  if (answer.model) {
-    const [lower, upper] = answer.model;
-    facts.push(["model", report.checker, `${intervalText(lower(cell), upper(cell))} on the interval model`]);
-  }
+  if (answer.model)
+    facts.push(["model", report.checker, `${boundsText(answer.model, cell)} on the interval model`]);
   const regions = report.regions
     .filter(({ share }) => share(cell))
     .map(({ name, share }) =>
@@ -34,16 +33,25 @@ function factsOf(report, answer, cell, row) {
   return facts;
 }
 
-function policyFacts({ grid, actions }, answer, cell, row) {
-  const { policy } = answer;
-  const name = actions.names[policy.action(row * grid.cells + cell)] ?? "none has enough data";
-  const aside = answer.decided(cell) ? "; already decided, so any will do" : "";
-  return [["action", `Action ${rowText(policy, row)}`, name + aside]];
-}
-
-function rowText(policy, row) {
-  if (!policy.endless || row < policy.allRows - 1) return `at step ${row}`;
-  return row ? `from step ${row} on` : "at every step";
+function policyFacts(report, answer, cell, row) {
+  const { progress, allowed, cost, rule } = answer.policy;
+  const [names, index] = [report.actions.names, row * report.grid.cells + cell];
+  const named = (action) => names[action] ?? "none has enough data";
+  const aside = isSettled(report, answer, cell, row) ? "; already decided, so any will do" : "";
+  const heading = progress ? "Action" : `Action ${rowText(answer.policy, row)}`;
+  const facts = [["action", heading, named(answer.policy.action(index)) + aside]];
+  if (allowed)
+    facts.push(["allowed", "Allowed", allowedActions(report, answer, cell, row).join("; ") || "none"]);
+  if (progress) facts.push(["progress", "Then remains", progress.names[progress.after(index)]]);
+  if (cost)
+    facts.push(["cost", "Cost", `${boundsText(cost.bounds, cell)}, the expected total of "${cost.name}"`]);
+  if (rule)
+    facts.push([
+      "rule",
+      "One rule",
+      `${named(rule.action(cell))} at every step, with ${boundsText(rule.bounds, cell)}`,
+    ]);
+  return facts;
 }
 
 /** What keeps a typed state from having its cell's bounds, if anything does. */

@@ -1,0 +1,144 @@
+"""One property in words: the question, the answer, what to do, and how far to trust it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from npe2storm.abstraction.protocol import NO_GUARANTEE, Guarantee
+from npe2storm.arrays import Floats
+from npe2storm.pctl.syntax import Operator
+from npe2storm.report.cells import decided, extreme_cells, featured_cell, is_chance
+from npe2storm.report.headline import Fact, headline_of
+from npe2storm.report.question import count, question, terms
+from npe2storm.report.rounding import interval
+from npe2storm.results.result import Answer, Result
+
+GAP_PARTS = {
+    "sampling": "sampling error",
+    "grid": "the size of the cells",
+    "no_data": "places without data",
+    "leaving": "runs that leave the ranges",
+    "disturbances": "what the disturbances may do",
+    "slack": "the shield's slack",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    question: str
+    terms: list[str]  # what the question's names stand for, unless an earlier one has said so
+    headline: str
+    status: str  # "holds", "fails", "undecided", or "" for a query
+    facts: list[Fact]
+
+
+def findings(result: Result) -> Iterator[Finding]:
+    defined: set[str] = set()
+    for answer in result.answers.values():
+        formula, headline = result.problem.properties[answer.name].formula, headline_of(result, answer)
+        new = [term for term in terms(result.problem, formula) if term not in defined]
+        defined.update(new)
+        facts = [*headline.facts, *_policy(result, answer), *_shield(result, answer)]
+        facts.append(
+            ("Guarantee", guarantee_text(answer.guarantee) + f": {answer.reason}" * bool(answer.reason))
+        )
+        if isinstance(formula, Operator):
+            facts += _checked(result, answer, headline.status)
+        facts += _gap(result, answer)
+        if answer.guarantee == NO_GUARANTEE:
+            facts.append(("Advice", "Mend the state first, as the notes below say."))
+        elif answer.advice and (headline.status in ("", "undecided") or "undecided" in headline.text):
+            facts.append(("Advice", answer.advice))
+        facts.append(("Formula", answer.text))
+        yield Finding(answer.name, question_of(result, answer), new, headline.text, headline.status, facts)
+
+
+def question_of(result: Result, answer: Answer) -> str:
+    formula = result.problem.properties[answer.name].formula
+    return question(formula, result.data, as_run=answer.guarantee.kind == "observed")
+
+
+def guarantee_text(guarantee: Guarantee) -> str:
+    level = f", {100 * guarantee.confidence:.10g}% confidence" if guarantee.confidence else ""
+    return guarantee.kind + level
+
+
+def checker(result: Result) -> str:
+    """What the exported model's bounds are called."""
+    by_storm = result.cross_check.agree and "storm" in result.cross_check.versions
+    return "Storm-checked" if by_storm else "Exported"
+
+
+def _policy(result: Result, answer: Answer) -> list[Fact]:
+    cell = extreme_cells(result, answer)[1]
+    if answer.policy is None or not len(answer.policy) or decided(result, answer).flat[cell]:
+        return []
+    first = answer.policy[0].flat[cell]
+    action = "no action has enough data" if first < 0 else f"take {result.data.actions.names[first]}"
+    text = f"from {'that' if len(result.space.initial) == 1 else 'the best'} start, at step 0: {action}"
+    if answer.progress:
+        text += "; later actions depend on how far the run has come in the formula"
+    return [("Policy", text)]
+
+
+def _shield(result: Result, answer: Answer) -> list[Fact]:
+    if not (shield := answer.shield):
+        return []
+    cell, choices = featured_cell(result, answer), shield.allowed.sum(-1)[:, ~decided(result, answer)]
+    start = "" if len(result.space.initial) == 1 else "worst" if result.problem.initial else "best"
+    there = f" from the {start} start" * bool(start)
+
+    def bounds(lower: Floats, upper: Floats, is_chance: bool = True) -> str:
+        return interval(lower.flat[cell], upper.flat[cell], is_chance)
+
+    usual = choices.sum() / max(np.count_nonzero(choices), 1)
+    text = (
+        f"the bounds hold however one chooses among the allowed actions, {usual:.2g} of "
+        f"{len(result.data.actions)} on average; the policy without slack has "
+        f"{bounds(shield.best.lower, shield.best.upper)}{there}"
+    )
+    facts = [("Shield", text)]
+    if shield.cost and shield.best.cost:
+        own, best = bounds(*shield.cost, False), bounds(*shield.best.cost, False)
+        facts.append(
+            ("Cost", f'the expected total of "{shield.prefer}"{there} is in {own}; without slack, {best}')
+        )
+    if rule := shield.rule:
+        cost = f", at a cost in {bounds(*rule.cost, False)}" if rule.cost else ""
+        facts.append(
+            ("One rule", f"rule.csv serves all steps, with {bounds(rule.lower, rule.upper)}{there}{cost}")
+        )
+    return facts
+
+
+def _checked(result: Result, answer: Answer, status: str) -> list[Fact]:
+    """The exported model's bounds beside the tighter ones, and which of them the verdict needs."""
+    if answer.imdp_lower is None or answer.imdp_upper is None or answer.guarantee.kind == "observed":
+        return []
+    initial, chance = result.space.initial, is_chance(result, answer)
+    lower, upper = answer.imdp_lower.flat[initial], answer.imdp_upper.flat[initial]
+    text = "the same bounds"
+    if answer.tighter and len(initial) == 1:
+        text = interval(lower[0], upper[0], chance)
+    elif answer.tighter:
+        shown = interval(answer.lower.flat[initial].mean(), answer.upper.flat[initial].mean(), chance)
+        text = f"{interval(lower.mean(), upper.mean(), chance)} on average over the starts, against {shown}"
+    if answer.verdict is not None and answer.imdp_verdict is not None and status != "undecided":
+        given = (answer.verdict != "undecided") & (answer.verdict != answer.imdp_verdict)
+        if lacking := int(np.sum(given.flat[initial])):
+            cells = f" in {count(lacking, 'cell')}" * (len(initial) > 1)
+            text += f"; the verdict needs the tighter bounds{cells}"
+        else:
+            text += "; the verdict rests on these alone"
+    return [(checker(result), text)]
+
+
+def _gap(result: Result, answer: Answer) -> list[Fact]:
+    if (width := sum(answer.gap.values())) <= 1e-12:
+        return []
+    shares = sorted(((part / width, GAP_PARTS[key]) for key, part in answer.gap.items()), reverse=True)
+    parts = ", ".join(f"{share:.0%} from {text}" for share, text in shares if share >= 0.005)
+    wide = np.format_float_positional(width, 2, fractional=False, trim="-")
+    return [("Gap", f"{wide} wide{' on average' * (len(result.space.initial) > 1)}: {parts}")]

@@ -1,0 +1,49 @@
+"""Code that gets the exported model's bounds from Storm and PRISM, and the numbers that it must print."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from npe2storm.pctl.export import Recipe, prism_recipe, storm_recipe
+from npe2storm.pctl.printer import show
+from npe2storm.report.cells import cell_text, featured_cell
+from npe2storm.results.result import Result
+
+STORM_FILE, PRISM_FILE = "storm.props", "prism.props"
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    state: int
+    cell: str
+    values: dict[str, str]  # by their names in the property files
+    storm: Recipe | None  # None where the tool can take none of the properties
+    prism: Recipe | None
+    lacking: list[str]  # what a tool cannot take
+    is_unbounded: bool
+
+
+def reproduction(result: Result, folder: Path) -> Reproduction | None:
+    """`folder` holds the property files, if a model was exported."""
+    if not (folder / STORM_FILE).exists():
+        return None
+    texts = [(folder / name).read_text(encoding="utf-8") for name in (STORM_FILE, PRISM_FILE)]
+    by_formula = {show(result.problem.properties[name].formula): a for name, a in result.answers.items()}
+    state, values, is_unbounded = featured_cell(result, next(iter(result.answers.values()))), {}, False
+    for stem, formula in re.findall(r"\n\n// (\w+): (.+)", texts[0]):
+        answer = by_formula[formula]
+        for side, bounds in (("lower", answer.imdp_lower), ("upper", answer.imdp_upper)):
+            if bounds is not None and any(f'\n"{stem}_{side}' in text for text in texts):
+                values[f"{stem}_{side}"] = str(round(float(bounds.flat[state]), 6) + 0.0)
+                is_unbounded |= answer.horizon is None
+    if not values:
+        return None
+    return Reproduction(
+        state,
+        cell_text(result, state),
+        values,
+        storm_recipe(result.model_files, STORM_FILE, state) if '\n"' in texts[0] else None,
+        prism_recipe(result.model_files, PRISM_FILE) if '\n"' in texts[1] else None,
+        list(dict.fromkeys(re.findall(r"(?m)^// imdp_\w+: ((?:Storm|PRISM) [^;.\n]+)", "".join(texts)))),
+        is_unbounded,
+    )
