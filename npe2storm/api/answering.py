@@ -56,7 +56,7 @@ class Answerer:
         self._attained: dict[Key, Solution] = {}
         self._tighter: dict[Key, tuple[Solution, Solution]] = {}
         self._estimates: dict[Key, Estimate] = {}
-        self._model_wins: set[Key] = set()  # the questions whose policy is the model's
+        self._model_leads: dict[Key, float] = {}  # where its policy is taken, by how much at most
         self._shields: dict[Key, Shielded] = {}
 
     def prepare(self, entry: Property, estimate: bool = True) -> None:
@@ -162,11 +162,15 @@ class Answerer:
             return None
         question = _attainable(bounds)
         if (key := _key(question)) not in self._shields and (course := as_course(question)).decisions:
-            new_step = self.abstraction.steps(course)
-            if self.policies and (new_step is None or key in self._model_wins):
-                new_step = self.policies.step
+            # The slack counts from the better bound. Sub-cells tell more actions apart, if enough is left.
+            new_step, slack = (
+                self.abstraction.steps(course),
+                self.shield.slack - self._model_leads.get(key, 0),
+            )
+            if self.policies and (new_step is None or slack < self.shield.slack / 3):
+                new_step, slack = self.policies.step, self.shield.slack
             assert new_step
-            self._shields[key] = Shielding(new_step, course, self.shield.slack, self.shield.prefer).solve()
+            self._shields[key] = Shielding(new_step, course, slack, self.shield.prefer).solve()
         return self._shields.get(key)
 
     def _under_shield(
@@ -228,7 +232,7 @@ class Answerer:
             values = sign * np.maximum(merit(tighter), merit(on_model))
             return replace(tighter, low=values, high=values)
         if beats_it(on_model) and beats_it(attained := self._with_policy(question, on_model)):
-            self._model_wins.add(_key(question))
+            self._model_leads[_key(question)] = float((merit(attained) - merit(tighter)).max())
             return attained
         return tighter
 

@@ -132,7 +132,7 @@ def test_the_slack_counts_from_the_answer_without_a_shield_where_that_is_the_mod
         for each in (plain, plain.changed(policy={"slack": 0.02}))
     )
     assert best.at([2.05])[0] == pytest.approx(best.imdp_lower[20])
-    assert 0.01 < (best.lower - eased.lower).max() <= 0.02
+    assert 0.005 < (best.lower - eased.lower).max() <= 0.02
 
 
 def test_without_a_shield_only_the_policy_is_allowed():
