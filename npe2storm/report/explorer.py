@@ -115,6 +115,7 @@ def _answer(result: Result, answer: Answer, most_choices: int) -> dict[str, Any]
     }
     if answer.imdp_lower is not None and answer.imdp_upper is not None:
         document["model"] = _bounds(answer.imdp_lower, answer.imdp_upper, chance)
+        document["usesModel"] = answer.guarantee.kind != "observed"
     if answer.verdict is not None:
         document["verdict"] = Column(np.select([answer.verdict == word for word in VERDICTS], range(3)))
     if answer.policy is not None and len(answer.policy):

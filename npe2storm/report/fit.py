@@ -44,7 +44,8 @@ def fit_verdict(result: Result) -> FitVerdict | None:
     reasons = " ".join(reason for _, reason in findings)
     if all(answer.guarantee.kind == "observed" for answer in result.answers.values()):
         return FitVerdict(
-            "not used", f"The bounds are counted on the log itself. For single steps: {reasons}"
+            "not used",
+            f"The bounds are counted on the log itself. For single steps, {reasons[0].lower()}{reasons[1:]}",
         )
     return FitVerdict(max((grade for grade, _ in findings), key=GRADES.index), reasons)
 

@@ -20,7 +20,8 @@ class Reproduction:
     storm: Recipe | None  # None where the tool can take none of the properties
     prism: Recipe | None
     lacking: list[str]  # what a tool cannot take
-    is_unbounded: bool
+    has_caveats: bool  # whether the file says that Storm may print another number
+    has_observed: bool
 
 
 def reproduction(result: Result, folder: Path) -> Reproduction | None:
@@ -29,21 +30,23 @@ def reproduction(result: Result, folder: Path) -> Reproduction | None:
         return None
     texts = [(folder / name).read_text(encoding="utf-8") for name in (STORM_FILE, PRISM_FILE)]
     by_formula = {show(result.problem.properties[name].formula): a for name, a in result.answers.items()}
-    state, values, is_unbounded = featured_cell(result, next(iter(result.answers.values()))), {}, False
-    for stem, formula in re.findall(r"\n\n// (\w+): (.+)", texts[0]):
-        answer = by_formula[formula]
-        for side, bounds in (("lower", answer.imdp_lower), ("upper", answer.imdp_upper)):
-            if bounds is not None and any(f'\n"{stem}_{side}' in text for text in texts):
-                values[f"{stem}_{side}"] = str(round(float(bounds.flat[state]), 6) + 0.0)
-                is_unbounded |= answer.horizon is None
-    if not values:
+    written = {stem: by_formula[formula] for stem, formula in re.findall(r"\n\n// (\w+): (.+)", texts[0])}
+    queries = {
+        f"{stem}_{side}": (answer, bounds)
+        for stem, answer in written.items()
+        for side, bounds in (("lower", answer.imdp_lower), ("upper", answer.imdp_upper))
+        if bounds is not None and any(f'\n"{stem}_{side}' in text for text in texts)
+    }
+    if not queries:
         return None
+    state = featured_cell(result, next(iter(queries.values()))[0])
     return Reproduction(
         state,
         cell_text(result, state),
-        values,
+        {name: str(round(float(bounds.flat[state]), 6) + 0.0) for name, (_, bounds) in queries.items()},
         storm_recipe(result.model_files, STORM_FILE, state) if '\n"' in texts[0] else None,
         prism_recipe(result.model_files, PRISM_FILE) if '\n"' in texts[1] else None,
         list(dict.fromkeys(re.findall(r"(?m)^// imdp_\w+: ((?:Storm|PRISM) [^;.\n]+)", "".join(texts)))),
-        is_unbounded,
+        bool(re.search(r"(?m)^// (Storm can stop short|Take that value)", texts[0])),
+        any(answer.guarantee.kind == "observed" for answer, _ in queries.values()),
     )

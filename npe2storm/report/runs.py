@@ -15,7 +15,8 @@ from npe2storm.results.result import Answer, Result
 
 RUNS, MOST_STEPS = 12, 100
 MET, FAILED, LEFT, LOST, ENDED, OPEN = (
-    "met the property", "failed it", "left the ranges", "reached no data", "ran its course", "still going",
+    "met the property", "failed it", "left the ranges", "reached no data", "reached the horizon",
+    "still going",
 )  # fmt: skip
 
 

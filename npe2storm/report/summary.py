@@ -121,7 +121,9 @@ def _cross_check(result: Result) -> str:
         for name, version in sorted(check.versions.items(), reverse=True)
     )
     difference = f"largest difference {check.largest_disagreement or 0:.2g}"
-    if check.agree is None:
+    if check.agree is None and check.largest_disagreement is not None:
+        text = f"In part: {engines} agree on the queries that both could take ({difference})."
+    elif check.agree is None:
         text = (
             f"None: only {engines} answered." if len(check.versions) == 1 else "None: nothing was compared."
         )

@@ -15,8 +15,10 @@ function factsOf(report, answer, cell, row) {
     "Estimate",
     answer.unknown(cell) ? "none" : `${decimal(answer.estimate(cell))}, with no guarantee`,
   ]);
-  if (answer.model)
-    facts.push(["model", report.checker, `${boundsText(answer.model, cell)} on the interval model`]);
+  if (answer.model) {
+    const aside = answer.usesModel ? "" : ", which this answer does not use; no guarantee";
+    facts.push(["model", report.checker, `${boundsText(answer.model, cell)} on the interval model${aside}`]);
+  }
   const regions = report.regions
     .filter(({ share }) => share(cell))
     .map(({ name, share }) =>

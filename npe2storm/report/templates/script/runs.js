@@ -1,6 +1,6 @@
 // A property's runs: on the chosen axes, and each variable and input against the step.
 
-const OUTCOME_COLOURS = { "met the property": BLUE, "ran its course": BLUE, "failed it": "#e0561b" };
+const OUTCOME_COLOURS = { "met the property": BLUE, "reached the horizon": BLUE, "failed it": "#e0561b" };
 const outcomeColour = (outcome) => OUTCOME_COLOURS[outcome] ?? "#777777";
 
 class RunCharts {
@@ -15,7 +15,7 @@ class RunCharts {
     if (!runs) return;
     byId("runs-title").textContent =
       `${runs.length} runs${answer.policy ? " under the policy" : ""}` +
-      (this.report.answers.length > 1 ? `, for ${answer.name}` : "");
+      (this.report.answers.length > 1 ? ` (${answer.name})` : "");
     const tally = new Map();
     for (const { outcome } of runs) tally.set(outcome, (tally.get(outcome) ?? 0) + 1);
     const key = [...tally].map(([outcome, n]) => ({
