@@ -1,0 +1,69 @@
+"""A small neural network for values in [0, 1]. It only ever guides a search or a policy, whose result is
+then judged by runs, so a poor fit costs width."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy.special import expit
+
+from npe2storm.arrays import Floats, chunks
+
+WIDTH, BATCH, RATE = 64, 256, 5e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Two hidden layers of rectified units. It gives logits."""
+
+    centre: Floats
+    spread: Floats
+    layers: tuple[Floats, ...]  # each one's last row is its bias
+
+    @classmethod
+    def fresh(cls, centre: Floats, spread: Floats, outputs: int, rng: np.random.Generator) -> "Network":
+        """All outputs start equal, so that they come to differ only as their targets do."""
+        sizes = pairwise([len(centre), WIDTH, WIDTH])
+        hidden = [rng.normal(0, 1 / np.sqrt(before + 1), (before + 1, after)) for before, after in sizes]
+        last = np.repeat(rng.normal(0, 0.1, (WIDTH + 1, 1)), outputs, axis=1)
+        return cls(centre, spread, tuple(layer.astype(np.float32) for layer in (*hidden, last)))
+
+    def __call__(self, x: Floats) -> Floats:
+        return np.concatenate(
+            [_passed(self.layers, self._unit(x[part]))[-1] for part in chunks(len(x), 2048)]
+        )
+
+    def trained(self, x: Floats, targets: Floats, steps: int, rng: np.random.Generator) -> "Network":
+        """By Adam (Kingma and Ba, 2015) on the cross-entropy, at a rate that falls to 0."""
+        unit, targets = self._unit(x), targets.astype(np.float32)
+        weights = np.concatenate([layer.ravel() for layer in self.layers])
+        gradient, mean, square = np.zeros((3, len(weights)), np.float32)
+        layers, slopes = self._shaped(weights), self._shaped(gradient)
+        for step, batch in enumerate(rng.integers(len(x), size=(steps, BATCH)), 1):
+            values = _passed(layers, unit[batch])
+            error = (expit(values.pop()) - targets[batch]) / BATCH
+            for layer, slope, before in zip(layers[::-1], slopes[::-1], values[::-1]):
+                slope[:-1], slope[-1] = before.T @ error, error.sum(0)
+                if layer is not layers[0]:
+                    error = error @ layer[:-1].T * (before > 0)
+            mean += 0.1 * (gradient - mean)
+            square += 0.01 * (gradient**2 + 1e-20 - square)
+            rate = RATE * min(step / 10, 2 * (1 - step / (steps + 1)), 1) * (1 - 0.99**step) ** 0.5
+            weights -= rate * mean / (np.sqrt(square) + 1e-7)
+        return Network(self.centre, self.spread, layers)
+
+    def _unit(self, x: Floats) -> Floats:
+        return ((x - self.centre) / self.spread).astype(np.float32)
+
+    def _shaped(self, flat: Floats) -> tuple[Floats, ...]:
+        parts = np.split(flat, np.cumsum([layer.size for layer in self.layers[:-1]]))
+        return tuple(part.reshape(layer.shape) for part, layer in zip(parts, self.layers))
+
+
+def _passed(layers: tuple[Floats, ...], unit: Floats) -> list[Floats]:
+    values = [unit]
+    for layer in layers:
+        after = values[-1] @ layer[:-1]
+        after += layer[-1]
+        values.append(after if layer is layers[-1] else np.maximum(after, 0, out=after))
+    return values

@@ -1,0 +1,41 @@
+"""The numbers that decide how often bounds from a start hold, and how wide they are.
+
+Numbers that only bound time or memory stay beside their code.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    # The risk is split between the two sides, and half of it is kept for the choice of the fit itself.
+    risk_share: float = 1 / 4
+    # The runs of the law take this many steps for each sample. Their own error is then a small part of the
+    # samples', and each residual is used often enough to show its worth.
+    steps_per_sample: int = 24
+    # A law that fails a check is kept if mending it moves the answer by less than this many standard errors.
+    negligible_shift: float = 0.5
+
+    # The search for the worst and the best start learns from at least this many runs that end that way. With
+    # fewer, it boosts the noise until they do.
+    telling_runs: int = 80
+
+    # A policy is trained as if this share of its actions were random. That makes it prefer a safe margin, and
+    # an early goal, where all actions seem as good.
+    tremble: float = 0.05
+    # Without a horizon each step costs this share, or putting the goal off for ever would seem as good.
+    impatience: float = 0.01
+    # If our own policy gains less than this, its value function does not show where more could be gained, so
+    # no search is trusted to bound the best policy.
+    least_signal: float = 0.05
+
+    # A simulator's budget, where there is a policy to learn: even samples, which show what all actions do,
+    # and then runs of a first policy. The rest goes to plain runs of the final one.
+    even_share: float = 0.3
+    exploring_share: float = 0.2
+    exploration: float = 0.15  # the share of those runs' actions that is random
+    # Where runs may end long before the horizon, this share is spent on seeing how many can be afforded.
+    pilot_share: float = 0.04
+
+
+TUNING = Tuning()
