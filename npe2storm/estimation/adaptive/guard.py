@@ -69,7 +69,7 @@ def find_guard(z: Floats, y: Floats, axes: Ints) -> Guard | None:
         len(z)
     )  # the modes' chances, and the place of the split, which is chosen
 
-    trees = [list(_leaves(features, outcome, price)) for features in (landing, np.c_[z, move])]
+    trees = [list(grow_leaves(features, outcome, price)) for features in (landing, np.c_[z, move])]
     own, rival = (sum(_deviance(leaf[-1]) + price for leaf in tree) for tree in trees)
     if own >= rival:
         return None
@@ -77,7 +77,7 @@ def find_guard(z: Floats, y: Floats, axes: Ints) -> Guard | None:
     return Guard(axes, modes, lo, hi, gap.swapaxes(0, 1), counts)
 
 
-def _leaves(
+def grow_leaves(
     features: Floats, outcome: Floats, price: float
 ) -> Iterator[tuple[Floats, Floats, Floats, Floats]]:
     d = features.shape[1]

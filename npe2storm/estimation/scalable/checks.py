@@ -150,7 +150,7 @@ def _least_likely_window(place: Floats, worth: Floats, fewest: int) -> tuple[flo
 
 
 def _two_sided(sums: Floats, share: Floats, worth: Floats) -> Floats:
-    """The chance of such a sum over a random share of the samples, from a gamma law with its three moments."""
+    """The chance of such a sum over a random share of the samples, by a gamma law with its moments."""
     variance = share * (1 - share) * np.sum(worth**2)
     skew = share * (1 - share) * (1 - 2 * share) * np.sum(worth**3) / variance**1.5
     shape = 4 / np.abs(skew).clip(0.02) ** 2

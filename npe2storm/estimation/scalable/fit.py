@@ -6,16 +6,17 @@ A residual is taken whole, so noise keeps its tails, its point masses and its de
 even where it has no density.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from npe2storm.arrays import Floats, Ints
 from npe2storm.estimation.adaptive.saturation import undo_edges
+from npe2storm.estimation.adaptive.system_law import mode_axes
 from npe2storm.estimation.scalable.surface import Regressor, Surface
+from npe2storm.estimation.scalable.switching import Switching, find_switching
 from npe2storm.estimation.scalable.tuning import TUNING
-from npe2storm.space.axis import Axis
+from npe2storm.space.grid import Grid
 
 MOST_SAMPLES = 200_000  # in a regression; all give their residuals
 SIZE_STEPS = 3
@@ -42,6 +43,7 @@ class Fit:
     size: NoiseSize | None
     limits: Floats  # (2, d) saturations; infinite where there is none
     least_scale: Floats
+    switching: Switching | None
     _noise: dict[int, Floats] = field(default_factory=dict)
 
     def noise(self, replica: int = 0) -> Floats:
@@ -64,19 +66,22 @@ class Fit:
         if self.size:
             y[..., self.size.axes] *= self.size(z, replica)[:, None]
         y += self.trend(z, replica)[:, None]
-        return y.clip(*self.limits) if np.isfinite(self.limits).any() else y
+        y = y.clip(*self.limits) if np.isfinite(self.limits).any() else y
+        return self.switching.applied(y, donors) if self.switching else y
 
 
-def fit_samples(z: Floats, y: Floats, samples: Ints, axes: Sequence[Axis]) -> Fit:
-    z, rng = z[samples], np.random.default_rng(len(samples))
-    least_scale = TUNING.resolution * np.array([axis.length for axis in axes])
-    limits, columns = undo_edges(z, y[samples], axes, least_scale, np.zeros(0, int))
+def fit_samples(z: Floats, y: Floats, samples: Ints, domain: Grid) -> Fit:
+    z, y, rng, modes = z[samples], y[samples], np.random.default_rng(len(samples)), mode_axes(domain)
+    least_scale = TUNING.resolution * np.array([axis.length for axis in domain.axes])
+    switching = find_switching(z, y, modes, domain) if len(modes) else None
+    y[:, modes] = 0
+    limits, columns = undo_edges(z, y, domain.axes, least_scale, modes)
     y = np.column_stack(columns)
     some = rng.permutation(len(z))[:MOST_SAMPLES]
     regressor = Regressor(z[some], rng)
     trend = regressor.fit(list(np.ascontiguousarray(y[some].T)), least_scale)
     size = _fit_size(regressor, z[some], np.abs(y[some] - trend(z[some])), least_scale)
-    return Fit(samples, z, y, trend, size, limits, least_scale)
+    return Fit(samples, z, y, trend, size, limits, least_scale, switching)
 
 
 def _fit_size(regressor: Regressor, z: Floats, sizes: Floats, least_scale: Floats) -> NoiseSize | None:

@@ -1,8 +1,8 @@
 """The law of a whole system, as pools of samples. A step takes the fit of the pool that it starts in, and
 the residual of one of that pool's samples.
 
-At first there is a pool for each named action, or one for all numeric inputs. The checks cut further pools
-out of those, where the samples show that they are not all alike.
+At first there is a pool for each named action and each mode; numeric inputs share theirs. The checks
+cut further pools out of those, where the samples show that they are not all alike.
 """
 
 from dataclasses import dataclass, replace
@@ -13,9 +13,10 @@ import numpy as np
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
-from npe2storm.estimation.adaptive.system_law import coordinates_of, fewest_samples
+from npe2storm.estimation.adaptive.system_law import coordinates_of, fewest_samples, mode_axes
 from npe2storm.estimation.scalable.fit import Fit, fit_samples
 from npe2storm.estimation.scalable.support import Support
+from npe2storm.space.axis import MOST_MODES
 from npe2storm.space.grid import Grid
 from npe2storm.space.whole_steps import with_values_found
 
@@ -33,11 +34,22 @@ class View:
 
 
 @dataclass(frozen=True, eq=False)
+class Boxed:
+    """A view that is positive beyond a box."""
+
+    lo: Floats
+    hi: Floats
+
+    def __call__(self, z: Floats) -> Floats:
+        return np.maximum(self.lo - z, z - self.hi).max(1)
+
+
+@dataclass(frozen=True, eq=False)
 class Window:
     """The part of a pool where a view lies between two values."""
 
     pool: int
-    view: View
+    view: View | Boxed
     lo: float
     hi: float
 
@@ -60,7 +72,7 @@ class Pool:
 class ScalableLaw:
     domain: Grid
     data: Transitions
-    first_pool: Ints  # of each action; -1 if it has too few samples
+    groups: Ints  # the action and mode of each first pool, as one number; ascending
     supports: tuple[Support | None, ...]  # of each first pool; None if its samples fill the ranges
     pools: tuple[Pool, ...]
     windows: tuple[Window, ...] = ()  # each made one of the later pools
@@ -68,8 +80,14 @@ class ScalableLaw:
     def coordinates(self, x: Floats, action: Ints) -> Floats:
         return x if self.data.u is None else np.column_stack([x, self.data.actions.inputs[action]])
 
+    def first_pool(self, x: Floats, action: Ints) -> Ints:
+        """-1 where the action or the mode has too few samples."""
+        group = _groups(self.domain, self.data, x, action)
+        pool = np.searchsorted(self.groups, group).clip(max=len(self.groups) - 1)
+        return np.where(self.groups[pool] == group, pool, -1)
+
     def knows(self, x: Floats, action: Ints) -> Bools:
-        z, pool = self.coordinates(x, action), self.first_pool[action]
+        z, pool = self.coordinates(x, action), self.first_pool(x, action)
         known = pool >= 0
         for number, support in enumerate(self.supports):
             if support:
@@ -79,7 +97,7 @@ class ScalableLaw:
 
     def pool_of(self, z: Floats, action: Ints) -> Ints:
         """An action without a fit gets some pool, to no purpose: `knows` denies it."""
-        pool = self.first_pool[action].clip(0)
+        pool = self.first_pool(z, action).clip(0)
         for number, window in enumerate(self.windows, len(self.supports)):
             pool[(pool == window.pool) & window.holds(z)] = number
         return pool
@@ -112,7 +130,7 @@ class ScalableLaw:
         new = Pool(old.fit, old.rows[inside])
         if refit:
             z = coordinates_of(self.data, slice(None))
-            new = Pool(fit_samples(z, self.data.y, new.samples, self.domain.axes), np.arange(inside.sum()))
+            new = Pool(fit_samples(z, self.data.y, new.samples, self.domain), np.arange(inside.sum()))
         pools = [Pool(old.fit, old.rows[~inside]) if pool is old else pool for pool in self.pools]
         return replace(self, pools=(*pools, new), windows=(*self.windows, window))
 
@@ -135,23 +153,30 @@ class ScalableLaw:
 
 def fit_scalable(domain: Grid, data: Transitions) -> ScalableLaw:
     domain = Grid(tuple(map(with_values_found, domain.axes, data.x.T, data.y.T)))
-    z, pooled = coordinates_of(data, slice(None)), data.u is not None
-    group = np.zeros(len(data), int) if pooled else data.action
-    counts = np.bincount(group, minlength=1 if pooled else len(data.actions))
-    if not (fitted := counts >= fewest_samples(data)).any():
+    z, group = coordinates_of(data, slice(None)), _groups(domain, data, data.x, data.action)
+    groups, counts = np.unique(group, return_counts=True)
+    if not len(groups := groups[counts >= fewest_samples(data)]):
+        most = counts.max(initial=0)
         raise InputError(
-            f"too few samples: {counts.max()} transitions start within the state ranges"
-            f"{' under the commonest action' * int(counts.max() < len(data))}, and the estimator needs "
+            f"too few samples: {most} transitions start within the state ranges"
+            f"{' under the commonest action and mode' * int(most < len(data))}, and the estimator needs "
             f"{fewest_samples(data)}; bring more samples or widen the ranges"
         )
-    fits = [fit_samples(z, data.y, np.flatnonzero(group == k), domain.axes) for k in np.flatnonzero(fitted)]
-    return ScalableLaw(
-        domain,
-        data,
-        np.zeros(len(data.actions), int) if pooled else np.where(fitted, fitted.cumsum() - 1, -1),
-        tuple(Support(fit.z) if data.drawn_from is None else None for fit in fits),
-        tuple(Pool(fit, np.arange(len(fit.z))) for fit in fits),
-    )
+    fits = [fit_samples(z, data.y, np.flatnonzero(group == number), domain) for number in groups]
+    supports = tuple(Support(fit.z) if data.drawn_from is None else None for fit in fits)
+    law = ScalableLaw(domain, data, groups, supports, tuple(Pool(fit, np.arange(len(fit.z))) for fit in fits))
+    for number, fit in enumerate(fits):
+        for lo, hi in fit.switching.places(fit.z) if fit.switching else ():
+            law = law.cut(Window(number, Boxed(lo, hi), -np.inf, 0), refit=False)
+    return law
+
+
+def _groups(domain: Grid, data: Transitions, x: Floats, action: Ints) -> Ints:
+    """Steps with the same number share a fit."""
+    group = np.zeros(len(x), int) if data.u is not None else action.astype(int)
+    for index in mode_axes(domain):
+        group = group * MOST_MODES + domain.axes[index].nearest(x[:, index])
+    return group
 
 
 def _rows(pool_of: Ints, number: int) -> Bools | slice:

@@ -105,7 +105,7 @@ class Regressor:
         n, left = self.unit.shape[1], shape.residuals
         if left.scale <= left.least_scale:
             return shape.terms
-        matter = np.flatnonzero(shape.slopes**2 * n > np.log(n) * left.variance) if not shape.ridges else []
+        matter = np.flatnonzero((shape.slopes**2 * n > np.log(n) * left.variance) & (not shape.ridges))
         near = divisors(shape.terms) | raised([*shape.terms, *((int(index),) for index in matter)])
         others = sorted((t for t in near.difference(shape.terms) if len(t) > 1), key=lambda t: (len(t), t))
         room = min(n // TUNING.samples_per_term - shape.parameters, 3 * len(self.unit) + len(shape.terms))

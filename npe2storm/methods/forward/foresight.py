@@ -6,8 +6,8 @@ any V the mean of
 
     max over actions a_0, a_1, ...   of   V_0(x_0) + sum_t [ earned + E V_{t+1} - V_t(x_t) ]
 
-is an upper bound, and the better V is, the tighter. The maximum is sought by a beam search, which may miss it,
-so this is no proof. A step of which the law knows nothing gains all that remains.
+is an upper bound, and the better V is, the tighter. The maximum is sought by a beam search, which may miss
+it, so this is no proof. A step of which the law knows nothing gains all that remains.
 """
 
 import numpy as np
@@ -65,7 +65,8 @@ def _searched(
         if not len(going):
             break
         total[going] -= objective.remaining(step) * values.stage(step).values(x[going], memory[going])
-        path, x, memory, total = (each[going].repeat(actions, axis=0) for each in (path, x, memory, total))
+        branches = going.repeat(actions)
+        path, x, memory, total = path[branches], x[branches], memory[branches], total[branches]
         action = np.tile(np.arange(actions), len(going))
         y = law.step(x, action, rng.random((paths, DRAWS + 1))[path])[0]
         drawn = y[:, 1:].reshape(-1, x.shape[1])

@@ -42,7 +42,7 @@ class Scene:
     box: Box  # the initial set
 
     def inside(self, x: Floats) -> Bools:
-        return ((self.domain.lo <= x) & (x <= self.domain.hi)).all(1)
+        return np.asarray(((self.domain.lo <= x) & (x <= self.domain.hi)).all(1))
 
     def letters(self, labels: tuple[str, ...], x: Floats, inside: Bools) -> Ints:
         """Bit i says whether label i holds."""

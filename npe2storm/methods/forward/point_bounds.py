@@ -20,7 +20,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri
 
-from npe2storm.arrays import Floats
+from npe2storm.arrays import Floats, Ints
 from npe2storm.estimation.scalable.checks import Alarm, find_misfit, find_uneven_worth
 from npe2storm.estimation.scalable.tuning import TUNING as LAW_TUNING
 from npe2storm.methods.forward.rollout import Model, Steps, Trace, joined
@@ -56,7 +56,7 @@ class _Trial:
         self.means = self.gains.mean(1)
 
     @cached_property
-    def _uses(self) -> tuple[Floats, Floats]:
+    def _uses(self) -> tuple[Ints, Ints]:
         return np.concatenate(self.trace.runs), np.concatenate(self.trace.donors)
 
     @cached_property
@@ -100,7 +100,7 @@ def bound_point(model: Model, start: Floats, risk: float, seed: int) -> PointBou
     runs = runs_for(model, start[None])
     first = _Trial(model, start, runs, seed)
     if not first.trace.steps:  # it is decided at once, or nothing is known there
-        return _bounds(first, *first.means, 0)
+        return _bounds(first, first.means[0], first.means[1], 0)
     trial, plausible, mends = _mended(first, start, seed)
     variance = trial.variance + _trend_variance(trial.model, start, int(REPLICA_SHARE * runs), seed + 1)
     half = np.log(2 / risk) * trial.exposure / 2
@@ -111,15 +111,16 @@ def bound_point(model: Model, start: Floats, risk: float, seed: int) -> PointBou
 
 def _mended(first: _Trial, start: Floats, seed: int) -> tuple[_Trial, list[Floats], int]:
     """The trial to go by, the estimates that the bounds must allow for, and the number of mends in it."""
-    trial, plausible, mends, runs = first, [first.means], 0, first.gains.shape[1]
-    while alarm := trial.alarm():
-        if mends == MOST_MENDS:  # what is still wrong is taken to be no more than the last mend moved
-            return trial, [*plausible, 2 * trial.means - before], mends
-        before, mends = trial.means, mends + 1
-        trial = _Trial(trial.model.under(trial.model.law.cut(alarm.window, alarm.refit)), start, runs, seed)
-        plausible = [trial.means] if alarm.is_sure else [*plausible, trial.means]
-        if not trial.trace.steps:
+    trial, plausible, mends, was_biased = first, [first.means], 0, False
+    while trial.trace.steps and (alarm := trial.alarm()):
+        was_biased |= alarm.is_sure and (alarm.refit or mends == MOST_MENDS)
+        if mends == MOST_MENDS:
             break
+        law, mends = trial.model.law.cut(alarm.window, alarm.refit), mends + 1
+        trial = _Trial(trial.model.under(law), start, first.gains.shape[1], seed)
+        plausible = [trial.means] if alarm.is_sure else [*plausible, trial.means]
+    if was_biased:
+        plausible.append(trial.means + TUNING.bias_left * (trial.means - first.means))
     if (np.abs(trial.means - first.means) <= TUNING.negligible_shift * np.sqrt(first.variance)).all():
         return first, [first.means, trial.means], 0
     return trial, plausible, mends

@@ -46,7 +46,7 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class LearnedPolicy:
-    """Stage i serves step `first + i`. The first serves all earlier steps too, and the last all later ones."""
+    """Stage i serves step `first + i`. The first serves earlier steps too, and the last later ones."""
 
     stages: tuple[Stage, ...]
     first: int = 0

@@ -59,7 +59,7 @@ class Model:
 
         def advance(runs: Ints, x: Floats, action: Ints) -> Floats:
             y, donors = self.law.step(x, action, rng.random((len(starts), 1))[runs], replica, boost)
-            known = self.law.knows(x, action) if heed_support else self.law.first_pool[action] >= 0
+            known = self.law.knows(x, action) if heed_support else self.law.first_pool(x, action) >= 0
             y[~known] = np.nan
             if trace is not None:
                 trace.runs.append(runs[known].astype(np.int32))

@@ -23,6 +23,7 @@ def no_choice(step: int, runs: Ints, x: Floats, memory: Ints) -> Ints:
 
 def exploring(choose: Chooser, actions: int, share: float, rng: np.random.Generator) -> Chooser:
     """With that share of random actions, each held for a few steps, since one alone may move little."""
+    held = np.zeros(0, int)
 
     def chooser(step: int, runs: Ints, x: Floats, memory: Ints) -> Ints:
         nonlocal held
@@ -32,7 +33,6 @@ def exploring(choose: Chooser, actions: int, share: float, rng: np.random.Genera
         held[anew] = np.where(rng.random(len(anew)) < share, rng.integers(actions, size=len(anew)), -1)
         return np.where(held[runs] < 0, choose(step, runs, x, memory), held[runs])
 
-    held = np.zeros(0, int)
     return chooser
 
 

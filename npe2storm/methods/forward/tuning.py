@@ -15,6 +15,9 @@ class Tuning:
     steps_per_sample: int = 24
     # A law that fails a check is kept if mending it moves the answer by less than this many standard errors.
     negligible_shift: float = 0.5
+    # A refit near the runs stops where the check can no longer see its bias, which is not yet none. This
+    # share of what it moved the answer is taken to be left.
+    bias_left: float = 1.0
 
     # The search for the worst and the best start learns from at least this many runs that end that way. With
     # fewer, it boosts the noise until they do.

@@ -1,0 +1,95 @@
+"""A simulator with an allowance of calls, to be spent wherever they help. It keeps all that they showed."""
+
+from concurrent.futures import Executor
+from functools import partial
+
+import numpy as np
+
+from npe2storm.arrays import Floats, Ints
+from npe2storm.data.randomness import CHANCE, FEW_COPIES, SHARED, differ, find_fault, is_lopsided
+from npe2storm.data.simulator import ONE_STATE_BLOCK, VECTORIZED_BLOCK, Simulator
+from npe2storm.data.transitions import Transitions
+from npe2storm.errors import InputError
+from npe2storm.runtime.executors import in_order
+
+STREAM = 0x72756E  # keeps these random numbers apart from those of `Simulator.draw`
+FEWEST_CALLS = 8 * FEW_COPIES  # with fewer, the first check of the noise would take over a quarter
+
+Call = tuple[Floats, int, np.random.Generator]
+
+
+class Budget:
+    def __init__(self, simulator: Simulator, calls: int, seed: int, executor: Executor | None = None) -> None:
+        self.simulator, self.calls, self.seed, self.executor = simulator, calls, seed, executor
+        self.rng = np.random.default_rng([seed, STREAM])
+        self._steps: list[tuple[Floats, Ints, Floats]] = []
+        self._all_even = True
+        simulator.require_sendable(executor)
+        ((fault, spent),) = in_order(executor, _first_check, [simulator])
+        if fault:
+            raise InputError(f"{simulator} {fault}")
+        self.left = calls - spent
+
+    def draw_evenly(self, calls: int) -> None:
+        """From states all over the ranges, under all actions."""
+        actions = self.simulator.actions
+        x, action, _ = self.simulator.points(calls if actions.pooled else calls // len(actions), self.seed)
+        all_even = self._all_even
+        self.step(x, action)
+        self._all_even = all_even
+
+    def step(self, x: Floats, action: Ints) -> Floats:
+        """The next states; NaN for all, if the calls left do not suffice for all."""
+        y = np.full(x.shape, np.nan)
+        if len(x) > self.left:
+            return y
+        size = VECTORIZED_BLOCK if self.simulator.vectorized else ONE_STATE_BLOCK
+        order = self.rng.permutation(len(x))
+        blocks = [
+            block
+            for own in (order[action[order] == number] for number in np.unique(action))
+            for block in np.array_split(own, 2 * -(-len(own) // (2 * size)))
+        ]
+        filled = [block for block in blocks if len(block)]
+        calls = ((x[block], int(action[block[0]]), self.rng.spawn(1)[0]) for block in filled)
+        for block, found in zip(filled, in_order(self.executor, partial(_call, self.simulator), calls)):
+            y[block] = found
+        for first, second in zip(blocks[::2], blocks[1::2]):
+            self._require_own_noise((y - x)[first[: len(second)]], (y - x)[second])
+        self.left, self._all_even = self.left - len(x), False
+        self._steps.append((x, action.astype(np.int32), y))
+        return y
+
+    @property
+    def data(self) -> Transitions:
+        actions, domain = self.simulator.actions, self.simulator.domain
+        nothing = np.zeros((0, len(domain.axes))), np.zeros(0, np.int32), np.zeros((0, len(domain.axes)))
+        x, action, y = map(np.concatenate, zip(nothing, *self._steps))
+        box = np.array([domain.lo, domain.hi]) if self._all_even else None
+        return Transitions(
+            x, y, actions, action, actions.inputs[action] if actions.pooled else None, drawn_from=box
+        )
+
+    def _require_own_noise(self, first: Floats, second: Floats) -> None:
+        """States are dealt to two calls at random, so their moves differ like a fair coin, unless a call's
+        states share their noise. That tests every call, and costs none."""
+        domain = self.simulator.domain
+        for name, rose, moved in zip(domain.names, (second > first).T, differ(first, second, domain).T):
+            if is_lopsided(rose[moved], CHANCE):
+                raise InputError(f"{self.simulator} {SHARED.format(name=name)}")
+
+
+def _call(simulator: Simulator, call: Call) -> Floats:
+    return simulator.step(*call)
+
+
+def _first_check(simulator: Simulator) -> tuple[str | None, int]:
+    """A fault of the noise, if one trial shows any, and the calls that this took."""
+    sizes = []
+
+    def step(x: Floats, action: int, rng: np.random.Generator) -> Floats:
+        sizes.append(len(x))
+        return simulator.step(x, action, rng)
+
+    fault = find_fault(step, simulator.domain, len(simulator.actions), simulator.vectorized, most_trials=1)
+    return fault, sum(sizes)
