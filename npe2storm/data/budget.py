@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from npe2storm.arrays import Floats, Ints
-from npe2storm.data.randomness import CHANCE, FEW_COPIES, SHARED, differ, find_fault, is_lopsided
+from npe2storm.data.randomness import CHANCE, FEW_COPIES, MOST_TRIALS, SHARED, differ, find_fault, is_lopsided
 from npe2storm.data.simulator import ONE_STATE_BLOCK, VECTORIZED_BLOCK, Simulator
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
@@ -43,7 +43,9 @@ class Budget:
         y = np.full(x.shape, np.nan)
         if len(x) > self.left:
             return y
-        size = VECTORIZED_BLOCK if self.simulator.vectorized else ONE_STATE_BLOCK
+        # So many calls meet a rare event that strikes all the states of one.
+        size = int(np.clip(self.calls // MOST_TRIALS, 2 * FEW_COPIES, VECTORIZED_BLOCK))
+        size = size if self.simulator.vectorized else ONE_STATE_BLOCK
         order = self.rng.permutation(len(x))
         blocks = [
             block

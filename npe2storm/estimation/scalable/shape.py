@@ -27,7 +27,8 @@ class Shape:
 
     @property
     def parameters(self) -> int:
-        return len(self.terms) + sum(ridge.pieces + len(ridge.direction) for ridge in self.ridges)
+        """A term counts twice, since the final fit takes its neighbours too."""
+        return 2 * len(self.terms) + sum(ridge.pieces + len(ridge.direction) for ridge in self.ridges)
 
     def beats(self, other: "Shape", charge: float | None = None) -> bool:
         """By Schwarz's criterion, unless another `charge` for a parameter is given."""
@@ -43,13 +44,13 @@ def find_shape(dictionary: Dictionary, y: Floats, least_scale: float, with_ridge
     best = _with_terms(dictionary, y, plain, MOST_SELECTIONS)
     if not (with_ridges and _may_hide_a_ridge(unit, best)):
         return best
-    misses, room = 0, len(y) / TUNING.samples_per_term - 2 * len(unit) - FIRST_PIECES
-    while len(plain.ridges) < MOST_RIDGES and misses < 2 and plain.parameters < room:
+    room = len(y) / TUNING.samples_per_term - 2 * len(unit) - FIRST_PIECES
+    while len(plain.ridges) < MOST_RIDGES and plain.parameters < room:
         if not (longer := _with_another_ridge(unit, y, plain)).beats(plain):
             break
         plain = longer
-        rival = _with_terms(dictionary, y, plain, 1)
-        best, misses = (rival, 0) if rival.beats(best) else (best, misses + 1)
+        if (rival := _with_terms(dictionary, y, plain, 1)).beats(best):
+            best = rival
     return _with_finer_ridges(unit, y, _turned(unit, y, best)) if best.ridges else best
 
 

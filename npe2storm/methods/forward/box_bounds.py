@@ -23,6 +23,7 @@ class BoxBounds:
 
     worst: PointBounds
     best: PointBounds
+    worst_start: Floats
     best_start: Floats
 
 
@@ -31,7 +32,7 @@ def bound_box(model: Model, risk: float, rng: np.random.Generator) -> BoxBounds:
     seed = int(rng.integers(2**32))
     if (lo == hi).all():
         bounds = bound_point(model, lo, risk, seed)
-        return BoxBounds(bounds, bounds, lo)
+        return BoxBounds(bounds, bounds, lo, lo)
     worst_start, best_start = extreme_starts(model, rng)
     worst = bound_point(model, worst_start, risk, seed)
     best = worst if worst.upper == 1 else bound_point(model, best_start, risk, seed)
@@ -43,7 +44,7 @@ def bound_box(model: Model, risk: float, rng: np.random.Generator) -> BoxBounds:
         worst = replace(worst, lower=0.0, sure=0.0, possible=0.0, leaving=0.0)
     if model.objective.is_chance and (gain[decided] == 1).any():
         best = replace(best, upper=1.0, sure=1.0, possible=1.0, leaving=0.0)
-    return BoxBounds(worst, best, best_start)
+    return BoxBounds(worst, best, worst_start, best_start)
 
 
 def extreme_starts(model: Model, rng: np.random.Generator) -> tuple[Floats, Floats]:

@@ -47,14 +47,13 @@ class Finding:
     lower: float
     upper: float
     estimate: float  # at the worst start
-    least_upper: float  # the upper bound at the worst start, and the lower bound at the best
-    greatest_lower: float
     gap: dict[str, float]
     is_proof: bool = False
     plain: PlainBounds | None = None
     policy: LearnedPolicy | None = None
     more_samples: str = ""
     notes: tuple[str, ...] = ()
+    worst_start: Floats | None = None  # where the law was searched for one
 
 
 class ForwardMethod:
@@ -170,7 +169,7 @@ class ForwardMethod:
             "starts": max(best.possible - worst.possible, 0),
         }
         estimate, advice = _likely(worst.sure, worst.possible), where_to_sample(self.law, worst, gap)
-        return Finding(worst.lower, best.upper, estimate, worst.upper, best.lower, gap, more_samples=advice)
+        return Finding(worst.lower, best.upper, estimate, gap, more_samples=advice, worst_start=box.worst_start)
 
 
 def _is_narrower(plain: PlainBounds, box: BoxBounds, has_choice: bool) -> bool:
@@ -189,7 +188,7 @@ def _from_runs(plain: PlainBounds, notes: tuple[str, ...]) -> Finding:
         "sampling": plain.upper - plain.lower - unfollowed,
     }
     estimate = _likely(plain.sure, plain.possible)
-    return Finding(plain.lower, plain.upper, estimate, plain.upper, plain.lower, gap, True, notes=notes)
+    return Finding(plain.lower, plain.upper, estimate, gap, True, notes=notes)
 
 
 def _for_every_policy(found: Finding, upper: float, says_so: bool) -> Finding:
@@ -199,7 +198,6 @@ def _for_every_policy(found: Finding, upper: float, says_so: bool) -> Finding:
     return replace(
         found,
         upper=upper,
-        least_upper=upper,
         gap=found.gap | {"policy": excess},
         is_proof=found.is_proof and upper == 1,
         notes=found.notes + (NO_SEARCH,) * is_loose,

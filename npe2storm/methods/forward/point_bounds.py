@@ -133,7 +133,7 @@ def _trend_variance(model: Model, start: Floats, runs: int, seed: int) -> Floats
     changes = gains[1:] - gains[0]
     # The runs' own noise is taken out, but for the error with which it is known.
     noise = changes.var(2).mean(0) / runs * (1 - np.sqrt(2 / LAW_TUNING.replicas))
-    return ((changes.mean(2) ** 2).mean(0) - noise).clip(0)
+    return TUNING.trend_reserve**2 * ((changes.mean(2) ** 2).mean(0) - noise).clip(0)
 
 
 def _bounds(trial: _Trial, lower: float, upper: float, mends: int) -> PointBounds:

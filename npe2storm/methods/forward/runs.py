@@ -11,7 +11,7 @@ from npe2storm.pctl.automaton import START
 
 LONGEST_RUN = 1000  # steps, where there is no horizon
 
-# (step, the runs still going, their states, their memory) -> their actions.
+# (step, the runs still going, their states, their memory) -> their actions; -1 where there is none.
 Chooser = Callable[[int, Ints, Floats, Ints], Ints]
 # (the runs still going, their states, their actions) -> their next states; NaN where there is none.
 Advance = Callable[[Ints, Floats, Ints], Floats]
@@ -92,6 +92,10 @@ def follow(
         if step == last or not len(runs):
             break
         action = choose(step, runs, x, tallies[0].memory[runs])
+        if (idle := action < 0).any():
+            for tally in tallies:
+                tally.give_up(step, runs[idle])
+            runs, x, action = runs[~idle], x[~idle], action[~idle]
         for tally in tallies:
             tally.sure[runs] += tally.objective.earned(x, action) * tally.undecided[runs]
         x = advance(runs, x, action)

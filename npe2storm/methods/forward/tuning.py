@@ -10,6 +10,9 @@ from dataclasses import dataclass
 class Tuning:
     # The risk is split between the two sides, and half of it is kept for the choice of the fit itself.
     risk_share: float = 1 / 4
+    # The replicas' spread is multiplied by this. They do not know that the data chose the trend's terms, nor
+    # that those only approximate a kink.
+    trend_reserve: float = 1.25
     # The runs of the law take this many steps for each sample. Their own error is then a small part of the
     # samples', and each residual is used often enough to show its worth.
     steps_per_sample: int = 24
