@@ -8,6 +8,7 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, redirect_stderr, suppress
 from io import StringIO
+from itertools import islice
 from time import perf_counter
 from typing import Any
 from unittest.mock import patch
@@ -39,7 +40,9 @@ RESEEDED = (
 )
 
 
-def find_fault(step: Step, domain: Grid, actions: int, vectorized: bool) -> str | None:
+def find_fault(
+    step: Step, domain: Grid, actions: int, vectorized: bool, most_trials: int = MOST_TRIALS
+) -> str | None:
     """What is wrong with the noise, as the rest of a sentence about the simulator."""
     # A simulator that fails is reported by the sampling itself.
     with redirect_stderr(StringIO()), suppress(InputError):
@@ -47,7 +50,7 @@ def find_fault(step: Step, domain: Grid, actions: int, vectorized: bool) -> str 
         if not vectorized:
             state = domain.drawn(domain.lo, domain.hi, 1, rng)
             return RESEEDED if _depends_on_own_seed(step, state, 0, domain) else None
-        for trial, (x, action) in enumerate(_trials(step, domain, actions, rng)):
+        for trial, (x, action) in enumerate(islice(_trials(step, domain, actions, rng), most_trials)):
             first, second = step(x, action, rng), step(x, action, rng)
             changed = differ(first, second, domain)
             for name, rose, moved in zip(domain.names, (second > first).T, changed.T):

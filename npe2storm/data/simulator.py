@@ -91,8 +91,7 @@ class Simulator:
         ends = np.cumsum([block.size for block in blocks])
         place = {block: slice(end - block.size, end) for block, end in zip(blocks, ends)}
         w = np.concatenate([self._disturbances(seed, block) for block in blocks])
-        if isinstance(executor, LocalProcesses):
-            self._require_picklable()
+        self.require_sendable(executor)
         with self._open_cache(cache, seed, keep_cache) if cache else nullcontext() as store:
             doubtful, notes = self._check_cache(store, seed, executor) if store else (False, ())
             for block, samples in store.stored if store else ():
@@ -208,9 +207,10 @@ class Simulator:
             f"({width},), and must return an array of x's shape{other}"
         )
 
-    def _require_picklable(self) -> None:
+    def require_sendable(self, executor: Executor | None) -> None:
         try:
-            pickle.dumps(self.function)
+            if isinstance(executor, LocalProcesses):
+                pickle.dumps(self.function)
         except (pickle.PicklingError, AttributeError, TypeError):
             raise InputError(
                 f"{self} cannot be sent to worker processes; define it at the top level of a module"

@@ -22,7 +22,7 @@ from npe2storm.errors import suggest
 from npe2storm.space.axis import Axis, ValueAxis, axis_over
 
 MAX_CELLS = 20_000_000
-MAX_VARIABLES = 15
+MAX_VARIABLES = 30  # NumPy indexes at most 32 axes
 MAX_VALUES = 100_000  # that one variable lists
 MAX_ACTIONS = 10_000
 MAX_DISTURBANCES = 4  # every combination of their levels is probed
@@ -34,6 +34,7 @@ KNOWN_LAW_METHODS = ("model-based", "point-mdp")
 BANDWIDTH_RULES = ("scott", "silverman", "rate", "cv")
 METHODS_USING = {
     "confidence": ("adaptive", "paper", "empirical", "certified"),
+    "route": ("adaptive",),
     "kernel": ("paper",),
     "bandwidth": ("paper",),
     "margin": ("empirical",),
@@ -355,6 +356,7 @@ Bandwidth = Annotated[str | Widths, BeforeValidator(_bandwidth)]
 class Estimator(Section):
     method: Annotated[str, _one_of(*METHODS)] = "adaptive"
     confidence: Annotated[Finite, Field(gt=0, lt=1)] = 0.95
+    route: Annotated[str, _one_of("auto", "lattice", "start", "both")] = "auto"
     kernel: Lowered = "gaussian"
     bandwidth: Bandwidth = "scott"
     margin: Annotated[str, _one_of("chebyshev", "clopper-pearson")] = "chebyshev"
@@ -362,6 +364,10 @@ class Estimator(Section):
 
     @model_validator(mode="after")
     def _all_used(self) -> Self:
+        if self.error is not None and self.route in ("start", "both"):
+            raise ValueError(
+                f'error chooses a lattice, so it does not go with route = "{self.route}"; remove one'
+            )
         for key in self.given(*METHODS_USING):
             if self.method not in METHODS_USING[key]:
                 methods = " or ".join(f'"{method}"' for method in METHODS_USING[key])

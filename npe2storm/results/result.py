@@ -14,7 +14,9 @@ from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.estimation.adaptive.system_law import Law
 from npe2storm.imdp import IntervalMDP
 from npe2storm.problem import Problem
+from npe2storm.results.learned import Learned
 from npe2storm.results.progress import Progress
+from npe2storm.space.initial import in_box
 from npe2storm.space.states import StateSpace
 
 
@@ -40,6 +42,29 @@ class Shield:
     cost: tuple[Floats, Floats] | None
     best: Choices  # the policy without any slack
     rule: Choices | None  # one table for all steps, where that loses little
+
+
+@dataclass(frozen=True)
+class PlainRuns:
+    """A proof, from plain runs of the simulator, of what the answer's policy attains from its one start."""
+
+    runs: int
+    lower: float
+    upper: float
+
+
+@dataclass(frozen=True, eq=False)
+class StartBounds:
+    """They hold for every point of the initial set."""
+
+    lower: float
+    upper: float
+    estimate: float  # at the worst start
+    box: tuple[Floats, Floats]  # the initial set's lowest and highest corner
+    guarantee: Guarantee
+    plain_runs: PlainRuns | None
+    more_samples: str  # a sentence on where further samples would narrow them most; "" if none would
+    verdict: str | None = None  # for all of the initial set, as in `Answer`
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,14 +96,26 @@ class Answer:
     range: tuple[float, float] = 0.0, 1.0  # of all the values that it could have
     progress: Progress | None = None  # for the policy of a formula with several temporal operators
     shield: Shield | None = None  # under [policy]
+    start: StartBounds | None = None  # from runs that begin in the initial set
+    learned: Learned | None = None  # without a lattice, it takes the place of `policy`
+
+    @property
+    def has_policy(self) -> bool:
+        return self.policy is not None or self.learned is not None
 
     def at(self, points: ArrayLike) -> tuple[Floats, Floats]:
         """The lower and the upper bound for each row of states; the whole range where nothing is claimed."""
-        states = self.space.grid.states(points)
+        states = self.space.ranges.states(points)
         cell, claimed = self.space.grid.cell_of(states), self.space.speaks_for(states)
-        least, greatest = self.range
-        return np.where(claimed, self.lower.flat[cell], least), np.where(
-            claimed, self.upper.flat[cell], greatest
+        lower = np.where(claimed, self.lower.flat[cell], self.range[0])
+        upper = np.where(claimed, self.upper.flat[cell], self.range[1])
+        if (start := self.start) is None:
+            return lower, upper
+        starts = in_box(self.space.ranges, start.box, states)
+        agree = np.maximum(lower, start.lower) <= np.minimum(upper, start.upper)
+        return (
+            np.where(starts & (~agree | (start.lower > lower)), start.lower, lower),
+            np.where(starts & (~agree | (start.upper < upper)), start.upper, upper),
         )
 
 
@@ -99,7 +136,8 @@ class Result:
     timings: dict[str, float]  # seconds per stage
     # For a flagged log, further variables with which it passes, for `problem.changed(state=...)`.
     suggested_state: dict[str, dict[str, Any]] = field(default_factory=dict)
-    law: Law | None = None  # the default method's
+    law: Law | None = None  # the default method's, on a lattice
+    on_lattice: bool = True  # if not, the only cell is the initial set, and there is no model
 
     @property
     def guarantee(self) -> Guarantee:

@@ -40,7 +40,9 @@ def initial_box(domain: Grid, initial: Box | None) -> Box:
     for index, axis in enumerate(domain.axes):
         if axis.values is not None:
             within = axis.values[(lo[index] <= axis.values) & (axis.values <= hi[index])]
-            lo[index], hi[index] = within[[0, -1]] if len(within) else axis.snapped(np.r_[lo[index], hi[index]])
+            lo[index], hi[index] = (
+                within[[0, -1]] if len(within) else axis.snapped(np.r_[lo[index], hi[index]])
+            )
     return lo, hi
 
 

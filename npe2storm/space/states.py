@@ -29,6 +29,11 @@ class StateSpace:
     unseparated: Grid | None = None  # the grid as it was, if this one's lines were moved
 
     @property
+    def ranges(self) -> Grid:
+        """A grid that covers the state ranges."""
+        return self.grid
+
+    @property
     def n_cells(self) -> int:
         return self.grid.n_cells
 

@@ -49,7 +49,8 @@ class System:
             for _ in range(2 * self.horizon):
                 states.append(self.step(states[-1].clip(*np.transpose(self.ranges)), np.zeros(1), rng))
             return {"x": np.stack(states, axis=1)}
-        x = rng.uniform(*np.transpose(self.ranges), (self.samples, len(self.ranges)))
+        lo, hi = np.transpose(self.ranges)
+        x = rng.uniform(lo, hi, (self.samples, len(lo)))
         u = rng.choice(self.inputs or (0.0,), self.samples)
         return {"x": x, "x_next": self.step(x, u, rng)} | ({"u": u} if self.inputs else {})
 

@@ -169,7 +169,9 @@ class ForwardMethod:
             "starts": max(best.possible - worst.possible, 0),
         }
         estimate, advice = _likely(worst.sure, worst.possible), where_to_sample(self.law, worst, gap)
-        return Finding(worst.lower, best.upper, estimate, gap, more_samples=advice, worst_start=box.worst_start)
+        return Finding(
+            worst.lower, best.upper, estimate, gap, more_samples=advice, worst_start=box.worst_start
+        )
 
 
 def _is_narrower(plain: PlainBounds, box: BoxBounds, has_choice: bool) -> bool:
