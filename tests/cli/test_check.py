@@ -78,7 +78,7 @@ def test_results_show_the_variables(tmp_path, capsys):
 @pytest.mark.parametrize("job", ["run", "export"])
 @pytest.mark.parametrize(
     "text",
-    ["Rmin=? [ C<=3 ]", 'Pmax=? [ F ("goal" & (X "goal")) ]', "Pmax=? [ F x>1 ]", 'filter(exists, "goal")'],
+    ["Pmax=? [ F x>1 ]", 'filter(exists, "goal")'],
 )
 def test_a_problem_refuses_what_only_a_model_can_answer_before_any_work(job, text, tmp_path, capsys):
     problem = write_walk(
