@@ -10,6 +10,7 @@ from npe2storm.abstraction.detours import hidden_rows
 from npe2storm.abstraction.protocol import NO_GUARANTEE, Abstraction
 from npe2storm.api import error_budget
 from npe2storm.api.fit import Samples
+from npe2storm.api.resolution import default_cells
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
 from npe2storm.estimation.adaptive.system_law import Law, require_a_fit
@@ -37,7 +38,7 @@ class _Job:
 def require_memory(problem: Problem) -> None:
     """Refuses a grid that is too large before any sample is drawn, which may take long."""
     if problem.estimator.method == "adaptive" and problem.estimator.error is None:
-        grid = problem.grid()
+        grid = problem.grid() if problem.cells else problem.domain
         with located(problem.source, "state"):
             require_room(grid, len(problem.actions) if problem.actions else 1)
 
@@ -46,7 +47,10 @@ def abstract(problem: Problem, samples: Samples) -> tuple[StateSpace, Abstractio
     method, error, data = problem.estimator.method, problem.estimator.error, samples.data
     wants_constant = error is not None or method in USING_LIPSCHITZ
     lipschitz = error_budget.lipschitz_bound(problem, data) if wants_constant else None
-    cells = None if error is None else error_budget.cells_for_error(problem, len(data.actions), lipschitz)
+    if error is None:
+        cells = problem.cells or default_cells(problem, data)
+    else:
+        cells = error_budget.cells_for_error(problem, len(data.actions), lipschitz)
     space = problem.space(cells, data)
     if method == "adaptive":
         with located(problem.source, "state"):  # a log's actions are known only now

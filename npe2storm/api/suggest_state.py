@@ -24,7 +24,7 @@ Entries = dict[str, dict[str, Any]]
 
 
 def can_search(problem: Problem) -> bool:
-    has_room = problem.cells is not None and len(problem.names) < MOST_VARIABLES
+    has_room = problem.estimator.error is None and len(problem.names) < MOST_VARIABLES
     return problem.log is not None and has_room and problem.estimator.method == "adaptive"
 
 

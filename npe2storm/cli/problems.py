@@ -191,7 +191,7 @@ def init(
 
 
 def bench(
-    suite: Annotated[Literal["paper", "arch", "accuracy", "speed"], typer.Argument()],
+    suite: Annotated[Literal["paper", "arch", "accuracy", "speed", "starts"], typer.Argument()],
     out: Annotated[
         Path | None,
         typer.Option("--out", "-o", metavar="DIR", help="For tables and plots. Default: out/SUITE."),

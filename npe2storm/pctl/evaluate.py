@@ -165,6 +165,12 @@ class Evaluator:
         return self._nested[formula]
 
 
+def verdict_of(lower: float, upper: float, threshold: Threshold) -> str:
+    """For bounds on the real system."""
+    surely, possibly = _compare(np.array(lower), np.array(upper), threshold, 0)
+    return "holds" if surely else "undecided" if possibly else "fails"
+
+
 def _compare(lower: Floats, upper: Floats, threshold: Threshold, tie: float) -> Truth:
     p = threshold.value
     match threshold.comparison:

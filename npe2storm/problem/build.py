@@ -85,8 +85,8 @@ def build(written: dict[str, Any], folder: Path, name: str, path: Path | None) -
     problem.rewards()  # so that a wrong one is refused before any sampling
     problem.check_properties(len(actions or ()) > 1, is_log=log is not None)
     problem.check_shield(actions is None or len(actions) > 1)
-    if problem.cells or (properties and estimator.error is None):
-        problem.grid()  # so that a missing or oversized grid is refused before any sampling
+    if problem.cells:
+        problem.grid()  # so that an oversized grid is refused before any sampling
     return problem
 
 

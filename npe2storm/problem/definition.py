@@ -92,7 +92,7 @@ class Problem:
 
     @property
     def cells(self) -> tuple[int, ...] | None:
-        """None where they are left to `[estimator] error`."""
+        """None where some are left to the product."""
         counts = tuple(variable.cells or len(variable.values or ()) for variable in self.keys.state.values())
         return counts if all(counts) else None
 
@@ -255,4 +255,6 @@ def _require_size(cells: tuple[int, ...]) -> None:
         raise InputError(
             f"a grid of {shape_text(cells)} cells is beyond the limit; "
             f"in {d} dimension{'s' * (d > 1)} that is about {fitting:,} cells per axis"
+            + "; or leave out the cells, for bounds from the initial set"
+            * (d > 4)
         )

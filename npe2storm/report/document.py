@@ -31,6 +31,7 @@ def result_document(result: Result) -> dict[str, Any]:
         "name": problem.name,
         "problem": keys,
         "settings": problem.estimator.model_dump(exclude=unused, exclude_none=True) | result.settings,
+        "on_lattice": result.on_lattice,
         "grid": [axis.document() for axis in result.space.grid.axes],
         "actions": {
             "names": data.actions.names,
@@ -83,6 +84,8 @@ def _answer(result: Result, answer: Answer) -> dict[str, Any]:
         "initial_verdicts": verdict_counts(result, answer),
         "tighter_than_model": answer.tighter,
         "policy_steps": None if answer.policy is None else len(answer.policy),
+        "learned_policy": answer.learned is not None,
+        "start": answer.start and asdict(answer.start),
         "range": answer.range,
         "progress": answer.progress and answer.progress.names,
         "shield": answer.shield and _shield(answer.shield, worst),

@@ -1,7 +1,7 @@
 """A policy as a function of the state and the step."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from npe2storm.problem.recorded import recalls_of
 from npe2storm.problem.schema import DisturbanceKeys, Input, StateVariable
 from npe2storm.results.controller import Controller
 from npe2storm.results.folder import RESULT_FILE, RESULT_VERSION, read_result_file
+from npe2storm.results.learned import LEARNED_FILE, Learned, load_learned
 from npe2storm.results.policy_file import POLICY_FILE, RULE_FILE, read_table
 from npe2storm.results.progress import Progress
 from npe2storm.results.result import Answer, Result
@@ -104,10 +105,37 @@ class Policy:
         return point
 
 
+@dataclass(frozen=True, eq=False)
+class GridlessPolicy(Policy):
+    """Its `grid` is the state ranges as one cell, and its `table` is empty."""
+
+    learned: Learned = field(kw_only=True)
+
+    @classmethod
+    def of(
+        cls,
+        learned: Learned,
+        actions: Actions,
+        horizon: int | None,
+        recalls: tuple[Recall, ...],
+        time_unit: str,
+    ) -> Policy:
+        steps, nothing = None if learned.progress else horizon, np.zeros((0, 1), int)
+        return cls(
+            learned.domain, actions, nothing, steps, recalls, time_unit, learned.progress, learned=learned
+        )
+
+    def indices(self, states: ArrayLike, step: int, progress: str | Ints | None = None) -> Ints:
+        return self.learned.indices(self.grid.states(states), step, self._row(step, progress))
+
+    def advanced(self, states: ArrayLike, progress: str | Ints) -> Ints:
+        return self.learned.advanced(self.grid.states(states), self._row(0, progress))
+
+
 def load_policy(source: Result | Path | str, name: str | None = None) -> Policy:
     """From a result, or the folder that a run wrote. `name` is the property's, if there are several."""
     if not isinstance(source, Path | str):
-        having = {key: answer for key, answer in source.answers.items() if answer.policy is not None}
+        having = {key: answer for key, answer in source.answers.items() if answer.has_policy}
         return _policy_of(source, having[_choose(having, name, source.problem.name)])
 
     folder = Path(source).parent if Path(source).is_file() else Path(source)
@@ -121,13 +149,18 @@ def load_policy(source: Result | Path | str, name: str | None = None) -> Policy:
 
 def _policy_of(result: Result, answer: Answer) -> Policy:
     keys, shield, cells = result.problem.keys, answer.shield, result.space.n_cells
+    recalls = recalls_of(keys.state, keys.inputs, keys.disturbances)
+    if answer.learned:
+        return GridlessPolicy.of(
+            answer.learned, result.data.actions, answer.horizon, recalls, result.data.time_unit
+        )
     assert answer.policy is not None
     policy = Policy(
         result.space.grid,
         result.data.actions,
         answer.policy.reshape(len(answer.policy), cells),
         None if answer.progress else answer.horizon,
-        recalls_of(keys.state, keys.inputs, keys.disturbances),
+        recalls,
         result.data.time_unit,
         answer.progress,
         None if shield is None else shield.allowed.reshape(len(answer.policy), cells, -1),
@@ -145,24 +178,32 @@ def _stored_policy(folder: Path, document: dict[str, Any], name: str | None) -> 
     if document["format_version"] > RESULT_VERSION:  # which is also the version of the policy file
         raise InputError(f"{folder} was written by a later release of npe2storm; upgrade to read it")
     entries = {
-        key: entry for key, entry in document["properties"].items() if entry["policy_steps"] is not None
+        key: entry
+        for key, entry in document["properties"].items()
+        if entry["policy_steps"] is not None or entry.get("learned_policy")
     }
     entry = entries[name := _choose(entries, name, str(folder))]
     grid, listed = Grid(tuple(map(axis_from, document["grid"]))), document["actions"]
     actions = Actions(tuple(listed["names"]), np.array(listed["inputs"], float), tuple(listed["input_names"]))
-    shape, shield = (entry["policy_steps"], grid.n_cells), entry.get("shield")
-    stored = read_table(folder / POLICY_FILE, name, actions, shape, entry.get("progress"), bool(shield))
     keys = document["problem"]
     state = {key: StateVariable.model_validate(each) for key, each in keys["state"].items()}
     inputs = {key: Input.model_validate(each) for key, each in keys.get("inputs", {}).items()}
     disturbances = {key: DisturbanceKeys.model_validate(w) for key, w in keys.get("disturbances", {}).items()}
+    recalls, time_unit = recalls_of(state, inputs, disturbances), document["data"]["time_unit"]
+    if entry.get("learned_policy"):
+        learned = load_learned(
+            folder / LEARNED_FILE, name, Grid(tuple(each.axis(key) for key, each in state.items()))
+        )
+        return GridlessPolicy.of(learned, actions, entry["horizon"], recalls, time_unit)
+    shape, shield = (entry["policy_steps"], grid.n_cells), entry.get("shield")
+    stored = read_table(folder / POLICY_FILE, name, actions, shape, entry.get("progress"), bool(shield))
     policy = Policy(
         grid,
         actions,
         stored.table,
         None if stored.progress else entry["horizon"],
-        recalls_of(state, inputs, disturbances),
-        document["data"]["time_unit"],
+        recalls,
+        time_unit,
         stored.progress,
         stored.allowed,
     )

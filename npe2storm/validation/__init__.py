@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from npe2storm.api.choose_route import choose_route
 from npe2storm.api.run import solve
 from npe2storm.errors import InputError
 from npe2storm.problem import Problem, load_problem, load_transitions
@@ -10,6 +11,7 @@ from npe2storm.results.result import Result
 from npe2storm.runtime.executors import open_executor
 from npe2storm.validation.comparison import Comparison, Validation, compare
 from npe2storm.validation.held_out import hold_out
+from npe2storm.validation.held_out_steps import hold_out_steps
 from npe2storm.validation.observed import NOTE, observed_trials
 from npe2storm.validation.paths import solve_operators
 from npe2storm.validation.simulated import simulate
@@ -34,11 +36,16 @@ def validate(
     known = subject if isinstance(subject, Result) else None
     problem = subject.problem if isinstance(subject, Result) else load_problem(subject)
     with open_executor(workers, scheduler) as executor:
+        if known is None and problem.simulator and choose_route(problem, None).from_start:
+            solved = solve_operators(problem, None, workers=workers, scheduler=scheduler)
+            return simulate(solved, problem.simulator, runs, cells, executor)
         data = known.data if known else load_transitions(problem, executor)
         if not (problem.simulator or len(data)):
             raise InputError(f"{problem.source}: validation needs a simulator or samples; add one to [data]")
         if problem.simulator:
             return simulate(solve_operators(problem, data, known), problem.simulator, runs, cells, executor)
+    if not choose_route(problem, data).lattice:
+        return hold_out_steps(problem, data, folds)
     if data.stretch is None or not problem.properties:
         return hold_out(solve_operators(problem, data, known), folds)
     return _on_log(known or solve(problem, data), folds)

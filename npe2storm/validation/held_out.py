@@ -57,9 +57,10 @@ def hold_out(solved: Solved, folds: int, further: Sequence[Trial] = ()) -> Valid
         for name, entry in problem.properties.items()
         if whole_runs and not any(isinstance(part, Expectation) for part in subformulas(entry.formula))
     }
-    questions = asking(
-        replace(problem, keys=problem.keys.model_copy(update={"rewards": {}})), formulas | one_step
-    )
+    # Predictions are needed in every cell, and none from the initial set.
+    plain = problem.keys.model_copy(update={"rewards": {}})
+    on_lattice = problem.estimator.model_copy(update={"route": "lattice"})
+    questions = asking(replace(problem, keys=plain, estimator=on_lattice), formulas | one_step)
 
     runs: dict[str, list[np.ndarray]] = defaultdict(list)
     for fold in track(range(folds), "Holding out blocks"):
@@ -134,7 +135,7 @@ def _with_conditions_as_state(
     steps = Transitions(x, y, replace(actions, disturbances=()), data.action, data.u)
     if inputs_too:
         steps = Transitions(x, y, Actions.named(), np.zeros(len(data), np.int32))
-    return replace(lifted, properties=problem.properties), steps
+    return replace(lifted, properties=problem.properties, estimator=problem.estimator), steps
 
 
 def _runs(predictor: Solved, name: str, held: Transitions) -> np.ndarray:

@@ -7,10 +7,11 @@ passes. So each has two outcomes, whether the formula surely holds on it and whe
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from npe2storm.api.run import solve
+from npe2storm.api.run import run
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
@@ -44,8 +45,11 @@ class Solved:
         return Judge(self.result.space, verdicts)
 
 
-def solve_operators(problem: Problem, data: Transitions, known: Result | None = None) -> Solved:
-    """A threshold on all policies is tested under the worst one. `known` is used if it suffices."""
+def solve_operators(
+    problem: Problem, data: Transitions | None, known: Result | None = None, **where: Any
+) -> Solved:
+    """A threshold on all policies is tested under the worst one. `known` is used if it suffices.
+    Without `data`, the problem's simulator is called as `run` calls it, with the workers of `where`."""
     operators: dict[str, Operator] = {}
     for name, entry in problem.properties.items():
         for part in subformulas(entry.formula):
@@ -55,12 +59,12 @@ def solve_operators(problem: Problem, data: Transitions, known: Result | None = 
         raise InputError(f"{problem.source}: there is no probability to validate; add one under [properties]")
     directed = {
         name: replace(formula, policy="max" if maximises_policy(formula) else "min")
-        if len(data.actions) > 1
+        if len((problem.actions or ()) if data is None else data.actions) > 1
         else formula
         for name, formula in operators.items()
     }
     if known is None or directed != operators or not set(operators) <= set(known.answers):
-        known = solve(asking(problem, directed), data)
+        known = run(asking(problem, directed), engine="native", data=data, **where)
     return Solved(known, operators, problem)
 
 
@@ -85,7 +89,7 @@ class Judge:
         waits = formula.path.first if isinstance(formula, Probability) else 0
         last = waits + LONGEST_RUN if steps is None else steps
         for step in range(last + 1):
-            cell = self.space.grid.cell_of(x)
+            cell = self.space.ranges.cell_of(x)
             holds = np.reshape([self.truth(atom, x, cell) for atom in monitor.atoms], (-1, 2, len(x)))
             memory[:, going] = [monitor.read(memory[side, going], holds[:, side]) for side in (0, 1)]
             onward = ~np.isin(memory[:, going], (ACCEPTED, REJECTED)).all(0) & (cell >= 0)
@@ -115,5 +119,7 @@ class Judge:
         if formula.name in self.space.regions:
             holds = self.space.regions[formula.name].contains(x)
         else:
-            holds = self.space.labels[formula.name][np.where(cell >= 0, cell, self.space.n_cells)]
+            holds = self.space.labels[formula.name][
+                np.where(cell >= 0, self.space.state_of(x), self.space.n_cells)
+            ]
         return holds, holds

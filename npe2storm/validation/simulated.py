@@ -10,12 +10,15 @@ import numpy as np
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.simulator import Simulator
 from npe2storm.data.transitions import Disturbance
+from npe2storm.methods.forward.extremes import spread_starts
+from npe2storm.methods.forward.objective import Scene
 from npe2storm.pctl.evaluate import reward_of
 from npe2storm.pctl.syntax import Expectation, Operator
 from npe2storm.results.policy import Policy, load_policy
 from npe2storm.results.result import Answer, Result
 from npe2storm.runtime.executors import in_order
 from npe2storm.runtime.progress import track
+from npe2storm.space.initial import initial_box
 from npe2storm.validation.comparison import Trial, Validation, compare
 from npe2storm.validation.paths import Judge, Solved
 
@@ -54,7 +57,7 @@ class Batch:
         reward, is_final = space.rewards[reward_of(formula, space.rewards)], formula.kind == "I"
         totals, going, x = np.zeros((2, len(self.starts))), np.arange(len(self.starts)), self.starts
         for step in range(steps + is_final):
-            inside = space.grid.cell_of(x) >= 0
+            inside = space.ranges.cell_of(x) >= 0
             going, x = going[inside], x[inside]
             chosen = self._chosen(x, step, None) if step < steps else np.zeros(len(x), int)
             if step == steps or not is_final:
@@ -84,16 +87,16 @@ def simulate(solved: Solved, simulator: Simulator, runs: int, cells: int, execut
     rng = np.random.default_rng([result.problem.seed, STREAM])
     for name, formula in solved.operators.items():
         answer = result.answers[name]
-        policy = None if answer.policy is None else load_policy(result, name)
+        policy = load_policy(result, name) if answer.has_policy else None
         groups = _with_weathers(_starts(result, answer, runs, cells, rng), simulator.actions.disturbances)
         batches = (
             Batch(simulator, solved.judge, formula, policy, x, w, rng.spawn(1)[0]) for _, x, w in groups
         )
         outcomes = track(in_order(executor, Batch.outcomes, batches), "Simulating", len(groups))
         for outcome, (group, x, _) in zip(outcomes, groups):
-            cell = result.space.grid.cell_of(x)
-            predicted = answer.lower.flat[cell], answer.upper.flat[cell], answer.estimate.flat[cell]
-            trials.append(Trial(name, group, *predicted, *outcome))
+            lower, upper = answer.at(x)
+            estimate = answer.estimate.flat[result.space.grid.cell_of(x)].clip(lower, upper)
+            trials.append(Trial(name, group, lower, upper, estimate, *outcome))
     under = " under each property's policy" * (len(simulator.actions) > 1)
     return Validation("simulator", f"Fresh runs of the simulator{under}.", compare(trials))
 
@@ -116,10 +119,16 @@ def _with_weathers(
 def _starts(
     result: Result, answer: Answer, runs: int, cells: int, rng: np.random.Generator
 ) -> dict[str, Floats]:
-    """Spread over the initial set; then one point in each of some cells, from low estimates to high ones."""
-    grid = result.space.grid
+    """Spread over the initial set; then one point in each of some cells, from low estimates to high ones.
+    Without a lattice, points of the initial set, most of them on its sides, take the place of the cells."""
+    grid = result.space.ranges
     lo, hi = np.clip(result.problem.initial or (grid.lo, grid.hi), grid.lo, grid.hi)
     starts: dict[str, Floats] = {"initial set": grid.drawn(lo, hi, runs, rng)}
+    if not result.on_lattice:
+        scene = Scene(grid, {}, initial_box(grid, result.problem.initial))
+        for point in np.unique(spread_starts(scene, cells, rng), axis=0) if (lo < hi).any() else ():
+            starts[f"({', '.join(f'{value:.3g}' for value in point)})"] = np.tile(point, (runs, 1))
+        return starts
     width = (answer.upper - answer.lower).ravel()
     telling = np.flatnonzero((width > 0) & (width < np.ptp(answer.range)))
     if not len(telling):

@@ -69,7 +69,7 @@ def test_a_file_saved_on_windows_means_the_same(tmp_path):
         ("range = [0, 1]", "range = [0, 1,5]", r"state.x.range: expected \[low, high\]"),
         ("cells = 10", "cells = 0", "state.x.cells: should be greater than or equal to 1, not 0"),
         ("cells = 10", "cells = true", "state.x.cells: expected a number"),
-        (", cells = 10", "", "give each variable its cells"),
+        ("[data]", '[estimator]\nroute = "strat"\n[data]', "did you mean 'start'"),
         (
             "cells = 10 }",
             "cells = 9999 }\ny = { range = [0, 1], cells = 9999 }",

@@ -7,6 +7,7 @@ cut further pools out of those, where the samples show that they are not all ali
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -141,6 +142,18 @@ class ScalableLaw:
         for pool in self.pools:
             sizes[pool.samples] = len(pool.rows)
         return sizes
+
+    def summary(self) -> list[dict[str, Any]]:
+        """Of each fit."""
+        return [
+            {
+                "samples": len(fit.z),
+                "trend_terms": fit.trend.parameters.tolist(),
+                "ridges": len(fit.trend.ridges),
+                "noise_varies": [self.domain.names[axis] for axis in (fit.size.axes if fit.size else ())],
+            }
+            for fit in dict.fromkeys(pool.fit for pool in self.pools)
+        ]
 
     @property
     def residuals(self) -> Floats:

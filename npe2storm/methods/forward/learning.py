@@ -112,7 +112,7 @@ class _Sweep:
     @property
     def _has_memory(self) -> bool:
         objective = self.model.objective
-        return isinstance(objective, PathFormula) and len(objective.moves) > 3  # two of them are the ends
+        return isinstance(objective, PathFormula) and objective.has_memory
 
     def _fresh(self, seen: Floats) -> Network:
         spread = np.where(np.ptp(seen, axis=0) > 0, seen.std(0), 1)

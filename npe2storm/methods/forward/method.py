@@ -49,6 +49,7 @@ class Finding:
     estimate: float  # at the worst start
     gap: dict[str, float]
     is_proof: bool = False
+    searched: bool = False  # whether `upper` rests on a search among the other policies
     plain: PlainBounds | None = None
     policy: LearnedPolicy | None = None
     more_samples: str = ""
@@ -202,6 +203,7 @@ def _for_every_policy(found: Finding, upper: float, says_so: bool) -> Finding:
         upper=upper,
         gap=found.gap | {"policy": excess},
         is_proof=found.is_proof and upper == 1,
+        searched=upper < 1,
         notes=found.notes + (NO_SEARCH,) * is_loose,
     )
 

@@ -155,6 +155,11 @@ class PathFormula(_Chance):
                 self.horizon = step
                 break
 
+    @property
+    def has_memory(self) -> bool:
+        """Whether a run can be in more than one state before it is decided."""
+        return len(self.moves) > 3
+
     def read(self, step: int, x: Floats, letters: Ints, memory: Ints) -> tuple[Ints, Floats, Bools]:
         memory = self.moves[memory, letters]
         return memory, *self._ended(memory == self.automaton.accepting, memory == self.automaton.rejecting)

@@ -1,0 +1,243 @@
+"""Answers from runs that begin in the initial set: on their own, or beside a lattice's."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from npe2storm.abstraction.layout import ModelStates
+from npe2storm.abstraction.protocol import NO_GUARANTEE, Guarantee
+from npe2storm.api.advice import FOR_EVER, MENDS, NEGLIGIBLE
+from npe2storm.api.answering import WORTH
+from npe2storm.arrays import Floats, Ints
+from npe2storm.data.budget import Budget
+from npe2storm.data.transitions import Transitions
+from npe2storm.engines.crosscheck import CrossCheck
+from npe2storm.errors import Unsupported
+from npe2storm.estimation.markov_test import diagnose
+from npe2storm.methods.forward.method import Finding, ForwardMethod
+from npe2storm.methods.forward.objective import Objective, PathFormula, Scene, objective_of
+from npe2storm.methods.forward.runs import Chooser
+from npe2storm.pctl.evaluate import reward_of, verdict_of
+from npe2storm.pctl.syntax import Expectation, Operator, horizon
+from npe2storm.problem import Problem
+from npe2storm.problem.definition import located
+from npe2storm.results.learned import Learned
+from npe2storm.results.policy import Policy, load_policy
+from npe2storm.results.progress import Progress, readable
+from npe2storm.results.result import Answer, PlainRuns, Result, StartBounds
+from npe2storm.space.initial import initial_box, initial_space
+from npe2storm.space.rewards import StepReward
+from npe2storm.space.states import StateSpace
+
+FROM_RUNS = (
+    "The bounds come from {:,} plain runs of the simulator, and hold at the start with at least this "
+    "confidence. That is a theorem, and assumes only that the runs are independent."
+)
+FROM_LAW = (
+    "The bounds come from runs of a fitted law, and hold for every point of the initial set with about this "
+    "confidence. That is measured on known systems, not proved."
+)
+SEARCHED = " What another policy could do was bounded by a search."
+NOT_EXPORTED = "There is no lattice, so no interval model was exported or cross-checked."
+CONTRADICTED = (
+    "The bounds from runs and those of the initial cells contradict each other, so one of them is wrong. {}"
+)
+START_MENDS = MENDS | {
+    "no_data": "Samples from the states and actions that have none would help most: runs reach them.",
+    "starts": "A smaller initial set would help most: the answer varies within it.",
+    "policy": "Most of the gap is what another policy might gain. More samples would narrow it a little.",
+}
+
+
+class _Questions:
+    """Some of a problem's properties, as the method takes them."""
+
+    def __init__(self, problem: Problem, names: Iterable[str], data: Transitions | None) -> None:
+        self.problem, self.rewards = problem, problem.rewards(data)
+        self.scene = Scene(problem.domain, problem.regions, initial_box(problem.domain, problem.initial))
+        self.objectives: dict[str, Objective] = {}
+        for name in names:
+            with located(problem.source, f"properties.{name}"):
+                self.objectives[name] = self.objective(name, self.rewards)
+
+    def formula(self, name: str) -> Operator:
+        formula = self.problem.properties[name].formula
+        assert isinstance(formula, Operator)
+        return formula
+
+    def objective(self, name: str, rewards: Mapping[str, StepReward]) -> Objective:
+        formula = self.formula(name)
+        reward = rewards[reward_of(formula, rewards)] if isinstance(formula, Expectation) else None
+        return objective_of(formula, self.scene, reward)
+
+    def method(self, given: Mapping[str, Chooser] | None = None) -> ForwardMethod:
+        problem = self.problem
+        return ForwardMethod(self.scene, self.objectives, problem.estimator.confidence, problem.seed, given)
+
+    def bounds(self, name: str, found: Finding, rewards: Mapping[str, StepReward]) -> StartBounds:
+        """`rewards` have ranges that hold what all the samples showed, which may be more than was known."""
+        objective, confidence = self.objectives[name], self.problem.estimator.confidence
+        widening = np.subtract(self.objective(name, rewards).values(0, 1), objective.values(0, 1))
+
+        def values(lower: float, upper: float, leaving: float) -> tuple[float, float]:
+            least, greatest = objective.values(lower, upper) + leaving * widening
+            return float(least), float(greatest)
+
+        own = found.plain
+        plain = PlainRuns(own.runs, *values(own.lower, own.upper, own.leaving)) if own else None
+        guarantee = Guarantee("approximate", confidence, FROM_LAW + SEARCHED * found.searched)
+        if plain and found.is_proof:
+            guarantee = Guarantee("certified", confidence, FROM_RUNS.format(plain.runs))
+        lower, upper = values(found.lower, found.upper, found.gap["leaving"])
+        estimate = float(np.clip(objective.values(found.estimate, found.estimate)[0], lower, upper))
+        more_samples = "" if self.problem.simulator else found.more_samples
+        return self.judged(
+            name, StartBounds(lower, upper, estimate, self.scene.box, guarantee, plain, more_samples)
+        )
+
+    def judged(self, name: str, start: StartBounds) -> StartBounds:
+        threshold = self.formula(name).threshold
+        if threshold is None or start.guarantee == NO_GUARANTEE:
+            return replace(start, verdict=None)
+        return replace(start, verdict=verdict_of(start.lower, start.upper, threshold))
+
+
+def answer_from_start(problem: Problem, source: Transitions | Budget) -> Result:
+    """Without a lattice."""
+    questions = _Questions(problem, problem.properties, None if isinstance(source, Budget) else source)
+    method = questions.method()
+    with located(problem.source, "data"):
+        findings = _findings(method, source)
+    data, law = source.data if isinstance(source, Budget) else source, method.law
+    space = initial_space(problem.domain, problem.regions, questions.scene.box, problem.rewards(data))
+    residuals = law.residuals if law else None
+    faults = diagnose(data, residuals, problem.names) if residuals is not None else []
+    answers = {}
+    for name, found in findings.items():
+        start = questions.bounds(name, found, space.rewards)
+        if faults:
+            start = questions.judged(name, replace(start, guarantee=NO_GUARANTEE))
+        answers[name] = _answer(questions, name, space, found, start)
+    actions = np.arange(len(data.actions))
+    centre = np.tile(
+        problem.domain.drawn(*questions.scene.box, 1, np.random.default_rng(0)), (len(actions), 1)
+    )
+    supported = law.knows(centre, actions) if law else np.ones(len(actions), bool)
+    settings: dict[str, Any] = {"law": law.summary()} if law else {}
+    return Result(
+        problem, space, data, answers,
+        supported=supported.reshape(*space.grid.shape, -1),
+        model=None,
+        model_states=ModelStates(space),
+        model_files=(),
+        cross_check=CrossCheck({}, None, None, (NOT_EXPORTED,)),
+        residuals=residuals,
+        settings=settings,
+        notes=tuple(faults),
+        timings={},
+        on_lattice=False,
+    )  # fmt: skip
+
+
+def with_start_bounds(result: Result, names: Iterable[str], budget: Budget | None) -> Result:
+    """Beside a lattice, whose policies the runs follow. A log must have borne out its Markov model."""
+    answers, problem = dict(result.answers), result.problem
+    names = [name for name in names if answers[name].guarantee.kind == "approximate"]
+    if not names:
+        return result
+    given = {name: _chooser(load_policy(result, name)) for name in names if answers[name].has_policy}
+    try:
+        questions = _Questions(problem, names, result.data)
+        findings = _findings(questions.method(given), budget or result.data)
+    except Unsupported as reason:
+        return replace(result, notes=(*result.notes, f"There are no bounds from runs, since {reason}."))
+    for name, found in findings.items():
+        start, notes = _with_cells(questions.bounds(name, found, result.space.rewards), answers[name])
+        notes = (*answers[name].notes, *found.notes, *notes)
+        answers[name] = replace(answers[name], start=questions.judged(name, start), notes=notes)
+    return replace(result, answers=answers)
+
+
+def _findings(method: ForwardMethod, source: Transitions | Budget) -> dict[str, Finding]:
+    return method.from_simulator(source) if isinstance(source, Budget) else method.from_data(source)
+
+
+def _with_cells(start: StartBounds, answer: Answer) -> tuple[StartBounds, tuple[str, ...]]:
+    """On each side the tighter of its own bound and the initial cells', unless its own is a proof."""
+    cells = answer.space.initial
+    least, greatest = float(answer.lower.flat[cells].min()), float(answer.upper.flat[cells].max())
+    lower, upper = max(start.lower, least), min(start.upper, greatest)
+    is_proof = start.guarantee.kind == "certified"
+    if lower > upper and is_proof:
+        return start, (CONTRADICTED.format("The first are a proof."),)
+    if lower > upper:
+        both = replace(start, lower=min(start.lower, least), upper=max(start.upper, greatest))
+        return both, (CONTRADICTED.format("The bounds for the initial set hold both."),)
+    if (lower, upper) == (start.lower, start.upper) or (
+        is_proof and start.upper - start.lower < 1.1 * (upper - lower)
+    ):
+        return start, ()
+    estimate = float(np.clip(start.estimate, lower, upper))
+    guarantee = answer.guarantee if is_proof else start.guarantee
+    return replace(start, lower=lower, upper=upper, estimate=estimate, guarantee=guarantee), ()
+
+
+def _chooser(policy: Policy) -> Chooser:
+    """It keeps each run's progress, which goes by cells."""
+    progress = np.zeros(0, int)
+
+    def choose(step: int, runs: Ints, x: Floats, memory: Ints) -> Ints:
+        nonlocal progress
+        if policy.progress is None:
+            return policy.indices(x, step).astype(int)
+        if step == 0:
+            progress = np.zeros(runs.max() + 1, int)
+        before = progress[runs]
+        progress[runs] = policy.advanced(x, before)
+        return policy.indices(x, step, before).astype(int)
+
+    return choose
+
+
+def _answer(
+    questions: _Questions, name: str, space: StateSpace, found: Finding, start: StartBounds
+) -> Answer:
+    formula, objective, shape = questions.formula(name), questions.objectives[name], space.grid.shape
+    gap = {cause: part * abs(objective.scale) for cause, part in found.gap.items()}
+    advice = START_MENDS[max(gap, key=gap.__getitem__)] * (sum(found.gap.values()) > NEGLIGIBLE)
+    notes = list(found.notes)
+    if isinstance(formula, Expectation):
+        reward = reward_of(formula, space.rewards)
+        notes.append(WORTH.format(*space.rewards[reward].range, reward))
+    if found.worst_start is not None and gap.get("starts", 0) > gap["sampling"]:
+        place = ", ".join(axis.value_text(value) for axis, value in zip(space.ranges.axes, found.worst_start))
+        notes.append(f"The worst start that was found has {place}.")
+    lower, upper, estimate = (np.full(shape, value) for value in (start.lower, start.upper, start.estimate))
+    return Answer(
+        name, questions.problem.properties[name].text, space, lower, upper, estimate, None, None,
+        verdict=None if start.verdict is None else np.full(shape, start.verdict),
+        horizon=horizon(formula),
+        tighter=False,
+        policy=None,
+        gap=gap,
+        advice=FOR_EVER if objective.lasts and objective.horizon is None and start.lower < 1e-3 else advice,
+        notes=tuple(notes),
+        guarantee=start.guarantee,
+        known=np.full(shape, found.gap["no_data"] < 1),
+        range=questions.objective(name, space.rewards).values(0, 1),
+        start=start,
+        learned=_learned(questions, objective, found) if formula.policy else None,
+    )  # fmt: skip
+
+
+def _learned(questions: _Questions, objective: Objective, found: Finding) -> Learned | None:
+    if found.policy is None:
+        return None
+    scene, written = questions.scene, questions.problem.keys.regions
+    if not (isinstance(objective, PathFormula) and objective.has_memory):
+        return Learned(found.policy, scene.domain, scene.box, None, (), {})
+    progress = Progress(tuple(map(readable, objective.automaton.names)), objective.moves)
+    shapes = {label: written[label] for label in objective.labels if label in written}
+    return Learned(found.policy, scene.domain, scene.box, progress, objective.labels, shapes)

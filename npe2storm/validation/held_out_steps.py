@@ -1,0 +1,93 @@
+"""Each block of the data, predicted from the others by the law that runs from a start follow.
+
+Recorded runs seldom begin in the initial set, so what is tested is the chance of landing in each region in
+one step, under the recorded action.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtri
+
+from npe2storm.arrays import Floats, thinned
+from npe2storm.data.transitions import Transitions
+from npe2storm.estimation.markov_test import diagnose
+from npe2storm.estimation.scalable.law import ScalableLaw, fit_scalable
+from npe2storm.methods.forward.objective import Scene
+from npe2storm.pctl.syntax import labels_of
+from npe2storm.problem import Problem
+from npe2storm.problem.definition import located
+from npe2storm.runtime.progress import track
+from npe2storm.space.initial import initial_box
+from npe2storm.validation.comparison import Validation, compare
+from npe2storm.validation.held_out import BINS, RUN, by_prediction
+
+MOST_STEPS, DRAWS, REPLICAS = 4000, 48, 6  # for each block
+NOTE = "There is no lattice, so only one-step predictions are tested, each under its recorded action."
+
+
+def hold_out_steps(problem: Problem, data: Transitions, folds: int) -> Validation:
+    rng, block = np.random.default_rng(0), np.arange(len(data)) * folds // len(data)
+    if data.stretch is None:  # such a file may be sorted by action or by state
+        rng.shuffle(block)
+    used = set().union(*(labels_of(entry.formula) for entry in problem.properties.values()))
+    labels = tuple(name for name in (*problem.regions, "outside") if name in used) or ("outside",)
+    scene = Scene(problem.domain, problem.regions, initial_box(problem.domain, problem.initial))
+    steps: dict[str, list[np.ndarray]] = defaultdict(list)
+    for fold in track(range(folds), "Holding out blocks"):
+        with located(problem.source, f"with one block of {folds} held out"):
+            law = fit_scalable(problem.domain, data.only(block != fold))
+        rows = np.flatnonzero(block == fold)
+        held = data.only(np.isin(np.arange(len(data)), rows[thinned(len(rows), MOST_STEPS)]))
+        for label, found in zip(
+            labels, _predicted(law, scene, labels, held, problem.estimator.confidence, rng)
+        ):
+            steps[f'next state in "{label}"'].append(found)
+    trials = [trial for name, found in steps.items() for trial in by_prediction(name, np.concatenate(found))]
+    faults = []
+    if data.stretch is not None:
+        faults = diagnose(data, fit_scalable(problem.domain, data).residuals, problem.names)
+    blocks = "random" if data.stretch is None else "consecutive"
+    description = (
+        f"Each of {folds} {blocks} blocks of the {len(data):,} transitions is predicted from the others."
+    )
+    return Validation("held-out", description, compare(trials), (*faults, NOTE), bool(faults))
+
+
+def _predicted(
+    law: ScalableLaw,
+    scene: Scene,
+    labels: tuple[str, ...],
+    held: Transitions,
+    confidence: float,
+    rng: np.random.Generator,
+) -> list[np.ndarray]:
+    """For each label, the prediction and the outcome of the steps that the law knows."""
+    if held.u is not None:  # a logged input need not equal any action's
+        held = replace(held, actions=replace(held.actions, inputs=held.u), action=np.arange(len(held)))
+        law = replace(law, data=replace(law.data, actions=held.actions))
+    held = held.only(law.knows(held.x, held.action))
+
+    def holding(y: Floats) -> Floats:
+        points = y.reshape(-1, y.shape[-1])
+        letters = scene.letters(labels, points, scene.inside(points)).reshape(y.shape[:-1])
+        return np.array([letters >> bit & 1 for bit in range(len(labels))], float)
+
+    def chances(luck: Floats, replica: int = 0) -> Floats:
+        return holding(law.step(held.x, held.action, luck, replica)[0]).mean(2)
+
+    # Steps are grouped by other draws than those that predict, or each group would regress to the mean.
+    grouping, luck = rng.random((2, len(held), DRAWS))
+    groups = np.searchsorted(BINS[1:-1], chances(grouping), side="right")
+    replicas = np.array([chances(luck, replica) for replica in range(REPLICAS + 1)])
+    unseen, found = ndtri((1 - confidence) / 4) ** 2 / len(law.data), []
+    for group, own, outcome in zip(groups, replicas.swapaxes(0, 1), holding(held.y)):
+        means = np.array([np.bincount(group, each) / np.bincount(group).clip(1) for each in own])
+        variance = ((means[1:] - means[0]) ** 2).mean(0) + means[0] * (1 - means[0]) / len(law.data)
+        margin = unseen + np.sqrt(unseen * len(law.data) * variance)
+        steps = np.zeros(len(held), RUN)
+        steps["estimate"], steps["surely"], steps["possibly"] = means[0, group], outcome, outcome
+        steps["lower"], steps["upper"] = ((means[0] + sign * margin)[group].clip(0, 1) for sign in (-1, 1))
+        found.append(steps)
+    return found
