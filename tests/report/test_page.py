@@ -258,6 +258,17 @@ def test_the_action_follows_the_formulas_progress(errand):
         assert facts["progress"] == row["next_progress"]
 
 
+def test_with_one_variable_a_click_chooses_the_cell_and_the_step(errand):
+    reader, page = errand[0], errand[0].page
+    reader.choose(property="safe")
+    page.mouse.click(*reader.pixel(0, 0.25, 0.3))
+    page.wait_for_function("document.getElementById('state-0').value === '0.25'")
+    page.mouse.click(*reader.pixel(1, 0.75, 0.9))
+    page.wait_for_function("document.getElementById('state-0').value === '0.75'")
+    assert page.text_content("#step-text") == "at step 2"
+    page.mouse.move(0, 0)
+
+
 def test_a_cost_keeps_its_own_scale(errand):
     reader, _, folder = errand
     reader.choose(property="bill")

@@ -7,6 +7,8 @@ const ARROWS = {
   ArrowUp: ["up", 1],
 };
 
+const MOST_PAINTED = 1e6; // places
+
 class Explorer {
   /** `onView(answer, plane)` is called when either of them changes. */
   constructor(report, onView) {
@@ -157,7 +159,7 @@ class Explorer {
     const isOpen = (index) => !answer.decided(this.cells[index % plane.size]);
     for (const panel of this.panels) {
       const layer = this.layers[panel.select.value];
-      const rows = layer.byRow && !plane.up && !answer.policy.progress ? answer.policy.rows : 0;
+      const rows = layer.byRow ? this.stepsAtOnce : 0;
       const row = layer.byRow && !rows ? this.row : null;
       const picture = JSON.stringify([view, panel.select.value, row, stretch]);
       if (picture !== panel.picture) {
@@ -179,6 +181,12 @@ class Explorer {
       }
       panel.map.mark(...[plane.across, plane.up].map((axis) => axis && this.marked(axis)));
     }
+  }
+
+  /** With one variable, a map has room for all of a policy's steps. */
+  get stepsAtOnce() {
+    const { rows, progress } = this.answer.policy;
+    return this.plane.up || progress || rows * this.plane.size > MOST_PAINTED ? 0 : rows;
   }
 
   /** Where the ring stands on an axis. */

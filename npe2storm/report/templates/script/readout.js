@@ -3,7 +3,7 @@
 /** Each fact is a key for the element, a heading and a text. */
 function factsOf(report, answer, cell, row) {
   const { grid, actions } = report;
-  const afresh = row && answer.policy ? ", for a run that starts here" : "";
+  const afresh = row && answer.policy ? ", for a run that starts here afresh" : "";
   const facts = [
     ["bounds", capital(answer.quantity), boundsText([answer.lower, answer.upper], cell) + afresh],
     ["guarantee", "Guarantee", answer.guarantee],
