@@ -13,9 +13,11 @@ Box = tuple[slice, ...]
 
 
 def holds_initially(result: Result, answer: Answer) -> bool | None:
-    """Whether the property is shown to hold in every initial cell; None for a query."""
+    """Whether the property is shown to hold from every start; None for a query."""
     if is_query(result.problem.properties[answer.name].formula):
         return None
+    if answer.start and answer.start.verdict in ("holds", "fails"):  # it may decide what the cells do not
+        return answer.start.verdict == "holds"
     counts = verdict_counts(result, answer)
     return counts is not None and counts["holds"] == len(result.space.initial)
 
@@ -47,7 +49,7 @@ def featured_cell(result: Result, answer: Answer) -> int:
 def decided(result: Result, answer: Answer) -> Bools:
     """The cells whose probability is 0 or 1 whatever the action, like those of a goal."""
     formula = result.problem.properties[answer.name].formula
-    at_once = isinstance(formula, Probability) and formula.path.first == 0
+    at_once = result.on_lattice and isinstance(formula, Probability) and formula.path.first == 0
     return at_once & (answer.lower == answer.upper) & np.isin(answer.lower, (0, 1))
 
 

@@ -9,8 +9,8 @@ from npe2storm.report.cells import VERDICTS, decided, featured_cell, is_chance, 
 from npe2storm.report.finding import checker, guarantee_text, question_of
 from npe2storm.report.packing import Column
 from npe2storm.report.question import MOST_BOXES, unit_of
-from npe2storm.report.rounding import nearest, outwards
-from npe2storm.report.runs import can_draw_runs, draw_runs
+from npe2storm.report.rounding import interval, nearest, outwards
+from npe2storm.report.runs import Run, runs_of
 from npe2storm.results.progress import readable
 from npe2storm.results.result import Answer, Result
 from npe2storm.space.axis import Axis, ValueAxis
@@ -19,6 +19,7 @@ from npe2storm.space.regions import Boxes, Region
 MOST_CELLS = 2_000_000  # over all properties; a browser on a phone still holds them
 MOST_CHOICES = 30_000_000  # cells times steps, over all policies
 MOST_WITH_RUNS = 12  # properties
+HISTOGRAM_BINS = 40
 ENDS = readable("true"), readable("false")  # the progress of a run that has decided its formula
 
 
@@ -28,12 +29,14 @@ def explored(result: Result) -> list[Answer]:
 
 
 def explorer_document(result: Result) -> dict[str, Any]:
+    """Without a lattice there is one cell, so the script draws only the runs and the samples' spread."""
     problem, space, actions, answers = result.problem, result.space, result.data.actions, explored(result)
     most_choices = MOST_CHOICES // max(1, sum(answer.policy is not None for answer in answers))
+    runs = runs_of(result, answers[:MOST_WITH_RUNS])
     cells = slice(space.n_cells)
     labels = [*space.regions, *["start"] * (problem.initial is not None)]
     return {
-        "axes": [_axis(axis, unit_of(problem, axis.name)) for axis in space.grid.axes],
+        "axes": [_axis(axis, unit_of(problem, axis.name)) for axis in space.ranges.axes],
         "regions": [
             # 0: not in it, 1: partly, 2: wholly
             {
@@ -53,11 +56,15 @@ def explorer_document(result: Result) -> dict[str, Any]:
                 for name, values in zip(actions.input_names, actions.inputs.T)
             ],
         },
-        "samples": Column(samples_per_cell(result)) if len(result.data) else None,
+        "samples": Column(samples_per_cell(result)) if len(result.data) and result.on_lattice else None,
+        "histograms": None if result.on_lattice else _histograms(result),
         "tried": Column(result.supported.sum(-1)),
         "hasHoles": not result.supported.all(),
         "checker": checker(result),
-        "answers": [_answer(result, answer, most_choices) for answer in answers],
+        "answers": [
+            _answer(result, answer, most_choices) | {"runs": _runs(runs.get(answer.name, []))}
+            for answer in answers
+        ],
     }
 
 
@@ -67,6 +74,18 @@ def samples_per_cell(result: Result) -> Ints:
     for rows in chunks(len(x), 1_000_000):
         counts += np.bincount(grid.cell_of(x[rows]), minlength=grid.n_cells)
     return counts.reshape(grid.shape)
+
+
+def _histograms(result: Result) -> list[dict[str, Any]]:
+    found = []
+    for axis, column in zip(result.space.ranges.axes, result.data.x.T):
+        lines = axis.divided(HISTOGRAM_BINS).lines
+        found.append({"lines": lines, "counts": np.histogram(column, lines)[0]})
+    return found
+
+
+def _runs(runs: list[Run]) -> list[dict[str, Any]] | None:
+    return [{"states": run.states.T, "actions": run.actions, "outcome": run.outcome} for run in runs] or None
 
 
 def _sides(region: Region | None) -> list[list[float]]:
@@ -107,6 +126,7 @@ def _answer(result: Result, answer: Answer, most_choices: int) -> dict[str, Any]
         "assured": "upper" if wants_small(result, answer) else "lower",
         "firstCell": featured_cell(result, answer),
         "firstPoint": initial[0] if initial and np.array_equal(*initial) else None,
+        "hasPolicy": answer.has_policy,
         "lower": Column(lower),
         "upper": Column(upper),
         "estimate": Column(nearest(answer.estimate, chance)),
@@ -120,11 +140,11 @@ def _answer(result: Result, answer: Answer, most_choices: int) -> dict[str, Any]
         document["verdict"] = Column(np.select([answer.verdict == word for word in VERDICTS], range(3)))
     if answer.policy is not None and len(answer.policy):
         document["policy"] = _policy(answer, most_choices)
-    if answer in explored(result)[:MOST_WITH_RUNS] and can_draw_runs(result, answer):
-        document["runs"] = [
-            {"states": run.states.T, "actions": run.actions, "outcome": run.outcome}
-            for run in draw_runs(result, answer)
-        ]
+    if start := answer.start:
+        document["start"] = {
+            "box": start.box,
+            "text": f"{interval(start.lower, start.upper, chance)}; {guarantee_text(start.guarantee)}",
+        }
     return document
 
 

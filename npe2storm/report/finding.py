@@ -12,6 +12,7 @@ from npe2storm.report.cells import decided, extreme_cells, featured_cell, is_cha
 from npe2storm.report.headline import Fact, headline_of
 from npe2storm.report.question import count, question, terms
 from npe2storm.report.rounding import interval
+from npe2storm.results.policy import load_policy
 from npe2storm.results.result import Answer, Result
 
 GAP_PARTS = {
@@ -21,6 +22,8 @@ GAP_PARTS = {
     "leaving": "runs that leave the ranges",
     "disturbances": "what the disturbances may do",
     "slack": "the shield's slack",
+    "starts": "how the answer varies over the initial set",
+    "policy": "what another policy might gain",
 }
 
 
@@ -41,16 +44,15 @@ def findings(result: Result) -> Iterator[Finding]:
         new = [term for term in terms(result.problem, formula) if term not in defined]
         defined.update(new)
         facts = [*headline.facts, *_policy(result, answer), *_shield(result, answer)]
-        facts.append(
-            ("Guarantee", guarantee_text(answer.guarantee) + f": {answer.reason}" * bool(answer.reason))
-        )
+        facts += _trust(result, answer)
         if isinstance(formula, Operator):
             facts += _checked(result, answer, headline.status)
         facts += _gap(result, answer)
         if answer.guarantee == NO_GUARANTEE:
             facts.append(("Advice", "Mend the state first, as the notes below say."))
         elif answer.advice and (headline.status in ("", "undecided") or "undecided" in headline.text):
-            facts.append(("Advice", answer.advice))
+            more = answer.start.more_samples if answer.start else ""
+            facts.append(("Advice", f"{answer.advice} {more}".strip()))
         facts.append(("Formula", answer.text))
         yield Finding(answer.name, question_of(result, answer), new, headline.text, headline.status, facts)
 
@@ -71,7 +73,34 @@ def checker(result: Result) -> str:
     return "Storm-checked" if by_storm else "Exported"
 
 
+def _trust(result: Result, answer: Answer) -> list[Fact]:
+    """Which route gave the answer, if there is a start to run from, and what it claims."""
+    text = guarantee_text(answer.guarantee) + f": {answer.reason}" * bool(answer.reason)
+    if not (start := answer.start):
+        return [("Guarantee", text)]
+    runs = "plain runs of the simulator" if start.guarantee.kind == "certified" else "runs of a fitted law"
+    if not result.on_lattice:
+        return [
+            ("Route", f"{runs}, with no lattice; nothing is claimed of other starts"),
+            ("Guarantee", text),
+        ]
+    if start.guarantee.kind != answer.guarantee.kind:
+        text = f"{guarantee_text(start.guarantee)} for the start; for the cells, {text}"
+    return [
+        ("Route", "a lattice for all states, and runs from the initial set beside it"),
+        ("Guarantee", text),
+    ]
+
+
 def _policy(result: Result, answer: Answer) -> list[Fact]:
+    if answer.learned and answer.start and answer.horizon != 0:
+        lo, hi = answer.start.box
+        middle = [
+            axis.snapped(np.array([value]))[0] for axis, value in zip(result.space.ranges.axes, (lo + hi) / 2)
+        ]
+        taken = load_policy(result, answer.name).action(middle)
+        where = "the initial state" if np.array_equal(lo, hi) else "the middle of the initial set"
+        return [("Policy", f"from {where}, at step 0: take {taken}; it has no table, so use load_policy")]
     cell = extreme_cells(result, answer)[1]
     if answer.policy is None or not len(answer.policy) or decided(result, answer).flat[cell]:
         return []
@@ -126,7 +155,8 @@ def _checked(result: Result, answer: Answer, status: str) -> list[Fact]:
         shown = interval(answer.lower.flat[initial].mean(), answer.upper.flat[initial].mean(), chance)
         text = f"{interval(lower.mean(), upper.mean(), chance)} on average over the starts, against {shown}"
     if answer.verdict is not None and answer.imdp_verdict is not None and status != "undecided":
-        given = (answer.verdict != "undecided") & (answer.verdict != answer.imdp_verdict)
+        verdict = status if answer.start and answer.start.verdict == status else answer.verdict
+        given = np.asarray((verdict != "undecided") & (verdict != answer.imdp_verdict))
         if lacking := int(np.sum(given.flat[initial])):
             cells = f" in {count(lacking, 'cell')}" * (len(initial) > 1)
             text += f"; the verdict needs the tighter bounds{cells}"
@@ -141,4 +171,7 @@ def _gap(result: Result, answer: Answer) -> list[Fact]:
     shares = sorted(((part / width, GAP_PARTS[key]) for key, part in answer.gap.items()), reverse=True)
     parts = ", ".join(f"{share:.0%} from {text}" for share, text in shares if share >= 0.005)
     wide = np.format_float_positional(width, 2, fractional=False, trim="-")
-    return [("Gap", f"{wide} wide{' on average' * (len(result.space.initial) > 1)}: {parts}")]
+    where = " in the cells" * bool(answer.start and result.on_lattice) + " on average" * (
+        len(result.space.initial) > 1
+    )
+    return [("Gap", f"{wide} wide{where}: {parts}")]

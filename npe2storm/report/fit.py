@@ -7,8 +7,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from npe2storm.arrays import thinned
-from npe2storm.estimation.adaptive.calibration import LEVELS, Calibration, calibrate
-from npe2storm.estimation.adaptive.system_law import Law
+from npe2storm.data.transitions import Transitions
+from npe2storm.estimation.adaptive.system_law import Law, fit_system
+from npe2storm.estimation.calibration import LEVELS, Calibration, calibrate
+from npe2storm.estimation.scalable.law import fit_scalable
 from npe2storm.report.rounding import nearest
 from npe2storm.results.result import Result
 from npe2storm.runtime.threads import one_blas_thread
@@ -20,7 +22,7 @@ MOST_POINTS = 1000  # in a plot of residuals
 WIDENED = "the bounds are widened"  # ends the method's notes on what its checks found
 GRADES = ("good", "fair", "poor")
 
-_calibrations: WeakKeyDictionary[Law, Calibration | None] = WeakKeyDictionary()  # each costs a fit
+_calibrations: WeakKeyDictionary[Transitions, Calibration | None] = WeakKeyDictionary()  # each costs a fit
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,12 @@ class FitVerdict:
 
 
 def fit_verdict(result: Result) -> FitVerdict | None:
-    """None for a method that fits no law."""
-    if result.law is None:
+    """None where no law was fitted."""
+    if result.residuals is None:
         return None
-    findings = [_local_tests(result.law, result.notes)]
-    if result.law.data.stretch is not None:
-        findings.append(_held_out(calibration_of(result.law)))
+    findings = [_local_tests(result.law, result.notes)] if result.law else []
+    if _is_held_out(result):
+        findings.append(_held_out(calibration_of(result), is_log=result.data.stretch is not None))
     if result.guarantee.kind == "none":
         findings.insert(0, ("poor", "The log contradicts it over several steps."))
     reasons = " ".join(reason for _, reason in findings)
@@ -50,12 +52,17 @@ def fit_verdict(result: Result) -> FitVerdict | None:
     return FitVerdict(max((grade for grade, _ in findings), key=GRADES.index), reasons)
 
 
-def calibration_of(law: Law) -> Calibration | None:
-    """Only a log has one."""
-    if law not in _calibrations:
+def calibration_of(result: Result) -> Calibration | None:
+    if _is_held_out(result) and result.data not in _calibrations:
         with one_blas_thread():
-            _calibrations[law] = None if law.data.stretch is None else calibrate(law.domain, law.data)
-    return _calibrations[law]
+            fit = fit_system if result.on_lattice else fit_scalable
+            _calibrations[result.data] = calibrate(result.problem.domain, result.data, fit)
+    return _calibrations.get(result.data) if _is_held_out(result) else None
+
+
+def _is_held_out(result: Result) -> bool:
+    """A lattice's law has local tests, which say more of independent samples."""
+    return result.residuals is not None and (result.data.stretch is not None or not result.on_lattice)
 
 
 def fit_document(result: Result) -> dict[str, Any]:
@@ -66,7 +73,7 @@ def fit_document(result: Result) -> dict[str, Any]:
             fitted = ~np.isnan(residual)
             predicted = [float(f"{value:.6g}") for value in (y - residual)[fitted]]
             document["residuals"].append((predicted, nearest(residual[fitted], is_chance=False)))
-    if result.law and (found := calibration_of(result.law)):
+    if found := calibration_of(result):
         document["calibration"] = {"levels": LEVELS, "names": found.names, "held": found.held.round(3)}
     return document
 
@@ -82,14 +89,15 @@ def _local_tests(law: Law, notes: tuple[str, ...]) -> tuple[str, str]:
     return "good", "Its tests find no place where the samples depart from it."
 
 
-def _held_out(found: Calibration | None) -> tuple[str, str]:
+def _held_out(found: Calibration | None, is_log: bool) -> tuple[str, str]:
+    part = "the log's last quarter" if is_log else "a quarter of the samples"
     if found is None:
-        return "fair", "The log's earlier part can predict too little of its end to test that."
+        return "fair", f"Fitted without {part}, it predicts too little of that to be tested."
     held, error = (table[:, LEVELS.index(JUDGED_LEVEL)] for table in (found.held, found.error))
     miss = (held - JUDGED_LEVEL) / np.maximum(ERRORS * error, LEEWAY)
     worst = int(np.argmin(miss) if miss.min() < -1 else np.argmax(np.abs(miss)))
     text = (
-        f"Fitted without the log's last quarter, its {JUDGED_LEVEL:.0%} intervals held {held[worst]:.0%} of "
+        f"Fitted without {part}, its {JUDGED_LEVEL:.0%} intervals held {held[worst]:.0%} of "
         f"{found.tested:,} next values there"
     ) + f" for {found.names[worst]}, which is furthest off" * (len(held) > 1)
     if miss[worst] < -1:
@@ -101,5 +109,5 @@ def _held_out(found: Calibration | None) -> tuple[str, str]:
     else:
         grade, text = "good", f"{text}."
     if found.unpredicted > found.tested / 10:
-        text += f" Another {found.unpredicted:,} started where the earlier part has too few data."
+        text += f" Another {found.unpredicted:,} started where that fit has too few data."
     return grade, text

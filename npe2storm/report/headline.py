@@ -1,6 +1,6 @@
 """An answer in one line, and the starts behind it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,11 +15,12 @@ from npe2storm.report.cells import (
     is_chance,
     verdict_counts,
 )
-from npe2storm.report.question import count
+from npe2storm.report.question import box_text, count
 from npe2storm.report.rounding import interval, rounded
-from npe2storm.results.result import Answer, Result
+from npe2storm.results.result import Answer, Result, StartBounds
 
 Fact = tuple[str, str]  # a heading and its text
+NO_VERDICT = "No verdict: the bounds carry no guarantee"
 HIGH_LEVELS = 0.999, 0.99, 0.9  # of a probability, by which cells are told apart
 
 
@@ -45,16 +46,50 @@ class _Starts:
         self.is_everywhere = result.problem.initial is None and len(self.cells) > 1
 
     def headline(self) -> Headline:
+        start, on_lattice = self.answer.start, self.result.on_lattice
+        if start and not (on_lattice and start.verdict == "undecided"):
+            return self._from_start(start)
         if not is_query(self.formula):
-            return self._verdict()
+            verdict = self._verdict()
+            return replace(verdict, facts=[*(self._start_facts(start) if start else []), *verdict.facts])
         text, facts = self._everywhere() if self.is_everywhere else (self._range(), [])
         if self.answer.guarantee.kind == "none":
             return Headline(f"{text}, with no guarantee", "undecided", facts + self._examples())
         return Headline(text, "", facts + self._examples())
 
+    def _from_start(self, start: StartBounds) -> Headline:
+        """Bounds from runs are for the initial set itself, so they come before those of its cells."""
+        where = "the initial state" if np.array_equal(*start.box) else "every point of the initial set"
+        facts = self._start_facts(start) + (self._examples() if self.result.on_lattice else [])
+        if start.verdict:
+            text = start.verdict.capitalize() + f" from {where}" * (start.verdict != "undecided")
+            return Headline(text, start.verdict, facts)
+        if not is_query(self.formula):
+            return Headline(NO_VERDICT, "undecided", facts)
+        text = f"From {where}, the {self.noun} is in {interval(start.lower, start.upper, self.is_chance)}"
+        if start.guarantee.kind == "none":
+            return Headline(f"{text}, with no guarantee", "undecided", facts)
+        return Headline(text, "", facts)
+
+    def _start_facts(self, start: StartBounds) -> list[Fact]:
+        is_point = np.array_equal(*start.box)
+        value = f"{interval(start.lower, start.upper, self.is_chance)}, estimate "
+        value += rounded(start.estimate, self.is_chance) + " at the worst start" * (not is_point)
+        facts = [
+            ("Start" if is_point else "Initial set", f"{box_text(self.result.problem, *start.box)}: {value}")
+        ]
+        if plain := start.plain_runs:
+            proof = (
+                f"{plain.runs:,} runs of the simulator{' under the policy' * self.answer.has_policy} prove "
+                f"{interval(plain.lower, plain.upper, self.is_chance)}, with "
+                f"{100 * self.result.problem.estimator.confidence:.10g}% confidence and no model"
+            )
+            facts.append(("Plain runs", proof))
+        return facts
+
     def _verdict(self) -> Headline:
         if (counts := verdict_counts(self.result, self.answer)) is None:
-            return Headline("No verdict: the bounds carry no guarantee", "undecided", self._examples())
+            return Headline(NO_VERDICT, "undecided", self._examples())
         status = "fails" if counts["fails"] else "undecided" if counts["undecided"] else "holds"
         cells = f"{len(self.cells):,} {'cells' if self.is_everywhere else 'initial cells'}"
         if counts[status] == len(self.cells):
@@ -126,7 +161,7 @@ class _Starts:
             return []
         worst, best = extreme_cells(self.result, self.answer)
         if len(self.cells) == 1:
-            return [self._start("Start", worst)]
+            return [self._start("Its cell" if self.answer.start else "Start", worst)]
         if self._has_aim or not len(self.telling):
             is_plain = self.is_everywhere and worst not in self.telling
             return [self._start("Worst start", worst)] * (not is_plain) + [self._start("Best start", best)]

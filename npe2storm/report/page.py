@@ -32,9 +32,9 @@ def report_html(result: Result, folder: Path) -> str:
         "report.html",
         **_words(result),
         **_explorer(result, fit_document(result)),
-        picture=_picture(result),
+        picture=result.on_lattice and _picture(result),
         fit=fit_verdict(result),
-        calibration=result.law and calibration_of(result.law),
+        calibration=calibration_of(result),
         has_samples=len(result.data) > 0,
         reproduction=reproduction(result, folder),
         settings={
@@ -64,6 +64,7 @@ def _explorer(result: Result, more: dict[str, Any]) -> dict[str, Any]:
     script = "\n".join(['"use strict";', "{", *parts, "}"])
     library, library_digest = _library()
     return {
+        "on_lattice": result.on_lattice,
         "explored": len(explored(result)),
         "has_disturbances": bool(result.data.actions.disturbances),
         "data": packed(explorer_document(result) | more) if explored(result) else "",

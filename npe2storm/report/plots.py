@@ -99,9 +99,10 @@ def plot_policy(result: Result, name: str | None = None, at: Position = None) ->
     """The action in each cell: at the first, middle and last step, or at every step in one dimension. A
     policy that follows a formula has the formula's first states in place of steps."""
     answer, actions = _answer(result, name), result.data.actions
-    if answer.policy is None or not len(answer.policy):
+    if result.on_lattice and (answer.policy is None or not len(answer.policy)):
         raise InputError(f"{answer.name} has no policy; that takes several actions and Pmax or Pmin")
     view = _view(result, answer, at)
+    assert answer.policy is not None
     shown = np.where(decided(result, answer), DECIDED, answer.policy)
     used = np.unique(shown[shown >= 0])
     by_input = actions.pooled and len(used) > MOST_NAMED_ACTIONS
@@ -225,4 +226,6 @@ def _answer(result: Result, name: str | None) -> Answer:
 
 
 def _view(result: Result, answer: Answer, at: Position) -> View:
+    if not result.on_lattice:
+        raise InputError("this result is for its initial set alone, so there are no cells to plot")
     return View.through(result, featured_cell(result, answer), at or {})

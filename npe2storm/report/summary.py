@@ -38,6 +38,11 @@ def summarise(result: Result) -> Summary:
         for answer in result.answers.values()
         if answer.guarantee != guarantee
     )
+    others |= dict.fromkeys(
+        f"For the initial set: {answer.start.guarantee.statement}"
+        for answer in result.answers.values()
+        if answer.start and answer.start.guarantee != answer.guarantee
+    )
     fit = {"Fit": str(verdict)} if (verdict := fit_verdict(result)) else {}
     return Summary(
         list(findings(result)),
@@ -87,7 +92,8 @@ def _data(result: Result) -> str:
     data, cells = result.data, result.space.n_cells
     if not len(data):
         return "none; the transition law is known"
-    origin = "as recorded" if data.drawn_from is None else "from the simulator"
+    is_drawn = data.drawn_from is not None or "simulator_calls" in result.settings
+    origin = "from the simulator" if is_drawn else "as recorded"
     if data.stretch is not None:
         origin = f"from a log, in {count(len(np.unique(data.stretch)), 'unbroken stretch')}"
     parts = [f"{count(len(data), 'transition')} {origin}"]
@@ -95,7 +101,7 @@ def _data(result: Result) -> str:
         parts.append(f"skipped {count(data.skipped_rows, 'row')} with an empty cell")
     if data.started_outside:
         parts.append(f"left out {count(data.started_outside, 'transition')} starting beyond the ranges")
-    if unknown := int(np.sum(~result.supported.any(-1))):
+    if result.on_lattice and (unknown := int(np.sum(~result.supported.any(-1)))):
         parts.append(f"too few data in {unknown:,} of the {cells:,} cells, whose next step is unknown")
     return "; ".join(parts)
 
@@ -104,6 +110,9 @@ def _model(result: Result) -> str:
     method = result.problem.estimator.method
     shape = shape_text(result.space.grid.shape)
     grid = f"{shape} cells, {count(len(result.data.actions), 'action')}, method {method}"
+    if not result.on_lattice:
+        sizes = f"{count(len(result.problem.names), 'variable')}, {count(len(result.data.actions), 'action')}"
+        return f"{sizes}, method {method}, without a lattice; nothing was exported for Storm or PRISM"
     if result.model is None:
         return f"{grid}; the interval MDP is too large to build, so nothing was exported"
     model, states = result.model, result.model_states
@@ -121,6 +130,8 @@ def _cross_check(result: Result) -> str:
         for name, version in sorted(check.versions.items(), reverse=True)
     )
     difference = f"largest difference {check.largest_disagreement or 0:.2g}"
+    if result.model is None:
+        return "None: there is no model to check."
     if check.agree is None and check.largest_disagreement is not None:
         text = f"In part: {engines} agree on the queries that both could take ({difference})."
     elif check.agree is None:
@@ -131,8 +142,8 @@ def _cross_check(result: Result) -> str:
         text = f"{engines} agree on the interval MDP's bounds in every state ({difference})."
     else:
         text = f"{engines} DISAGREE on the interval MDP's bounds ({difference})."
-    if result.model is not None and any(answer.tighter for answer in result.answers.values()):
+    if any(answer.tighter for answer in result.answers.values()):
         text += " The tighter bounds are computed without that model; bounds.csv has both."
-    if result.model is not None and any(a.guarantee.kind == "observed" for a in result.answers.values()):
+    if any(a.guarantee.kind == "observed" for a in result.answers.values()):
         text += " Observed bounds do not come from that model, and are not checked by Storm."
     return " ".join([text, *check.remarks])

@@ -16,6 +16,7 @@ from npe2storm.report.cells import cells_text
 from npe2storm.report.rounding import interval
 from npe2storm.report.summary import exit_status, summarise
 from npe2storm.results.policy import load_policy
+from npe2storm.results.result import StartBounds
 
 HOSTILE = "=<script>$\\x{_"
 PROPERTIES = {"reach": 'Pmax=? [ !"outside" U<=3 "goal" ]', HOSTILE: 'Pmax>=0.9 [ !"outside" U "goal" ]'}
@@ -123,6 +124,11 @@ def test_exit_statuses(written):
         1,
         1,
     ]
+    box = np.zeros((2, 1))
+    for verdict, expected in (("holds", 0), ("undecided", 1), ("fails", 1)):
+        start = StartBounds(0.9, 1, 1, box, answer.guarantee, None, "", verdict)
+        by_runs = replace(answer, verdict=np.full(10, "undecided"), start=start)
+        assert exit_status(replace(result, answers={HOSTILE: by_runs})) == expected
     disagreeing = replace(result, cross_check=replace(result.cross_check, agree=False))
     assert exit_status(disagreeing) == 3 and "do not use" in summarise(disagreeing).alarm
 

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,8 @@ from npe2storm import run
 from npe2storm.report import explorer, write_results
 from npe2storm.report.page import report_html
 from npe2storm.report.rounding import interval
+from npe2storm.report.summary import exit_status
+from npe2storm.results.result import StartBounds
 
 HOSTILE = '</script><img src=x onerror=alert(1)><b>&amp;${x}%{y}"'
 MODES = ["<i>dry</i>", "wet"]
@@ -218,6 +221,11 @@ def errand(browser, tmp_path_factory):
     )
     folder = tmp_path_factory.mktemp("errand")
     result = run(problem, folder, engine="native")
+    # Runs from the start do not go with a shield, so one answer is given their bounds here.
+    bill = result.answers["bill"]
+    start = StartBounds(-60.0, -55.55555, -60.0, problem.initial, bill.guarantee, None, "")
+    result.answers["bill"] = replace(bill, start=start)
+    (folder / "report.html").write_text(report_html(result, folder), encoding="utf-8")
     with opened(browser, folder / "report.html") as page:
         yield Reader(page), result, folder
 
@@ -269,6 +277,14 @@ def test_with_one_variable_a_click_chooses_the_cell_and_the_step(errand):
     page.mouse.move(0, 0)
 
 
+def test_bounds_from_runs_show_only_within_the_initial_set(errand):
+    reader, result, _ = errand
+    reader.choose(property="bill")
+    start = result.answers["bill"].start
+    assert is_rounded_outwards(reader.type(0.55)["start"], start.lower, start.upper, by=0.1)
+    assert "start" not in reader.type(0.56)
+
+
 def test_a_cost_keeps_its_own_scale(errand):
     reader, _, folder = errand
     reader.choose(property="bill")
@@ -299,3 +315,25 @@ def test_on_paper_the_plots_take_the_width_of_the_page(errand):
         return Math.max(...plots.map((plot) => plot.getBoundingClientRect().width));
     })""")
     assert widths[0] < 340 < widths[1]
+
+
+def test_without_a_lattice_the_page_shows_the_start_and_runs_from_it(browser, tmp_path):
+    problem = walk_problem(
+        state={name: {"range": [-1, 2]} for name in "xyzuvws"},
+        actions={},
+        data={"simulator": lambda x, u, rng: x + rng.normal(0.1, 0.05, x.shape), "samples": 3000},
+        initial=dict.fromkeys("xyzuvws", 0.5),
+        properties={"reach": 'P=? [ F<=3 "goal" ]', "soon": 'P<0.2 [ F<=1 "goal" ]'},
+    )
+    result = run(problem, tmp_path, engine="native")
+    row = pl.read_csv(tmp_path / "bounds.csv").row(0, named=True)
+    with opened(browser, tmp_path / "report.html") as page:
+        reader, text = Reader(page), page.inner_text("body")
+        query, threshold = page.locator(".finding .headline").all_inner_texts()
+        assert is_rounded_outwards(query[query.index("[") :], row["lower"], row["upper"])
+        assert threshold == "Holds from the initial state" and exit_status(result) == 0
+        assert "with no lattice" in text and "nothing was exported" in text and "Plain runs" in text
+        assert page.locator("#run-charts .plot").count() == 7 and not page.locator("pre").count()
+        reader.choose(property="soon")
+        page.wait_for_selector("#runs-title:has-text('soon')")
+        assert page.locator("#run-charts .plot").first.evaluate("plot => plot.data[0].y")[:-1] == [0.5]

@@ -87,6 +87,19 @@ class Chart {
   }
 }
 
+/** A chart whose heading chooses a variable. `draw(chart, axis, index)` is called for each choice. */
+function chartByVariable(parent, { axes }, title, draw) {
+  const select = element("select", { ariaLabel: `${title} which variable` });
+  setOptions(select, numbered(axes.map((axis) => axis.name)));
+  const chart = new Chart(
+    parent,
+    0.7,
+    element("h3", {}, `${title} `, axes.length > 1 ? select : axes[0].name),
+  );
+  select.onchange = () => draw(chart, axes[select.value], Number(select.value));
+  select.onchange();
+}
+
 /** Plots cannot follow the paper's width by themselves, so the page takes that width first. */
 function fitForPrinting() {
   for (const event of ["beforeprint", "afterprint"]) {

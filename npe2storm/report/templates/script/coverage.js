@@ -1,5 +1,6 @@
-// Where the data lie. All cells behind a place count, so that no hole can hide between slices.
+// Where the data lie.
 
+/** All cells behind a place count, so that no hole can hide between slices. */
 class CoverageMaps {
   constructor(parent, report) {
     const actions = report.actions.names.length;
@@ -45,4 +46,18 @@ class CoverageMaps {
     }
     map.caption.textContent = text;
   }
+}
+
+/** Without a lattice: where the samples start, a variable at a time, beside the initial set. */
+function showHistograms(parent, { grid, histograms, answers }) {
+  chartByVariable(parent, grid, "Samples by", (chart, axis, index) => {
+    const { lines, counts } = histograms[index];
+    const [x0, x1] = answers[0].start.box.map((corner) => corner[index]);
+    const stairs = line(lines, [...counts, counts.at(-1)], { color: BLUE, shape: "hv" }, { fill: "tozeroy" });
+    const start = { type: "rect", x0, x1, yref: "paper", y0: 0, y1: 1, line: { color: INK, width: 1.5 } };
+    const layout = { xaxis: variableLayout(axis), yaxis: axisLayout("samples"), shapes: [start] };
+    chart.draw(`Samples by ${axis.name}`, [stairs], layout, [
+      { name: "initial set", colour: INK, stroke: "solid" },
+    ]);
+  });
 }

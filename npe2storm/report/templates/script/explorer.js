@@ -138,6 +138,8 @@ class Explorer {
     const facts = stray
       ? [["bounds", capital(answer.quantity), `nothing is claimed: ${stray.name} takes no such value here`]]
       : factsOf(report, answer, pointed ?? this.cell, row);
+    if (pointed === undefined && !stray && this.isAtStart)
+      facts.splice(2, 0, ["start", "Initial set", answer.start.text]);
     showFacts(byId("readout"), facts);
   }
 
@@ -181,6 +183,12 @@ class Explorer {
       }
       panel.map.mark(...[plane.across, plane.up].map((axis) => axis && this.marked(axis)));
     }
+  }
+
+  /** Whether bounds from runs hold for the chosen state, beside its cell's. */
+  get isAtStart() {
+    const [lo, hi] = this.answer.start?.box ?? [];
+    return lo && this.point.every((value, index) => lo[index] <= value && value <= hi[index]);
   }
 
   /** With one variable, a map has room for all of a policy's steps. */

@@ -1,4 +1,4 @@
-// The evidence on the fit: a log's held-out calibration, and the residuals of one variable at a time.
+// The evidence on the fit: the held-out calibration, and the residuals of one variable at a time.
 
 function showCalibration(parent, { levels, names, held }) {
   const percent = (shares) => shares.map((share) => 100 * share);
@@ -28,15 +28,8 @@ function showCalibration(parent, { levels, names, held }) {
 }
 
 function showResiduals(parent, { grid, residuals }) {
-  const select = element("select", { id: "residuals", ariaLabel: "Variable of the residuals" });
-  setOptions(select, numbered(grid.axes.map((axis) => axis.name)));
-  const chart = new Chart(
-    parent,
-    0.7,
-    element("h3", {}, "Residuals of ", grid.axes.length > 1 ? select : grid.axes[0].name),
-  );
-  select.onchange = () => {
-    const [axis, [x, y]] = [grid.axes[select.value], residuals[select.value]];
+  chartByVariable(parent, grid, "Residuals of", (chart, axis, index) => {
+    const [x, y] = residuals[index];
     const points = {
       type: "scatter",
       mode: "markers",
@@ -55,6 +48,5 @@ function showResiduals(parent, { grid, residuals }) {
     chart.caption.textContent =
       `The next value minus the fitted trend, for ${counted(x.length, "sample")}. ` +
       "The band may widen or narrow, but a bend or a step in it is behaviour that the trend has missed.";
-  };
-  select.onchange();
+  });
 }

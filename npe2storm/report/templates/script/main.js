@@ -7,18 +7,21 @@ async function main() {
   document.body.classList.add("live");
 
   const runs = new RunCharts(byId("runs"), report);
-  const coverage = byId("coverage") && new CoverageMaps(byId("coverage"), report);
-  const explorer = new Explorer(report, (answer, plane) => {
+  const [onLattice, dataCharts] = [!report.histograms, byId("coverage")];
+  const coverage = onLattice && dataCharts && new CoverageMaps(dataCharts, report);
+  const onView = (answer, plane) => {
     byId("question").textContent = answer.question;
     afterPainting(() => runs.show(answer, plane));
-    afterPainting(() => coverage?.show(plane));
-  });
+    if (coverage) afterPainting(() => coverage.show(plane));
+  };
+  const explorer = onLattice ? new Explorer(report, onView) : { open: onView };
   const property = byId("property");
   setOptions(property, numbered(report.answers.map((answer) => answer.name)));
   property.parentElement.hidden = report.answers.length < 2;
   property.onchange = () => explorer.open(report.answers[property.value]);
   property.onchange();
   afterPainting(() => {
+    if (!onLattice && dataCharts) showHistograms(dataCharts, report);
     if (report.calibration) showCalibration(byId("fit-charts"), report.calibration);
     if (report.residuals?.length) showResiduals(byId("fit-charts"), report);
     document.body.classList.add("drawn");

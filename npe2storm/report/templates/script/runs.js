@@ -14,7 +14,7 @@ class RunCharts {
     this.section.hidden = !runs;
     if (!runs) return;
     byId("runs-title").textContent =
-      `${runs.length} runs${answer.policy ? " under the policy" : ""}` +
+      `${runs.length} runs${answer.hasPolicy ? " under the policy" : ""}` +
       (this.report.answers.length > 1 ? ` (${answer.name})` : "");
     const tally = new Map();
     for (const { outcome } of runs) tally.set(outcome, (tally.get(outcome) ?? 0) + 1);
@@ -27,7 +27,7 @@ class RunCharts {
     this.report.grid.axes.forEach((axis, index) =>
       this.variable(runs, axis, index, this.charts.length ? [] : key),
     );
-    if (answer.policy) this.inputs(runs);
+    if (answer.hasPolicy) this.inputs(runs);
   }
 
   add() {

@@ -1,23 +1,27 @@
-"""How often the end of a log fell within the intervals that a fit to its earlier part predicts.
+"""How often held-out next states fell within the intervals that a fit to the other samples predicts.
+
+Of a log the end is held out, and of independent samples a random part.
 
 The next state's rank among K draws is uniform if the law is right, so it lies in the central share p of the
 ranks with probability p. A tie is spread evenly over the ranks that it could have.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from npe2storm.arrays import Floats, thinned
 from npe2storm.data.transitions import Transitions
-from npe2storm.estimation.adaptive.next_states import next_states
-from npe2storm.estimation.adaptive.system_law import coordinates_of, fit_system
+from npe2storm.errors import InputError
+from npe2storm.estimation.adaptive.system_law import coordinates_of
+from npe2storm.estimation.next_states import AnyLaw, next_states
 from npe2storm.estimation.rules import rules_of
 from npe2storm.space.grid import Grid
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 HELD_OUT = 0.25
-MOST_FITTED, MOST_TESTED = 4000, 2000  # for one variable; a second fit must cost little beside the first
+MOST_FITTED, MOST_TESTED = 3000, 2000  # a second fit must cost little beside the first
 FEWEST_TESTED = 30
 DRAWS = 199
 BLOCKS = 10  # consecutive ones, whose spread gives an error that allows for calm and rough spells
@@ -31,19 +35,25 @@ class Calibration:
     error: Floats  # its standard error
     fitted: int  # transitions
     tested: int
-    unpredicted: int  # held out, but starting where the earlier part has too few data
+    unpredicted: int  # held out, but starting where the others have too few data
 
 
-def calibrate(domain: Grid, data: Transitions) -> Calibration | None:
-    """None if too few of the last transitions can be predicted."""
+def calibrate(
+    domain: Grid, data: Transitions, fit: Callable[[Grid, Transitions], AnyLaw]
+) -> Calibration | None:
+    """None if too few of the held-out transitions can be predicted."""
     free = [index for index in range(len(domain.axes)) if index not in rules_of(data)]
     split = int(len(data) * (1 - HELD_OUT))
+    order = np.random.default_rng(0).permutation(len(data)) if data.stretch is None else np.arange(len(data))
     earlier = np.zeros(len(data), bool)
-    earlier[:split][thinned(split, int(MOST_FITTED / np.sqrt(max(len(free), 1))))] = True
-    later = np.arange(split, len(data))[thinned(len(data) - split, MOST_TESTED)]
+    earlier[order[:split][thinned(split, MOST_FITTED)]] = True
+    later = order[split:][thinned(len(data) - split, MOST_TESTED)]
     if not free or len(later) < FEWEST_TESTED:
         return None
-    law = fit_system(domain, data.only(earlier))
+    try:
+        law = fit(domain, data.only(earlier))
+    except InputError:  # too few samples
+        return None
     drawn = next_states(law, coordinates_of(data, later), data.action[later], DRAWS, np.random.default_rng(0))
     known = ~np.isnan(drawn[:, 0, 0])
     if known.sum() < FEWEST_TESTED:
@@ -53,7 +63,9 @@ def calibrate(domain: Grid, data: Transitions) -> Calibration | None:
     for index in free:
         axis, draws, seen = domain.axes[index], drawn[known, :, index], data.y[later[known], index, None]
         if axis.wraps:
-            seen = seen - axis.length * np.rint((seen - np.median(draws, 1, keepdims=True)) / axis.length)
+            turn = 2j * np.pi / axis.length
+            usual = np.exp(turn * draws).mean(1, keepdims=True).conj()
+            draws, seen = (np.angle(np.exp(turn * each) * usual) / turn.imag for each in (draws, seen))
         first = np.sum(draws < seen - TIE * axis.length, 1, keepdims=True) / (DRAWS + 1)
         last = (np.sum(draws <= seen + TIE * axis.length, 1, keepdims=True) + 1) / (DRAWS + 1)
         overlap = np.minimum(last, (1 + levels) / 2) - np.maximum(first, (1 - levels) / 2)
