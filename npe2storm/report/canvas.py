@@ -28,6 +28,7 @@ INK, NO_DATA = "#222222", "#c8c8c8"
 REGION_COLOURS = ("#009e73", "#c51b9e", "#e6a100", "#d7191c", "#8c564b", "#e377c2")
 PANEL, PLOT_SIZE, LEFT, BELOW = (4.0, 3.45), 2.55, 0.75, 0.55  # inches
 LEGEND_ROW, COLUMNS = 0.28, 3
+MOST_DRAWN = 2000  # cells as shapes of their own; more become pixels
 OUTLINE_STEPS = 300  # per axis, for regions that cut cells
 
 
@@ -62,6 +63,13 @@ def panels(number: int, caption: str, wide: bool = False) -> tuple[Figure, list[
         axes.yaxis.set_label_coords(-0.55 / plot_width, 0.5)
         axes.set_title("", y=1)
     return figure, list(figure.axes)
+
+
+def filled_steps(axes: Axes, lines: Floats, low: Any, high: Any, **style: Any) -> None:
+    """Fills each cell between two heights. `Axes.stairs` would take seconds on a fine grid."""
+    sides = np.repeat(lines, 2)[1:-1]
+    below, above = (np.repeat(np.broadcast_to(height, len(lines) - 1), 2) for height in (low, high))
+    axes.fill_between(sides, below, above, linewidth=0, rasterized=len(lines) > MOST_DRAWN, **style)
 
 
 def shades(name: str) -> ListedColormap:
@@ -162,13 +170,19 @@ class View:
         axes.set(xlabel=literal(first.name), xlim=(first.lo, first.hi))
         _name_ticks(axes.xaxis, first)
         if self.is_line:
-            band: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "fill": True, "linewidth": 0}
+            upright = axes.get_xaxis_transform()
             if grey is not None and grey.any():
-                axes.stairs(grey * 1.0, first.lines, color=NO_DATA, zorder=0, **band)
+                filled_steps(axes, first.lines, 0, grey * 1.0, color=NO_DATA, zorder=0, transform=upright)
             for level, (_, colour, lines, inside) in enumerate(self._outlined):
                 base = 1 + 0.025 * level  # strips above the plot
-                axes.stairs(
-                    base + 0.025 * inside, lines[0], baseline=base, color=colour, clip_on=False, **band
+                filled_steps(
+                    axes,
+                    lines[0],
+                    base,
+                    base + 0.025 * inside,
+                    color=colour,
+                    clip_on=False,
+                    transform=upright,
                 )
             return
         second = self.axes[1]

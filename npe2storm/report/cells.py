@@ -6,6 +6,7 @@ from npe2storm.arrays import Bools, thinned
 from npe2storm.pctl.syntax import Expectation, Operator, Probability, is_query
 from npe2storm.report.question import count, unit_of
 from npe2storm.results.result import Answer, Result
+from npe2storm.space.axis import ValueAxis
 
 VERDICTS = ("holds", "fails", "undecided")
 SEEDS, MOST_BOXES = 8, 2  # in describing a set of cells
@@ -101,11 +102,11 @@ def _box_text(result: Result, box: Box) -> str:
         least, greatest = axis.slot_ends[0][span.start + 1], axis.slot_ends[1][span.stop]
         if span.stop - span.start == axis.cells:
             continue
-        if labels := getattr(axis, "labels", ()):
-            text = " or ".join(labels[span])
+        if isinstance(axis, ValueAxis) and axis.labels:
+            text = " or ".join(axis.labels[span])
         elif least == greatest:
             text = f"{least:.6g}"
-        elif axis.values is not None:
+        elif isinstance(axis, ValueAxis):
             text = f"{least:.6g} to {greatest:.6g}"
         else:
             text = f"{axis.lines[span.start]:.6g} to {axis.lines[span.stop]:.6g}"

@@ -41,7 +41,11 @@ def findings(result: Result) -> Iterator[Finding]:
     defined: set[str] = set()
     for answer in result.answers.values():
         formula, headline = result.problem.properties[answer.name].formula, headline_of(result, answer)
-        new = [term for term in terms(result.problem, formula) if term not in defined]
+        new = [
+            term
+            for term in terms(result.problem, formula, answer.guarantee.kind == "observed")
+            if term not in defined
+        ]
         defined.update(new)
         facts = [*headline.facts, *_policy(result, answer), *_shield(result, answer)]
         facts += _trust(result, answer)

@@ -41,15 +41,12 @@ def fit_verdict(result: Result) -> FitVerdict | None:
     findings = [_local_tests(result.law, result.notes)] if result.law else []
     if _is_held_out(result):
         findings.append(_held_out(calibration_of(result), is_log=result.data.stretch is not None))
+    if all(answer.guarantee.kind == "observed" for answer in result.answers.values()):
+        return FitVerdict("not used", f"The bounds are counted on the log itself. {findings[-1][1]}")
     if result.guarantee.kind == "none":
         findings.insert(0, ("poor", "The log contradicts it over several steps."))
-    reasons = " ".join(reason for _, reason in findings)
-    if all(answer.guarantee.kind == "observed" for answer in result.answers.values()):
-        return FitVerdict(
-            "not used",
-            f"The bounds are counted on the log itself. For single steps, {reasons[0].lower()}{reasons[1:]}",
-        )
-    return FitVerdict(max((grade for grade, _ in findings), key=GRADES.index), reasons)
+    grades, reasons = zip(*findings)
+    return FitVerdict(max(grades, key=GRADES.index), " ".join(reasons))
 
 
 def calibration_of(result: Result) -> Calibration | None:
@@ -97,7 +94,7 @@ def _held_out(found: Calibration | None, is_log: bool) -> tuple[str, str]:
     miss = (held - JUDGED_LEVEL) / np.maximum(ERRORS * error, LEEWAY)
     worst = int(np.argmin(miss) if miss.min() < -1 else np.argmax(np.abs(miss)))
     text = (
-        f"Fitted without {part}, its {JUDGED_LEVEL:.0%} intervals held {held[worst]:.0%} of "
+        f"Fitted without {part}, the law's {JUDGED_LEVEL:.0%} intervals held {held[worst]:.0%} of "
         f"{found.tested:,} next values there"
     ) + f" for {found.names[worst]}, which is furthest off" * (len(held) > 1)
     if miss[worst] < -1:

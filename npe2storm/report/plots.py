@@ -22,6 +22,7 @@ from npe2storm.report.canvas import (
     View,
     add_legend,
     colour_bar,
+    filled_steps,
     literal,
     panels,
     shades,
@@ -54,7 +55,7 @@ def plot_bounds(result: Result, name: str | None = None, at: Position = None) ->
         band = np.where(
             unknown & np.isclose(upper - lower, most - least), lower, upper
         )  # the grey shows those cells
-        axes.stairs(band, lines, baseline=lower, fill=True, color=BLUE, alpha=0.35, label="bounds")
+        filled_steps(axes, lines, lower, band, color=BLUE, alpha=0.35, label="bounds")
         estimate = np.where(unknown, np.nan, answer.estimate)
         style = "." if len(lines) < 100 else "-"
         axes.plot(view.axes[0].centres, estimate, style, color=BLUE, label="estimate")
@@ -168,8 +169,8 @@ def plot_data(result: Result, at: Position = None) -> Figure:
     figure, row = panels(len(layers), view.caption, wide=view.is_line and len(layers) == 1)
     for axes, (title, values) in zip(row, layers.items()):
         if view.is_line:
-            axes.stairs(values, grid.axes[0].lines, fill=True, color=BLUE, alpha=0.6)
-            axes.set_ylabel(title)
+            filled_steps(axes, grid.axes[0].lines, 0, values, color=BLUE, alpha=0.6)
+            axes.set(ylabel=title, ylim=(0, None))
         else:
             top = max(1, values.max())
             mesh = view.paint(axes, view.cut(values), title, cmap=shades("PuBu"), vmin=0, vmax=top)

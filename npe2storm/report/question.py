@@ -44,8 +44,9 @@ def question(formula: Formula, data: Transitions, as_run: bool = False) -> str:
     return f"As the system was run, {text[0].lower()}{text[1:]}" if as_run and len(data.actions) > 1 else text
 
 
-def terms(problem: Problem, formula: Formula) -> Iterator[str]:
-    """A sentence for each region, reward and disturbance that the question depends on."""
+def terms(problem: Problem, formula: Formula, as_run: bool = False) -> Iterator[str]:
+    """A sentence for each region, reward and disturbance that the question depends on. An answer `as_run` is
+    for the disturbances that a log had, and no others."""
     used = labels_of(formula)
     for name, region in problem.regions.items():
         if name in used and isinstance(region, Boxes):
@@ -61,7 +62,7 @@ def terms(problem: Problem, formula: Formula) -> Iterator[str]:
     preferred = problem.keys.policy.prefer if getattr(formula, "policy", None) and not asked else None
     if reward := asked or preferred:
         yield f'"{reward}" is {_with_units(problem, rewards[reward].per_step)}, at each step.'
-    for each in problem.disturbances:
+    for each in () if as_run else problem.disturbances:
         span = f"{each.lo:.10g} to {each.hi:.10g} {unit_of(problem, each.name)}".rstrip()
         yield f"The bounds hold whatever {each.name} does, from {span}."
 

@@ -77,3 +77,10 @@ def test_regions_are_spelt_out_with_the_columns_units():
         '"high" is where x > 3 (x in m).',
         "The ranges are x 0 to 4 m, pump off or on.",
     ]
+
+
+def test_only_bounds_against_all_disturbances_are_said_to_be():
+    problem = walk_problem(disturbances={"wind": {"range": [-1, 1]}})
+    formula = problem.properties["reach"].formula
+    assert list(terms(problem, formula))[-1] == "The bounds hold whatever wind does, from -1 to 1."
+    assert not any("wind" in term for term in terms(problem, formula, as_run=True))

@@ -1,6 +1,7 @@
 // A layer as a picture: a map for two axes, and for one a curve, or a map over the policy's rows.
 
 const MOST_IN_KEY = 26;
+const WIDEST_CANVAS = 8192;
 
 class StateMap extends Chart {
   /** `onPoint(place, row)` is called for where the pointer is, and `onPick` for where it clicks. */
@@ -79,7 +80,9 @@ function rangeOf(layer, values, stretch) {
 function heatmap(x, y, values, style) {
   const width = x.length - 1;
   const z = y.slice(1).map((_, row) => values.slice(row * width, (row + 1) * width));
-  return { type: "heatmap", x, y, z, hoverinfo: "none", showscale: false, ...style };
+  // Plotly gives each cell a pixel of a canvas, whose size has a limit, unless there are gaps between them.
+  const xgap = Math.max(width, z.length) > WIDEST_CANVAS ? 1e-6 : 0;
+  return { type: "heatmap", x, y, z, xgap, hoverinfo: "none", showscale: false, ...style };
 }
 
 function painting(layer, plane, values, rows, stretch) {

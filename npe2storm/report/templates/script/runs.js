@@ -56,13 +56,17 @@ class RunCharts {
 
   variable(runs, axis, index, key) {
     const [least, greatest] = extent(runs.flatMap((run) => run.states[index]));
-    const reach = Math.max(greatest - least, (axis.lines.at(-1) - axis.lines[0]) / 3);
+    const reach = greatest - least; // a border further off than this would flatten the runs
     const [shapes, edges] = [[], []];
-    for (const region of this.report.regions) {
-      const colour = regionColour(this.report, region);
-      const near = (region.sides[index] ?? []).filter(
-        (side) => least - reach < side && side < greatest + reach,
-      );
+    const borders = this.report.regions.map((region) => [
+      region.name,
+      region.sides[index],
+      regionColour(this.report, region),
+    ]);
+    if (axis.edge === "leave" && !axis.listed)
+      borders.unshift(["the range", [axis.lines[0], axis.lines.at(-1)], "#999999"]);
+    for (const [name, sides = [], colour] of borders) {
+      const near = sides.filter((side) => least - reach < side && side < greatest + reach);
       const across = {
         type: "line",
         xref: "paper",
@@ -71,7 +75,7 @@ class RunCharts {
         line: { color: colour, width: 2, dash: "6px,4px" },
       };
       shapes.push(...near.map((side) => ({ ...across, y0: side, y1: side })));
-      if (near.length) edges.push({ name: `edge of ${region.name}`, colour, stroke: "dashed" });
+      if (near.length) edges.push({ name: `edge of ${name}`, colour, stroke: "dashed" });
     }
     this.series(
       runs,
