@@ -26,7 +26,7 @@ class Reproduction:
 
 def reproduction(result: Result, folder: Path) -> Reproduction | None:
     """`folder` holds the property files, if a model was exported."""
-    if not (folder / STORM_FILE).exists():
+    if not (result.on_lattice and (folder / STORM_FILE).exists()):  # state i must be cell i
         return None
     texts = [(folder / name).read_text(encoding="utf-8") for name in (STORM_FILE, PRISM_FILE)]
     by_formula = {show(result.problem.properties[name].formula): a for name, a in result.answers.items()}

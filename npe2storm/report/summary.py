@@ -112,7 +112,8 @@ def _model(result: Result) -> str:
     grid = f"{shape} cells, {count(len(result.data.actions), 'action')}, method {method}"
     if not result.on_lattice:
         sizes = f"{count(len(result.problem.names), 'variable')}, {count(len(result.data.actions), 'action')}"
-        return f"{sizes}, method {method}, without a lattice; nothing was exported for Storm or PRISM"
+        exported = "; nothing was exported for Storm or PRISM" * (result.model is None)
+        return f"{sizes}, method {method}, without a lattice{exported}"
     if result.model is None:
         return f"{grid}; the interval MDP is too large to build, so nothing was exported"
     model, states = result.model, result.model_states
