@@ -70,6 +70,20 @@ def test_the_worst_value_may_lie_between_the_levels():
         assert one_step(next_state, -0.1 + 0.0075, 0.1 + 0.0075).lower.max() > 0
 
 
+def test_the_worst_value_may_lie_where_the_trend_turns():
+    """Levels that are even by the distance moved fall on both sides of each turn."""
+
+    def next_state(wind, shape, rng):
+        return rng.normal(0.06 * np.sin(2.5 * wind), 0.12, shape)
+
+    worst = norm.cdf(0.1, 0.06, 0.12)
+    assert worst - 0.05 < one_step(next_state, 0.1, 1).lower.min()
+    for bulge in (0.005, 1e6):  # with few levels, their boxes must reach as far
+        with tuned(level_bulge=bulge, probe_spacing=1.4, kink_depth=0):
+            answer = one_step(next_state, 0.1, 1)
+        assert max(answer.lower.max(), answer.imdp_lower.max()) < worst
+
+
 def test_a_narrow_band_of_the_range_is_found():
     answer = one_step(lambda wind, shape, rng: rng.normal(0.5 * (0.3 < wind < 0.42), 0.1, shape), 0.4, 0.6)
     assert answer.lower.max() < 1 - (2 * norm.cdf(1) - 1) and answer.upper.min() > 0.99

@@ -90,7 +90,7 @@ def test_no_rule_is_offered_where_timing_matters():
     ['Pmax=? [ !"outside" U "goal" ]', 'Pmax=? [ !"outside" U ("goal" & (!"outside" U "home")) ]'],
 )
 def test_without_a_horizon_a_chooser_cannot_dawdle_for_ever(formula, tmp_path):
-    problem = shielded(formula, inputs={"push": {"values": [-0.2, 0, 0.2]}})
+    problem = shielded(formula, inputs={"push": {"values": [-0.2, 0, 0.2]}}, policy={"slack": 0.15})
     answer = run(problem, tmp_path, engine="native").answers["p"]
     policy, rng = load_policy(tmp_path), np.random.default_rng(0)
     won, choices = 0, []
@@ -106,7 +106,7 @@ def test_without_a_horizon_a_chooser_cannot_dawdle_for_ever(formula, tmp_path):
             pushes = [float(name.partition("=")[2]) for name in controller.allowed]
             choices.append(len(pushes))
             x += max(pushes, key=lambda push: abs(x + push - target)) + rng.normal(0, 0.1)
-    assert 0.9 < answer.lower[10] < won / 60 + 0.05 and max(choices) > 1
+    assert 0.8 < answer.lower[10] < won / 60 + 0.05 and max(choices) > 1
 
 
 def test_for_the_least_chance_it_is_the_upper_bound_that_gives_way():

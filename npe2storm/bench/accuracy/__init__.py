@@ -105,5 +105,6 @@ def run(out: Path, quick: bool) -> None:
     sizes = {5_000: 2} if quick else {500: 20, 5_000: 20, 50_000: 5}
     rows = [row for name, system in all_systems().items() for row in measure(name, system, sizes)]
     write_table(rows, out, "accuracy", "Bounds against the truth")
-    write_table(questions.table(sizes), out, "questions", "Sequences, costs, disturbances and shields")
+    beyond = questions.table(dict.fromkeys(sizes, max(sizes.values())))  # these are quick at any size
+    write_table(beyond, out, "questions", "Sequences, costs, disturbances and shields")
     write_table(logs.table(quick), out, "logs", "Bounds from one log against a far longer one")

@@ -184,6 +184,9 @@ class Tuning:
     # Probes of a cell lie so near that their images are this many grains apart; between them a chance is
     # nearly a parabola.
     probe_spacing: float = 0.7
+    # Levels of a disturbance lie so near that the trend strays this many grains from the line between them.
+    # What it strays is allowed for, and costs a chance at most 0.4 of that.
+    level_bulge: float = 0.005
     # Hat weights smooth over a kink of the law. This share of the difference between neighbouring nodes is
     # allowed for that, and twice as much at the samples' edge, where a steady change biases them too.
     bias_share: float = 0.25

@@ -1,11 +1,11 @@
 """The values at which the disturbances are probed, and what may lie between them.
 
-Along a range, the levels lie evenly by how far the law moves, so they crowd where it changes fast.
+Along a range, the levels crowd where the law moves fast, and where its path turns.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 from math import prod
 
 import numpy as np
@@ -19,7 +19,7 @@ from npe2storm.estimation.adaptive.windows import Span
 
 USUAL_COMBINATIONS, MOST_COMBINATIONS = 25, 1000  # each costs as much as the whole problem without them
 FEW_ACTIONS = 20  # can afford levels twice as close, which quarters the allowance for a dip between them
-TRACED = 200, 257  # samples, and values of a disturbance, at which the law's path along its range is traced
+TRACED = 200, 513  # samples, and values of a disturbance, at which the law's path along its range is traced
 # A parabola needs three levels. Recorded data may have gaps within the range, which five meet sooner.
 FEWEST = {True: 3, False: 5}
 
@@ -34,27 +34,70 @@ class Level:
     # The levels beside it, along ranges on which the trend may move further than the noise smooths over.
     distant: Sequence[Floats]
     curvature: float  # how far, relatively, a chance may stray from the levels' between them
+    overshoot: Floats  # (2, d) how far below and above the levels' own the trend goes where it turns
+
+
+@dataclass(frozen=True, eq=False)
+class _Ladder:
+    """The levels of one disturbance."""
+
+    values: Floats
+    has_between: bool = False
+    spacing: float = 0.0  # the most that the trend moves from one level to the next, in grains
+    overshoot: Floats | None = None  # (levels, 2, d)
+
+
+class _Path:
+    """Where the trend sends some samples, at even values along a disturbance's range."""
+
+    def __init__(self, each: Disturbance, coordinate: int, laws: Sequence[AdaptiveLaw], step: float) -> None:
+        """`step` is the wanted spacing of the levels, in grains."""
+        samples, count = TRACED
+        self.values, images, grains = np.linspace(each.lo, each.hi, count), [], []
+        for law in laws:
+            z = law.noise.z[thinned(len(law.noise.z), -(-samples // len(laws)))]
+            z = np.repeat(z[:, None], count, 1).astype(float)
+            z[..., coordinate] = self.values
+            images.append(
+                np.stack([trend(z.reshape(-1, z.shape[2])).reshape(-1, count) for trend in law.trends], -1)
+            )
+            grains.append(np.tile(law.noise.grain, (len(z), 1, 1)))
+        self.images = np.concatenate(images)
+        self.in_grains = self.images / np.concatenate(grains)
+        moves, bends = (np.linalg.norm(np.diff(self.in_grains, n, axis=1), axis=2).max(0) for n in (1, 2))
+        # A step from one node of the noise to the next counts as a grain.
+        moves += (max(law.noise.nodes.counts[coordinate] for law in laws) - 1 + 1e-3) / (count - 1)
+        turns = np.sqrt(np.r_[bends[0], bends] / (8 * TUNING.level_bulge))
+        # In levels. A jump has no values between its sides, so it needs few.
+        self.length = np.r_[0, np.cumsum(np.hypot(moves / step, turns).clip(max=1))]
+
+    def ladder(self, count: int) -> _Ladder:
+        wanted = np.linspace(0, self.length[-1], count)
+        at = np.unique(np.rint(np.interp(wanted, self.length, np.arange(len(self.values)))).astype(int))
+        overshoot = np.zeros((len(at), 2, self.images.shape[2]))
+        for level, (first, last) in enumerate(pairwise(at)):
+            between, ends = self.images[:, first : last + 1], self.images[:, [first, last]]
+            beyond = np.array([ends.min(1) - between.min(1), between.max(1) - ends.max(1)]).max(1)
+            overshoot[level : level + 2] = np.maximum(overshoot[level : level + 2], beyond)
+        spacing = np.linalg.norm(np.diff(self.in_grains[:, at], axis=1), axis=2).max()
+        return _Ladder(self.values[at], True, float(spacing), overshoot)
 
 
 @dataclass(frozen=True, eq=False)
 class Levels:
-    values: list[Floats]  # of each disturbance
-    has_between: list[bool]
-    spacing: list[float]  # the most that the trend moves from one level to the next, in grains
+    ladders: list[_Ladder]
 
     @classmethod
     def of(cls, actions: Actions, laws: Sequence[AdaptiveLaw], drawn: bool) -> "Levels":
         """`drawn`: we drew the samples ourselves, all over the ranges."""
-        disturbances = actions.disturbances
-        spacing_wanted = TUNING.probe_spacing / (2 if len(actions) <= FEW_ACTIONS else 1)
+        disturbances, step = actions.disturbances, TUNING.probe_spacing / (1 + (len(actions) <= FEW_ACTIONS))
         paths = [
-            None if each.values else _path(each, index, laws)
+            None if each.values else _Path(each, index, laws, step)
             for index, each in enumerate(disturbances, -len(disturbances))
         ]
         fewest = [len(each.values) or max(each.levels, FEWEST[drawn]) for each in disturbances]
         counts = [
-            least if path is None else max(least, 1 + int(np.ceil(path[-1] / spacing_wanted)))
-            for least, path in zip(fewest, paths)
+            max(least, 1 + int(np.ceil(path.length[-1])) if path else 0) for least, path in zip(fewest, paths)
         ]
         while prod(counts) > USUAL_COMBINATIONS and counts != fewest:
             counts[int(np.argmax(np.subtract(counts, fewest)))] -= 1
@@ -63,38 +106,38 @@ class Levels:
                 f"the disturbances have {prod(counts):,} combinations of levels, and the limit is "
                 f"{MOST_COMBINATIONS:,}; list fewer values, or give a range"
             )
-        values, spacing = [], []
-        for each, path, count in zip(disturbances, paths, counts):
-            if path is None:
-                values.append(np.array(each.values))
-            else:
-                traced = np.linspace(each.lo, each.hi, len(path))
-                values.append(np.interp(np.linspace(0, path[-1], count), path, traced))
-            spacing.append(0.0 if path is None else max(path[-1] / (count - 1), np.diff(path).max()))
-        return cls(values, [path is not None for path in paths], spacing)
+        ladders = zip(disturbances, paths, counts)
+        return cls(
+            [path.ladder(count) if path else _Ladder(np.array(each.values)) for each, path, count in ladders]
+        )
+
+    @property
+    def values(self) -> list[Floats]:
+        return [ladder.values for ladder in self.ladders]
 
     def __len__(self) -> int:
         return prod(map(len, self.values))
 
     def __iter__(self) -> Iterator[Level]:
-        curvature = sum(min(step, TUNING.probe_spacing) ** 2 for step in self.spacing) / 8
+        curvature = sum(min(ladder.spacing, TUNING.probe_spacing) ** 2 for ladder in self.ladders) / 8
         for index, place in enumerate(product(*(range(len(each)) for each in self.values))):
             own = np.array([each[at] for each, at in zip(self.values, place)])
-            spans, distant = [], []
-            for axis, (each, at) in enumerate(zip(self.values, place)):
-                beside = each[
-                    [max(at - 1, 0), min(at + 1, len(each) - 1)] if self.has_between[axis] else [at] * 2
-                ]
-                spans.append(((beside[:1] + each[at]) / 2, (beside[1:] + each[at]) / 2))
-                if self.spacing[axis] > TUNING.probe_spacing:
+            spans, distant, overshoot = [], [], np.zeros((2, 1))
+            for axis, (ladder, at) in enumerate(zip(self.ladders, place)):
+                beside = ladder.values.take(at + ladder.has_between * np.array([-1, 1]), mode="clip")
+                spans.append(((beside[:1] + own[axis]) / 2, (beside[1:] + own[axis]) / 2))
+                if ladder.spacing > TUNING.probe_spacing:
                     distant += [np.where(np.arange(len(own)) == axis, value, own) for value in beside]
-            yield Level(index, own, spans, distant, curvature)
+                if ladder.overshoot is not None:
+                    overshoot = overshoot + ladder.overshoot[at]
+            yield Level(index, own, spans, distant, curvature, overshoot)
 
     def least(self, by_level: Floats, between: bool) -> Floats:
         """Over the first axis; with `between`, also where the value bends and so may dip between levels."""
         values = by_level.reshape(*map(len, self.values), *by_level.shape[1:])
-        for has_between in self.has_between:
-            values = _dips(values).min(0).clip(0) if between and has_between else values.min(0)
+        for ladder in self.ladders:
+            may_dip = between and ladder.has_between and len(values) > 2
+            values = _dips(values).min(0).clip(0) if may_dip else values.min(0)
         return values
 
 
@@ -105,19 +148,3 @@ def _dips(values: Floats) -> Floats:
     sag = np.float32(TUNING.kink_depth) * (bends[1:] + bends[:-1]) / 2
     excess = (4 * sag - np.abs(np.diff(values, axis=0))).clip(0)
     return np.minimum(values[1:], values[:-1]) - excess**2 / (16 * sag).clip(1e-30)
-
-
-def _path(disturbance: Disturbance, coordinate: int, laws: Sequence[AdaptiveLaw]) -> Floats:
-    """At even values along its range, how far the law has moved: in grains, at the sample where it moves
-    most. A step from one node of the noise to the next counts as a grain."""
-    samples, values = TRACED
-    traced, steps = np.linspace(disturbance.lo, disturbance.hi, values), np.full(values - 1, 1e-3 / values)
-    for law in laws:
-        z = np.repeat(law.noise.z[thinned(len(law.noise.z), samples)][:, None], values, 1).astype(float)
-        z[..., coordinate] = traced
-        images = np.column_stack([trend(z.reshape(-1, z.shape[2])) for trend in law.trends])
-        moves = np.diff(images.reshape(len(z), values, -1), axis=1) / law.noise.grain
-        nodes = law.noise.nodes.counts[coordinate] - 1
-        steps = np.maximum(steps, np.linalg.norm(moves, axis=2).max(0) + nodes / (values - 1))
-    # A jump has no values between its sides, so it needs no levels there.
-    return np.r_[0, np.cumsum(steps.clip(max=2 * TUNING.probe_spacing))]

@@ -54,6 +54,8 @@ class ActionLaw:
                 below[1:] -= up
                 above[:-1] += up
                 above[1:] += down
+        lo -= self.level.overshoot[0]
+        hi += self.level.overshoot[1]
         for beside in self.level.distant:
             step = self.law.forecast(self.coordinates(mesh(lattice), beside), 0).mean.reshape(shape) - mean
             lo -= (-step - smooth).clip(0) * share
