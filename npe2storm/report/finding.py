@@ -157,7 +157,8 @@ def _checked(result: Result, answer: Answer, status: str) -> list[Fact]:
         text = interval(lower[0], upper[0], chance)
     elif answer.tighter:
         shown = interval(answer.lower.flat[initial].mean(), answer.upper.flat[initial].mean(), chance)
-        text = f"{interval(lower.mean(), upper.mean(), chance)} on average over the starts, against {shown}"
+        text = f"{interval(lower.mean(), upper.mean(), chance)} on average over the starts"
+        text += f", where the answer has {shown}"
     if answer.verdict is not None and answer.imdp_verdict is not None and status != "undecided":
         verdict = status if answer.start and answer.start.verdict == status else answer.verdict
         given = np.asarray((verdict != "undecided") & (verdict != answer.imdp_verdict))

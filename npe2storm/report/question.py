@@ -114,9 +114,9 @@ def _side_text(axis: Axis, start: float, end: float, unit: str) -> str:
             return " or ".join(axis.sides[0][within])
         start, end = axis.sides[0][within][[0, -1]] if within.any() else (start, end)
     if start == end:
-        span = f"{start:.10g}"
+        span = f"at {start:.10g}"
     elif np.isfinite([start, end]).all():
-        span = f"{start:.10g} to {end:.10g}"
+        span = f"from {start:.10g} to {end:.10g}"
     else:
         span = f"at least {start:.10g}" if np.isfinite(start) else f"at most {end:.10g}"
     return f"{span} {unit}".rstrip()

@@ -17,7 +17,7 @@ from npe2storm.results.result import Answer, Result
 from npe2storm.space.initial import initial_box
 
 RUNS, MOST_STEPS = 12, 200
-MOST_REFITTED = 50_000  # samples
+MOST_REFITTED = 20_000  # samples
 MET, FAILED, LEFT, LOST, ENDED, OPEN = (
     "met the property", "failed it", "left the ranges", "reached no data", "reached the horizon",
     "still going",

@@ -73,9 +73,9 @@ def test_regions_are_spelt_out_with_the_columns_units():
         properties={"p": 'P=? [ !"high" & !"outside" U "goal" ]'},
     )
     assert list(terms(problem, problem.properties["p"].formula)) == [
-        '"goal" is x at least 1 m, pump on; or x 0 to 0.5 m.',
+        '"goal" is x at least 1 m, pump on; or x from 0 to 0.5 m.',
         '"high" is where x > 3 (x in m).',
-        "The ranges are x 0 to 4 m, pump off or on.",
+        "The ranges are x from 0 to 4 m, pump off or on.",
     ]
 
 
