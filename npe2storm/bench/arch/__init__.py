@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from npe2storm.arrays import Ints
 from npe2storm.bench.arch.measure import cost, in_fresh_process
 from npe2storm.bench.arch.scale import scale
 from npe2storm.bench.tables import Row, write_table
@@ -24,9 +27,13 @@ class Benchmark:
     published: str = ""
     published_mean: float | None = None  # of the lower bound, on the same grid
     quick: bool = False
+    starts: str = '"start"'  # the cells that the published figures are about
+    raises_budget: bool = False  # where a default run builds no model, and a larger budget fits in memory
 
 
 JULIA = "ArchCompStochasticModels.jl"
+ALMOST = "IntervalMDPAbstractions.jl, a box of starts"
+OPEN = '!"target" & !"avoid"'
 BENCHMARKS = [
     Benchmark(
         "anaesthesia", f"{JULIA}, fully automated",
@@ -46,10 +53,35 @@ BENCHMARKS = [
     Benchmark("car_parking", "IntervalMDPAbstractions.jl, inputs at end points", quick=True),
     Benchmark("robot_reach", "IMPaCT paper, gain 10, no disturbance"),
     Benchmark("robot_reach_avoid", "IMPaCT paper, gain 10, no disturbance"),
-    Benchmark("three_rooms", "AMYTISS, 6 steps"),
+    Benchmark("three_rooms", "AMYTISS, 6 steps", raises_budget=True),
     Benchmark("switching_mixture", "IntervalMDPAbstractions.jl", quick=True),
     Benchmark("room_exponential", "PRoTECT", quick=True),
     Benchmark("scaling", "AMYTISS, 6 dimensions"),
+    Benchmark("package_delivery", "SySCoRe, 9 inputs", "SySCoRe: about 10 s; value not found"),
+    Benchmark("robot_disturbed", "IMPaCT paper, gain 10, scalar disturbance", "IMPaCT paper: no value given"),
+    Benchmark(
+        "vehicle", "IMPaCT's coarse grid, 6 of its 30 inputs, 20 steps",
+        "IMPaCT v2, development notes, no horizon: largest 0.340, mean 0.031", 0.031, starts=OPEN,
+    ),
+    Benchmark(
+        "maze", "Nazeri and others, 22 of its 121 inputs, 25 steps",
+        "Nazeri and others, from data, no horizon: least 0.534, mean 0.743", 0.743, starts=OPEN,
+    ),
+    Benchmark(
+        "barr3", "LUCID, noise as a deviation", "LUCID, from 1,000 samples, second-hand: least over 0.95",
+        quick=True, starts='"begin"',
+    ),
+    Benchmark(
+        "building_7d", "ARCH-COMP19, a box of starts",
+        "ARCH-COMP19, other starts: 0.9994 ((eps,delta)), 0.99 and 0.8 (SReachTools)",
+    ),
+    Benchmark("five_rooms", "AMYTISS and IMPaCT, 10 steps, one start", "IMPaCT paper: no value given"),
+    Benchmark("almost_identity_6d", ALMOST, "IntervalMDPAbstractions.jl: solved; value not found"),
+    Benchmark("almost_identity_7d", ALMOST, "IntervalMDPAbstractions.jl: solved; value not found"),
+    Benchmark(
+        "scaling_14d", "IMPaCT paper, deviation 0.2, one start",
+        "IMPaCT paper: 28 minutes on 128 cores; no value given",
+    ),
 ]  # fmt: skip
 
 
@@ -63,9 +95,9 @@ def run(out: Path, quick: bool) -> None:
 
 def measure(benchmark: Benchmark, out: Path) -> Row:
     """The run's folder, with the exported model, is left in `out`."""
-    row = in_fresh_process(from_samples, benchmark.example, out / benchmark.example)
-    if "checked: mean lower" not in row:
-        row = {**row, **in_fresh_process(with_raised_budget, benchmark.example, out / benchmark.example)}
+    row = in_fresh_process(from_samples, benchmark, out / benchmark.example)
+    if benchmark.raises_budget:
+        row = {**row, **in_fresh_process(with_raised_budget, benchmark, out / benchmark.example)}
     return {
         "benchmark": benchmark.example,
         "variant": benchmark.variant,
@@ -75,48 +107,81 @@ def measure(benchmark: Benchmark, out: Path) -> Row:
     }
 
 
-def from_samples(example: str, folder: Path) -> Row:
+def from_samples(benchmark: Benchmark, folder: Path) -> Row:
     import npe2storm
     from npe2storm.validation import validate
 
-    result, seconds, memory = cost(lambda: npe2storm.run(example, folder))
+    result, seconds, memory = cost(lambda: npe2storm.run(benchmark.example, folder))
     (answer,) = result.answers.values()
-    lower, upper = (bound.flat[result.space.initial] for bound in (answer.lower, answer.upper))
+    lower, upper = (bound.flat[_starts(benchmark, result)] for bound in (answer.lower, answer.upper))
     validation = validate(result, runs=RUNS)
     overall = validation.comparisons[0]
+    # The runs start all over the initial set.
+    simulated = overall.events / overall.runs if benchmark.starts == '"start"' else None
     return {
         "samples": len(result.data),
-        "cells": result.space.n_cells,
+        "cells": result.space.n_cells if result.on_lattice else None,
         "actions": len(result.data.actions),
+        "least lower": round(lower.min(), 4),
         "largest lower": round(lower.max(), 4),
         "mean lower": round(lower.mean(), 4),
         "mean width": round((upper - lower).mean(), 4),
-        **_checked(result),
-        "simulated": round(overall.events / overall.runs, 3),
+        **_checked(benchmark, result),
+        "simulated": simulated and round(simulated, 3),
+        **_by_plain_runs(result, overall.events / overall.runs),
         "contradicted": validation.contradicted,
         "seconds": round(seconds),
         "GB": round(memory, 1),
     }
 
 
-def with_raised_budget(example: str, folder: Path) -> Row:
+def _starts(benchmark: Benchmark, result: "Result") -> Ints:
+    from npe2storm.pctl.parser import parse
+    from npe2storm.pctl.printer import show
+    from npe2storm.pctl.truth import truth_of
+
+    space = result.space
+    holds = truth_of(
+        parse(benchmark.starts), lambda label: (space.labels[show(label)[1:-1]],) * 2, space.n_states
+    )
+    return np.flatnonzero(holds[0][: space.n_cells])
+
+
+def _by_plain_runs(result: "Result", chance: float) -> Row:
+    """What Monte Carlo would give with as many calls, if it were handed our policy. That takes one start
+    and a horizon."""
+    from npe2storm.estimation.binomial import clopper_pearson
+
+    problem, (answer,) = result.problem, result.answers.values()
+    if problem.initial is None or not np.array_equal(*problem.initial) or not answer.horizon:
+        return {}
+    runs, risk = problem.samples // answer.horizon, (1 - problem.estimator.confidence) / 2
+    lower, upper = (
+        end.item() for end in clopper_pearson(np.array([round(chance * runs)]), np.array([runs]), risk)
+    )
+    return {"Monte Carlo: lower": round(lower, 4), "Monte Carlo: width": round(upper - lower, 4)}
+
+
+def with_raised_budget(benchmark: Benchmark, folder: Path) -> Row:
     import npe2storm
 
-    problem = npe2storm.load_problem(example).changed(model={"transitions": RAISED_BUDGET})
+    problem = npe2storm.load_problem(benchmark.example).changed(model={"transitions": RAISED_BUDGET})
     result, seconds, memory = cost(lambda: npe2storm.run(problem, folder))
     return {
-        **_checked(result),
+        **_checked(benchmark, result),
         "raised budget: seconds": round(seconds),
         "raised budget: GB": round(memory, 1),
     }
 
 
-def _checked(result: "Result") -> Row:
+def _checked(benchmark: Benchmark, result: "Result") -> Row:
     """The exported model and its bounds."""
     (answer,) = result.answers.values()
     if result.model is None or answer.imdp_lower is None or answer.imdp_upper is None:
         return {}
-    lower, upper = (bound.flat[result.space.initial] for bound in (answer.imdp_lower, answer.imdp_upper))
+    lower, upper = (
+        bound.flat[_starts(benchmark, result)] for bound in (answer.imdp_lower, answer.imdp_upper)
+    )
     return {
         "checked: largest lower": round(lower.max(), 4),
         "checked: mean lower": round(lower.mean(), 4),
@@ -132,9 +197,10 @@ def from_the_law(example: str) -> Row:
     import npe2storm
     from npe2storm.problem import load_problem
 
-    problem = load_problem(example).changed(
-        estimator={"method": "model-based"}, data={"law": f"{example}.py:law"}
-    )
+    problem = load_problem(example)
+    if "def law" not in (problem.folder / f"{example}.py").read_text(encoding="utf-8"):
+        return {}
+    problem = problem.changed(estimator={"method": "model-based"}, data={"law": f"{example}.py:law"})
     try:
         result = npe2storm.run(problem, engine="native")
     except InputError:
@@ -151,7 +217,7 @@ def plot(benchmarks: list[Benchmark], rows: list[Any], path: Path) -> None:
     bounds, times = figure.subplots(1, 2, sharey=True, width_ratios=[3, 1])
 
     def column(name: str) -> list[Any]:
-        return [row[name] for row in rows]
+        return [row.get(name) for row in rows]
 
     names = column("benchmark")
     bounds.barh(names, column("mean width"), 0.5, column("mean lower"), label="our bounds, from samples")
