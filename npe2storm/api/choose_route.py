@@ -18,8 +18,8 @@ from npe2storm.results.result import Result
 INFORMATIVE = 4  # variables; with more, a lattice that fits in memory is too coarse to say much
 CHEAP = 3  # up to so many, a lattice is worth its time beside the bounds from the start
 # A lattice's share of a simulator's calls, without a choice and with one. With the first, plain runs give
-# bounds at most 1.43 times as wide as with all. A policy needs more, since it is the lattice's.
-LATTICE_SHARES = 0.3, 0.6
+# bounds at most 1.4 times as wide as with all. A policy needs more, since it is the lattice's.
+LATTICE_SHARES = 0.25, 0.6
 SHARED = (
     "The lattice has {:,} of the simulator's {:,} calls, and the rest went to runs from the initial set. To "
     'give it all, put route = "lattice" under [estimator].'

@@ -1,7 +1,6 @@
 """Which terms one coordinate's regression needs: a sparse polynomial, and ridges where they do better."""
 
 from dataclasses import dataclass, replace
-from math import log
 
 import numpy as np
 
@@ -12,8 +11,8 @@ from npe2storm.estimation.scalable.robust import Residuals, fit_robustly, solve
 from npe2storm.estimation.scalable.tuning import TUNING
 
 MOST_SELECTIONS, MOST_RIDGES, MOST_TURNS = 5, 5, 6
-SEARCH_SAMPLES, STARTS = 5000, 2  # for a ridge's direction
-FIRST_PIECES, MOST_PIECES = 10, 40
+SEARCH_SAMPLES, STARTS = 8000, 2  # for a ridge's direction
+FIRST_PIECES, MOST_PIECES = 5, 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +29,10 @@ class Shape:
         """A term counts twice, since the final fit takes its neighbours too."""
         return 2 * len(self.terms) + sum(ridge.pieces + len(ridge.direction) for ridge in self.ridges)
 
-    def beats(self, other: "Shape", charge: float | None = None) -> bool:
-        """By Schwarz's criterion, unless another `charge` for a parameter is given."""
+    def beats(self, other: "Shape", charge: float = TUNING.ridge_charge) -> bool:
         scale = min(self.residuals.scale, other.residuals.scale)
         gain = other.residuals.loss(scale) - self.residuals.loss(scale)
-        return gain > (charge or log(len(self.residuals.values))) * (self.parameters - other.parameters)
+        return gain > charge * (self.parameters - other.parameters)
 
 
 def find_shape(dictionary: Dictionary, y: Floats, least_scale: float, with_ridges: bool = True) -> Shape:
@@ -48,7 +46,7 @@ def find_shape(dictionary: Dictionary, y: Floats, least_scale: float, with_ridge
     while len(plain.ridges) < MOST_RIDGES and plain.parameters < room:
         if not (longer := _with_another_ridge(unit, y, plain)).beats(plain):
             break
-        plain = longer
+        plain = _with_finer_ridges(unit, y, longer, len(plain.ridges))
         if (rival := _with_terms(dictionary, y, plain, 1)).beats(best):
             best = rival
     return _with_finer_ridges(unit, y, _turned(unit, y, best)) if best.ridges else best
@@ -85,16 +83,15 @@ def _may_hide_a_ridge(unit: Floats, shape: Shape) -> bool:
         return False
     if len(shape.terms) >= TUNING.terms_for_a_ridge:
         return True
-    some = slice(SEARCH_SAMPLES)
-    gains = promising_directions(unit[:, some], shape.residuals.influence[some], shape.slopes)[1]
-    return bool(gains[0] > 4 * BINS)  # chance gives BINS, and under three times that as the best of hundreds
+    gains = promising_directions(unit, shape.residuals.influence, shape.slopes)[1]
+    return bool(gains[0] > 3 * BINS)  # chance gives BINS, and nearly this as the best of hundreds
 
 
 def _with_another_ridge(unit: Floats, y: Floats, shape: Shape) -> Shape:
     few, few_y = np.ascontiguousarray(unit[:, :SEARCH_SAMPLES]), y[:SEARCH_SAMPLES]
     left = replace(shape.residuals, values=shape.residuals.values[:SEARCH_SAMPLES])
     tried = []
-    for direction in promising_directions(few, left.influence, shape.slopes)[0][:STARTS]:
+    for direction in promising_directions(unit, shape.residuals.influence, shape.slopes)[0][:STARTS]:
         ridges = [*shape.ridges, Ridge.along(direction, few, FIRST_PIECES)]
         tried.append(_turned(few, few_y, fit_shape(few, few_y, [], ridges, left)))
     best = min(tried, key=lambda each: each.residuals.loss(left.scale))
@@ -120,11 +117,14 @@ def _turned(unit: Floats, y: Floats, shape: Shape) -> Shape:
     return shape
 
 
-def _with_finer_ridges(unit: Floats, y: Floats, shape: Shape) -> Shape:
-    """By Akaike's criterion, which leaves less bias than error."""
-    while shape.ridges[0].pieces < MOST_PIECES and 2 * shape.parameters < len(y) / TUNING.samples_per_term:
-        ridges = [Ridge.along(ridge.direction, unit, 2 * ridge.pieces) for ridge in shape.ridges]
-        if not (finer := fit_shape(unit, y, shape.terms, ridges, shape.residuals)).beats(shape, 2):
-            break
-        shape = finer
+def _with_finer_ridges(unit: Floats, y: Floats, shape: Shape, first: int = 0) -> Shape:
+    """Each in turn from the `first`, by Akaike's criterion, which leaves less bias than error."""
+    for index in range(first, len(shape.ridges)):
+        while (own := shape.ridges[index]).pieces < MOST_PIECES:
+            ridges = list(shape.ridges)
+            ridges[index] = Ridge.along(own.direction, unit, 2 * own.pieces)
+            finer = fit_shape(unit, y, shape.terms, ridges, shape.residuals)
+            if finer.parameters > len(y) / TUNING.samples_per_term or not finer.beats(shape, 2):
+                break
+            shape = finer
     return shape

@@ -9,7 +9,7 @@ from npe2storm.methods.forward.rollout import Steps
 
 MOST_NAMED = 3  # variables
 CLOUD = 0.1, 0.9  # the quantiles that describe where runs are
-SCARCE = 0.5  # a variable is named if less than this share of the samples lies within those
+SCARCE = 0.5  # a variable may be named if less than this share of the samples lies within those
 ALREADY_THERE = (
     "The samples already lie where the runs go; four times as many would about halve the sampling error."
 )
@@ -33,7 +33,9 @@ def _place(law: ScalableLaw, steps: Steps, always: bool) -> str:
     # A thin cloud holds few samples wherever it lies, so it counts as a tenth of their range wide.
     spare = (np.ptp(data.x, axis=0) / 10 - (hi - lo)).clip(0) / 2
     shares: Floats = ((lo - spare <= data.x) & (data.x <= hi + spare)).mean(0)
-    named = np.argsort(shares, kind="stable")[: np.clip(np.sum(shares < SCARCE), always, MOST_NAMED)]
+    named = np.argsort(shares, kind="stable")[
+        : np.clip(np.sum(shares < min(SCARCE, 2 * shares.min() + 0.05)), always, MOST_NAMED)
+    ]
     parts = []
     for index in sorted(named):
         ends = f"{lo[index]:.3g}", f"{hi[index]:.3g}"

@@ -26,6 +26,10 @@ def spread_starts(scene: Scene, count: int, rng: np.random.Generator) -> Floats:
     even = scene.domain.drawn(lo, hi, count, rng)
     sides = np.where(rng.random(even.shape) < 0.5, lo, hi)
     starts = np.where(rng.random(even.shape) < 1.3 * rng.random((count, 1)), sides, even)
+    return _snapped(scene, starts)
+
+
+def _snapped(scene: Scene, starts: Floats) -> Floats:
     return np.column_stack([axis.snapped(column) for axis, column in zip(scene.domain.axes, starts.T)])
 
 
@@ -54,7 +58,7 @@ def extreme_start(model: Model, worst: bool, rng: np.random.Generator) -> Floats
     runs = runs_for(model, starts)
     starts = starts[: runs // 2]
     network = Network.fresh((lo + hi) / 2, np.where(lo < hi, (hi - lo) / 2, 1), 1, rng)
-    finalists = []
+    finalists = [_snapped(scene, (lo + hi)[None] / 2)[0]]
     for _ in range(GENERATIONS):
         for boost in BOOSTS:
             found = extremity(starts, int(rng.integers(2**32)), boost)
@@ -65,7 +69,7 @@ def extreme_start(model: Model, worst: bool, rng: np.random.Generator) -> Floats
         scaled = (found - found.min()) / (np.ptp(found) or 1)
         network = network.trained(starts, scaled[:, None], TRAINING_STEPS, rng)
         tops = climbed(scene, lambda x, network=network: network(x)[:, 0], starts, rng)  # type: ignore[misc]
-        finalists += [tops[0], tops[rng.integers(len(tops))]]
+        finalists += [tops[0], _snapped(scene, tops.mean(0, keepdims=True))[0]]
         starts = _mutated(scene, tops[rng.integers(len(tops), size=len(starts))], 1 + len(lo) / 4, rng)
 
     racing = np.unique(finalists, axis=0)

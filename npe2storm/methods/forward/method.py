@@ -26,7 +26,7 @@ from npe2storm.methods.forward.box_bounds import (
 from npe2storm.methods.forward.extremes import spread_starts
 from npe2storm.methods.forward.learning import Lesson, learn
 from npe2storm.methods.forward.objective import Objective, Scene
-from npe2storm.methods.forward.plain import PlainBounds, Trials
+from npe2storm.methods.forward.plain import PlainBounds, Trials, widened
 from npe2storm.methods.forward.policy import LearnedPolicy
 from npe2storm.methods.forward.rollout import Model
 from npe2storm.methods.forward.runs import Chooser, exploring, no_choice
@@ -92,17 +92,20 @@ class ForwardMethod:
         # Without a choice, the same runs serve every property.
         groups = [[name] for name in self.objectives] if actions > 1 else [list(self.objectives)]
         plain: dict[str, PlainBounds] = {}
+        kept = int(TUNING.wider_share * budget.calls) if self.is_point and not len(budget.data) else 0
         for done, names in enumerate(groups):
             trials = Trials(
                 budget, self.scene, [self.objectives[name] for name in names], self._chooser(names[0])
             )
-            calls = budget.left // (len(groups) - done)
+            calls = (budget.left - kept) // (len(groups) - done)
             if self.is_point:
                 end = budget.left - calls
                 plain |= dict(zip(names, trials.prove(calls, self.risk) or ()))
                 trials.spend(budget.left - end, self.scene.box[0][None])
             else:
                 self._visit_the_box(trials, names, calls)
+        if kept and len(visited := budget.data.x):
+            budget.step(widened(self.scene, visited, budget.left, self.rng), np.zeros(budget.left, int))
         try:
             self.law = fit_scalable(self.scene.domain, budget.data)
         except InputError:

@@ -84,6 +84,17 @@ class Trials:
         return follow(self.scene, self.objectives, starts, self.choose, advance, longest), lengths
 
 
+def widened(scene: Scene, visited: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """So many of the visited states, moved away from their middle as far as the ranges allow."""
+    domain, x = scene.domain, visited[rng.integers(len(visited), size=count)]
+    away = (x - visited.mean(0)) * [axis.values is None for axis in domain.axes]
+    room = np.divide(
+        np.where(away > 0, domain.hi, domain.lo) - x, away, out=np.full(x.shape, np.inf), where=away != 0
+    )
+    factor = np.minimum(TUNING.widening - 1, room.min(1)) * rng.uniform(0.5, 1, count)
+    return (x + factor[:, None] * away).clip(domain.lo, domain.hi)
+
+
 def _bounds(tally: Tally, risk: float) -> PlainBounds:
     sure, possible, runs = tally.sure.clip(0, 1), tally.possible.clip(0, 1), len(tally.sure)
     if tally.objective.is_chance:

@@ -47,8 +47,8 @@ def test_the_upper_bound_holds_for_the_best_policy_though_ours_is_poor():
         return Lesson(LearnedPolicy.always(2, 3, 6), learn(model, *arguments).values)
 
     with mock.patch.object(method, "learn", poorly):
-        start = run(SHORT.problem(0)).answers["safe"].start
-    assert start.estimate < best_balancing(3) - 0.2 and best_balancing(3) <= start.upper < 1
+        start = run(replace(SHORT, horizon=7).problem(0)).answers["safe"].start
+    assert start.estimate < best_balancing(7) - 0.2 and best_balancing(7) <= start.upper < 1
 
 
 def steering(x, u, rng):
@@ -71,7 +71,7 @@ def steered(formula, **tables):
 
 def test_a_policy_follows_a_sequence_of_goals(tmp_path):
     regions = {"pick": [{"x0": [0.4, np.inf]}], "drop": "x0 < -0.1"}
-    result = run(steered('Pmax=? [ F ("pick" & F "drop") ]', regions=regions), tmp_path)
+    result = run(steered('Pmax=? [ F ("pick" & (F "drop")) ]', regions=regions), tmp_path)
     start = result.answers["p"].start
     assert start.lower > 0.95 and start.plain_runs.lower > 0.9 and result.settings["simulator_calls"] <= 4500
     assert not validate(result, runs=500).contradicted
