@@ -20,8 +20,8 @@ class Tuning:
     replicas: int = 20
     # A polynomial that needs this many curved terms may be imitating a function of one direction.
     terms_for_a_ridge: int = 4
-    # A ridge must gain this deviance for each parameter. Schwarz's log n would leave out a faint saturation in
-    # every coordinate, and together those bias the answer by several standard errors.
+    # A ridge must gain this deviance for each parameter. Schwarz's log n would leave out a faint saturation
+    # in every coordinate, and together those bias the answer by several standard errors.
     ridge_charge: float = 3.0
 
     # The size of the noise

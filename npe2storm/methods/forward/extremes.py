@@ -1,7 +1,8 @@
 """The worst and the best start in a box.
 
 A population of starts makes one run each. A network learns the gain from them, and the next population
-gathers where it is most extreme. The best of each generation then race each other with the same luck.
+gathers where it is most extreme. That finds the right part of the box. From the best of each generation, one
+coordinate at a time is then moved, by comparing runs that have the same luck, which is far more precise.
 """
 
 from collections.abc import Callable
@@ -15,8 +16,11 @@ from npe2storm.methods.forward.point_bounds import runs_for
 from npe2storm.methods.forward.rollout import Model
 from npe2storm.methods.forward.tuning import TUNING
 
-GENERATIONS, POPULATION, TRAINING_STEPS = 4, 8000, 400
-BOOSTS = (1, 1.4, 2, 2.8)
+GENERATIONS, POPULATION, TRAINING_STEPS = 3, 8000, 400
+BOOSTS = (1.4, 2, 2.8)
+MOST_SWEEPS, LEVELS = 3, 5
+TRIAL_SHARE = 1 / 20  # of the runs that judge a start, for comparing it with others
+AS_EXTREME_AS_CAN_BE = 0.9995
 CLIMBERS, CLIMBS = 200, 40
 
 
@@ -48,36 +52,73 @@ def climbed(
 
 def extreme_start(model: Model, worst: bool, rng: np.random.Generator) -> Floats:
     """Where the sure gain is least, or the possible gain greatest."""
-    scene, (lo, hi) = model.scene, model.scene.box
+    search = _Search(model, worst, rng)
+    leaders = search.raced(search.evolved(), kept=3)
+    if search.means(leaders[:1], search.runs // 4)[0] > AS_EXTREME_AS_CAN_BE:
+        return leaders[0]
+    finalists = [*leaders, start := leaders[0]]
+    for sweep in range(MOST_SWEEPS):
+        before, start = start, search.swept(start)
+        finalists.append(start)
+        if sweep and (np.abs(start - before) <= np.subtract(*model.scene.box[::-1]) / (LEVELS - 1)).all():
+            break
+    return search.raced(finalists, kept=1, share=1 / 4)[0]
 
-    def extremity(starts: Floats, seed: int, boost: float = 1) -> Floats:
-        tally = model.run(starts, seed, boost=boost, heed_support=boost == 1)
-        return 1 - tally.sure if worst else tally.possible
 
-    starts = spread_starts(scene, POPULATION, rng)
-    runs = runs_for(model, starts)
-    starts = starts[: runs // 2]
-    network = Network.fresh((lo + hi) / 2, np.where(lo < hi, (hi - lo) / 2, 1), 1, rng)
-    finalists = [_snapped(scene, (lo + hi)[None] / 2)[0]]
-    for _ in range(GENERATIONS):
-        for boost in BOOSTS:
-            found = extremity(starts, int(rng.integers(2**32)), boost)
-            if boost == 1:  # what a network would smooth away, such as a small place without data
-                finalists.append(starts[found.argmax()])
-            if not (worst and model.objective.is_chance) or found.sum() >= TUNING.telling_runs:
-                break
-        scaled = (found - found.min()) / (np.ptp(found) or 1)
-        network = network.trained(starts, scaled[:, None], TRAINING_STEPS, rng)
-        tops = climbed(scene, lambda x, network=network: network(x)[:, 0], starts, rng)  # type: ignore[misc]
-        finalists += [tops[0], _snapped(scene, tops.mean(0, keepdims=True))[0]]
-        starts = _mutated(scene, tops[rng.integers(len(tops), size=len(starts))], 1 + len(lo) / 4, rng)
+class _Search:
+    def __init__(self, model: Model, worst: bool, rng: np.random.Generator) -> None:
+        self.model, self.worst, self.rng, self.scene = model, worst, rng, model.scene
+        self.runs, self.boost = runs_for(model, spread_starts(self.scene, POPULATION, rng)), 1.0
 
-    racing = np.unique(finalists, axis=0)
-    for share, kept in ((1 / 24, 3), (1 / 4, 1)):
-        seed = int(rng.integers(2**32))
-        means = [extremity(np.tile(start, (int(share * runs), 1)), seed).mean() for start in racing]
-        racing = racing[np.argsort(means)[::-1][:kept]]
-    return racing[0]
+    def extremity(self, starts: Floats, boost: float = 1, period: int | None = None) -> Floats:
+        """Of a run from each."""
+        seed = int(self.rng.integers(2**32))
+        tally = self.model.run(starts, seed, boost=boost, heed_support=boost == 1, period=period)
+        return 1 - tally.sure if self.worst else tally.possible
+
+    def means(self, starts: Floats, runs: int, boost: float = 1) -> Floats:
+        return self.extremity(starts.repeat(runs, axis=0), boost, runs).reshape(-1, runs).mean(1)
+
+    def raced(self, starts: list[Floats], kept: int, share: float = TRIAL_SHARE) -> Floats:
+        racing = np.unique(starts, axis=0)
+        return racing[np.argsort(-self.means(racing, int(share * self.runs)))[:kept]]
+
+    def evolved(self) -> list[Floats]:
+        """Candidates from each generation."""
+        scene, rng, (lo, hi) = self.scene, self.rng, self.scene.box
+        starts = spread_starts(scene, min(POPULATION, self.runs // 2), rng)
+        network = Network.fresh((lo + hi) / 2, np.where(lo < hi, (hi - lo) / 2, 1), 1, rng)
+        candidates = [_snapped(scene, (lo + hi)[None] / 2)[0]]
+        for _ in range(GENERATIONS):
+            found, self.boost = self.extremity(starts), 1.0
+            candidates.append(starts[found.argmax()])  # a network would smooth a small place away
+            for boost in BOOSTS if self.worst and self.model.objective.is_chance else ():
+                if found.mean() < TUNING.telling_share:
+                    found, self.boost = self.extremity(starts, boost), boost
+            scaled = (found - found.min()) / (np.ptp(found) or 1)
+            network = network.trained(starts, scaled[:, None], TRAINING_STEPS, rng)
+            tops = climbed(scene, network.first_output, starts, rng)
+            candidates.append(tops[0])
+            starts = _mutated(scene, tops[rng.integers(len(tops), size=len(starts))], 1 + len(lo) / 4, rng)
+        return candidates
+
+    def swept(self, start: Floats) -> Floats:
+        """With each coordinate in turn moved to where it is most extreme."""
+        lo, hi = self.scene.box
+        for index in self.rng.permutation(np.flatnonzero(lo < hi)):
+            tried = np.tile(start, (LEVELS + 1, 1))  # the last stays as it is
+            tried[:-1, index] = levels = np.linspace(lo[index], hi[index], LEVELS)
+            means = self.means(tried := _snapped(self.scene, tried), int(TRIAL_SHARE * self.runs), self.boost)
+            best = int(means[:-1].argmax())
+            lead = means[-1] - means[best]
+            if lead >= 0 and (best in (0, LEVELS - 1) or lead > np.ptp(means[:-1]) / 4):
+                continue
+            start = tried[best]
+            if 0 < best < LEVELS - 1:  # a parabola places a flat top better than any comparison there
+                left, middle, right = means[best - 1 : best + 2]
+                start[index] += (levels[1] - levels[0]) * (right - left) / (2 * (2 * middle - left - right))
+                start = _snapped(self.scene, start[None])[0]
+        return start
 
 
 def _mutated(scene: Scene, starts: Floats, coordinates: float, rng: np.random.Generator) -> Floats:

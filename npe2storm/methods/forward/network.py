@@ -33,6 +33,9 @@ class Network:
             [_passed(self.layers, self._unit(x[part]))[-1] for part in chunks(len(x), 2048)]
         )
 
+    def first_output(self, x: Floats) -> Floats:
+        return self(x)[:, 0]
+
     def trained(self, x: Floats, targets: Floats, steps: int, rng: np.random.Generator) -> "Network":
         """By Adam (Kingma and Ba, 2015) on the cross-entropy, at a rate that falls to 0."""
         unit, targets = self._unit(x), targets.astype(np.float32)

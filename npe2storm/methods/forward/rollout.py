@@ -53,12 +53,14 @@ class Model:
         replica: int = 0,
         boost: float = 1,
         heed_support: bool = True,
+        period: int | None = None,
     ) -> Tally:
-        """With the same seed and number of runs, each run has the same luck at each step."""
-        rng = np.random.default_rng(seed)
+        """With the same seed and number of runs, each run has the same luck at each step. So have runs
+        that are a `period` apart."""
+        rng, lucks = np.random.default_rng(seed), period or len(starts)
 
         def advance(runs: Ints, x: Floats, action: Ints) -> Floats:
-            y, donors = self.law.step(x, action, rng.random((len(starts), 1))[runs], replica, boost)
+            y, donors = self.law.step(x, action, rng.random((lucks, 1))[runs % lucks], replica, boost)
             known = self.law.knows(x, action) if heed_support else self.law.first_pool(x, action) >= 0
             y[~known] = np.nan
             if trace is not None:

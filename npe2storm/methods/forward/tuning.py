@@ -22,9 +22,9 @@ class Tuning:
     # share of what it moved the answer is taken to be left.
     bias_left: float = 1.0
 
-    # The search for the worst and the best start learns from at least this many runs that end that way. With
-    # fewer, it boosts the noise until they do.
-    telling_runs: int = 80
+    # The search for the worst start learns from the runs that fail. If less than this share does, it boosts
+    # the noise.
+    telling_share: float = 0.02
 
     # A policy is trained as if this share of its actions were random. That makes it prefer a safe margin, and
     # an early goal, where all actions seem as good.
@@ -40,9 +40,9 @@ class Tuning:
     even_share: float = 0.3
     exploring_share: float = 0.2
     exploration: float = 0.15  # the share of those runs' actions that is random
-    # With one start and no choice, this share goes to the runs' own states, moved up to this many times as far
-    # from their middle. Those show the trend's slopes and bends far better than more runs would. The plain runs'
-    # bounds are then at most 1.4 times as wide as with all calls.
+    # With one start and no choice, this share goes to the runs' own states, moved up to this many times as
+    # far from their middle. Those show the trend's slopes and bends far better than more runs would. The
+    # plain runs' bounds are then at most 1.4 times as wide as with all calls.
     wider_share: float = 0.25
     widening: float = 3.0
     # Where runs may end long before the horizon, this share is spent on seeing how many can be afforded.
