@@ -77,7 +77,7 @@ def choose_route(problem: Problem, data: Transitions | None) -> Route:
 
     # A log that is not Markov still has its own windows, but only on a lattice.
     is_log = data is not None and data.stretch is not None
-    is_wanted = has_cells and count <= MOST_VARIABLES and not (has_choice and problem.initial)
+    is_wanted = has_cells and count <= MOST_VARIABLES and problem.initial is None
     if count <= CHEAP + is_log or is_wanted or len(possible) < len(obstacles):
         return Route(True, beside if problem.initial else ())
     reason = (

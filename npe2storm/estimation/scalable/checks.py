@@ -108,12 +108,23 @@ def _scores(noise: Floats, least_scale: Floats) -> Floats:
 
 
 def _chance_of_pattern(z: Floats, scores: Floats) -> float:
+    """A slope or a bend in one of the scores; or a shift, which a bump that fills the window gives, in one of
+    them or in all together."""
     unit = (z - z.mean(0)) / z.std(0).clip(1e-300)
-    basis = np.column_stack([np.ones(len(z)), unit, unit**2])
-    sizes, axes = np.linalg.eigh(basis.T @ basis)
+    terms = _orthonormal(np.column_stack([np.ones(len(z)), unit, unit**2]))
+    each, together = scores / np.linalg.norm(scores, axis=0).clip(1e-300), _orthonormal(scores)
+    chances = (
+        scores.shape[1] * chdtrc(terms.shape[1], len(z) * ((terms.T @ each) ** 2).sum(0).max()),
+        scores.shape[1] * chdtrc(1, (each.sum(0) ** 2).max()),
+        chdtrc(together.shape[1], (together.sum(0) ** 2).sum()),
+    )
+    return float(min(chances)) * len(chances)
+
+
+def _orthonormal(columns: Floats) -> Floats:
+    sizes, axes = np.linalg.eigh(columns.T @ columns)
     kept = sizes > 1e-9 * sizes[-1]
-    explained = ((axes[:, kept].T @ (basis.T @ scores)) ** 2 / sizes[kept, None]).sum(0)
-    return float(chdtrc(kept.sum(), (explained / (scores**2).mean(0).clip(1e-300)).max())) * scores.shape[1]
+    return columns @ (axes[:, kept] / np.sqrt(sizes[kept]))
 
 
 def _least_likely_window(place: Floats, worth: Floats, fewest: int) -> tuple[float, float, float] | None:

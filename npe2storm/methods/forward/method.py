@@ -84,10 +84,10 @@ class ForwardMethod:
         actions = len(budget.simulator.actions)
         if actions > 1 and not self.given:
             budget.draw_evenly(int(TUNING.even_share * budget.calls))
-            self.law = fit_scalable(self.scene.domain, budget.data)
+            self._fit(budget)
             self._learn(ROUNDS - 1)
             self._explore(budget, actions)
-            self.law = fit_scalable(self.scene.domain, budget.data)
+            self._fit(budget)
             self._learn(ROUNDS - 1)
         # Without a choice, the same runs serve every property.
         groups = [[name] for name in self.objectives] if actions > 1 else [list(self.objectives)]
@@ -107,12 +107,17 @@ class ForwardMethod:
         if kept and len(visited := budget.data.x):
             budget.step(widened(self.scene, visited, budget.left, self.rng), np.zeros(budget.left, int))
         try:
-            self.law = fit_scalable(self.scene.domain, budget.data)
+            self._fit(budget)
         except InputError:
             if len(plain) < len(self.objectives):
                 raise
             self.law = None  # the plain runs need none
         return {name: self._finding(name, plain.get(name)) for name in self.objectives}
+
+    def _fit(self, budget: Budget) -> None:
+        if not len(budget.data):  # every run was decided where it started
+            budget.draw_evenly(budget.left // 4)
+        self.law = fit_scalable(self.scene.domain, budget.data)
 
     def _chooser(self, name: str) -> Chooser:
         return self._lessons[name].policy if name in self._lessons else self.given.get(name, no_choice)
@@ -137,7 +142,7 @@ class ForwardMethod:
         """Half of the calls go to runs from all over the box, and half to its extreme starts."""
         end = trials.budget.left - calls
         trials.spend(calls // 2, spread_starts(self.scene, SPREAD_STARTS, self.rng))
-        self.law = fit_scalable(self.scene.domain, trials.budget.data)
+        self._fit(trials.budget)
         starts: list[Floats] = []
         for name in names:
             starts += extreme_starts(self._model(name), self.rng)

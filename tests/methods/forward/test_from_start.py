@@ -146,9 +146,9 @@ def test_a_trip_that_happens_only_where_the_runs_go_is_not_spread_over_the_range
 def test_a_fit_that_is_biased_near_the_start_is_mended():
     system = SYSTEMS["bump"]
     truth = system.simulated(100_000)
-    holds(run(system.problem(6)).answers["safe"].start, truth, 0.08)
+    holds(run(system.problem(2)).answers["safe"].start, truth, 0.08)
     with tuned(bias_left=0):
-        assert run(system.problem(6)).answers["safe"].start.lower > truth
+        assert run(system.problem(2)).answers["safe"].start.lower > truth
 
 
 def test_the_margin_is_the_scatter_of_the_estimate():
