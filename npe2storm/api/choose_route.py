@@ -11,7 +11,8 @@ from npe2storm.data.budget import FEWEST_CALLS, Budget
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
 from npe2storm.methods.adaptive.subcells.budget import MOST_VARIABLES
-from npe2storm.pctl.syntax import Formula, Operator, is_query, subformulas
+from npe2storm.methods.forward.objective import MOST_LABELS
+from npe2storm.pctl.syntax import Formula, Operator, is_query, labels_of, subformulas
 from npe2storm.problem import Problem
 from npe2storm.results.result import Result
 
@@ -119,6 +120,8 @@ def _obstacle(problem: Problem, formula: Formula, has_choice: bool) -> str:
         return "a formula with no P or R on top"
     if sum(isinstance(part, Operator) for part in subformulas(formula)) > 1:
         return "a threshold within another"
+    if len(labels_of(formula)) > MOST_LABELS:
+        return f"a formula with over {MOST_LABELS} labels"
     if has_choice and is_query(formula) and not formula.policy:
         return "how a log fared as it was run"
     return ""

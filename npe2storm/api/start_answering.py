@@ -44,6 +44,7 @@ NOT_EXPORTED = "There is no lattice, so no interval model was exported or cross-
 CONTRADICTED = (
     "The bounds from runs and those of the initial cells contradict each other, so one of them is wrong. {}"
 )
+PROOF_IS_WORTH = 1.1  # a proof is kept unless it is this many times as wide as with the cells' help
 START_MENDS = MENDS | {
     "no_data": "Samples from the states and actions that have none would help most: runs reach them.",
     "starts": "A smaller initial set would help most: the answer varies within it.",
@@ -165,7 +166,7 @@ def _findings(method: ForwardMethod, source: Transitions | Budget) -> dict[str, 
 
 
 def _with_cells(start: StartBounds, answer: Answer) -> tuple[StartBounds, tuple[str, ...]]:
-    """On each side the tighter of its own bound and the initial cells', unless its own is a proof."""
+    """On each side the tighter of its own bound and the initial cells', unless that would spoil a proof."""
     cells = answer.space.initial
     least, greatest = float(answer.lower.flat[cells].min()), float(answer.upper.flat[cells].max())
     lower, upper = max(start.lower, least), min(start.upper, greatest)
@@ -176,7 +177,7 @@ def _with_cells(start: StartBounds, answer: Answer) -> tuple[StartBounds, tuple[
         both = replace(start, lower=min(start.lower, least), upper=max(start.upper, greatest))
         return both, (CONTRADICTED.format("The bounds for the initial set hold both."),)
     if (lower, upper) == (start.lower, start.upper) or (
-        is_proof and start.upper - start.lower < 1.1 * (upper - lower)
+        is_proof and start.upper - start.lower < PROOF_IS_WORTH * (upper - lower)
     ):
         return start, ()
     estimate = float(np.clip(start.estimate, lower, upper))

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import ndtr
 from small_problems import WALK_FILE, walk, walk_problem, write_walk
 
-from npe2storm import load_policy, make_problem, run
+from npe2storm import load_policy, make_problem, run, validate
 from npe2storm.api.choose_route import choose_route
 
 NESTED = 'P=? [ F<=3 P>0.5 [ X "outside" ] ]'
@@ -79,3 +79,18 @@ def test_a_cache_spares_every_sample_of_a_second_run(tmp_path):
     assert (tmp_path / "cache.csv").read_bytes() == stored and len(second.data) == 3000
     assert first.answers["reach"].start.lower == second.answers["reach"].start.lower > 0.5
     assert "A cache keeps only" in second.notes[-1]
+
+
+def test_runs_follow_a_lattices_policy_through_a_sequence_and_for_a_reward():
+    tables = {
+        "initial": {"x": 0.5},
+        "regions": {"high": [{"x": [0.6, 1]}], "low": [{"x": [0, 0.5]}]},
+        "rewards": {"off": "abs(x - 0.7)"},
+        "properties": {"tour": 'Pmax=? [ F<=2 ("high" & (F<=2 "low")) ]', "off": 'R{"off"}min=? [ C<=3 ]'},
+    }
+    result = run(counted_walk([], **tables), engine="native")
+    for answer in result.answers.values():
+        cell, start = result.space.initial[0], answer.start
+        assert answer.lower[cell] <= start.lower < start.upper <= answer.upper[cell]
+        assert start.upper - start.lower < answer.upper[cell] - answer.lower[cell]
+    assert not validate(result, runs=20_000, cells=0).contradicted

@@ -29,10 +29,10 @@ class Shape:
         """A term counts twice, since the final fit takes its neighbours too."""
         return 2 * len(self.terms) + sum(ridge.pieces + len(ridge.direction) for ridge in self.ridges)
 
-    def beats(self, other: "Shape", charge: float = TUNING.ridge_charge) -> bool:
+    def beats(self, other: "Shape", charge: float | None = None) -> bool:
         scale = min(self.residuals.scale, other.residuals.scale)
         gain = other.residuals.loss(scale) - self.residuals.loss(scale)
-        return gain > charge * (self.parameters - other.parameters)
+        return gain > (charge or TUNING.ridge_charge) * (self.parameters - other.parameters)
 
 
 def find_shape(dictionary: Dictionary, y: Floats, least_scale: float, with_ridges: bool = True) -> Shape:

@@ -43,6 +43,6 @@ def find_switching(z: Floats, y: Floats, axes: Ints, domain: Grid) -> Switching:
         names = " and ".join(domain.names[index] for index in axes)
         raise Unsupported(
             f"the next {names} depends on where the state lands, and not by limits on single variables; "
-            "only a lattice can follow that, so give each variable its cells"
+            'only route = "lattice" can follow that'
         )
     return Switching(axes, y[:, axes], guard)

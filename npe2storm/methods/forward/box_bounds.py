@@ -35,24 +35,24 @@ def bound_box(model: Model, risk: float, rng: np.random.Generator) -> BoxBounds:
         return BoxBounds(bounds, bounds, lo, lo)
     worst_start, best_start = extreme_starts(model, rng)
     worst = bound_point(model, worst_start, risk, seed)
-    best = worst if worst.upper == 1 else bound_point(model, best_start, risk, seed)
+    best = bound_point(model, best_start, risk, seed)
     # A search could miss a sliver of the box in which the property is decided at once.
     letters = model.scene.letters_at_start(model.objective.labels)
     corners, memory = np.tile(lo, (len(letters), 1)), np.full(len(letters), START)
     _, gain, decided = model.objective.read(0, corners, letters, memory)
     if model.objective.is_chance and (gain[decided] == 0).any():
-        worst = replace(worst, lower=0.0, sure=0.0, possible=0.0, leaving=0.0)
+        worst = replace(worst, lower=0.0, sure=0.0, possible=0.0, leaving=0.0, no_data=0.0)
     if model.objective.is_chance and (gain[decided] == 1).any():
-        best = replace(best, upper=1.0, sure=1.0, possible=1.0, leaving=0.0)
+        best = replace(best, upper=1.0, sure=1.0, possible=1.0, leaving=0.0, no_data=0.0)
     return BoxBounds(worst, best, worst_start, best_start)
 
 
 def extreme_starts(model: Model, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    model = focused(model, rng)
+    model = _focused(model, rng)
     return extreme_start(model, True, rng), extreme_start(model, False, rng)
 
 
-def focused(model: Model, rng: np.random.Generator) -> Model:
+def _focused(model: Model, rng: np.random.Generator) -> Model:
     """With the law refitted where runs from the initial set go, if it surely misfits there."""
     starts = spread_starts(model.scene, WATCHED_RUNS, rng)
     for _ in range(MOST_MENDS // 2):
@@ -70,7 +70,7 @@ def upper_for_every_policy(
     ours = bounds.best
     if ours.upper >= NOT_WORTH_A_SEARCH or ours.possible < TUNING.least_signal:
         return 1.0
-    if ours.mends:  # the law was mended only where our own policy goes, and may be as wrong elsewhere
+    if ours.was_mended:  # only where our own policy goes, and may be as wrong elsewhere
         return 1.0
     found = bound_every_policy(model, values, bounds.best_start, TUNING.risk_share * risk, rng)
     return min(ours.upper + max(found - ours.possible, 0), 1)

@@ -92,7 +92,7 @@ class _Search:
         for _ in range(GENERATIONS):
             found, self.boost = self.extremity(starts), 1.0
             candidates.append(starts[found.argmax()])  # a network would smooth a small place away
-            for boost in BOOSTS if self.worst and self.model.objective.is_chance else ():
+            for boost in BOOSTS if self.model.objective.is_chance else ():
                 if found.mean() < TUNING.telling_share:
                     found, self.boost = self.extremity(starts, boost), boost
             scaled = (found - found.min()) / (np.ptp(found) or 1)

@@ -20,7 +20,6 @@ from npe2storm.methods.forward.box_bounds import (
     BoxBounds,
     bound_box,
     extreme_starts,
-    focused,
     upper_for_every_policy,
 )
 from npe2storm.methods.forward.extremes import spread_starts
@@ -46,7 +45,7 @@ class Finding:
 
     lower: float
     upper: float
-    estimate: float  # at the worst start
+    estimate: float  # at the start that is worst for who asks
     gap: dict[str, float]
     is_proof: bool = False
     searched: bool = False  # whether `upper` rests on a search among the other policies
@@ -153,34 +152,29 @@ class ForwardMethod:
         box = bound_box(self._model(name), self.risk, self.rng) if self.law else None
         agrees = box and not (plain and (box.worst.sure > plain.upper or box.best.possible < plain.lower))
         if box and agrees and not (plain and _is_narrower(plain, box, has_choice)):
-            found = self._from_law(box)
+            found = self._from_law(box, self.objectives[name])
         else:
             assert plain
             found = _from_runs(plain, (SET_ASIDE,) * (box is not None and not agrees))
         if has_choice:
             upper = 1.0
             if lesson and box and agrees:
-                model = self._model(name)
-                upper = upper_for_every_policy(
-                    focused(model, self.rng), box, lesson.values, self.risk, self.rng
-                )
+                upper = upper_for_every_policy(self._model(name), box, lesson.values, self.risk, self.rng)
             found = _for_every_policy(found, upper, says_so=lesson is not None)
         return replace(found, plain=plain, policy=lesson.policy if lesson else None)
 
-    def _from_law(self, box: BoxBounds) -> Finding:
+    def _from_law(self, box: BoxBounds, objective: Objective) -> Finding:
         assert self.law
         worst, best = box.worst, box.best
-        unfollowed = worst.possible - worst.sure
         gap = {
             "leaving": worst.leaving,
-            "no_data": max(unfollowed - worst.leaving, 0),
-            "sampling": worst.sure - worst.lower + best.upper - best.possible,
+            "no_data": worst.no_data,
             "starts": max(best.possible - worst.possible, 0),
         }
-        estimate, advice = _likely(worst.sure, worst.possible), where_to_sample(self.law, worst, gap)
-        return Finding(
-            worst.lower, best.upper, estimate, gap, more_samples=advice, worst_start=box.worst_start
-        )
+        gap["sampling"] = max(best.upper - worst.lower - sum(gap.values()), 0)
+        feared, start = (worst, box.worst_start) if objective.is_wanted else (best, box.best_start)
+        estimate, advice = _likely(feared.sure, feared.possible), where_to_sample(self.law, feared, gap)
+        return Finding(worst.lower, best.upper, estimate, gap, more_samples=advice, worst_start=start)
 
 
 def _is_narrower(plain: PlainBounds, box: BoxBounds, has_choice: bool) -> bool:
@@ -192,12 +186,7 @@ def _is_narrower(plain: PlainBounds, box: BoxBounds, has_choice: bool) -> bool:
 
 
 def _from_runs(plain: PlainBounds, notes: tuple[str, ...]) -> Finding:
-    unfollowed = plain.possible - plain.sure
-    gap = {
-        "leaving": plain.leaving,
-        "no_data": max(unfollowed - plain.leaving, 0),
-        "sampling": plain.upper - plain.lower - unfollowed,
-    }
+    gap = {"leaving": plain.leaving, "no_data": 0.0, "sampling": plain.upper - plain.lower - plain.leaving}
     estimate = _likely(plain.sure, plain.possible)
     return Finding(plain.lower, plain.upper, estimate, gap, True, notes=notes)
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.errors import Unsupported
 from npe2storm.pctl.automaton import START, Progression
 from npe2storm.pctl.evaluate import maximises_policy
 from npe2storm.pctl.syntax import (
@@ -71,6 +70,7 @@ class Objective(ABC):
     horizon: int | None  # by which every run is decided
     offset: float
     scale: float
+    is_wanted: bool  # whether who asks hopes for a high gain; not so for a threshold on every policy
     is_chance: bool  # whether a run's gain is 0 or 1
     lasts: bool  # whether a run takes the whole horizon unless something goes wrong
 
@@ -101,9 +101,8 @@ class _Chance(Objective):
 
     def __init__(self, formula: Operator, complement: bool) -> None:
         self.labels = tuple(sorted(labels_of(formula)))
-        if len(self.labels) > MOST_LABELS:
-            raise Unsupported(f"without a lattice a formula takes at most {MOST_LABELS} labels; join some")
         self.offset, self.scale = (0.0, 1.0) if maximises_policy(formula) else (1.0, -1.0)
+        self.is_wanted = _hopes_for_more(formula) == maximises_policy(formula)
         self.wants_acceptance, self.lasts = maximises_policy(formula) != complement, complement
 
     def _holds(self, formula: Formula) -> Bools:
@@ -171,6 +170,7 @@ class _Reward(Objective):
     def __init__(self, formula: Expectation, reward: StepReward, scene: Scene, terms: int) -> None:
         self.reward, self.scene, self.horizon = reward, scene, formula.steps
         self._worst, best = reward.range if maximises_policy(formula) else reward.range[::-1]
+        self.is_wanted = _hopes_for_more(formula) == maximises_policy(formula)
         self.offset, self.scale = terms * self._worst, terms * (best - self._worst)
 
     def _share(self, x: Floats, action: Ints | int) -> Floats:
@@ -201,6 +201,10 @@ class Instant(_Reward):
             decided = self.scene.inside(x)  # beyond the ranges, only the reward's range is claimed
             gain[decided] = self._share(x[decided], 0)
         return memory, gain, decided
+
+
+def _hopes_for_more(formula: Operator) -> bool:
+    return formula.threshold.from_below if formula.threshold else formula.policy != "min"
 
 
 def objective_of(formula: Formula, scene: Scene, reward: StepReward | None = None) -> Objective:

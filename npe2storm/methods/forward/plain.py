@@ -102,7 +102,7 @@ def _bounds(tally: Tally, risk: float) -> PlainBounds:
         (lower, _), (_, upper) = clopper_pearson(counts, np.full(2, runs), risk / 2)
     else:
         lower, upper = 1 - _most_mean(1 - sure, risk / 2), _most_mean(possible, risk / 2)
-    leaving = float(np.mean(tally.open * tally.left))
+    leaving = tally.unfollowed[0]
     return PlainBounds(runs, float(lower), float(upper), float(sure.mean()), float(possible.mean()), leaving)
 
 

@@ -24,7 +24,6 @@ from npe2storm.arrays import Floats, Ints
 from npe2storm.estimation.scalable.checks import Alarm, find_misfit, find_uneven_worth
 from npe2storm.estimation.scalable.tuning import TUNING as LAW_TUNING
 from npe2storm.methods.forward.rollout import Model, Steps, Trace, joined
-from npe2storm.methods.forward.runs import Tally
 from npe2storm.methods.forward.tuning import TUNING
 
 FEWEST_RUNS, MOST_RUNS, MOST_STEPS, PILOT_RUNS = 20_000, 200_000, 3_000_000, 300
@@ -40,10 +39,11 @@ class PointBounds:
     upper: float
     sure: float  # the estimates, with open runs counted against it and for it
     possible: float
-    leaving: float  # the part of the gap between those two that comes from runs that leave the ranges
+    leaving: float  # the parts of the gap between those two, from runs that leave the ranges or the data
+    no_data: float
     visited: Steps | None
     lost: Steps | None
-    mends: int = 0
+    was_mended: bool  # whether the law surely failed a check, in a way that matters here
 
 
 class _Trial:
@@ -100,19 +100,20 @@ def bound_point(model: Model, start: Floats, risk: float, seed: int) -> PointBou
     runs = runs_for(model, start[None])
     first = _Trial(model, start, runs, seed)
     if not first.trace.steps:  # it is decided at once, or nothing is known there
-        return _bounds(first, first.means[0], first.means[1], 0)
-    trial, plausible, mends = _mended(first, start, seed)
+        return _bounds(first, first.means[0], first.means[1], False)
+    trial, plausible, was_mended = _mended(first, start, seed)
     variance = trial.variance + _trend_variance(trial.model, start, int(REPLICA_SHARE * runs), seed + 1)
     half = np.log(2 / risk) * trial.exposure / 2
     margin = half + np.sqrt(half**2 + ndtri(TUNING.risk_share * risk) ** 2 * variance)
     least, most = np.min(plausible, axis=0)[0], np.max(plausible, axis=0)[1]
-    return _bounds(trial, least - margin[0], most + margin[1], mends)
+    return _bounds(trial, least - margin[0], most + margin[1], was_mended)
 
 
-def _mended(first: _Trial, start: Floats, seed: int) -> tuple[_Trial, list[Floats], int]:
-    """The trial to go by, the estimates that the bounds must allow for, and the number of mends in it."""
-    trial, plausible, mends, was_biased = first, [first.means], 0, False
+def _mended(first: _Trial, start: Floats, seed: int) -> tuple[_Trial, list[Floats], bool]:
+    """The trial to go by, the estimates that the bounds must allow for, and whether an alarm was sure."""
+    trial, plausible, mends, was_sure, was_biased = first, [first.means], 0, False, False
     while trial.trace.steps and (alarm := trial.alarm()):
+        was_sure |= alarm.is_sure
         was_biased |= alarm.is_sure and (alarm.refit or mends == MOST_MENDS)
         if mends == MOST_MENDS:
             break
@@ -122,8 +123,8 @@ def _mended(first: _Trial, start: Floats, seed: int) -> tuple[_Trial, list[Float
     if was_biased:
         plausible.append(trial.means + TUNING.bias_left * (trial.means - first.means))
     if (np.abs(trial.means - first.means) <= TUNING.negligible_shift * np.sqrt(first.variance)).all():
-        return first, [first.means, trial.means], 0
-    return trial, plausible, mends
+        return first, [first.means, trial.means], False
+    return trial, plausible, was_sure
 
 
 def _trend_variance(model: Model, start: Floats, runs: int, seed: int) -> Floats:
@@ -136,11 +137,18 @@ def _trend_variance(model: Model, start: Floats, runs: int, seed: int) -> Floats
     return TUNING.trend_reserve**2 * ((changes.mean(2) ** 2).mean(0) - noise).clip(0)
 
 
-def _bounds(trial: _Trial, lower: float, upper: float, mends: int) -> PointBounds:
-    tally: Tally = trial.tally
+def _bounds(trial: _Trial, lower: float, upper: float, was_mended: bool) -> PointBounds:
     visited, lost = (joined(steps) if steps else None for steps in (trial.trace.watched, trial.trace.lost))
     sure, possible = map(float, trial.means)
-    leaving = float(np.mean(tally.open * tally.left))
+    leaving, no_data = trial.tally.unfollowed
     return PointBounds(
-        max(float(lower), 0), min(float(upper), 1), sure, possible, leaving, visited, lost, mends
+        max(float(lower), 0),
+        min(float(upper), 1),
+        sure,
+        possible,
+        leaving,
+        no_data,
+        visited,
+        lost,
+        was_mended,
     )

@@ -43,18 +43,24 @@ class Tally:
     objective: Objective
     sure: Floats  # what it gained
     open: Floats  # what more it may have gained, after it could not be followed
-    left: Bools  # whether that is because it left the ranges
+    left: Bools  # whether that is because it left the ranges,
+    lost: Bools  # or had no next state or no action. Otherwise it was too long.
     undecided: Bools  # whether it is still followed
     memory: Ints
 
     @classmethod
     def of(cls, objective: Objective, runs: int) -> "Tally":
-        flags = np.zeros(runs, bool), np.ones(runs, bool)
+        flags = np.zeros(runs, bool), np.zeros(runs, bool), np.ones(runs, bool)
         return cls(objective, np.zeros(runs), np.zeros(runs), *flags, np.full(runs, START))
 
     @property
     def possible(self) -> Floats:
         return self.sure + self.open
+
+    @property
+    def unfollowed(self) -> tuple[float, float]:
+        """The mean open gain of the runs that left the ranges, and of those that were lost."""
+        return float(np.mean(self.open * self.left)), float(np.mean(self.open * self.lost))
 
     def arrive(self, step: int, runs: Ints, x: Floats, inside: Bools, scene: Scene) -> None:
         if not (own := self.undecided[runs]).all():
@@ -65,6 +71,10 @@ class Tally:
         self.undecided[runs[decided]] = False
         self.left[runs[~decided & ~inside]] = True
         self.give_up(step, runs[~inside])
+
+    def lose(self, steps: int, runs: Ints) -> None:
+        self.lost[runs] |= self.undecided[runs]
+        self.give_up(steps, runs)
 
     def give_up(self, steps: int, runs: Ints) -> None:
         runs = runs[self.undecided[runs]]
@@ -94,14 +104,14 @@ def follow(
         action = choose(step, runs, x, tallies[0].memory[runs])
         if (idle := action < 0).any():
             for tally in tallies:
-                tally.give_up(step, runs[idle])
+                tally.lose(step, runs[idle])
             runs, x, action = runs[~idle], x[~idle], action[~idle]
         for tally in tallies:
             tally.sure[runs] += tally.objective.earned(x, action) * tally.undecided[runs]
         x = advance(runs, x, action)
         if (lost := np.isnan(x[:, 0])).any():
             for tally in tallies:
-                tally.give_up(step + 1, runs[lost])
+                tally.lose(step + 1, runs[lost])
             runs, x = runs[~lost], x[~lost]
     for tally in tallies:
         tally.give_up(last, runs)

@@ -22,8 +22,8 @@ class Tuning:
     # share of what it moved the answer is taken to be left.
     bias_left: float = 1.0
 
-    # The search for the worst start learns from the runs that fail. If less than this share does, it boosts
-    # the noise.
+    # The search for an extreme start learns from the runs that end that way. If less than this share does,
+    # it boosts the noise.
     telling_share: float = 0.02
 
     # A policy is trained as if this share of its actions were random. That makes it prefer a safe margin, and

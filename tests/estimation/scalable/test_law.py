@@ -157,3 +157,12 @@ def test_the_checks_find_a_local_fault_and_pass_a_sound_law():
     assert alarm.is_sure and abs(alarm.window.holds(x).mean() - 0.5) == pytest.approx(0.25, abs=0.07)
     with tuned(jump_deviations=np.inf):
         assert not getattr(find_uneven_worth(law, worth, *runs), "is_sure", False)
+
+
+def test_a_faint_saturation_of_many_variables_is_followed():
+    def faint(z):
+        return 0.06 * np.tanh(z @ np.linspace(0.3, 0.8, 10) * 1.2)
+
+    with tuned(ridge_charge=np.log(6000)):
+        plain = error_of(faint)
+    assert error_of(faint) < 0.6 * plain

@@ -79,6 +79,19 @@ def test_a_box_is_bounded_at_its_worst_corner_and_its_best_point():
     assert "has x1 0.7, x2 0.7, x3 0.7, x4 0.7, x5 0.7" in answer.notes[-1]
 
 
+def test_a_threshold_is_judged_at_the_one_corner_of_many_where_failures_are_not_rare():
+    def summing(x, u, rng):
+        y = 0.3 * x + rng.normal(0, 0.05, x.shape)
+        y[:, 0] = x @ np.resize([0.1, -0.1], 14) + rng.normal(0, 0.1, len(x)) - 0.65
+        return y
+
+    names, regions = [f"x{i}" for i in range(14)], {"over": "x0 > 0.2"}
+    tables = {"initial": dict.fromkeys(names, [-0.5, 0.5]), "regions": regions}
+    start = start_of(pairs(summing, d=14), 'P>=0.97 [ X !"over" ]', names, **tables)
+    assert start.lower <= ndtr(1.5) and start.estimate == pytest.approx(ndtr(1.5), abs=0.025)
+    assert start.verdict == "undecided"
+
+
 def test_a_sliver_of_the_box_that_fails_at_once_counts():
     box = dict.fromkeys(NAMES, 0) | {"x1": [0, 0.2]}
     regions = {"trap": [{"x1": [0.1, 0.1000001]}]}
