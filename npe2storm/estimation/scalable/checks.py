@@ -112,7 +112,10 @@ def _chance_of_pattern(z: Floats, scores: Floats) -> float:
     them or in all together."""
     unit = (z - z.mean(0)) / z.std(0).clip(1e-300)
     terms = _orthonormal(np.column_stack([np.ones(len(z)), unit, unit**2]))
-    each, together = scores / np.linalg.norm(scores, axis=0).clip(1e-300), _orthonormal(scores)
+    each, together = (
+        scores / np.linalg.norm(scores, axis=0).clip(1e-300),
+        _orthonormal(scores, TUNING.own_noise),
+    )
     chances = (
         scores.shape[1] * chdtrc(terms.shape[1], len(z) * ((terms.T @ each) ** 2).sum(0).max()),
         scores.shape[1] * chdtrc(1, (each.sum(0) ** 2).max()),
@@ -121,9 +124,9 @@ def _chance_of_pattern(z: Floats, scores: Floats) -> float:
     return float(min(chances)) * len(chances)
 
 
-def _orthonormal(columns: Floats) -> Floats:
+def _orthonormal(columns: Floats, least: float = 1e-9) -> Floats:
     sizes, axes = np.linalg.eigh(columns.T @ columns)
-    kept = sizes > 1e-9 * sizes[-1]
+    kept = sizes > least * sizes[-1]
     return columns @ (axes[:, kept] / np.sqrt(sizes[kept]))
 
 

@@ -54,6 +54,9 @@ class Tuning:
     sure_level: float = 1e-3
     # A residual whose worth is this many deviations off is a jump, and jumps are counted apart.
     jump_deviations: float = 5.0
+    # A combination of axes with less than this share of the greatest variance has no noise of its own. Its
+    # residuals are the trend's error alone, and would fail any test however small they are.
+    own_noise: float = 0.1
     # A window has at least this many samples for each coordinate.
     window_samples: int = 40
 

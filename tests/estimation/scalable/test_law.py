@@ -166,3 +166,13 @@ def test_a_faint_saturation_of_many_variables_is_followed():
     with tuned(ridge_charge=np.log(6000)):
         plain = error_of(faint)
     assert error_of(faint) < 0.6 * plain
+
+
+def test_the_check_does_not_take_a_direction_without_noise_for_a_fault():
+    x, rng = cube(4)
+    y = 0.5 * x + rng.normal(0, 0.1, x.shape)
+    y[:, 1] = y[:, 0] + 0.002 * (np.linalg.norm(x, axis=1) < 0.7)  # a fiftieth of the noise
+    law, runs = law_of(x, y), (rng.normal(0, 0.1, (2000, 4)), np.zeros(2000, int))
+    assert find_misfit(law, *runs) is None
+    with tuned(own_noise=1e-9):
+        assert find_misfit(law, *runs).is_sure
