@@ -38,6 +38,8 @@ WORTH = (
     "bring less or more there, give that reward a wider range."
 )
 
+WORTH_REFINING = 0.15  # the cells' share of the gap, below which finer ones would hardly move the bounds
+
 Key = tuple[object, ...]
 
 
@@ -63,6 +65,17 @@ class Answerer:
         bounds = self._bound(entry, self._without_model)
         if estimate and bounds.questions and self._has_tighter(bounds.questions[0]):
             self._estimate(bounds)  # now, while the method has its sub-cells at hand
+
+    def finer_cells_may_decide(self, entry: Property) -> bool | None:
+        """None unless it is a threshold that the tighter bounds leave open for the initial set."""
+        bounds, starts = self._bound(entry, self._without_model), self.space.initial
+        if bounds.verdict is None or not bounds.questions or not self._has_tighter(bounds.questions[0]):
+            return None
+        if "fails" in bounds.verdict[starts] or not len(starts := starts[bounds.verdict[starts] != "holds"]):
+            return None
+        width, size = bounds.upper - bounds.lower, bounds.range[1] - bounds.range[0]
+        gap = split_gap(width, size, self._estimate(bounds), None, starts)
+        return gap["grid"] > WORTH_REFINING * sum(gap.values())
 
     def use(self, exported: Exported, engine: ModelEngine) -> None:
         self.engine = OnCells(engine, exported)

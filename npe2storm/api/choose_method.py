@@ -43,12 +43,16 @@ def require_memory(problem: Problem) -> None:
             require_room(grid, len(problem.actions) if problem.actions else 1)
 
 
-def abstract(problem: Problem, samples: Samples) -> tuple[StateSpace, Abstraction]:
+def abstract(
+    problem: Problem, samples: Samples, cells: tuple[int, ...] | None = None
+) -> tuple[StateSpace, Abstraction]:
     method, error, data = problem.estimator.method, problem.estimator.error, samples.data
     wants_constant = error is not None or method in USING_LIPSCHITZ
     lipschitz = error_budget.lipschitz_bound(problem, data) if wants_constant else None
     if error is None:
-        cells = problem.cells or default_cells(problem, data)
+        cells = (
+            cells or problem.cells or default_cells(problem, samples.law if method == "adaptive" else None)
+        )
     else:
         cells = error_budget.cells_for_error(problem, len(data.actions), lipschitz)
     space = problem.space(cells, data)

@@ -74,6 +74,9 @@ class LogAnswerer(Answerer):
         if not self._is_observed(entry):
             super().prepare(entry, estimate)
 
+    def finer_cells_may_decide(self, entry: Property) -> bool | None:
+        return None if self.is_flagged or self._is_observed(entry) else super().finer_cells_may_decide(entry)
+
     def on_model(self, entry: Property) -> Bounds | None:
         return None if self.several_actions and _asks_as_run(entry) else super().on_model(entry)
 

@@ -1,17 +1,46 @@
 """The cells of a lattice, where a problem does not give them."""
 
+from collections.abc import Iterator
 from math import prod
 
-from npe2storm.data.transitions import Transitions
+import numpy as np
+
+from npe2storm.estimation.adaptive.system_law import Law
 from npe2storm.problem import Problem
 
 CELLS = {1: 100, 2: 1600}  # in all, by the number of variables; else the next
-MOST_CELLS = 4096
+USUAL_CELLS = 4096
+MOST_CELLS, MOST_REFINEMENTS = 70_000, 2  # the effort spent on a threshold
+# Grains across a range count within these. With fewer, regions and policies still need cells; with more, no
+# budget could follow the noise.
+GRAINS = 4, 100
+ROUND = np.array([2, 4, 5, 8, 10, 12, 16, 20, 25, 32, 40, 50, 64, 80, 100, 160, 200])  # so lines read well
+
+Cells = tuple[int, ...]
 
 
-def default_cells(problem: Problem, data: Transitions) -> tuple[int, ...]:
-    """A count for each variable. Those that the problem gives are kept."""
-    given = [variable.cells or len(variable.values or ()) for variable in problem.keys.state.values()]
-    left = CELLS.get(len(given), MOST_CELLS) / prod(filter(None, given))
-    each = min(max(round(left ** (1 / max(given.count(0), 1))), 2), CELLS[1])
-    return tuple(count or each for count in given)
+def default_cells(problem: Problem, law: Law | None) -> Cells:
+    """A count for each variable. Those that the problem gives are kept, and the others share the rest by how
+    fine the noise is against their range."""
+    given, shares = _given(problem), np.ones(len(problem.names))
+    if law and law.parts:
+        grains = [np.minimum(part.law.noise.grain, part.law.source_grain) for part in law.parts]
+        shares = ((problem.hi - problem.lo) / np.min(grains, axis=0)).clip(*GRAINS)
+    is_free = np.equal(given, 0)
+    left = CELLS.get(len(given), USUAL_CELLS) / prod(filter(None, given))
+    wanted = shares * (left / shares[is_free].prod()) ** (1 / max(is_free.sum(), 1))
+    nearest = ROUND[np.abs(np.log(ROUND / wanted[:, None])).argmin(1)]
+    return tuple(np.where(is_free, nearest, given).tolist())
+
+
+def refinements(problem: Problem, cells: Cells) -> Iterator[Cells]:
+    """Each divides the cells of the last, on the axes that are ours to choose."""
+    free = [not count for count in _given(problem)]
+    for _ in range(MOST_REFINEMENTS * any(free)):
+        cells = tuple(count * (4 if sum(free) == 1 else 2) ** is_free for count, is_free in zip(cells, free))
+        if prod(cells) <= MOST_CELLS:
+            yield cells
+
+
+def _given(problem: Problem) -> list[int]:
+    return [variable.cells or len(variable.values or ()) for variable in problem.keys.state.values()]

@@ -26,6 +26,8 @@ from npe2storm.pctl.syntax import (
     require_checkable,
 )
 
+PROPERTY_FILES = STORM_FILE, PRISM_FILE = "storm.props", "prism.props"
+
 
 @dataclass(frozen=True, eq=False)
 class PropertyFiles:
@@ -47,7 +49,7 @@ def property_files(
     evaluator: AbstractionEvaluator,
     several_actions: bool,
     model_files: Sequence[str] = ("model.drn", "model.prism"),
-    names: tuple[str, str] = ("storm.props", "prism.props"),
+    names: tuple[str, str] = PROPERTY_FILES,
     ends: Mapping[object, Mapping[str, Bools]] | None = None,
 ) -> PropertyFiles:
     """The `evaluator` solves nested operators only. The file names go into the instructions. `ends` has, by

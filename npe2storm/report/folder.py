@@ -16,7 +16,7 @@ def write_results(result: Result, folder: Path) -> None:
     write_bounds(result, folder / "bounds.csv")
     if any(answer.policy is not None for answer in result.answers.values()):
         write_policy(result, folder / POLICY_FILE)
-    write_states(result.space, result.model_states, folder / "model.states.csv")
+    write_states(result.model_states, folder / "model.states.csv")
     (folder / "report.html").write_text(report_html(result, folder), encoding="utf-8")
     document = result_document(result) | {
         "files": {file.name: checksum(file) for file in sorted(folder.iterdir())}

@@ -4,12 +4,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from npe2storm.pctl.export import Recipe, prism_recipe, storm_recipe
+from npe2storm.pctl.export import PRISM_FILE, STORM_FILE, Recipe, prism_recipe, storm_recipe
 from npe2storm.pctl.printer import show
 from npe2storm.report.cells import cell_text, featured_cell
 from npe2storm.results.result import Result
-
-STORM_FILE, PRISM_FILE = "storm.props", "prism.props"
 
 
 @dataclass(frozen=True)
@@ -26,8 +24,9 @@ class Reproduction:
 
 def reproduction(result: Result, folder: Path) -> Reproduction | None:
     """`folder` holds the property files, if a model was exported."""
-    if not (result.on_lattice and (folder / STORM_FILE).exists()):  # state i must be cell i
+    if not (folder / STORM_FILE).exists():
         return None
+    result = result.reduced or result  # whose cell i is state i
     texts = [(folder / name).read_text(encoding="utf-8") for name in (STORM_FILE, PRISM_FILE)]
     by_formula = {show(result.problem.properties[name].formula): a for name, a in result.answers.items()}
     written = {stem: by_formula[formula] for stem, formula in re.findall(r"\n\n// (\w+): (.+)", texts[0])}

@@ -112,8 +112,11 @@ def _model(result: Result) -> str:
     grid = f"{shape} cells, {count(len(result.data.actions), 'action')}, method {method}"
     if not result.on_lattice:
         sizes = f"{count(len(result.problem.names), 'variable')}, {count(len(result.data.actions), 'action')}"
-        exported = "; nothing was exported for Storm or PRISM" * (result.model is None)
-        return f"{sizes}, method {method}, without a lattice{exported}"
+        exported = "nothing was exported for Storm or PRISM"
+        if result.model and result.reduced:
+            kept = ", ".join(result.reduced.problem.names)
+            exported = f"an interval MDP of {kept} with {count(result.model.n_transitions, 'transition')}"
+        return f"{sizes}, method {method}, without a lattice; {exported}"
     if result.model is None:
         return f"{grid}; the interval MDP is too large to build, so nothing was exported"
     model, states = result.model, result.model_states

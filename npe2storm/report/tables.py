@@ -17,14 +17,14 @@ from npe2storm.runtime.progress import track
 from npe2storm.runtime.spreadsheet import as_text
 from npe2storm.space.axis import ValueAxis
 from npe2storm.space.grid import Grid
-from npe2storm.space.states import StateSpace
 
 ROWS_AT_ONCE = 500_000
 
 
-def write_states(space: StateSpace, states: ModelStates, path: Path) -> None:
+def write_states(states: ModelStates, path: Path) -> None:
     """Each state's box, empty for `outside` and `unknown`; its labels; the cell that it lies in; and what
     remains there of each formula that the model follows."""
+    space = states.space
     parts = [_cells(space.grid), pl.DataFrame({"state": np.arange(space.n_cells, space.n_states)})]
     if states.landing is not None:
         listed = [

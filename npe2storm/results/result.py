@@ -136,6 +136,9 @@ class Result:
     timings: dict[str, float]  # seconds per stage
     # For a flagged log, further variables with which it passes, for `problem.changed(state=...)`.
     suggested_state: dict[str, dict[str, Any]] = field(default_factory=dict)
+    is_flagged: bool = False  # whether the method's model has no guarantee, as on a log that is not Markov
+    # Without a lattice, the result for the variables that matter, whose states `model` has.
+    reduced: "Result | None" = None
     law: Law | None = None  # the default method's, on a lattice
     on_lattice: bool = True  # if not, the only cell is the initial set, and there is no model
 

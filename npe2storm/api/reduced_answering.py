@@ -1,0 +1,73 @@
+"""For an answer without a lattice, a model over the variables that matter, and what Storm finds on it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from npe2storm.api.fit import gather
+from npe2storm.api.job import Job
+from npe2storm.api.lattice_answering import answer_on_lattice
+from npe2storm.api.reduction import NotReducible, reduce
+from npe2storm.engines.crosscheck import CrossCheck
+from npe2storm.errors import InputError
+from npe2storm.pctl.evaluate import verdict_of
+from npe2storm.pctl.syntax import Operator
+from npe2storm.results.result import Answer, Result
+
+
+def with_reduced_model(result: Result, job: Job) -> Result:
+    """The answers keep their own bounds, and get the model's over all the initial cells beside them."""
+    try:
+        if result.guarantee.kind == "none":
+            raise NotReducible("the log does not bear out a Markov model")
+        with job.timed("reduction"):
+            reduction = reduce(result.problem, result.data)
+        samples = gather(reduction.problem, job.executor, reduction.data)
+        reduced = answer_on_lattice(reduction.problem, samples, job, reduction.leaking)
+        if reduced.model is None:
+            raise NotReducible("a model of the variables that matter would be too large")
+    except (NotReducible, InputError) as error:
+        reason = str(error).removeprefix(f"{result.problem.source}: ")
+        note = f"Nothing was exported, since {reason}."
+        return replace(result, cross_check=CrossCheck({}, None, None, (note,)), notes=(*result.notes, note))
+    answers = {
+        name: _beside(result, answer, reduced.answers[name]) for name, answer in result.answers.items()
+    }
+    return replace(
+        result,
+        answers=answers,
+        model=reduced.model,
+        model_states=reduced.model_states,
+        model_files=reduced.model_files,
+        cross_check=reduced.cross_check,
+        notes=(*result.notes, reduction.sentence),
+        reduced=replace(reduced, answers={name: _checked(each) for name, each in reduced.answers.items()}),
+    )
+
+
+def _beside(result: Result, answer: Answer, reduced: Answer) -> Answer:
+    if reduced.imdp_lower is None or reduced.imdp_upper is None:
+        return answer
+    starts, formula = reduced.space.initial, result.problem.properties[answer.name].formula
+    lower, upper = float(reduced.imdp_lower.flat[starts].min()), float(reduced.imdp_upper.flat[starts].max())
+    assert isinstance(formula, Operator)
+    verdict = verdict_of(lower, upper, formula.threshold) if formula.threshold else None
+    return replace(
+        answer,
+        imdp_lower=np.full(answer.lower.shape, lower),
+        imdp_upper=np.full(answer.lower.shape, upper),
+        imdp_verdict=None if verdict is None else np.full(answer.lower.shape, verdict),
+        tighter=True,
+    )
+
+
+def _checked(answer: Answer) -> Answer:
+    """Only the model allows for the other variables leaving their box, so only its bounds are kept."""
+    least, greatest = (np.full(answer.lower.shape, end) for end in answer.range)
+    lower = least if answer.imdp_lower is None else answer.imdp_lower
+    upper = greatest if answer.imdp_upper is None else answer.imdp_upper
+    estimate = answer.estimate.clip(lower, upper)
+    return replace(
+        answer, lower=lower, upper=upper, estimate=estimate, verdict=answer.imdp_verdict, tighter=False,
+        policy=None, progress=None,
+    )  # fmt: skip
