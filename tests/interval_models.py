@@ -8,6 +8,7 @@ from scipy.optimize import linprog
 
 from npe2storm.engines.native.unbounded import enclose
 from npe2storm.imdp import IntervalMDP
+from npe2storm.pctl.evaluate import AbstractionEvaluator
 from npe2storm.pctl.task import Task
 
 DIRECTIONS = list(product((False, True), repeat=2))
@@ -170,3 +171,11 @@ def unbounded_values(model, task, policy=None):
         for rows in product(*options)
     ]
     return over_policies(values, axis=0)
+
+
+def pair_solver(engine):
+    return lambda pessimistic, optimistic: (engine.solve(pessimistic), engine.solve(optimistic))
+
+
+def bound(formula, labels, maybe, solver):
+    return AbstractionEvaluator(labels, maybe, solver).bounds(formula)

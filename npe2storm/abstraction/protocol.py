@@ -10,6 +10,7 @@ from npe2storm.arrays import Bools, Floats
 from npe2storm.pctl.course import Course
 from npe2storm.pctl.task import PairSolver, Task
 
+WIDENED = "the bounds are widened there"  # ends a method's notes on what the checks of its fit found
 PRIOR = 1e-3  # so that the estimate is a half where no run can be followed
 
 

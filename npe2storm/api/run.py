@@ -18,7 +18,7 @@ from npe2storm.engines.crosscheck import EngineChoice
 from npe2storm.errors import InputError
 from npe2storm.pctl.export import PROPERTY_FILES
 from npe2storm.problem import Problem, load_problem
-from npe2storm.results.folder import result_folder, superseded
+from npe2storm.results.folder import refuse_others_files, result_folder
 from npe2storm.results.learned import LEARNED_FILE, save_learned
 from npe2storm.results.policy_file import POLICY_FILE
 from npe2storm.results.result import Result
@@ -100,6 +100,6 @@ def _refuse_early(out: Path | str | None, format: str | None, actions: Actions |
     """A wrong format, or a file of the user's where the result will go."""
     names = [default_files(0, format)[0], *PROPERTY_FILES]
     if out is not None:
-        superseded(
+        refuse_others_files(
             Path(out), names + [POLICY_FILE, LEARNED_FILE] * (actions is not None and len(actions) > 1)
         )

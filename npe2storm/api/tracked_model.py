@@ -58,7 +58,7 @@ def nothing_known(space: StateSpace) -> Solver:
 
 def evaluator_of(space: StateSpace, solve: Solver) -> AbstractionEvaluator:
     ranges = {name: reward.range for name, reward in space.rewards.items()}
-    return AbstractionEvaluator(space.labels, space.maybe, solve, solve, ranges)
+    return AbstractionEvaluator(space.labels, space.maybe, solve, ranges)
 
 
 def foreseen_copies(properties: Mapping[str, Property], space: StateSpace) -> float:

@@ -2,7 +2,7 @@
 
 A formula evaluates to two sets, where it surely holds and where it possibly does. On a model taken
 as it is (on_model.py) they differ only where an enclosure straddles a threshold. On an abstraction
-(`bound`) they also differ wherever the real system's labels or probabilities are uncertain.
+they also differ wherever the real system's labels or probabilities are uncertain.
 """
 
 from collections.abc import Collection, Mapping
@@ -25,9 +25,8 @@ from npe2storm.pctl.syntax import (
     PathProbability,
     Probability,
     Threshold,
-    require_checkable,
 )
-from npe2storm.pctl.task import Engine, PairSolver, Solution, Task
+from npe2storm.pctl.task import Solution, Task
 from npe2storm.pctl.truth import Truth, truth_of
 
 Ranges = Mapping[str, tuple[float, float]]  # of what a step may earn, by reward
@@ -62,23 +61,6 @@ class Bounds:
             return None
         surely, possibly = self.truth
         return np.where(surely, "holds", np.where(possibly, "undecided", "fails"))
-
-
-def pair_solver(engine: Engine) -> PairSolver:
-    return lambda pessimistic, optimistic: (engine.solve(pessimistic), engine.solve(optimistic))
-
-
-def bound(
-    formula: Formula,
-    labels: Mapping[str, Bools],
-    maybe: Mapping[str, str],
-    solve_pair: PairSolver,
-    several_actions: bool,
-) -> Bounds:
-    """Bounds for the real system behind an abstraction. That system has no intervals to choose from,
-    so `Pmaxmin` and `Pmaxmax` both mean `Pmax`."""
-    require_checkable(formula, labels, several_actions)
-    return AbstractionEvaluator(labels, maybe, solve_pair).bounds(formula)
 
 
 def maximises_policy(formula: Operator) -> bool:
@@ -184,28 +166,24 @@ def _compare(lower: Floats, upper: Floats, threshold: Threshold, tie: float) -> 
 
 
 class AbstractionEvaluator(Evaluator):
-    """Path formulas and rewards need a solver to `follow` them."""
+    """Bounds for the real system behind an abstraction. That system has no intervals to choose from, so
+    `Pmaxmin` and `Pmaxmax` both mean `Pmax`."""
 
     def __init__(
         self,
         labels: Mapping[str, Bools],
         maybe: Mapping[str, str],
-        solve_pair: PairSolver,
-        follow: Solver | None = None,
+        solver: Solver,
         rewards: Ranges | None = None,
     ) -> None:
         super().__init__(labels)
-        self.maybe, self.solve_pair, self.follow, self.rewards = maybe, solve_pair, follow, rewards or {}
+        self.maybe, self.solver, self.rewards = maybe, solver, rewards or {}
 
     def bounds(self, formula: Formula) -> Bounds:
         if not isinstance(formula, PathProbability | Expectation):
             return super().bounds(formula)
-        if self.follow is None:
-            raise InputError(
-                "this method takes neither rewards nor several temporal operators in one P [ ... ]"
-            )
         courses, complement = self.courses(formula)
-        worst, best = self.follow(*courses)
+        worst, best = self.solver(*courses)
         ends = np.array([0.0, 1.0])
         if earning := courses[0].earning:
             ends = earning.total(ends)
@@ -240,7 +218,7 @@ class AbstractionEvaluator(Evaluator):
         return np.logical_or.reduce([self.labels[name] for name in self.possible_labels(label)])
 
     def solve(self, formula: Probability, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
-        return self.solve_pair(pessimistic, optimistic)
+        return self.solver(pessimistic, optimistic)
 
     def tie(self, threshold: Threshold, is_chance: bool) -> float:
         size = 1 if is_chance else max(abs(threshold.value), 1)

@@ -10,7 +10,8 @@ import numpy as np
 from npe2storm.arrays import Floats
 from npe2storm.data.usercode import UserCode
 from npe2storm.problem.schema import METHODS_USING, Section
-from npe2storm.report.summary import extreme_cells, holds_initially, remarks, verdict_counts
+from npe2storm.report.cells import extreme_cells, holds_initially, verdict_counts
+from npe2storm.report.summary import remarks
 from npe2storm.results.folder import RESULT_FORMAT, RESULT_VERSION
 from npe2storm.results.result import Answer, Choices, Result, Shield
 

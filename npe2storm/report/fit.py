@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from npe2storm.abstraction.protocol import WIDENED
 from npe2storm.arrays import thinned
 from npe2storm.data.transitions import Transitions
 from npe2storm.estimation.adaptive.system_law import Law, fit_system
@@ -19,7 +20,6 @@ JUDGED_LEVEL = 0.9
 ERRORS, LEEWAY = 3, 0.03  # a share may miss its level by so many standard errors, and always by so much
 MOST_MISFIT = 0.2  # of the samples, for a fit that is fair
 MOST_POINTS = 1000  # in a plot of residuals
-WIDENED = "the bounds are widened"  # ends the method's notes on what its checks found
 GRADES = ("good", "fair", "poor")
 
 _calibrations: WeakKeyDictionary[Transitions, Calibration | None] = WeakKeyDictionary()  # each costs a fit

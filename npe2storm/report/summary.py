@@ -6,17 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from npe2storm.problem.writing import entry_line
-from npe2storm.report.cells import extreme_cells, holds_initially, verdict_counts
+from npe2storm.report.cells import holds_initially
 from npe2storm.report.finding import Finding, findings, guarantee_text
 from npe2storm.report.fit import fit_verdict
 from npe2storm.report.headline import Fact
 from npe2storm.report.question import count
-from npe2storm.report.rounding import interval
-from npe2storm.report.rounding import rounded as probability
 from npe2storm.results.result import Answer, Result
 from npe2storm.space.grid import shape_text
-
-__all__ = ["count", "extreme_cells", "interval", "probability", "verdict_counts"]
 
 TO_PASTE = "The log passes its tests with this added to [state]:"
 

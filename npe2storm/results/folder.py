@@ -20,22 +20,27 @@ ALWAYS_WRITTEN = (RESULT_FILE, "bounds.csv", "model.states.csv", "report.html")
 @contextmanager
 def result_folder(folder: Path) -> Iterator[Path]:
     """`staged` for a run: the new result takes the place of an earlier one, and of nothing else."""
-    superseded(folder, ALWAYS_WRITTEN)  # refuse before the work where that can be known
-    with staged(folder, partial(superseded, folder)) as scratch:
+    refuse_others_files(folder, ALWAYS_WRITTEN)  # refuse before the work where that can be known
+    with staged(folder, partial(_superseded, folder)) as scratch:
         yield scratch
 
 
-def superseded(folder: Path, names: Iterable[str]) -> set[str]:
-    """The earlier result's files that go stale if `names` are written. Refuses if one of those is not
-    ours."""
-    ours = _earlier_result(folder)
+def refuse_others_files(folder: Path, names: Iterable[str]) -> None:
+    """If one of these is there, it must be as an earlier run left it."""
+    listed = _listed(folder)
     for name in names:
-        if name not in ours and os.path.lexists(folder / name):
+        if os.path.lexists(folder / name) and not _is_ours(folder / name, listed):
             raise InputError(
                 f"{folder / name} is not as an earlier run left it, so it is not overwritten; "
                 "move it away or choose another output folder"
             )
-    return ours - set(names)
+
+
+def _superseded(folder: Path, names: list[str]) -> set[str]:
+    """The earlier result's files that go stale if `names` are written."""
+    refuse_others_files(folder, names)
+    listed = _listed(folder)
+    return {file.name for file in folder.iterdir() if file.name not in names and _is_ours(file, listed)}
 
 
 def checksum(path: Path) -> str:
@@ -55,10 +60,13 @@ def read_result_file(folder: Path) -> dict[str, Any] | None:
     return document if isinstance(document, dict) and document.get("format") == RESULT_FORMAT else None
 
 
-def _earlier_result(folder: Path) -> set[str]:
-    """The files that an earlier run wrote here and nobody has changed since."""
-    if (document := read_result_file(folder)) is None:
-        return set()
-    listed = document.get("files", {})
-    present = (file for file in folder.iterdir() if file.name in listed and file.is_file())
-    return {RESULT_FILE, *(file.name for file in present if checksum(file) == listed[file.name])}
+def _listed(folder: Path) -> dict[str, str] | None:
+    document = read_result_file(folder)
+    return None if document is None else document.get("files", {})
+
+
+def _is_ours(file: Path, listed: dict[str, str] | None) -> bool:
+    """Whether an earlier run wrote it, and nobody has changed it since."""
+    if listed is None or not file.is_file():
+        return False
+    return file.name == RESULT_FILE or (file.name in listed and checksum(file) == listed[file.name])

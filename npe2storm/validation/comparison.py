@@ -12,7 +12,8 @@ from scipy.special import stdtrit
 
 from npe2storm.arrays import Bools, Floats
 from npe2storm.estimation.binomial import clopper_pearson
-from npe2storm.report.summary import count, interval, probability
+from npe2storm.report.question import count
+from npe2storm.report.rounding import interval, rounded
 
 CONFIDENCE = 0.99  # of all of a validation's intervals together
 FEW_EVENTS = 10
@@ -159,12 +160,13 @@ class Validation:
 
     def _cells(self, row: Comparison) -> list[str]:
         counts = f"{row.runs:,}", f"{row.events:,}" if row.mean is None else "", f"{row.open:,}"
+        is_chance = row.mean is None
         seen = row.events / row.runs if row.mean is None else row.mean
-        observed = probability(seen), interval(row.observed_lower, row.observed_upper)
+        observed = rounded(seen, is_chance), interval(row.observed_lower, row.observed_upper, is_chance)
         return [
             row.group,
-            interval(row.lower, row.upper),
-            probability(row.estimate),
+            interval(row.lower, row.upper, is_chance),
+            rounded(row.estimate, is_chance),
             *counts,
             *observed,
             self._remark(row),

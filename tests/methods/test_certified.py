@@ -1,6 +1,7 @@
 import linear_systems as system
 import numpy as np
 import pytest
+from interval_models import bound
 from linear_systems import PUSHES, dense_bounds, points_in_cells, state_chances
 from pytest import approx
 
@@ -12,7 +13,6 @@ from npe2storm.estimation.binomial import chernoff_upper, clopper_pearson
 from npe2storm.methods.certified import recursion as certificate
 from npe2storm.methods.certified.lipschitz_test import least_lipschitz
 from npe2storm.methods.certified.windows import Windows, landing_places, subdivide, window_spans
-from npe2storm.pctl.evaluate import bound
 from npe2storm.problem import load_transitions
 
 FINE = 400
@@ -29,7 +29,7 @@ def certified(text='Pmax=? [ F<=1 "goal" ]', edges=("leave",), samples=200_000, 
 
 def solved(problem, space, method):
     formula = problem.properties["p"].formula
-    return bound(formula, space.labels, space.maybe, method.tighter, method.supported.shape[1] > 1)
+    return bound(formula, space.labels, space.maybe, method.tighter)
 
 
 def true_values(problem, task, policy=None):

@@ -2,11 +2,10 @@ from itertools import product
 
 import numpy as np
 import pytest
-from interval_models import build, random_model
+from interval_models import bound, build, pair_solver, random_model
 
 from npe2storm import InputError, check
 from npe2storm.engines.native.engine import NativeEngine
-from npe2storm.pctl.evaluate import bound, pair_solver
 from npe2storm.pctl.parser import parse
 
 # From state 0, the goal is reached with a chance in [0.3, 0.6] or in [0.1, 0.8].
@@ -120,5 +119,5 @@ def test_what_cannot_be_checked_on_the_model(text, message):
 )
 def test_in_an_abstraction_nothing_unknown_counts_in_favour(path, expected):
     model = build([[{1: 0.5, 2: 0.3, 3: 0.2}], [{1: 1}], [{2: 1}], [{3: 1}]], {"goal": [1], "unknown": [3]})
-    bounds = bound(parse(f"P=? [ {path} ]"), model.labels, {}, pair_solver(NativeEngine(model)), False)
+    bounds = bound(parse(f"P=? [ {path} ]"), model.labels, {}, pair_solver(NativeEngine(model)))
     assert (bounds.lower[0], bounds.upper[0]) == pytest.approx(expected)

@@ -3,11 +3,11 @@ from textwrap import dedent
 
 import numpy as np
 import pytest
-from interval_models import random_model
+from interval_models import bound, pair_solver, random_model
 
 from npe2storm import check, convert
 from npe2storm.engines.native.engine import NativeEngine
-from npe2storm.pctl.evaluate import AbstractionEvaluator, bound, pair_solver
+from npe2storm.pctl.evaluate import AbstractionEvaluator
 from npe2storm.pctl.export import property_files
 from npe2storm.pctl.parser import parse
 
@@ -27,8 +27,8 @@ def exported(file):
     states = np.arange(12)
     labels = model.labels | {"unknown": states == 10, "never": states < 0, "near": states > 7}
     formulas = {name: parse(text) for name, text in PROPERTIES.items()}
-    setting = labels, {"goal": "near"}, pair_solver(NativeEngine(model)), True
-    files = property_files(formulas, AbstractionEvaluator(*setting[:3]), True, model_files=[file])
+    setting = labels, {"goal": "near"}, pair_solver(NativeEngine(model))
+    files = property_files(formulas, AbstractionEvaluator(*setting), True, model_files=[file])
     expected = {
         f"{name}_{side}": pytest.approx(getattr(bound(formula, *setting), side))
         for name, formula in formulas.items()

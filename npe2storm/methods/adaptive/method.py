@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from npe2storm.abstraction.layout import Allowed, Layout
 from npe2storm.abstraction.profile import Profile
-from npe2storm.abstraction.protocol import Abstraction, Estimate, Guarantee
+from npe2storm.abstraction.protocol import WIDENED, Abstraction, Estimate, Guarantee
 from npe2storm.abstraction.stages import Recursion, Step
 from npe2storm.arrays import Floats
 from npe2storm.data.transitions import Transitions
@@ -86,14 +86,12 @@ class AdaptiveAbstraction(Abstraction):
         ]
         if misfit := max(summary["misfit_share"] for summary in self.settings["fit"].values()):
             remarks.append(
-                f"The fit failed its local test around {percent(misfit)} of the samples; the bounds are "
-                f"widened there."
+                f"The fit failed its local test around {percent(misfit)} of the samples; {WIDENED}."
             )
         if doubted := np.count_nonzero(self.coverage.cells_in_doubt):
             remarks.append(
                 f"In {doubted:,} of the {self.space.n_cells:,} cells the samples nearby say something that "
-                f"the fit "
-                "does not; the bounds are widened there."
+                f"the fit does not; {WIDENED}."
             )
         return remarks
 

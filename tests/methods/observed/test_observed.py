@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from interval_models import bound
 from scipy.stats import binomtest, norm
 from small_problems import autoregression
 
@@ -9,7 +10,6 @@ from npe2storm.data.history import History
 from npe2storm.methods.observed.frequency import memory, near
 from npe2storm.methods.observed.method import ObservedMethod
 from npe2storm.methods.observed.windows import CUT, LOST, WON, Trace, Windows
-from npe2storm.pctl.evaluate import bound
 from npe2storm.pctl.task import Task
 
 HIGH = {"high": [{"x": [2, np.inf]}]}
@@ -25,7 +25,7 @@ def observed(problem):
     data = npe2storm.load_transitions(problem)
     space = problem.space(None, data)
     method = ObservedMethod(space, data.as_logged(), 0.95)
-    found = bound(problem.properties["p"].formula, space.labels, space.maybe, method.bound, False)
+    found = bound(problem.properties["p"].formula, space.labels, space.maybe, method.bound)
     return space.grid, found.lower[: space.n_cells], found.upper[: space.n_cells]
 
 
