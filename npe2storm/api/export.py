@@ -11,6 +11,7 @@ from npe2storm.api.lattice_answering import prepare
 from npe2storm.api.model_files import build_model, follow_paths, plan_model, write_exports
 from npe2storm.api.reduction import NotReducible, reduce
 from npe2storm.errors import InputError
+from npe2storm.estimation.scalable.law import fit_scalable
 from npe2storm.formats import format_of, writer
 from npe2storm.problem import Problem, load_problem
 from npe2storm.runtime.executors import open_executor
@@ -41,7 +42,7 @@ def export(
         samples, reduction = gather(problem, executor, law=law), None
         if not (problem.cells or choose_route(problem, samples.data).lattice):
             try:
-                reduction = reduce(problem, samples.data)
+                reduction = reduce(problem, fit_scalable(problem.domain, samples.data))
             except NotReducible as reason:
                 raise InputError(
                     f"{problem.source}: there is no model to export, since {reason}; `run` still gives "

@@ -10,18 +10,21 @@ from npe2storm.api.lattice_answering import answer_on_lattice
 from npe2storm.api.reduction import NotReducible, reduce
 from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.errors import InputError
+from npe2storm.estimation.scalable.law import ScalableLaw
 from npe2storm.pctl.evaluate import verdict_of
 from npe2storm.pctl.syntax import Operator
 from npe2storm.results.result import Answer, Result
 
 
-def with_reduced_model(result: Result, job: Job) -> Result:
+def with_reduced_model(result: Result, law: ScalableLaw | None, job: Job) -> Result:
     """The answers keep their own bounds, and get the model's over all the initial cells beside them."""
     try:
+        if law is None:
+            raise NotReducible("there are too few samples for a law")
         if result.guarantee.kind == "none":
             raise NotReducible("the log does not bear out a Markov model")
         with job.timed("reduction"):
-            reduction = reduce(result.problem, result.data)
+            reduction = reduce(result.problem, law)
         samples = gather(reduction.problem, job.executor, reduction.data)
         reduced = answer_on_lattice(reduction.problem, samples, job, reduction.leaking)
         if reduced.model is None:

@@ -13,7 +13,7 @@ import numpy as np
 from npe2storm.abstraction.rows import SMALLEST_BOUND
 from npe2storm.arrays import Bools, Floats
 from npe2storm.data.transitions import Transitions
-from npe2storm.estimation.scalable.law import fit_scalable
+from npe2storm.estimation.scalable.law import ScalableLaw
 from npe2storm.estimation.scalable.tube import Prober, Tube
 from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.names import fresh_name
@@ -53,10 +53,9 @@ class Reduction:
         )
 
 
-def reduce(problem: Problem, data: Transitions) -> Reduction:
+def reduce(problem: Problem, law: ScalableLaw) -> Reduction:
     if problem.disturbances:
         raise NotReducible("the problem has disturbances of its own")
-    law = fit_scalable(problem.domain, data)
     regions, rewards = _needed(problem, law.data)
     prober, names = Prober(law, 1 - problem.estimator.confidence), np.array(problem.names)
     shapes = [*map(problem.regions.__getitem__, regions), *(each.expression for each in rewards.values())]

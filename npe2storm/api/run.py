@@ -68,14 +68,13 @@ def run(
             if is_own and result.is_flagged and can_search(problem):
                 with job.timed("state search"):
                     result = replace(result, suggested_state=suggest_state(problem, samples.data))
-        if route.from_start:
-            with job.timed("runs"):
-                if route.lattice:
+            if route.from_start:
+                with job.timed("runs"):
                     result = with_start_bounds(result, route.from_start, budget)
-                else:
-                    result = answer_from_start(problem, budget or samples.data)
-        if not route.lattice:
-            result = with_reduced_model(result, job)
+        else:
+            with job.timed("runs"):
+                result, fitted = answer_from_start(problem, budget or samples.data)
+            result = with_reduced_model(result, fitted, job)
         result = replace(route.told_in(result, budget), timings=job.timings)
         if folder:
             _write(result, folder)

@@ -16,6 +16,7 @@ from npe2storm.data.transitions import Transitions
 from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.errors import Unsupported
 from npe2storm.estimation.markov_test import diagnose
+from npe2storm.estimation.scalable.law import ScalableLaw
 from npe2storm.methods.forward.method import Finding, ForwardMethod
 from npe2storm.methods.forward.objective import Objective, PathFormula, Scene, objective_of
 from npe2storm.methods.forward.runs import Chooser
@@ -40,7 +41,6 @@ FROM_LAW = (
     "confidence. That is measured on known systems, not proved."
 )
 SEARCHED = " What another policy could do was bounded by a search."
-NOT_EXPORTED = "There is no lattice, so no interval model was exported or cross-checked."
 CONTRADICTED = (
     "The bounds from runs and those of the initial cells contradict each other, so one of them is wrong. {}"
 )
@@ -105,8 +105,8 @@ class _Questions:
         return replace(start, verdict=verdict_of(start.lower, start.upper, threshold))
 
 
-def answer_from_start(problem: Problem, source: Transitions | Budget) -> Result:
-    """Without a lattice."""
+def answer_from_start(problem: Problem, source: Transitions | Budget) -> tuple[Result, ScalableLaw | None]:
+    """Without a lattice. Plain runs alone may need no law."""
     questions = _Questions(problem, problem.properties, None if isinstance(source, Budget) else source)
     method = questions.method()
     with located(problem.source, "data"):
@@ -133,13 +133,13 @@ def answer_from_start(problem: Problem, source: Transitions | Budget) -> Result:
         model=None,
         model_states=ModelStates(space),
         model_files=(),
-        cross_check=CrossCheck({}, None, None, (NOT_EXPORTED,)),
+        cross_check=CrossCheck({}, None, None, ()),
         residuals=residuals,
         settings=settings,
         notes=tuple(faults),
         timings={},
         on_lattice=False,
-    )  # fmt: skip
+    ), law  # fmt: skip
 
 
 def with_start_bounds(result: Result, names: Iterable[str], budget: Budget | None) -> Result:

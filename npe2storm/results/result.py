@@ -140,7 +140,7 @@ class Result:
     # Without a lattice, the result for the variables that matter, whose states `model` has.
     reduced: "Result | None" = None
     law: Law | None = None  # the default method's, on a lattice
-    on_lattice: bool = True  # if not, the only cell is the initial set, and there is no model
+    on_lattice: bool = True  # if not, the only cell is the initial set
 
     @property
     def guarantee(self) -> Guarantee:

@@ -1,6 +1,5 @@
-"""Functions of one direction, g(w . z), with g a cubic spline (projection pursuit: Friedman and Stuetzle,
-1981). A saturating controller or a coupling through a difference is one such term, and hundreds of
-polynomial ones."""
+"""Functions of one direction, g(w . z), with g a cubic spline (projection pursuit). A saturating controller
+or a coupling through a difference is one such term, and hundreds of polynomial ones."""
 
 from dataclasses import dataclass, replace
 from functools import cache

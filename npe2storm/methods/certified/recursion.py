@@ -1,4 +1,4 @@
-"""The finite-sample recursion on sub-cells; docs/certified.md has the theorem and its proof.
+"""The finite-sample recursion on sub-cells; docs/method.md has the theorem and its proof.
 
 Values run over the sub-cells, then the outside states, then `unknown`.
 """

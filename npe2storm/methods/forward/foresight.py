@@ -1,4 +1,4 @@
-"""An upper bound on the gain of every policy, by information relaxation (Brown, Smith and Sun, 2010).
+"""An upper bound on the gain of every policy, by information relaxation.
 
 A chooser who knows all the noise in advance does at least as well as any policy. It is fined, at each step,
 what that knowledge is worth by the learned values V: V(y) - E V. No policy pays a fine on average, so for

@@ -37,7 +37,7 @@ class Network:
         return self(x)[:, 0]
 
     def trained(self, x: Floats, targets: Floats, steps: int, rng: np.random.Generator) -> "Network":
-        """By Adam (Kingma and Ba, 2015) on the cross-entropy, at a rate that falls to 0."""
+        """By Adam on the cross-entropy, at a rate that falls to 0."""
         unit, targets = self._unit(x), targets.astype(np.float32)
         weights = np.concatenate([layer.ravel() for layer in self.layers])
         gradient, mean, square = np.zeros((3, len(weights)), np.float32)
