@@ -34,6 +34,8 @@ class Job:
     @contextmanager
     def timed(self, name: str) -> Iterator[None]:
         start = perf_counter()
-        with stage(STAGES[name]):
-            yield
-        self.timings[name] = self.timings.get(name, 0) + perf_counter() - start
+        try:
+            with stage(STAGES[name]):
+                yield
+        finally:  # a reduction that fails has taken its time too
+            self.timings[name] = self.timings.get(name, 0) + perf_counter() - start

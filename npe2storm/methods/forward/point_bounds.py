@@ -120,6 +120,8 @@ def _mended(first: _Trial, start: Floats, seed: int) -> tuple[_Trial, list[Float
         law, mends = trial.model.law.cut(alarm.window, alarm.refit), mends + 1
         trial = _Trial(trial.model.under(law), start, first.gains.shape[1], seed)
         plausible = [trial.means] if alarm.is_sure else [*plausible, trial.means]
+    if was_sure:
+        plausible += [trial.means + side * TUNING.step_bias * (trial.means - first.means) for side in (-1, 1)]
     if was_biased:
         plausible.append(trial.means + TUNING.bias_left * (trial.means - first.means))
     if (np.abs(trial.means - first.means) <= TUNING.negligible_shift * np.sqrt(first.variance)).all():

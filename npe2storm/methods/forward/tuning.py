@@ -21,6 +21,9 @@ class Tuning:
     # A refit near the runs stops where the check can no longer see its bias, which is not yet none. This
     # share of what it moved the answer is taken to be left.
     bias_left: float = 1.0
+    # A pool's border is a step where the truth may be a slope, and runs seldom spread over a pool as its
+    # samples do. So the answer may be off by this share of what the new pools moved it, either way.
+    step_bias: float = 0.2
 
     # The search for an extreme start learns from the runs that end that way. If less than this share does,
     # it boosts the noise.
