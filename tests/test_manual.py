@@ -2,6 +2,7 @@
 
 - `sh` is run and must succeed;
 - `python` is run, in one namespace for the page;
+- `console` must be a part of what the last `sh` printed, with `...` for what is left out;
 - a block with title="NAME" is written to that file;
 - any other, such as `bash`, `py` or `text`, is only shown.
 """
@@ -21,21 +22,35 @@ from small_problems import command
 ROOT = Path(__file__).parents[1]
 PAGES = sorted((ROOT / "docs").glob("*.md"))
 BLOCK = re.compile(r'^ *```(\w*)(?: title="(.+?)")?\n(.*?)^ *```$', re.MULTILINE | re.DOTALL)
+DECIMAL = re.compile(r"\d+\.\d+")
 PLAIN_COMMAND = re.compile(r"npe2storm( +([\w./=-]+|'[^']*'))+( +#.*)?")
 
 
 def run_shell(script, capsys):
     lines = script.strip().splitlines()
     if all(map(PLAIN_COMMAND.fullmatch, lines)):  # in this process, which spares the imports
+        printed = ""
         for line in lines:
             status, out, err = command(capsys, *shlex.split(line, comments=True)[1:])
             assert status == 0, f"{line}\n{out}{err}"
-        return
+            printed += out
+        return printed
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     done = subprocess.run(
         ["bash", "-e", "-c", script], env=os.environ | {"PATH": path}, capture_output=True, text=True
     )
     assert done.returncode == 0, f"{script}{done.stdout}{done.stderr}"
+    return done.stdout
+
+
+def assert_shown(shown, printed):
+    """Whatever the line breaks. Decimals may differ a little, as they do between processors."""
+    for part in shown.split("\n...\n"):
+        pattern = r"([\d.]+)".join(re.escape(words) for words in DECIMAL.split(" ".join(part.split())))
+        found = re.search(pattern, " ".join(printed.split()))
+        assert found, f"{part}\nis not in\n{printed}"
+        numbers = [float(number.rstrip(".")) for number in found.groups()]
+        assert numbers == pytest.approx(list(map(float, DECIMAL.findall(part))), rel=0.005, abs=0.002)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -48,7 +63,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
             Path(title).parent.mkdir(parents=True, exist_ok=True)
             Path(title).write_text(code, encoding="utf-8")
         elif language == "sh":
-            run_shell(code, capsys)
+            printed = run_shell(code, capsys)
+        elif language == "console":
+            assert_shown(code, printed)
         elif language == "python":
             above = "\n" * text.count("\n", 0, block.start(3))  # so that a traceback has the page's lines
             exec(compile(above + code, page, "exec"), names)

@@ -156,6 +156,14 @@ def test_a_trip_that_happens_only_where_the_runs_go_is_not_spread_over_the_range
         assert run(system.problem(0)).answers["safe"].start.lower > truth
 
 
+def test_a_rate_that_rises_within_its_pool_is_allowed_for():
+    system = SYSTEMS["tripping"]
+    truth = system.simulated(200_000)
+    holds(run(system.problem(32)).answers["safe"].start, truth, 0.13)
+    with tuned(step_bias=0):
+        assert run(system.problem(32)).answers["safe"].start.upper < truth
+
+
 def test_a_fit_that_is_biased_near_the_start_is_mended():
     system = SYSTEMS["bump"]
     truth = system.simulated(100_000)
