@@ -91,7 +91,7 @@ class ForwardMethod:
         # Without a choice, the same runs serve every property.
         groups = [[name] for name in self.objectives] if actions > 1 else [list(self.objectives)]
         plain: dict[str, PlainBounds] = {}
-        kept = int(TUNING.wider_share * budget.calls) if self.is_point and not len(budget.data) else 0
+        kept = 0 if len(budget.data) else int(TUNING.wider_share * budget.calls)
         for done, names in enumerate(groups):
             trials = Trials(
                 budget, self.scene, [self.objectives[name] for name in names], self._chooser(names[0])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.special import ndtr
 
-from npe2storm import fit, make_problem, run, validate
+from npe2storm import fit, load_problem, make_problem, run, validate
 from npe2storm.bench.starts.systems import SYSTEMS
 from npe2storm.errors import InputError
 from npe2storm.estimation.scalable.law import ScalableLaw
@@ -289,3 +289,10 @@ def test_a_box_with_a_simulator_gets_no_proof_but_keeps_its_budget():
     assert not validate(result, cells=3).contradicted
     too_high = replace(result.answers["p"], start=replace(start, lower=0.99, upper=1))
     assert validate(replace(result, answers={"p": too_high}), cells=3).contradicted
+
+
+def test_the_corners_of_a_box_get_samples_too():
+    problem = load_problem("almost_identity_7d").changed(data={"samples": 10_000})
+    assert run(problem).answers["safe"].start.lower > 0.99
+    with tuned(wider_share=0):
+        assert run(problem).answers["safe"].gap["no_data"] > 0.01
