@@ -73,6 +73,7 @@ class Abstraction(Method, Protocol):
 
     settings: dict[str, Any]  # as resolved, fit for JSON
     notes: list[str]  # sentences for the summary
+    levels: int = 1  # of the disturbances, at each of which every row is worked out
 
     def remarks(self) -> list[str]:
         """Further sentences for the summary, once all is answered."""

@@ -84,6 +84,7 @@ def _adaptive(job: _Job) -> Abstraction:
         require_a_fit(job.law, job.data)
     method = AdaptiveAbstraction(job.space, job.law, job.data, problem.estimator.confidence)
     with located(problem.source, "state"):
+        require_room(job.space.grid, len(job.data.actions) * method.levels)
         require_room_for_noise(job.space.grid, method.coverage.actions)
     return method
 

@@ -12,7 +12,14 @@ from npe2storm.api.choose_method import abstract
 from npe2storm.api.fit import Samples
 from npe2storm.api.job import Job
 from npe2storm.api.log_answering import answerer_for
-from npe2storm.api.model_files import build_model, default_files, follow_paths, plan_model, write_exports
+from npe2storm.api.model_files import (
+    MOST_WORK,
+    build_model,
+    default_files,
+    follow_paths,
+    plan_model,
+    write_exports,
+)
 from npe2storm.api.resolution import Cells, default_cells, refinements
 from npe2storm.engines.crosscheck import CrossCheck, CrossCheckEngine
 from npe2storm.errors import InputError
@@ -78,12 +85,13 @@ def _prepared(problem: Problem, samples: Samples, cells: Cells | None, job: Job,
 
 
 def answer_on_lattice(problem: Problem, samples: Samples, job: Job, amend: Amend | None = None) -> Result:
-    """`amend` changes the model before it is written and checked."""
+    """`amend` changes the model before it is written and checked. Such a model is only an addition to other
+    answers, so it gets less work."""
     prepared, data = prepare(problem, samples, job), samples.data
     space, abstraction, answerer = prepared.space, prepared.abstraction, prepared.answerer
     with job.timed("abstraction"):
-        exported = None
-        if layout := plan_model(problem, space, abstraction, MOST_TRANSITIONS, answerer.needs_model):
+        exported, most = None, MOST_WORK // abstraction.levels if amend else MOST_TRANSITIONS
+        if layout := plan_model(problem, space, abstraction, most, answerer.needs_model):
             plain = build_model(layout, abstraction, data.actions.names, job.executor)
             plain = amend(plain, space.unknown) if amend else plain
             exported = follow_paths(problem, layout.states, plain, MOST_TRANSITIONS)

@@ -25,6 +25,7 @@ from npe2storm.space.states import StateSpace
 # By default, landing states may bring a model to so many transitions, and to so many times the steps of
 # its properties. Building it and Storm's check then take a few seconds each.
 BUDGET, CHECKED_WORK = 3_000_000, 24_000_000
+MOST_WORK = 15_000_000  # transitions times levels of the disturbances, which take about 20 seconds
 STORM_STEPS = 100  # that Storm may spend on an unbounded query, however large the model
 MOST_AS_TEXT = 500_000  # transitions; the two text files then take about 50 MB
 
@@ -36,7 +37,8 @@ def plan_model(
 ) -> Layout | None:
     """None if it would have more transitions than `most` and the problem's budget, unless it is `needed`."""
     wanted = problem.keys.model
-    budget = _default_budget(problem) if wanted.transitions is None else wanted.transitions
+    affordable = min(_default_budget(problem), MOST_WORK // abstraction.levels)
+    budget = affordable if wanted.transitions is None else wanted.transitions
     most = max(most, wanted.transitions or 0)
     copies = foreseen_copies(for_the_model(problem, abstraction.supported.shape[1] > 1), space)
     budget, limit = (int(each / copies) for each in (min(budget, most), most))

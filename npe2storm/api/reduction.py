@@ -6,6 +6,7 @@ a box, and each step of the reduced model may go to `unknown` with the chance th
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,9 @@ from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.names import fresh_name
 from npe2storm.pctl.syntax import Expectation, horizon, labels_of, subformulas
 from npe2storm.problem import Problem, make_problem
-from npe2storm.space.axis import Axis, ValueAxis
+from npe2storm.space.axis import ROUNDING, Axis, ValueAxis
 from npe2storm.space.expression import Expression
+from npe2storm.space.grid import Grid
 from npe2storm.space.inequality import Inequality
 from npe2storm.space.initial import initial_box
 from npe2storm.space.regions import Boxes
@@ -54,8 +56,6 @@ class Reduction:
 
 
 def reduce(problem: Problem, law: ScalableLaw) -> Reduction:
-    if problem.disturbances:
-        raise NotReducible("the problem has disturbances of its own")
     regions, rewards = _needed(problem, law.data)
     prober, names = Prober(law, 1 - problem.estimator.confidence), np.array(problem.names)
     shapes = [*map(problem.regions.__getitem__, regions), *(each.expression for each in rewards.values())]
@@ -81,9 +81,7 @@ def reduce(problem: Problem, law: ScalableLaw) -> Reduction:
     reduced = make_problem(
         {table: keys[table] for table in ("inputs", "actions", "properties", "model") if table in keys}
         | {
-            "state": {
-                axis.name: _variable(axis) for axis, is_kept in zip(problem.domain.axes, kept) if is_kept
-            },
+            "state": {axis.name: _variable(axis) for axis in compress(problem.domain.axes, kept)},
             "initial": {name: side for name, side in keys.get("initial", {}).items() if name in names[kept]},
             "regions": {name: keys["regions"][name] for name in regions},
             "rewards": {name: keys["rewards"][name] for name in rewards},
@@ -132,22 +130,26 @@ def _with_disturbances(
 ) -> tuple[Transitions, dict[str, Any]]:
     """Each sample keeps its own residual, but gets a new effect of the others, drawn over all their range."""
     data, names = prober.law.data, np.array(problem.names)[kept]
-    data = data.only(np.isfinite(prober.law.residuals).all(1) & (data.action >= 0))
-    noise = np.nanstd(prober.law.residuals[:, kept], axis=0)
-    effects = prober.effects(data.x, data.action, tube.box, kept)
-    if (changes := np.quantile(np.ptp(effects, axis=1), 0.99, axis=0) > NEGLIGIBLE * noise + 1e-12).any():
+    domain = Grid(tuple(compress(problem.domain.axes, kept)))
+    residuals = prober.law.residuals
+    data = data.only(np.asarray(np.isfinite(residuals).all(1)))
+    negligible = NEGLIGIBLE * np.nanstd(residuals[:, kept], axis=0) + ROUNDING * (domain.hi - domain.lo)
+    effects = prober.effects(data, tube.box, kept)
+    if (changes := np.quantile(np.ptp(effects, axis=1), 0.99, axis=0) > negligible).any():
         raise NotReducible(
             f"the other variables change the noise of {names[changes][0]}, and not only its trend"
         )
     least, greatest = prober.range_of_effects(tube.box, kept)
-    is_disturbed = np.maximum(-least, greatest) > NEGLIGIBLE * noise
+    is_disturbed = np.maximum(-least, greatest) > negligible
+    is_whole = np.array([axis.values is not None for axis in compress(prober.domain.axes, kept)])
+    if (is_disturbed & is_whole).any():
+        raise NotReducible(
+            f"the other variables act on {names[is_disturbed & is_whole][0]}, which moves in steps"
+        )
     if is_disturbed.sum() > MOST_DISTURBED:
         raise NotReducible(f"the other variables act on all of {', '.join(names)}")
-    w: Floats = prober.rng.uniform(least, greatest, (len(data), len(names))) * is_disturbed
-    domain = replace(
-        problem.domain, axes=tuple(axis for axis, is_kept in zip(problem.domain.axes, kept) if is_kept)
-    )
-    y = domain.fold(data.y[:, kept] + (w - effects.mean(1)))
+    w: Floats = prober.rng.uniform(least, greatest, (len(data), len(names)))
+    y = domain.fold(data.y[:, kept] + (w - effects.mean(1)) * is_disturbed)
     box = None if data.drawn_from is None else data.drawn_from[:, kept]
     taken = [*problem.names, *data.actions.input_names]
     disturbances = {

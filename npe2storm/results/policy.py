@@ -90,13 +90,9 @@ class Policy:
                 "this policy depends on how far the run has come in its formula; call the controller that "
                 "policy.begin() returns, or give the progress"
             )
-        return (
-            self.progress.number(progress)
-            if isinstance(progress, str)
-            else 0
-            if progress is None
-            else progress
-        )
+        if isinstance(progress, str):
+            return self.progress.number(progress)
+        return 0 if progress is None else progress
 
     def _point(self, state: ArrayLike) -> Floats:
         names = self.grid.names

@@ -67,6 +67,16 @@ def test_the_box_holds_the_runs_and_the_model_leaks_for_what_it_does_not():
     assert leaking == pytest.approx(plain + reduction.leak)
 
 
+def test_logged_inputs_need_equal_no_level():
+    rng = np.random.default_rng(0)
+    x, u = rng.uniform(-1, 1, (6000, 5)), rng.uniform(-0.1, 0.1, 6000)
+    y = leaning(x, None, rng) + np.outer(u, [1, 0, 0, 0, 0])
+    tables = {"inputs": {"push": {"values": [-0.05, 0.05]}}, "properties": {"p": 'Pmax=? [ X "safe" ]'}}
+    data = reduced(five(data={"x": x, "x_next": y, "u": u}, **tables)).data
+    slopes = np.linalg.lstsq(np.hstack(data.conditions), data.y)[0].ravel()
+    assert len(data) == 6000 and slopes == pytest.approx([0.5, 1, 1], abs=0.1)
+
+
 def test_a_variable_that_may_leave_its_range_is_kept():
     def restless(x, u, rng):
         return leaning(x, u, rng) + np.outer(rng.normal(0, 0.3, len(x)), [0, 0, 1, 0, 0])

@@ -5,11 +5,12 @@ samples showed. The boxes are nested, so the last holds them all.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.data.transitions import Transitions
 from npe2storm.estimation.scalable.law import ScalableLaw
 
 PROBES, PASSES, STOPS = 600, 2, 5  # of the search: its starts, and its passes over each coordinate's stops
@@ -71,19 +72,21 @@ class Prober:
         asked = self.law.knows(self._centred(x, box, kept), action)
         return bool(asked.any() and np.mean(~self.law.knows(x[asked], action[asked])) <= UNKNOWN_SHARE)
 
-    def effects(self, x: Floats, action: Ints, box: Box, kept: Bools) -> Floats:
-        """(points, copies, kept) what the other variables add to the next value of each kept one, against
+    def effects(self, data: Transitions, box: Box, kept: Bools) -> Floats:
+        """(samples, copies, kept) what the other variables add to the next value of each kept one, against
         the box's middle. Copies differ where the others also change the noise."""
-        return self._effect(box, kept)(x, action, self._luck(len(x), 4), 0)
+        law, action = self.law, data.action
+        if data.u is not None:  # logged inputs need equal no action's, so each is an action of its own
+            law = replace(law, data=replace(data, actions=replace(data.actions, inputs=data.u)))
+            action = np.arange(len(data))
+        return self._effect(law, box, kept)(data.x, action, self._luck(len(data), 4), 0)
 
     def range_of_effects(self, box: Box, kept: Bools) -> Box:
-        return self._range(self._effect(box, kept), box)
+        return self._range(self._effect(self.law, box, kept), box)
 
-    def _effect(self, box: Box, kept: Bools) -> Score:
+    def _effect(self, law: ScalableLaw, box: Box, kept: Bools) -> Score:
         def effect(x: Floats, action: Ints, luck: Floats, replica: int) -> Floats:
-            own, middle = (
-                self._next_states(at, action, luck, replica) for at in (x, self._centred(x, box, kept))
-            )
+            own, middle = (law.step(at, action, luck, replica)[0] for at in (x, self._centred(x, box, kept)))
             moved = own - middle
             for index, axis in enumerate(self.domain.axes):
                 if axis.wraps:

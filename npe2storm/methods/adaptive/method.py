@@ -45,7 +45,7 @@ class AdaptiveAbstraction(Abstraction):
         self.sigmas = float(ndtri(1 - (1 - confidence) * TUNING.subcell_risk_share))
         self.entry_sigmas = float(ndtri(1 - (1 - confidence) * TUNING.entry_risk_share))
         self.coverage = Coverage(space.grid, law, data.actions, among_samples=data.drawn_from is not None)
-        self.supported = self.coverage.wholly
+        self.supported, self.levels = self.coverage.wholly, len(self.coverage.levels)
         self.parts = list(dict.fromkeys(action.part for action in self.coverage.actions))
         summaries = {law.title_of(part): part.law.summary() for part in self.parts}
         self.settings: dict[str, Any] = {"standard_errors": self.sigmas, "fit": summaries}

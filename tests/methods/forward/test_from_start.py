@@ -259,7 +259,7 @@ def test_runs_that_end_early_leave_calls_for_more_runs():
 def test_plain_runs_overrule_a_law_that_they_contradict():
     step = ScalableLaw.step
 
-    def too_calm(law, x, action, luck, replica, boost):
+    def too_calm(law, x, action, luck, replica, boost=1.0):
         return step(law, x, action, luck, replica, 0.7)
 
     with mock.patch.object(ScalableLaw, "step", too_calm):
