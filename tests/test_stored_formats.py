@@ -13,10 +13,12 @@ from npe2storm.errors import InputError
 from npe2storm.problem import load_problem, load_transitions
 from npe2storm.results.policy import load_policy
 
+STORED = Path(__file__).parent / "stored"
+
 
 @pytest.fixture
 def stored(tmp_path):
-    return Path(shutil.copytree(Path(__file__).parent / "stored" / "version_1", tmp_path / "copy"))
+    return Path(shutil.copytree(STORED / "version_1", tmp_path / "copy"))
 
 
 def edit(path, old, new):
@@ -28,6 +30,19 @@ def test_a_stored_policy_loads(stored):
     policy = load_policy(stored)
     assert policy.horizon == 2 and policy([0.1]).tolist() == [0.25]
     assert [policy.action(0.3, step) for step in (0, 1)] == ["right", "left"]
+
+
+def test_a_stored_shield_and_sequence_load():
+    safe = load_policy(STORED / "version_2" / "lattice", "safe")
+    assert [safe.allowed(x) for x in (0.1, 0.5, 0.9)] == [["right"], ["left", "right", "stay"], ["left"]]
+    assert safe.rule.action(0.1) == "right"
+    tour = load_policy(STORED / "version_2" / "lattice", "tour").begin()
+    assert [tour([x]).item() for x in (0.5, 0.7, 0.5)] == [0.2, -0.2, -0.2]
+
+
+def test_a_stored_policy_without_a_lattice_loads():
+    policy = load_policy(STORED / "version_2" / "start")
+    assert [policy.action(x, step) for step, x in enumerate((0.1, 0.3, 0.5, 0.9))] == [*["right"] * 3, "left"]
 
 
 def test_a_stored_cache_is_used_with_no_more_than_a_replay(stored, monkeypatch):
