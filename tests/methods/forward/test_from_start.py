@@ -172,6 +172,21 @@ def test_a_fit_that_is_biased_near_the_start_is_mended():
         assert run(system.problem(2)).answers["safe"].start.lower > truth
 
 
+@pytest.mark.parametrize("without", [{"trend_reserve": 1}, {"risk_share": 1 / 2}])
+def test_the_reserves_cover_an_unlucky_fit(without):
+    unlucky, truth = (pairs(n=600, seed=77), 'P=? [ G<=3 !"outside" ]'), survival(0, 3) ** 5
+    holds(start_of(*unlucky), truth, 0.08)
+    with tuned(**without):
+        assert start_of(*unlucky).upper < truth
+
+
+def test_a_false_alarm_that_changes_nothing_costs_no_width():
+    alarming, truth = (pairs(n=2000, seed=7), 'P=? [ G<=3 !"outside" ]'), survival(0, 3) ** 5
+    holds(start_of(*alarming), truth, 0.03)
+    with tuned(negligible_shift=0):
+        assert start_of(*alarming).lower < truth - 0.05
+
+
 def test_the_margin_is_the_scatter_of_the_estimate():
     found = [start_of(pairs(n=600, seed=seed), 'P=? [ G<=3 !"outside" ]') for seed in range(40)]
     truth = survival(0, 3) ** 5
