@@ -15,6 +15,7 @@ import numpy as np
 
 from npe2storm.abstraction.rows import Rows
 from npe2storm.arrays import Bools, Ints
+from npe2storm.pctl.names import fresh_name
 from npe2storm.space.grid import Grid
 from npe2storm.space.states import StateSpace
 
@@ -61,9 +62,7 @@ class ModelStates:
     def labels(self) -> dict[str, Bools]:
         labels = {name: states[self.owner] for name, states in self.space.labels.items()}
         if self.landing is not None:
-            is_landing, name = self.original >= self.space.n_states, LANDING_LABEL
-            while name in labels:
-                name += "_"
+            is_landing, name = self.original >= self.space.n_states, fresh_name(LANDING_LABEL, labels)
             labels |= {"start": labels["start"] & ~is_landing, name: is_landing}
         return labels
 

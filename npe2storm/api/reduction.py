@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from npe2storm.abstraction.rows import SMALLEST_BOUND
+from npe2storm.api.error_budget import longest_horizon
 from npe2storm.arrays import Bools, Floats
 from npe2storm.data.transitions import Transitions
 from npe2storm.estimation.scalable.law import ScalableLaw
 from npe2storm.estimation.scalable.tube import Prober, Tube
 from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.names import fresh_name
-from npe2storm.pctl.syntax import Expectation, horizon, labels_of, subformulas
+from npe2storm.pctl.syntax import Expectation, labels_of, subformulas
 from npe2storm.problem import Problem, make_problem
 from npe2storm.space.axis import ROUNDING, Axis, ValueAxis
 from npe2storm.space.expression import Expression
@@ -60,9 +61,7 @@ def reduce(problem: Problem, law: ScalableLaw) -> Reduction:
     prober, names = Prober(law, 1 - problem.estimator.confidence), np.array(problem.names)
     shapes = [*map(problem.regions.__getitem__, regions), *(each.expression for each in rewards.values())]
     kept = np.isin(np.arange(len(names)), [index for shape in shapes for index in _read_by(shape)])
-    horizons = [horizon(entry.formula) for entry in problem.properties.values()]
-    steps = None if None in horizons else max(filter(None, horizons), default=0)
-    start = initial_box(law.domain, problem.initial)
+    start, steps = initial_box(law.domain, problem.initial), longest_horizon(problem)
     while True:
         if kept.sum() > MOST_KEPT:
             raise NotReducible(f"more than {MOST_KEPT} variables matter, among them {', '.join(names[kept])}")

@@ -22,7 +22,7 @@ Cells = tuple[int, ...]
 def default_cells(problem: Problem, law: Law | None) -> Cells:
     """A count for each variable. Those that the problem gives are kept, and the others share the rest by how
     fine the noise is against their range."""
-    given, shares = _given(problem), np.ones(len(problem.names))
+    given, shares = problem.given_cells, np.ones(len(problem.names))
     if law and law.parts:
         grains = [np.minimum(part.law.noise.grain, part.law.source_grain) for part in law.parts]
         shares = ((problem.hi - problem.lo) / np.min(grains, axis=0)).clip(*GRAINS)
@@ -35,12 +35,8 @@ def default_cells(problem: Problem, law: Law | None) -> Cells:
 
 def refinements(problem: Problem, cells: Cells) -> Iterator[Cells]:
     """Each divides the cells of the last, on the axes that are ours to choose."""
-    free = [not count for count in _given(problem)]
+    free = [not count for count in problem.given_cells]
     for _ in range(MOST_REFINEMENTS * any(free)):
         cells = tuple(count * (4 if sum(free) == 1 else 2) ** is_free for count, is_free in zip(cells, free))
         if prod(cells) <= MOST_CELLS:
             yield cells
-
-
-def _given(problem: Problem) -> list[int]:
-    return [variable.cells or len(variable.values or ()) for variable in problem.keys.state.values()]

@@ -1,7 +1,5 @@
 """Next states drawn from a system's law, each from the fit of its action and mode."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from npe2storm.arrays import Floats, Ints
@@ -21,9 +19,8 @@ def next_states(law: AnyLaw, z: Floats, action: Ints, copies: int, rng: np.rando
 
 def _of_pools(law: ScalableLaw, z: Floats, action: Ints, copies: int, rng: np.random.Generator) -> Floats:
     x, inputs = np.hsplit(z, [len(law.domain.axes)])
-    if law.data.u is not None:  # a logged input may equal no action's, so each row gets an action of its own
-        law = replace(law, data=replace(law.data, actions=replace(law.data.actions, inputs=inputs)))
-        action = np.arange(len(z))
+    if law.data.u is not None:
+        law, action = law.at_inputs(inputs)
     drawn = law.step(x, action, rng.random((len(z), copies)))[0]
     return np.where(law.knows(x, action)[:, None, None], drawn, np.nan)
 

@@ -173,6 +173,11 @@ def is_query(formula: Formula) -> bool:
     return isinstance(formula, Operator) and formula.threshold is None
 
 
+def hopes_for_more(formula: Operator) -> bool:
+    """Whether who asks would like its value high."""
+    return formula.threshold.from_below if formula.threshold else formula.policy != "min"
+
+
 def asks_for_a_policy(formula: Formula) -> bool:
     """Whether it is a probability with a direction, for which a shield can be made."""
     return isinstance(formula, Probability | PathProbability) and formula.policy is not None

@@ -91,9 +91,14 @@ class Problem:
         return self.domain.hi
 
     @property
+    def given_cells(self) -> tuple[int, ...]:
+        """0 where they are left to the product."""
+        return tuple(variable.cells or len(variable.values or ()) for variable in self.keys.state.values())
+
+    @property
     def cells(self) -> tuple[int, ...] | None:
         """None where some are left to the product."""
-        counts = tuple(variable.cells or len(variable.values or ()) for variable in self.keys.state.values())
+        counts = self.given_cells
         return counts if all(counts) else None
 
     @property

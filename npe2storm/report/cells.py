@@ -3,7 +3,7 @@
 import numpy as np
 
 from npe2storm.arrays import Bools, thinned
-from npe2storm.pctl.syntax import Expectation, Operator, Probability, is_query
+from npe2storm.pctl.syntax import Expectation, Operator, Probability, hopes_for_more, is_query
 from npe2storm.report.question import count, unit_of
 from npe2storm.results.result import Answer, Result
 from npe2storm.space.axis import ValueAxis
@@ -56,9 +56,7 @@ def decided(result: Result, answer: Answer) -> Bools:
 
 def wants_small(result: Result, answer: Answer) -> bool:
     formula = result.problem.properties[answer.name].formula
-    if not isinstance(formula, Operator):
-        return False
-    return not formula.threshold.from_below if formula.threshold else formula.policy == "min"
+    return isinstance(formula, Operator) and not hopes_for_more(formula)
 
 
 def is_chance(result: Result, answer: Answer) -> bool:

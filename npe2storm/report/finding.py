@@ -99,9 +99,7 @@ def _trust(result: Result, answer: Answer) -> list[Fact]:
 def _policy(result: Result, answer: Answer) -> list[Fact]:
     if answer.learned and answer.start and answer.horizon != 0:
         lo, hi = answer.start.box
-        middle = [
-            axis.snapped(np.array([value]))[0] for axis, value in zip(result.space.ranges.axes, (lo + hi) / 2)
-        ]
+        middle = result.space.ranges.snapped((lo + hi)[None] / 2)[0]
         taken = load_policy(result, answer.name).action(middle)
         where = "the initial state" if np.array_equal(lo, hi) else "the middle of the initial set"
         return [("Policy", f"from {where}, at step 0: take {taken}; it has no table, so use load_policy")]

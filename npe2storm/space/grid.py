@@ -77,6 +77,9 @@ class Grid:
     def fold(self, points: Floats) -> Floats:
         return np.column_stack([axis.fold(column) for axis, column in zip(self.axes, points.T)])
 
+    def snapped(self, points: Floats) -> Floats:
+        return np.column_stack([axis.snapped(column) for axis, column in zip(self.axes, points.T)])
+
     def cell_of(self, points: Floats) -> Ints:
         """Each point's cell, or -1 beyond the ranges."""
         index = np.array([axis.slot(column) - 1 for axis, column in zip(self.axes, points.T)])

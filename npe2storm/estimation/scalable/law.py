@@ -81,6 +81,11 @@ class ScalableLaw:
     def coordinates(self, x: Floats, action: Ints) -> Floats:
         return x if self.data.u is None else np.column_stack([x, self.data.actions.inputs[action]])
 
+    def at_inputs(self, inputs: Floats) -> tuple["ScalableLaw", Ints]:
+        """A logged input may equal no action's, so each row gets an action of its own. With their numbers."""
+        actions = replace(self.data.actions, inputs=inputs)
+        return replace(self, data=replace(self.data, actions=actions)), np.arange(len(inputs))
+
     def first_pool(self, x: Floats, action: Ints) -> Ints:
         """-1 where the action or the mode has too few samples."""
         group = _groups(self.domain, self.data, x, action)

@@ -5,7 +5,7 @@ samples showed. The boxes are nested, so the last holds them all.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -75,10 +75,7 @@ class Prober:
     def effects(self, data: Transitions, box: Box, kept: Bools) -> Floats:
         """(samples, copies, kept) what the other variables add to the next value of each kept one, against
         the box's middle. Copies differ where the others also change the noise."""
-        law, action = self.law, data.action
-        if data.u is not None:  # logged inputs need equal no action's, so each is an action of its own
-            law = replace(law, data=replace(data, actions=replace(data.actions, inputs=data.u)))
-            action = np.arange(len(data))
+        law, action = (self.law, data.action) if data.u is None else self.law.at_inputs(data.u)
         return self._effect(law, box, kept)(data.x, action, self._luck(len(data), 4), 0)
 
     def range_of_effects(self, box: Box, kept: Bools) -> Box:
@@ -96,8 +93,7 @@ class Prober:
         return effect
 
     def _centred(self, x: Floats, box: Box, kept: Bools) -> Floats:
-        middle = [axis.snapped(np.array([(a + b) / 2]))[0] for axis, a, b in zip(self.domain.axes, *box)]
-        return np.where(kept, x, middle)
+        return np.where(kept, x, self.domain.snapped((box[0] + box[1])[None] / 2))
 
     def _next_states(self, x: Floats, action: Ints, luck: Floats, replica: int) -> Floats:
         return self.law.step(x, action, luck, replica)[0]

@@ -30,11 +30,7 @@ def spread_starts(scene: Scene, count: int, rng: np.random.Generator) -> Floats:
     even = scene.domain.drawn(lo, hi, count, rng)
     sides = np.where(rng.random(even.shape) < 0.5, lo, hi)
     starts = np.where(rng.random(even.shape) < 1.3 * rng.random((count, 1)), sides, even)
-    return _snapped(scene, starts)
-
-
-def _snapped(scene: Scene, starts: Floats) -> Floats:
-    return np.column_stack([axis.snapped(column) for axis, column in zip(scene.domain.axes, starts.T)])
+    return scene.domain.snapped(starts)
 
 
 def climbed(
@@ -88,7 +84,7 @@ class _Search:
         scene, rng, (lo, hi) = self.scene, self.rng, self.scene.box
         starts = spread_starts(scene, min(POPULATION, self.runs // 2), rng)
         network = Network.fresh((lo + hi) / 2, np.where(lo < hi, (hi - lo) / 2, 1), 1, rng)
-        candidates = [_snapped(scene, (lo + hi)[None] / 2)[0]]
+        candidates = [scene.domain.snapped((lo + hi)[None] / 2)[0]]
         for _ in range(GENERATIONS):
             found, self.boost = self.extremity(starts), 1.0
             candidates.append(starts[found.argmax()])  # a network would smooth a small place away
@@ -108,7 +104,9 @@ class _Search:
         for index in self.rng.permutation(np.flatnonzero(lo < hi)):
             tried = np.tile(start, (LEVELS + 1, 1))  # the last stays as it is
             tried[:-1, index] = levels = np.linspace(lo[index], hi[index], LEVELS)
-            means = self.means(tried := _snapped(self.scene, tried), int(TRIAL_SHARE * self.runs), self.boost)
+            means = self.means(
+                tried := self.scene.domain.snapped(tried), int(TRIAL_SHARE * self.runs), self.boost
+            )
             best = int(means[:-1].argmax())
             lead = means[-1] - means[best]
             if lead >= 0 and (best in (0, LEVELS - 1) or lead > np.ptp(means[:-1]) / 4):
@@ -117,7 +115,7 @@ class _Search:
             if 0 < best < LEVELS - 1:  # a parabola places a flat top better than any comparison there
                 left, middle, right = means[best - 1 : best + 2]
                 start[index] += (levels[1] - levels[0]) * (right - left) / (2 * (2 * middle - left - right))
-                start = _snapped(self.scene, start[None])[0]
+                start = self.scene.domain.snapped(start[None])[0]
         return start
 
 

@@ -21,6 +21,7 @@ from npe2storm.pctl.syntax import (
     PathProbability,
     Probability,
     Until,
+    hopes_for_more,
     labels_of,
 )
 from npe2storm.pctl.truth import truth_of
@@ -102,7 +103,7 @@ class _Chance(Objective):
     def __init__(self, formula: Operator, complement: bool) -> None:
         self.labels = tuple(sorted(labels_of(formula)))
         self.offset, self.scale = (0.0, 1.0) if maximises_policy(formula) else (1.0, -1.0)
-        self.is_wanted = _hopes_for_more(formula) == maximises_policy(formula)
+        self.is_wanted = hopes_for_more(formula) == maximises_policy(formula)
         self.wants_acceptance, self.lasts = maximises_policy(formula) != complement, complement
 
     def _holds(self, formula: Formula) -> Bools:
@@ -170,7 +171,7 @@ class _Reward(Objective):
     def __init__(self, formula: Expectation, reward: StepReward, scene: Scene, terms: int) -> None:
         self.reward, self.scene, self.horizon = reward, scene, formula.steps
         self._worst, best = reward.range if maximises_policy(formula) else reward.range[::-1]
-        self.is_wanted = _hopes_for_more(formula) == maximises_policy(formula)
+        self.is_wanted = hopes_for_more(formula) == maximises_policy(formula)
         self.offset, self.scale = terms * self._worst, terms * (best - self._worst)
 
     def _share(self, x: Floats, action: Ints | int) -> Floats:
@@ -201,10 +202,6 @@ class Instant(_Reward):
             decided = self.scene.inside(x)  # beyond the ranges, only the reward's range is claimed
             gain[decided] = self._share(x[decided], 0)
         return memory, gain, decided
-
-
-def _hopes_for_more(formula: Operator) -> bool:
-    return formula.threshold.from_below if formula.threshold else formula.policy != "min"
 
 
 def objective_of(formula: Formula, scene: Scene, reward: StepReward | None = None) -> Objective:
