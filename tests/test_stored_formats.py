@@ -46,7 +46,7 @@ def test_a_stored_policy_without_a_lattice_loads():
 
 
 def test_a_stored_cache_is_used_with_no_more_than_a_replay(stored, monkeypatch):
-    for name in ("_simulate", "_noise_fault"):
+    for name in ("_simulate", "examine"):
         monkeypatch.setattr(Simulator, name, lambda *_: pytest.fail("the cache was passed over"))
     data = load_transitions(load_problem(stored))
     written = np.loadtxt(stored / "cache.csv", delimiter=",", skiprows=2, usecols=(0, 3))

@@ -3,8 +3,6 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
-from functools import partial
-from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,9 +15,8 @@ from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.engines.crosscheck import CrossCheck, CrossCheckEngine, EngineChoice, import_storm
 from npe2storm.engines.induced_chain import induced_chain
 from npe2storm.errors import InputError, Unsupported
-from npe2storm.formats import changes_on_writing, format_of, read_model, write_model, writer
+from npe2storm.formats import ModelOutput, changes_on_writing, format_of, read_model, write_model
 from npe2storm.formats.common import NotFlat
-from npe2storm.formats.prism_annotations import reward_files
 from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.on_model import evaluate
 from npe2storm.pctl.parser import Property, Refused
@@ -34,7 +31,6 @@ from npe2storm.pctl.syntax import (
     operands,
     subformulas,
 )
-from npe2storm.runtime.staging import staged
 
 _EXAMPLE = """give one such as 'Pmax=? [ F<=10 "goal" ]'"""
 _NESTED_ON_LANDING = (
@@ -189,33 +185,27 @@ def load_model(path: Path | str, constants: Constants | None = None) -> Interval
 
 
 def convert(
-    model: IntervalMDP | Path | str, output: Path | str, constants: Constants | None = None
+    model: IntervalMDP | Path | str,
+    output: Path | str,
+    constants: Constants | None = None,
+    force: bool = False,
 ) -> list[Path]:
     """Writes the model in the format of `output`'s suffix, whole or not at all, and returns the files."""
     output = Path(output)
-    if not isinstance(model, IntervalMDP):
-        require_output(output, Path(model))
-        model = load_model(model, constants)
-    with staged(output.parent, partial(_refuse_old_rewards, output)) as scratch:
+    files = model_output(output, None if isinstance(model, IntervalMDP) else Path(model), force)
+    model = model if isinstance(model, IntervalMDP) else load_model(model, constants)
+    with files.writing() as scratch:
         written = [output.with_name(file.name) for file in write_model(model, scratch / output.name)]
     for change in changes_on_writing(model, output):
         logging.getLogger("npe2storm").warning(change)
     return written
 
 
-def _refuse_old_rewards(output: Path, written: list[str]) -> list[str]:
-    """They would pass for the new model's."""
-    for file in chain.from_iterable(reward_files(output) if format_of(output) == ".tra" else ()):
-        if file and file.name not in written:
-            raise InputError(f"{file} holds another model's rewards; remove it, or choose another name")
-    return []
-
-
-def require_output(output: Path, source: Path) -> None:
+def model_output(output: Path, source: Path | None, force: bool) -> ModelOutput:
     """Refuses, before any work, an output that has no known format or would replace its source."""
-    writer(output)
-    if output.exists() and output.samefile(source):
+    if source and output.exists() and output.samefile(source):
         raise InputError(f"{output} is the model itself; choose another name")
+    return ModelOutput(output, force)
 
 
 def to_stormpy(model: IntervalMDP) -> Any:

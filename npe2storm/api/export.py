@@ -12,10 +12,10 @@ from npe2storm.api.model_files import build_model, follow_paths, plan_model, wri
 from npe2storm.api.reduction import NotReducible, reduce
 from npe2storm.errors import InputError
 from npe2storm.estimation.scalable.law import fit_scalable
-from npe2storm.formats import format_of, writer
+from npe2storm.formats import ModelOutput, format_of
 from npe2storm.problem import Problem, load_problem
 from npe2storm.runtime.executors import open_executor
-from npe2storm.runtime.staging import refuse_to_overwrite, staged
+from npe2storm.runtime.outputs import spare_inputs
 from npe2storm.runtime.threads import one_blas_thread
 
 MOST_EXPORTED = 2_000_000_000  # transitions, of 20 bytes each on disk while they are written
@@ -29,16 +29,22 @@ def export(
     law: LawSource = None,
     workers: int = 1,
     scheduler: str | None = None,
+    force: bool = False,
 ) -> list[Path]:
     """Write the interval model in the format of the suffix, with its property files and state table."""
     from npe2storm.report import write_states
 
     problem, path = load_problem(problem), Path(path)
-    writer(path)  # refuse a wrong suffix before the work
+    output = ModelOutput(path, force)
     if problem.cells or choose_route(problem, None).lattice:
         require_memory(problem)
     stem, sources = path.name[: path.name.lower().rindex(format_of(path))], problem.files
-    with staged(path.parent) as folder, open_executor(workers, scheduler) as executor, one_blas_thread():
+    props, table = (f"{stem}.storm.props", f"{stem}.prism.props"), f"{stem}.states.csv"
+    with (
+        output.writing(path.name, *props, table) as folder,
+        open_executor(workers, scheduler) as executor,
+        one_blas_thread(),
+    ):
         samples, reduction = gather(problem, executor, law=law), None
         if not (problem.cells or choose_route(problem, samples.data).lattice):
             try:
@@ -57,9 +63,8 @@ def export(
             model = build_model(layout, prepared.abstraction, samples.data.actions.names, executor, spool)
             model = reduction.leaking(model, prepared.space.unknown) if reduction else model
             exported = follow_paths(problem, layout.states, model, MOST_TRACKED)
-            props = f"{stem}.storm.props", f"{stem}.prism.props"
             write_exports(problem, exported, folder, (path.name,), props)
-        write_states(exported.states, folder / f"{stem}.states.csv")
+        write_states(exported.states, folder / table)
         written = [path.parent / file.name for file in sorted(folder.iterdir())]
-        refuse_to_overwrite(written, sources)
+        spare_inputs(written, sources)
     return written

@@ -18,7 +18,7 @@ from npe2storm.engines.crosscheck import EngineChoice
 from npe2storm.errors import InputError
 from npe2storm.pctl.export import PROPERTY_FILES
 from npe2storm.problem import Problem, load_problem
-from npe2storm.results.folder import refuse_others_files, result_folder
+from npe2storm.results.folder import ALWAYS_WRITTEN, ResultFolder
 from npe2storm.results.learned import LEARNED_FILE, save_learned
 from npe2storm.results.policy_file import POLICY_FILE
 from npe2storm.results.result import Result
@@ -37,21 +37,23 @@ def run(
     scheduler: str | None = None,
     data: Transitions | None = None,
     law: LawSource = None,
+    force: bool = False,
 ) -> Result:
     """Estimate, abstract, export, check and cross-validate; with `out`, write the result there.
     `format` is the model file's suffix. `data`, or a `law` from `fit`, takes the place of the problem's
-    own."""
+    own. `force` replaces files that are not as a run left them."""
     problem = load_problem(problem)
     if not problem.properties:
         raise InputError(
             f"{problem.source}: properties: there are none; "
             "add one, as in safe = 'Pmax=? [ G<=10 !\"outside\" ]'"
         )
-    _refuse_early(out, format, problem.actions)
+    output = None if out is None else ResultFolder(Path(out), force)
+    _refuse_early(output, format, problem.actions)
     if (route := choose_route(problem, None)).lattice:
         require_memory(problem)
     with (
-        result_folder(Path(out)) if out is not None else nullcontext() as folder,
+        output.writing() if output else nullcontext() as folder,
         open_executor(workers, scheduler) as executor,
         one_blas_thread(),
     ):
@@ -61,7 +63,7 @@ def run(
             budget = budget_for(problem, route, executor) if is_own else None
             samples = Samples(problem.domain, budget.data) if budget else gather(problem, executor, data, law)
             if problem.actions is None:
-                _refuse_early(out, format, samples.data.actions)
+                _refuse_early(output, format, samples.data.actions)
         route = choose_route(problem, samples.data)
         if route.lattice:
             result = answer_on_lattice(problem, samples, job)
@@ -95,10 +97,8 @@ def solve(problem: Problem, data: Transitions) -> Result:
     return run(problem, engine="native", data=data)
 
 
-def _refuse_early(out: Path | str | None, format: str | None, actions: Actions | None) -> None:
+def _refuse_early(output: ResultFolder | None, format: str | None, actions: Actions | None) -> None:
     """A wrong format, or a file of the user's where the result will go."""
-    names = [default_files(0, format)[0], *PROPERTY_FILES]
-    if out is not None:
-        refuse_others_files(
-            Path(out), names + [POLICY_FILE, LEARNED_FILE] * (actions is not None and len(actions) > 1)
-        )
+    names = [*ALWAYS_WRITTEN, default_files(0, format)[0], *PROPERTY_FILES]
+    if output:
+        output.claim(names + [POLICY_FILE, LEARNED_FILE] * (actions is not None and len(actions) > 1))

@@ -1,7 +1,6 @@
 """A simulator's samples as a data file."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -9,15 +8,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from npe2storm.data.logs.sources import open_table
 from npe2storm.data.logs.values import labels_of
 from npe2storm.data.simulator import Simulator
 from npe2storm.data.transitions import Actions, transition_table
 from npe2storm.errors import InputError
 from npe2storm.problem import Problem, load_problem
 from npe2storm.runtime.executors import open_executor
+from npe2storm.runtime.outputs import Output, spare_inputs
 from npe2storm.runtime.spreadsheet import as_text
-from npe2storm.runtime.staging import refuse_to_overwrite, staged
 from npe2storm.space.grid import Grid
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".npz")
@@ -32,6 +30,7 @@ def sample(
     keep_cache: bool = False,
     workers: int = 1,
     scheduler: str | None = None,
+    force: bool = False,
 ) -> pl.DataFrame:
     """The transitions that `run` would draw, also written to `out` if given. With `points_only`, just
     the states and actions to step from, which needs no simulator. `samples` overrides the problem's.
@@ -41,9 +40,10 @@ def sample(
         out = Path(out)
         if out.suffix.lower() not in SUFFIXES:
             raise InputError(f"{out}: the name must end in one of {', '.join(SUFFIXES)}")
-        refuse_to_overwrite([out], problem.files)
-        if points_only and out.is_file() and out.stat().st_size:
-            _require_only_points(out, problem)
+        spare_inputs([out], problem.files)
+        output = Output(out.parent, "points" if points_only else "samples", force)
+        if not points_only:  # those cost nothing, and may prove the same as the file's
+            output.claim([out.name])
     if keep_cache and (points_only or problem.cache is None):
         why = "with --points-only" if points_only else f"since {problem.source} names no cache in [data]"
         raise InputError(f"--keep-cache has no effect {why}; leave it out")
@@ -59,7 +59,7 @@ def sample(
         table = transition_table(problem.names, simulator.actions, data.x, data.action, data.w, data.y)
     table = table.with_columns(_named(table, problem.domain))
     if out is not None:
-        with staged(out.parent) as scratch, (scratch / out.name).open("wb") as file:
+        with output.writing() as scratch, (scratch / out.name).open("wb") as file:
             _write(table, file, out.suffix.lower())
     return table
 
@@ -76,20 +76,6 @@ def _named(table: pl.DataFrame, domain: Grid) -> Iterator[pl.Series]:
                     f"return a position in its values, from 0 to {len(cells) - 1}"
                 )
             yield pl.Series(column, cells, pl.Enum(cells)).gather(axis.nearest(positions))
-
-
-def _require_only_points(path: Path, problem: Problem) -> None:
-    ours = {*problem.names, "action", *(problem.actions.input_names if problem.actions else ())}
-    ours.update(problem.keys.disturbances)
-    with suppress(InputError):
-        table = open_table(path, ours)
-        table.read((), ())  # refuses cells that were added without a name
-        if ours.issuperset(table.names):
-            return
-    raise InputError(
-        f"{path} holds more than this problem's points, perhaps measurements, and was not overwritten; "
-        "name another output, or delete it"
-    )
 
 
 def _write(table: pl.DataFrame, file: Any, suffix: str) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from npe2storm.cli.options import Engine, Json
+from npe2storm.cli.options import Engine, Force, Json
 from npe2storm.errors import InputError
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ def check(
     chain: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the chain that one property's policy induces.")
     ] = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Check probabilities and rewards on any interval or ordinary MDP or chain."""
@@ -42,12 +43,12 @@ def check(
     if policy and not as_json:
         raise InputError("the policies are part of the JSON document; add --json")
     if chain:
-        checking.require_output(chain, model)
+        checking.model_output(chain, model, force).claim([chain.name])
     result = checking.check(model, properties or (), props, engine, _constants(const), policy or bool(chain))
     if chain:
         if len(result.results) > 1:
             raise InputError("each property has a policy of its own, so --chain takes only one")
-        checking.convert(result.chain(), chain)
+        checking.convert(result.chain(), chain, force=force)
     if as_json:
         print(json.dumps(result.as_json()))  # indenting a value per state would take longer than solving
     else:
@@ -64,11 +65,12 @@ def convert(
         typer.Option("--output", "-o", metavar="FILE", help="A .drn, .prism, .tra, .umb or .graphml file."),
     ],
     const: Constants = None,
+    force: Force = False,
 ) -> None:
     """Convert a model to the format of the output's suffix."""
     from npe2storm.api import check as checking
 
-    print("Wrote", ", ".join(map(str, checking.convert(model, output, _constants(const)))))
+    print("Wrote", ", ".join(map(str, checking.convert(model, output, _constants(const), force))))
 
 
 def _constants(options: list[str] | None) -> dict[str, float]:

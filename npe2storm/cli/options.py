@@ -10,6 +10,7 @@ ProblemArgument = Annotated[
     str, typer.Argument(metavar="PROBLEM", help="A problem file, or the name of a shipped example.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
+Force = Annotated[bool, typer.Option("--force", help="Also replace files that are not as we wrote them.")]
 Workers = Annotated[int, typer.Option(min=1, max=1024, help="Local processes for sampling and building.")]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="A dask scheduler to use instead of local processes.")

@@ -11,6 +11,7 @@ import typer
 from npe2storm.cli.options import (
     Actions,
     Engine,
+    Force,
     Json,
     Landing,
     Law,
@@ -43,6 +44,7 @@ def run(
     actions: Actions = None,
     workers: Workers = 1,
     scheduler: Scheduler = None,
+    force: Force = False,
     json: Json = False,
 ) -> None:
     """Estimate, abstract, export, check, cross-validate and report."""
@@ -52,7 +54,9 @@ def run(
     from npe2storm.report.text import fact_text
 
     asked = _with_model(problem, transitions=transitions, landing=landing, actions=actions)
-    result = run(asked, out, engine=engine, format=format, law=law, workers=workers, scheduler=scheduler)
+    result = run(
+        asked, out, engine=engine, format=format, law=law, workers=workers, scheduler=scheduler, force=force
+    )
     if json:
         print_json(result_document(result))
     else:
@@ -76,13 +80,14 @@ def export(
     actions: Actions = None,
     workers: Workers = 1,
     scheduler: Scheduler = None,
+    force: Force = False,
     json: Json = False,
 ) -> None:
     """Write the interval MDP, its properties and its table of states."""
     from npe2storm.api.export import export
 
     asked = _with_model(problem, transitions=transitions, landing=landing, actions=actions)
-    _print_written(export(asked, out, law=law, workers=workers, scheduler=scheduler), json)
+    _print_written(export(asked, out, law=law, workers=workers, scheduler=scheduler, force=force), json)
 
 
 def fit(
@@ -92,14 +97,19 @@ def fit(
     ],
     workers: Workers = 1,
     scheduler: Scheduler = None,
+    force: Force = False,
     json: Json = False,
 ) -> None:
     """Fit the transition law once, for `run --law` and `export --law` to answer many questions from."""
     from npe2storm.api.fit import fit
-    from npe2storm.estimation.adaptive.law_file import require_replaceable
+    from npe2storm.estimation.adaptive.law_file import LawOutput
+    from npe2storm.problem import load_problem
+    from npe2storm.runtime.outputs import spare_inputs
 
-    require_replaceable(out)
-    _print_written([fit(problem, workers=workers, scheduler=scheduler).save(out)], json)
+    loaded = load_problem(problem)
+    spare_inputs([out], loaded.files)
+    LawOutput(out, force).claim([out.name])
+    _print_written([fit(loaded, workers=workers, scheduler=scheduler).save(out, force)], json)
 
 
 def sample(
@@ -118,6 +128,7 @@ def sample(
     ] = False,
     workers: Workers = 1,
     scheduler: Scheduler = None,
+    force: Force = False,
     json: Json = False,
 ) -> None:
     """Write a simulator's samples as a data file."""
@@ -135,6 +146,7 @@ def sample(
         keep_cache=keep_cache,
         workers=workers,
         scheduler=scheduler,
+        force=force,
     )
     _print_written([path for path in (loaded.cache if keep_cache else None, out) if path], json)
 
@@ -197,9 +209,14 @@ def bench(
         typer.Option("--out", "-o", metavar="DIR", help="For tables and plots. Default: out/SUITE."),
     ] = None,
     quick: Annotated[bool, typer.Option("--quick", help="A smaller version of the suite.")] = False,
+    force: Force = False,
 ) -> None:
     """Run a benchmark suite."""
-    import_module(f"npe2storm.bench.{suite}").run(out or Path("out", suite), quick)
+    from npe2storm.runtime.outputs import Output
+
+    output = Output(out or Path("out", suite), "measurements", force)
+    with output.writing(f"{suite}.md", f"{suite}.csv") as scratch:
+        import_module(f"npe2storm.bench.{suite}").run(scratch, quick)
 
 
 def _with_model(source: str, **keys: object) -> "Problem":

@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 
 from npe2storm.arrays import Floats, Ints
-from npe2storm.data.randomness import CHANCE, FEW_COPIES, MOST_TRIALS, SHARED, differ, find_fault, is_lopsided
+from npe2storm.data.randomness import FEW_COPIES, MOST_TRIALS, SHARED, lopsided_variable
 from npe2storm.data.simulator import ONE_STATE_BLOCK, VECTORIZED_BLOCK, Simulator
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
 from npe2storm.runtime.executors import in_order
 
 STREAM = 0x72756E  # keeps these random numbers apart from those of `Simulator.draw`
-FEWEST_CALLS = 8 * FEW_COPIES  # with fewer, the first check of the noise would take over a quarter
+FEWEST_CALLS = 8 * FEW_COPIES  # with fewer, examining the simulator would take over half
 
 Call = tuple[Floats, int, np.random.Generator]
 
@@ -25,10 +25,8 @@ class Budget:
         self._steps: list[tuple[Floats, Ints, Floats]] = []
         self._all_even = True
         simulator.require_sendable(executor)
-        ((fault, spent),) = in_order(executor, _first_check, [simulator])
-        if fault:
-            raise InputError(f"{simulator} {fault}")
-        self.left = calls - spent
+        self.notes, spent = simulator.examine(executor, most_trials=1)
+        self.left = max(calls - spent, calls // 4)  # a long suspicion that came to nothing leaves some
 
     def draw_evenly(self, calls: int) -> None:
         """From states all over the ranges, under all actions."""
@@ -68,30 +66,15 @@ class Budget:
         nothing = np.zeros((0, len(domain.axes))), np.zeros(0, np.int32), np.zeros((0, len(domain.axes)))
         x, action, y = map(np.concatenate, zip(nothing, *self._steps))
         box = np.array([domain.lo, domain.hi]) if self._all_even else None
-        return Transitions(
-            x, y, actions, action, actions.inputs[action] if actions.pooled else None, drawn_from=box
-        )
+        u = actions.inputs[action] if actions.pooled else None
+        return Transitions(x, y, actions, action, u, drawn_from=box, notes=self.notes)
 
     def _require_own_noise(self, first: Floats, second: Floats) -> None:
         """States are dealt to two calls at random, so their moves differ like a fair coin, unless a call's
         states share their noise. That tests every call, and costs none."""
-        domain = self.simulator.domain
-        for name, rose, moved in zip(domain.names, (second > first).T, differ(first, second, domain).T):
-            if is_lopsided(rose[moved], CHANCE):
-                raise InputError(f"{self.simulator} {SHARED.format(name=name)}")
+        if name := lopsided_variable(first, second, self.simulator.domain):
+            raise InputError(f"{self.simulator} {SHARED.format(name=name)}")
 
 
 def _call(simulator: Simulator, call: Call) -> Floats:
     return simulator.step(*call)
-
-
-def _first_check(simulator: Simulator) -> tuple[str | None, int]:
-    """A fault of the noise, if one trial shows any, and the calls that this took."""
-    sizes = []
-
-    def step(x: Floats, action: int, rng: np.random.Generator) -> Floats:
-        sizes.append(len(x))
-        return simulator.step(x, action, rng)
-
-    fault = find_fault(step, simulator.domain, len(simulator.actions), simulator.vectorized, most_trials=1)
-    return fault, sum(sizes)

@@ -8,7 +8,7 @@ import numpy as np
 
 from npe2storm.arrays import Floats
 from npe2storm.data.cache import Block
-from npe2storm.data.randomness import differ, is_lopsided
+from npe2storm.data.randomness import differ, lopsided_variable
 from npe2storm.space.grid import Grid
 
 MOST_ACTIONS, SECONDS = 8, 3.0  # no further block is begun after that time
@@ -59,8 +59,4 @@ def _has_changed(replay: Replay, stored: Sequence[tuple[Block, Floats]], domain:
     if not differ(new, other, domain).any():
         return bool(differ(old, new, domain).any(1).sum() >= min(FEWEST_CHANGED, count))
     comparisons = [(old, new), (np.abs(old - new), np.abs(other - new))]
-    return any(
-        is_lopsided(above[unequal], CHANCE)
-        for a, b in comparisons
-        for above, unequal in zip((a > b).T, differ(a, b, domain).T)
-    )
+    return any(lopsided_variable(a, b, domain, CHANCE) for a, b in comparisons)

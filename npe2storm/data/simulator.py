@@ -20,7 +20,7 @@ import numpy as np
 
 from npe2storm.arrays import Floats, Ints
 from npe2storm.data.cache import Block, SampleCache
-from npe2storm.data.randomness import draws_fewer_than, find_fault
+from npe2storm.data.randomness import MOST_TRIALS, NO_RANDOMNESS, Examination, Finding, draws_fewer_than
 from npe2storm.data.replay import Replayed, compare
 from npe2storm.data.transitions import LARGEST, Actions, Transitions
 from npe2storm.data.usercode import UserCode, describe_failure
@@ -97,8 +97,8 @@ class Simulator:
             for block, samples in store.stored if store else ():
                 if span := place.pop(block, None):
                     x[span], y[span] = samples
-            if (place or doubtful) and (fault := _run(executor, self._noise_fault)):
-                raise InputError(f"{self} {fault}")
+            if place or doubtful:
+                notes += self.examine(executor)[0]
             results = in_order(executor, partial(self._simulate, seed), list(place))
             for samples, (block, span) in zip(track(results, "Sampling", len(place)), place.items()):
                 x[span], y[span] = samples
@@ -145,8 +145,25 @@ class Simulator:
         x, rng = self._start(seed, block)
         return x, self.step(x, block.action, rng, self._disturbances(seed, block))
 
-    def _noise_fault(self) -> str | None:
-        return find_fault(self.step, self.domain, len(self.actions), self.vectorized)
+    def examine(
+        self, executor: Executor | None, most_trials: int = MOST_TRIALS
+    ) -> tuple[tuple[str, ...], int]:
+        """Refuses a simulator that is not as the bounds assume. Returns notes, and the steps that it took."""
+        found = _run(executor, partial(self._examined, most_trials))
+        if found.fault:
+            raise InputError(f"{self} {found.fault}")
+        return () if found.is_random else (f"T{str(self)[1:]} {NO_RANDOMNESS}",), found.steps
+
+    def _examined(self, most_trials: int) -> Finding:
+        with redirect_stdout(sys.stderr):
+            function = self._loaded
+        return Examination(self.step, self.domain, len(self.actions), self.vectorized).run(
+            function, most_trials
+        )
+
+    @property
+    def _loaded(self) -> Callable[..., Any]:
+        return self.function.load() if isinstance(self.function, UserCode) else self.function
 
     def _check_cache(
         self, store: SampleCache, seed: Seed, executor: Executor | None
@@ -181,7 +198,7 @@ class Simulator:
         return Replayed(y, *(not draws_fewer_than(n, deepcopy(before), deepcopy(rng)) for n in (1, len(y))))
 
     def _call(self, x: Floats, u: Floats, rng: np.random.Generator) -> Floats:
-        function = self.function.load() if isinstance(self.function, UserCode) else self.function
+        function = self._loaded
         try:
             returned = function(x.copy(), u, rng)  # it may work in place
         except (Exception, SystemExit) as error:

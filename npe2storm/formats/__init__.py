@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from gzip import BadGzipFile
 from importlib import import_module
+from itertools import chain
 from lzma import LZMAError
 from pathlib import Path
 from types import ModuleType
@@ -13,6 +14,7 @@ from types import ModuleType
 from npe2storm.errors import InputError
 from npe2storm.formats.common import NotFlat, changes
 from npe2storm.imdp import IntervalMDP, ModelError
+from npe2storm.runtime.outputs import Output
 
 MODULES = {".drn": "drn", ".prism": "prism_language", ".tra": "prism_explicit", ".umb": "umb"}
 _ALSO_READ = {".nm": "prism_language", ".pm": "prism_language", ".jani": ""}  # only Storm reads JANI
@@ -49,6 +51,28 @@ def reading(path: Path) -> Iterator[None]:
 def write_model(model: IntervalMDP, path: Path | str) -> list[Path]:
     """Writes in place, and returns the files written: a `.tra` brings a `.lab`, a `.sta` and its rewards."""
     return writer(Path(path)).write(model, Path(path))
+
+
+class ModelOutput(Output):
+    """The model file `path`, and those that come with it."""
+
+    def __init__(self, path: Path, force: bool = False) -> None:
+        writer(path)  # refuses a wrong suffix before the work
+        super().__init__(path.parent, "a model", force)
+        self.path = path
+
+    def stale(self, written: list[str]) -> list[str]:
+        """An earlier model's rewards would pass for the new one's."""
+        from npe2storm.formats.prism_annotations import reward_files
+
+        found = chain.from_iterable(reward_files(self.path) if format_of(self.path) == ".tra" else ())
+        stale = [file for file in found if file and file.name not in written]
+        for file in stale:
+            # A plain file beside a gzipped model belongs to the plain model, which stays.
+            is_its_own = (file.suffix.lower() == ".gz") == (self.path.suffix.lower() == ".gz")
+            if not (is_its_own and (self.force or self.is_ours(file))):
+                raise InputError(f"{file} holds another model's rewards; remove it, or choose another name")
+        return [file.name for file in stale]
 
 
 def changes_on_writing(model: IntervalMDP, path: Path) -> list[str]:

@@ -1,12 +1,11 @@
 """The files that a run adds to its model and property files."""
 
-import json
 from pathlib import Path
 
 from npe2storm.report.document import result_document
 from npe2storm.report.page import report_html
 from npe2storm.report.tables import write_bounds, write_policy, write_states
-from npe2storm.results.folder import RESULT_FILE, checksum
+from npe2storm.results.folder import write_result_file
 from npe2storm.results.policy import POLICY_FILE
 from npe2storm.results.result import Result
 
@@ -18,7 +17,4 @@ def write_results(result: Result, folder: Path) -> None:
         write_policy(result, folder / POLICY_FILE)
     write_states(result.model_states, folder / "model.states.csv")
     (folder / "report.html").write_text(report_html(result, folder), encoding="utf-8")
-    document = result_document(result) | {
-        "files": {file.name: checksum(file) for file in sorted(folder.iterdir())}
-    }
-    (folder / RESULT_FILE).write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+    write_result_file(result_document(result), folder)

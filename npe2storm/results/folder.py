@@ -1,54 +1,50 @@
-"""A result takes the place of an earlier one in its folder, and never of a file that is not ours."""
+"""A run's folder. Its record of what we wrote is result.json, so it may be copied or moved."""
 
 import json
-import os
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from npe2storm.errors import InputError
-from npe2storm.runtime.staging import staged
+from npe2storm.runtime.outputs import Output, checksum
 
-RESULT_FILE = "result.json"  # lists the other files of a result, with their checksums
+RESULT_FILE = "result.json"  # lists the files of a result, with their checksums
 RESULT_FORMAT, RESULT_VERSION = "npe2storm result", 2
 ALWAYS_WRITTEN = (RESULT_FILE, "bounds.csv", "model.states.csv", "report.html")
+# Earlier releases kept no checksum of result.json itself. An edit shows only in its layout, or as a new key.
+_EARLIER_KEYS = {
+    *("format", "format_version", "npe2storm", "name", "problem", "settings", "on_lattice", "grid"),
+    *("actions", "data", "rewards", "guarantee", "model", "properties", "cross_check", "notes"),
+    *("suggested_state", "timings", "files"),
+}
 
 
-@contextmanager
-def result_folder(folder: Path) -> Iterator[Path]:
-    """`staged` for a run: the new result takes the place of an earlier one, and of nothing else."""
-    refuse_others_files(folder, ALWAYS_WRITTEN)  # refuse before the work where that can be known
-    with staged(folder, partial(_superseded, folder)) as scratch:
-        yield scratch
+class ResultFolder(Output):
+    def __init__(self, folder: Path, force: bool = False) -> None:
+        super().__init__(folder, "a result", force)
+
+    def is_ours(self, file: Path) -> bool:
+        document = read_result_file(self.folder) or {}
+        if not isinstance(listed := document.get("files"), dict):
+            return False
+        if file.name != RESULT_FILE:
+            return file.name in listed and self.checksum(file) == listed[file.name]
+        text = file.read_text(encoding="utf-8", errors="replace")
+        if listed.pop(RESULT_FILE, None):
+            return text == _signed(document)
+        return text == _text(document) and document.keys() <= _EARLIER_KEYS
+
+    def stale(self, written: list[str]) -> list[str]:
+        others = (file for file in self.folder.iterdir() if file.name not in written and file.is_file())
+        return [file.name for file in others if self.is_ours(file)]
+
+    def record(self, files: list[Path]) -> None:
+        """`write_result_file` has done it."""
 
 
-def refuse_others_files(folder: Path, names: Iterable[str]) -> None:
-    """If one of these is there, it must be as an earlier run left it."""
-    listed = _listed(folder)
-    for name in names:
-        if os.path.lexists(folder / name) and not _is_ours(folder / name, listed):
-            raise InputError(
-                f"{folder / name} is not as an earlier run left it, so it is not overwritten; "
-                "move it away or choose another output folder"
-            )
-
-
-def _superseded(folder: Path, names: list[str]) -> set[str]:
-    """The earlier result's files that go stale if `names` are written."""
-    refuse_others_files(folder, names)
-    listed = _listed(folder)
-    return {file.name for file in folder.iterdir() if file.name not in names and _is_ours(file, listed)}
-
-
-def checksum(path: Path) -> str:
-    crc = 0
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            crc = zlib.crc32(chunk, crc)
-    return f"{path.stat().st_size}-{crc:08x}"
+def write_result_file(document: dict[str, Any], folder: Path) -> None:
+    """Call it last: it lists every file in `folder` as the run's own."""
+    files = {file.name: checksum(file) for file in sorted(folder.iterdir())}
+    (folder / RESULT_FILE).write_text(_signed(document | {"files": files}), encoding="utf-8")
 
 
 def read_result_file(folder: Path) -> dict[str, Any] | None:
@@ -60,13 +56,13 @@ def read_result_file(folder: Path) -> dict[str, Any] | None:
     return document if isinstance(document, dict) and document.get("format") == RESULT_FORMAT else None
 
 
-def _listed(folder: Path) -> dict[str, str] | None:
-    document = read_result_file(folder)
-    return None if document is None else document.get("files", {})
+def _signed(document: dict[str, Any]) -> str:
+    """With the checksum that its text has without that entry."""
+    text = _text(document).encode()
+    return _text(
+        document | {"files": document["files"] | {RESULT_FILE: f"{len(text)}-{zlib.crc32(text):08x}"}}
+    )
 
 
-def _is_ours(file: Path, listed: dict[str, str] | None) -> bool:
-    """Whether an earlier run wrote it, and nobody has changed it since."""
-    if listed is None or not file.is_file():
-        return False
-    return file.name == RESULT_FILE or (file.name in listed and checksum(file) == listed[file.name])
+def _text(document: dict[str, Any]) -> str:
+    return json.dumps(document, indent=2) + "\n"

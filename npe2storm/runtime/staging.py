@@ -28,9 +28,6 @@ def staged(folder: Path, superseded: Callable[[list[str]], Iterable[str]] | None
             yield scratch
             names = sorted(file.name for file in scratch.iterdir())
             stale = list(superseded(names)) if superseded else []
-            for name in names:
-                if (folder / name).is_dir():
-                    raise InputError(f"{folder / name} is a folder; move it or write elsewhere")
             with _uninterrupted():
                 for name in stale:
                     (folder / name).unlink()
@@ -45,13 +42,6 @@ def staged(folder: Path, superseded: Callable[[list[str]], Iterable[str]] | None
                 f"{error.strerror or error}; nothing was written to {folder.resolve()}"
             ) from error
         raise
-
-
-def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    sources = {path.resolve() for path in inputs}
-    for output in outputs:
-        if output.resolve() in sources:
-            raise InputError(f"{output} is one of the problem's own files; name another output")
 
 
 @contextmanager

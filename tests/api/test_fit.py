@@ -53,7 +53,7 @@ def test_the_commands_fit_once_and_run_and_export_from_the_file(tmp_path, capsys
 def test_a_law_replaces_no_other_file_and_a_damaged_one_is_named(tmp_path):
     law, samples = fit(walk_problem()), tmp_path / "samples.npz"
     np.savez(samples, x=np.arange(3))
-    with pytest.raises(InputError, match="is no saved law"):
+    with pytest.raises(InputError, match="not overwritten"):
         law.save(samples)
     assert np.load(samples)["x"].tolist() == [0, 1, 2]
     path = law.save(tmp_path / "law.npz")

@@ -187,6 +187,6 @@ def test_one_long_step_is_not_silent(monkeypatch, capsys):
 def test_an_edited_file_is_refused_before_any_sample_is_drawn(name, tmp_path):
     run(walk_problem(), tmp_path, engine="native")
     (tmp_path / name).write_text("mine")
-    with pytest.raises(InputError, match=f"{name} is not as an earlier run left it"):
+    with pytest.raises(InputError, match=f"{name} is not as npe2storm left it"):
         run(walk_problem(data={"simulator": lambda x, u, rng: 1 / 0, "samples": 100}), tmp_path)
     assert (tmp_path / name).read_text() == "mine"

@@ -118,5 +118,6 @@ def test_convert_names_the_files_it_wrote(file, tmp_path, capsys):
 )
 def test_bad_input_gives_status_2_and_writes_nothing(arguments, message, file, capsys, monkeypatch):
     monkeypatch.chdir(file.parent)
+    before = set(file.parent.iterdir())
     status, out, err = command(capsys, *arguments)
-    assert (status, out, list(file.parent.iterdir())) == (2, "", [file]) and message in err
+    assert (status, out, set(file.parent.iterdir())) == (2, "", before) and message in err

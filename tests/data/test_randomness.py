@@ -5,6 +5,7 @@ import pytest
 from small_problems import WALK_FILE, command, walk_problem, write_walk
 
 from npe2storm.api.sample import sample
+from npe2storm.data.budget import Budget
 from npe2storm.errors import InputError
 from npe2storm.problem import load_problem, load_transitions
 
@@ -37,12 +38,15 @@ SHARED = {
 RESEEDED = {
     "a new generator": lambda x, u, rng: x + np.random.default_rng(3).normal(size=x.shape),
     "and one number": lambda x, u, rng: x + np.random.default_rng(seed=3).normal(),
+    "the old kind": lambda x, u, rng: x + np.random.RandomState(3).normal(size=x.shape),
     "NumPy's": seeded(lambda seed: np.random.seed(seed), lambda x: np.random.normal(size=x.shape)),
     "Python's": seeded(lambda seed: random.seed(seed), lambda x: random.random()),
 }
 SOUND = {
     "deterministic": lambda x, u, rng: (x @ [[0.3, 0.1], [0.2, 0.7]]).astype(np.float32),
-    "an idle seed": seeded(lambda seed: np.random.seed(seed), np.sin),
+    "noise that is dealt by state": lambda x, u, rng: x + rng.poisson(1 + 30 * x) / 100,
+    "a gain": lambda x, u, rng: x * rng.lognormal(size=x.shape),
+    "both generators": lambda x, u, rng: x + rng.normal(size=x.shape) + np.random.normal(size=x.shape),
     "a noise-free variable": lambda x, u, rng: x + rng.normal(size=x.shape) * [0, 1],
     "a rare event": lambda x, u, rng: x + (rng.random(x.shape) < 1 / 256),
     "a less rare event": lambda x, u, rng: x + (rng.random(x.shape) < 1 / 32),
@@ -70,6 +74,79 @@ def test_a_simulator_that_reseeds_itself_is_refused(kind, vectorized):
 @pytest.mark.parametrize("kind", SOUND)
 def test_sound_simulators_run(kind, vectorized):
     assert len(draw(SOUND[kind], vectorized)) == 40
+
+
+def in_place(change):
+    def step(x, u, rng):
+        x[0] = change(x, u)
+        return x + rng.normal(0, 0.1, x.shape)
+
+    return step
+
+
+ONE_STATE = {
+    "assigns a variable": in_place(lambda x, u: 0.9 * x[0]),
+    "adds another": in_place(lambda x, u: x[0] + 0.01 * x[1]),
+    "pushes under one action": in_place(lambda x, u: x[0] + max(u[0], 0) ** 0.1),
+    "reads a variable": lambda x, u, rng: x + 0.01 * np.sin(x[1]) + rng.normal(size=x.shape),
+    "takes a norm": lambda x, u, rng: x / (1 + np.linalg.norm(x)) + rng.normal(size=x.shape),
+    "branches": lambda x, u, rng: x + (abs(x[0] - 0.5) < 0.3).all() + rng.normal(size=x.shape),
+    "scales its noise": lambda x, u, rng: x + x[-1] * rng.normal(size=x.shape),
+    "has its own generator": lambda x, u, rng: x + x[0] + np.random.normal(0, 0.1, x.shape),
+}
+
+
+@pytest.mark.parametrize("kind", ONE_STATE)
+def test_a_simulator_for_one_state_is_refused_a_batch(kind):
+    with pytest.raises(InputError, match="each row of x by itself.* vectorized = false"):
+        draw(ONE_STATE[kind])
+    assert len(draw(ONE_STATE[kind], vectorized=False)) == 40
+
+
+def remembering(update, noise):
+    past = [0.0] * 4
+
+    def step(x, u, rng):
+        past.append(update(past, x.mean(), rng))
+        return x + np.sin(past[-1]) + noise(rng).normal(0, 0.05, x.shape)
+
+    return step
+
+
+HIDDEN = {
+    "heat": lambda past, x, rng: 0.9 * past[-1] + 0.1 * x,
+    "coloured noise": lambda past, x, rng: 0.7 * past[-1] + rng.normal(0, 0.3),
+    "a clock": lambda past, x, rng: past[-1] + 0.3,
+    "a toggle": lambda past, x, rng: 1 - past[-1],
+    "an echo": lambda past, x, rng: x - 0.8 * past[-3],
+}
+
+
+@pytest.mark.parametrize("vectorized", [True, False])
+@pytest.mark.parametrize("noise", [lambda rng: rng, lambda rng: np.random], ids=["rng", "its own"])
+@pytest.mark.parametrize("kind", HIDDEN)
+def test_a_hidden_state_is_refused(kind, noise, vectorized):
+    np.random.seed(0)
+    with pytest.raises(InputError, match="hidden state"):
+        draw(remembering(HIDDEN[kind], noise), vectorized)
+
+
+@pytest.mark.parametrize("vectorized", [True, False])
+@pytest.mark.parametrize("kind", SOUND)
+def test_only_a_simulator_without_randomness_is_said_to_have_none(kind, vectorized):
+    assert ("no randomness" in "".join(draw(SOUND[kind], vectorized).notes)) == (kind == "deterministic")
+
+
+@pytest.mark.parametrize("kind", ["deterministic", "a gain", "noise that is dealt by state"])
+def test_the_examination_counts_within_a_budget(kind):
+    sizes = []
+
+    def step(x, u, rng):
+        sizes.append(len(x))
+        return SOUND[kind](x, u, rng)
+
+    budget = Budget(walk_problem(state=PLANE, data={"simulator": step}).simulator, 1000, 0)
+    assert budget.left == 1000 - sum(sizes) > 650
 
 
 READING = """
@@ -110,7 +187,7 @@ def test_a_cache_is_refused_once_a_file_that_the_simulator_reads_has_changed(tmp
 def test_a_whole_cache_does_not_hide_shared_noise(tmp_path, monkeypatch):
     path = cached(tmp_path, "def step(x, u, rng):\n    return x + rng.normal()", True)
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr("npe2storm.data.simulator.find_fault", lambda *_: None)
+        earlier_release.setattr("npe2storm.data.simulator.Simulator.examine", lambda *_: ((), 0))
         load_transitions(path)
     with pytest.raises(InputError, match="one noise for all"):
         load_transitions(path)
@@ -144,6 +221,6 @@ def test_points_replace_points_but_never_measurements(tmp_path, header):
         sample(problem, path, samples=count, points_only=True)
     names, *rows = path.read_text().splitlines()
     path.write_text(measured := "\n".join([names + header, *(row + ",0.5" for row in rows)]))
-    with pytest.raises(InputError, match="perhaps measurements"):
+    with pytest.raises(InputError, match="not overwritten"):
         sample(problem, path, points_only=True)
     assert len(rows) == 40 and path.read_text() == measured

@@ -137,6 +137,7 @@ def test_rows_that_share_a_name_keep_their_own_rewards_in_a_program(tmp_path):
 
 def test_another_models_rewards_are_not_left_to_be_taken_for_ours(tmp_path):
     convert(annotated("MDP"), tmp_path / "model.tra")
+    (tmp_path / "model1.srew").write_text("edited")
     with pytest.raises(InputError, match="model1.srew holds another model's rewards"):
         convert(SMALL, tmp_path / "model.tra")
 

@@ -1,21 +1,22 @@
 import errno
-import json
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 
 from npe2storm.errors import InputError
-from npe2storm.results.folder import RESULT_FORMAT, checksum, result_folder
+from npe2storm.results.folder import RESULT_FORMAT, ResultFolder, write_result_file
+from npe2storm.runtime import outputs
 from npe2storm.runtime.spreadsheet import as_text
 from npe2storm.runtime.staging import SCRATCH_PREFIX, staged
 
 
-def write_result(folder, fail=False, **contents):
-    with result_folder(folder) as scratch:
+def write_result(folder, fail=False, force=False, **contents):
+    with ResultFolder(folder, force).writing() as scratch:
         for name, text in contents.items():
             (scratch / f"{name}.csv").write_text(text)
-        listed = {file.name: checksum(file) for file in scratch.iterdir()}
-        (scratch / "result.json").write_text(json.dumps({"format": RESULT_FORMAT, "files": listed}))
+        write_result_file({"format": RESULT_FORMAT, "name": "tank"}, scratch)
         if fail:
             raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -38,6 +39,40 @@ def test_a_foreign_file_is_never_overwritten(tmp_path, name):
     with pytest.raises(InputError, match=f"{name} .* not overwritten"):
         write_result(tmp_path, bounds="new", policy="new")
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(name, "{}")]
+
+
+@pytest.mark.parametrize("edit", [("tank", "tanc"), ("{", '{\n  "seen": 1,'), ("\n", " ")])
+def test_an_edited_record_yields_only_to_force(tmp_path, edit):
+    write_result(tmp_path, bounds="old")
+    record = tmp_path / "result.json"
+    record.write_text(edited := record.read_text().replace(*edit, 1))
+    with pytest.raises(InputError, match="result.json .* --force"):
+        write_result(tmp_path, bounds="new")
+    assert record.read_text() == edited
+    write_result(tmp_path, force=True, bounds="new")
+    write_result(tmp_path, bounds="newer")
+    assert listing(tmp_path) == {"bounds.csv": "newer"}
+
+
+@pytest.mark.parametrize("stored", ["version_1", "version_2/lattice", "version_2/start"])
+def test_a_result_of_an_earlier_release_is_replaced_unless_edited(tmp_path, stored):
+    for name in ("kept", "edited"):
+        shutil.copytree(Path(__file__).parents[1] / "stored" / stored, tmp_path / name)
+    write_result(tmp_path / "kept", bounds="new")
+    assert listing(tmp_path / "kept")["bounds.csv"] == "new" and not [*tmp_path.glob("kept/policy.*")]
+    record = tmp_path / "edited" / "result.json"
+    record.write_text(record.read_text().replace("{", '{\n  "seen": 1,', 1))
+    with pytest.raises(InputError, match="not overwritten"):
+        write_result(tmp_path / "edited", bounds="new")
+
+
+def test_each_file_is_read_once_for_its_checksum(tmp_path, monkeypatch):
+    write_result(tmp_path, bounds="old", policy="old")
+    read, checksum = [], outputs.checksum
+    monkeypatch.setattr(outputs, "checksum", lambda file: read.append(file.name) or checksum(file))
+    with ResultFolder(tmp_path).writing("bounds.csv", "policy.csv") as scratch:
+        (scratch / "bounds.csv").write_text("new")
+    assert read == ["bounds.csv", "policy.csv"]
 
 
 def test_a_failed_run_leaves_the_earlier_result_and_no_new_folder(tmp_path):

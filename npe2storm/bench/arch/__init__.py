@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -89,7 +90,8 @@ def run(out: Path, quick: bool) -> None:
     chosen = [benchmark for benchmark in BENCHMARKS if benchmark.quick or not quick]
     rows = [measure(benchmark, out) for benchmark in track(chosen, "Benchmarks", len(chosen))]
     write_table(rows, out, "arch", "ARCH-COMP from samples")
-    write_table(scale(out / "scale", quick), out, "scale", "Time and memory as the work grows")
+    with TemporaryDirectory(dir=out) as scratch:
+        write_table(scale(Path(scratch), quick), out, "scale", "Time and memory as the work grows")
     plot(chosen, rows, out / "arch.png")
 
 

@@ -5,9 +5,9 @@ the stored format. Its `fit` only spares the fitting: a release that did not wri
 """
 
 import json
+import re
 import zipfile
 import zlib
-from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -30,7 +30,7 @@ from npe2storm.estimation.adaptive.trend.piecewise import Split
 from npe2storm.estimation.adaptive.trend.polynomial import Polynomial
 from npe2storm.estimation.adaptive.trend.ruled import Ruled
 from npe2storm.estimation.rules import Rule
-from npe2storm.runtime.staging import staged
+from npe2storm.runtime.outputs import Output
 from npe2storm.runtime.threads import one_blas_thread
 from npe2storm.space.axis import Axis, ClippedAxis, ValueAxis, WrappedAxis
 from npe2storm.space.grid import Grid
@@ -56,14 +56,13 @@ FITTED = (
 RECORDS: dict[str, Any] = {record.__name__: record for record in (*STORED, *FITTED)}
 
 
-def save_law(law: Law, path: Path) -> Path:
-    require_replaceable(path)
+def save_law(law: Law, path: Path, force: bool = False) -> Path:
     arrays: dict[str, Any] = {}
     document = {"format": FORMAT, "format_version": VERSION, "fitted_by": _fitter()} | {
         key: _packed(value, arrays)
         for key, value in (("domain", law.domain), ("data", law.data), ("fit", law.parts))
     }
-    with staged(path.parent) as scratch, (scratch / path.name).open("wb") as file:
+    with LawOutput(path, force).writing(path.name) as scratch, (scratch / path.name).open("wb") as file:
         np.savez(file, document=np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays)
     return path
 
@@ -90,13 +89,22 @@ def load_law(path: Path | str) -> Law:
         return fit_system(domain, data)
 
 
-def require_replaceable(path: Path) -> None:
-    """A law takes the place of an earlier law, and of nothing else."""
-    try:
-        with suppress(FileNotFoundError), path.open("rb") as file:
-            _document(np.lib.npyio.NpzFile(file, allow_pickle=False))
-    except (*_DAMAGE, IsADirectoryError):
-        raise InputError(f"{path} exists and is no saved law; name another file") from None
+class LawOutput(Output):
+    """A law is its own record: nothing else writes its document, and the archive has its checksums."""
+
+    def __init__(self, path: Path, force: bool = False) -> None:
+        super().__init__(path.parent, "a law", force)
+
+    def is_ours(self, file: Path) -> bool:
+        try:
+            with zipfile.ZipFile(file) as packed, np.load(file) as archive:
+                named = re.findall(r'{"array": "(\w+)"}', json.dumps(_document(archive)))
+                return {*archive.files} == {"document", *named} and packed.testzip() is None
+        except _DAMAGE:
+            return False
+
+    def record(self, files: list[Path]) -> None:
+        pass
 
 
 def _document(archive: Any) -> dict[str, Any]:

@@ -42,11 +42,11 @@ class Law:
     def __repr__(self) -> str:
         return f"<Law of {', '.join(self.domain.names)}, from {len(self.data):,} transitions>"
 
-    def save(self, path: Path | str) -> Path:
+    def save(self, path: Path | str, force: bool = False) -> Path:
         """Write the law, with its samples, for `load_law`."""
         from npe2storm.estimation.adaptive.law_file import save_law
 
-        return save_law(self, Path(path))
+        return save_law(self, Path(path), force)
 
     def title_of(self, part: Part) -> str:
         modes = [
