@@ -76,7 +76,7 @@ class Examination:
         self.rng = np.random.default_rng(0)
         self.order = self.rng.permutation(actions)
         self.action = int(self.order[0])
-        self.steps, self.is_random, self._draws = 0, False, False
+        self.steps, self.is_random, self._draws, self._cancels = 0, False, False, False
 
     def run(self, function: Any, most_trials: int) -> Finding:
         with redirect_stderr(StringIO()):
@@ -136,6 +136,8 @@ class Examination:
         if not (repeats := not self._differ(np.array([low, middle]), np.array(again)).any()):
             self.is_random = True
             self._test_memory(others[:2])
+        # With the same random numbers, noise that adds up cancels between the steps of two states.
+        self._cancels = not any(self._differ((y - low)[:d], (y - low)[-1]).any() for y in (high, middle))
         for other, y in ((others[1], high), (others[2], middle)) if self.vectorized else ():
             if self._differ(low[d], y[d]).any():  # which may only be noise that was dealt otherwise
                 first, second = (beside(each, FEW_COPIES, seed)[d:-1] for each in (others[0], other))
@@ -185,8 +187,9 @@ class Examination:
                 self._differ(first, y)[:, frozen].any() for y in again
             ):
                 raise Fault(RESEEDED)
-        # With the same random numbers, most of the noise cancels between the steps of two states.
-        suspects = thorough and self._stand_out([first, first - self.step(other, seed)], ends)
+        move = first - (first if self._cancels or not thorough else self.step(other, seed))
+        suspects = self._stand_out([first, move], ends)
+        suspects[:, :1] &= self._stand_out([second], ends) & thorough
         for _ in range(2 * CONFIRMATIONS):
             if not np.any(suspects):
                 return

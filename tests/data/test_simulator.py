@@ -100,7 +100,7 @@ def test_the_cache_resumes_after_an_interruption_and_a_torn_write(cached):
     cached.cache.write_bytes(cached.cache.read_bytes()[:-70])  # cuts into the third block of ten
     resumed = load_transitions(cached)
     assert calls(cached) == 36 + REPLAYED + PROBE + 40
-    assert same(load_transitions(cached), resumed) and calls(cached) == 76 + PROBE + 2 * REPLAYED
+    assert same(load_transitions(cached), resumed) and calls(cached) == 76 + PROBE + 3 * REPLAYED
     assert same(load_transitions(cached.changed(data={"cache": None})), resumed)
 
 

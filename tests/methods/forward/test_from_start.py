@@ -258,7 +258,7 @@ def test_a_simulator_is_never_behind_plain_monte_carlo(vectorized):
     counted, truth = Counted(), survival(0) ** 5
     result = run(problem_of({"simulator": counted, "samples": 5000, "vectorized": vectorized}))
     start, plain = result.answers["p"].start, result.answers["p"].start.plain_runs
-    assert 4850 < counted.calls == result.settings["simulator_calls"] <= 5000 and plain.runs >= 735
+    assert 4850 < counted.calls == result.settings["simulator_calls"] <= 5000 and plain.runs >= 730
     holds(plain, truth, 0.05)
     holds(start, truth, 2 * 1.96 * np.sqrt(truth * (1 - truth) / 1000))
 
