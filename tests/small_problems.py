@@ -8,7 +8,7 @@ import pytest
 
 from npe2storm import run
 from npe2storm.cli.app import main
-from npe2storm.estimation.adaptive.tuning import TUNING
+from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.problem import make_problem
 
 WALK_FILE = """

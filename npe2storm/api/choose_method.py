@@ -13,14 +13,14 @@ from npe2storm.api.fit import Samples
 from npe2storm.api.resolution import default_cells
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
-from npe2storm.estimation.adaptive.system_law import Law, require_a_fit
-from npe2storm.estimation.markov_test import diagnose
-from npe2storm.methods.adaptive.subcells.budget import require_room, require_room_for_noise
-from npe2storm.methods.paper.error_bounds import counted_samples_needed
+from npe2storm.laws.learned.system_law import Law, require_a_fit
+from npe2storm.laws.markov_test import diagnose
 from npe2storm.pctl.syntax import Probability, operands, subformulas
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
 from npe2storm.problem.schema import rules_of
+from npe2storm.solvers.adaptive.subcells.budget import require_room, require_room_for_noise
+from npe2storm.solvers.paper.error_bounds import counted_samples_needed
 from npe2storm.space.states import StateSpace
 
 USING_LIPSCHITZ = ("paper", "point-mdp", "certified")
@@ -76,7 +76,7 @@ def abstract(
 
 
 def _adaptive(job: _Job) -> Abstraction:
-    from npe2storm.methods.adaptive.method import AdaptiveAbstraction
+    from npe2storm.solvers.adaptive.method import AdaptiveAbstraction
 
     problem = job.problem
     assert job.law
@@ -90,7 +90,7 @@ def _adaptive(job: _Job) -> Abstraction:
 
 
 def _paper(job: _Job) -> Abstraction:
-    from npe2storm.methods.paper.method import PaperAbstraction
+    from npe2storm.solvers.paper.method import PaperAbstraction
 
     settings = job.problem.estimator
     with located(job.problem.source, "estimator"):
@@ -100,7 +100,7 @@ def _paper(job: _Job) -> Abstraction:
 
 
 def _empirical(job: _Job) -> Abstraction:
-    from npe2storm.methods.empirical import EmpiricalAbstraction
+    from npe2storm.solvers.empirical import EmpiricalAbstraction
 
     settings = job.problem.estimator
     method = EmpiricalAbstraction(job.space, job.data, settings.confidence, settings.margin)
@@ -112,7 +112,7 @@ def _empirical(job: _Job) -> Abstraction:
 
 
 def _certified(job: _Job) -> Abstraction:
-    from npe2storm.methods.certified.method import CertifiedAbstraction
+    from npe2storm.solvers.certified.method import CertifiedAbstraction
 
     problem = job.problem
     if job.lipschitz is None:
@@ -139,13 +139,13 @@ def _certified(job: _Job) -> Abstraction:
 
 
 def _model_based(job: _Job) -> Abstraction:
-    from npe2storm.methods.known_law import KnownLawAbstraction
+    from npe2storm.solvers.known_law import KnownLawAbstraction
 
     return KnownLawAbstraction(job.space, job.data.actions, job.problem.law, False)
 
 
 def _point_mdp(job: _Job) -> Abstraction:
-    from npe2storm.methods.known_law import KnownLawAbstraction
+    from npe2storm.solvers.known_law import KnownLawAbstraction
 
     method = KnownLawAbstraction(job.space, job.data.actions, job.problem.law, True)
     error_budget.report_closeness(job.problem, job.space, method, job.lipschitz, [])

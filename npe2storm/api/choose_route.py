@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from npe2storm.data.budget import FEWEST_CALLS, Budget
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
-from npe2storm.methods.adaptive.subcells.budget import MOST_VARIABLES
-from npe2storm.methods.forward.objective import MOST_LABELS
 from npe2storm.pctl.syntax import Formula, Operator, is_query, labels_of, subformulas
 from npe2storm.problem import Problem
 from npe2storm.results.result import Result
+from npe2storm.solvers.adaptive.subcells.budget import MOST_VARIABLES
+from npe2storm.solvers.forward.objective import MOST_LABELS
 
 INFORMATIVE = 4  # variables; with more, a lattice that fits in memory is too coarse to say much
 CHEAP = 3  # up to so many, a lattice is worth its time beside the bounds from the start

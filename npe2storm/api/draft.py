@@ -17,9 +17,9 @@ from npe2storm.data.logs.guess import Roles, guess_roles
 from npe2storm.data.logs.pairing import UnnamedEpisodes
 from npe2storm.data.logs.sources import open_table
 from npe2storm.data.transitions import Transitions
-from npe2storm.estimation.adaptive.system_law import fit_system
-from npe2storm.estimation.markov_test import find_faults
-from npe2storm.estimation.state_search import input_gains, is_clearly_not_markov, is_function_of_another
+from npe2storm.laws.learned.system_law import fit_system
+from npe2storm.laws.markov_test import find_faults
+from npe2storm.laws.state_search import input_gains, is_clearly_not_markov, is_function_of_another
 from npe2storm.problem import Problem
 from npe2storm.problem.build import build
 from npe2storm.problem.file import load_transitions

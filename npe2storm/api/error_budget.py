@@ -9,17 +9,17 @@ from npe2storm.abstraction.rows import MOST_TRANSITIONS
 from npe2storm.api.lipschitz import estimate_lipschitz
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
-from npe2storm.estimation.kernel.bernstein import Design
-from npe2storm.methods.paper.error_bounds import (
+from npe2storm.laws.kernel.bernstein import Design
+from npe2storm.pctl.syntax import Operator, Probability, subformulas
+from npe2storm.pctl.syntax import horizon as horizon_of
+from npe2storm.problem import Problem
+from npe2storm.problem.definition import located
+from npe2storm.solvers.paper.error_bounds import (
     Closeness,
     cells_within,
     grid_error,
     smallest_error,
 )
-from npe2storm.pctl.syntax import Operator, Probability, subformulas
-from npe2storm.pctl.syntax import horizon as horizon_of
-from npe2storm.problem import Problem
-from npe2storm.problem.definition import located
 from npe2storm.space.grid import shape_text
 from npe2storm.space.states import StateSpace
 

@@ -11,8 +11,8 @@ from npe2storm.api.lattice_answering import prepare
 from npe2storm.api.model_files import build_model, follow_paths, plan_model, write_exports
 from npe2storm.api.reduction import NotReducible, reduce
 from npe2storm.errors import InputError
-from npe2storm.estimation.scalable.law import fit_scalable
 from npe2storm.formats import ModelOutput, format_of
+from npe2storm.laws.scalable.law import fit_scalable
 from npe2storm.problem import Problem, load_problem
 from npe2storm.runtime.executors import open_executor
 from npe2storm.runtime.outputs import spare_inputs

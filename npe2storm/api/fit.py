@@ -11,8 +11,8 @@ from npe2storm.arrays import Bools, Floats
 from npe2storm.data.logs.actions import index_of_inputs
 from npe2storm.data.transitions import Actions, Disturbance, Transitions
 from npe2storm.errors import InputError, suggest
-from npe2storm.estimation.adaptive.law_file import load_law
-from npe2storm.estimation.adaptive.system_law import Law, fit_system, require_a_fit
+from npe2storm.laws.learned.law_file import load_law
+from npe2storm.laws.learned.system_law import Law, fit_system, require_a_fit
 from npe2storm.problem import Problem, load_problem, load_transitions
 from npe2storm.problem.definition import located
 from npe2storm.problem.schema import KNOWN_LAW_METHODS

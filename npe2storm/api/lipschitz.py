@@ -10,11 +10,11 @@ import numpy as np
 from npe2storm.arrays import Floats
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
-from npe2storm.estimation.kernel.bandwidths import select_bandwidth
-from npe2storm.estimation.kernel.bernstein import Design
-from npe2storm.estimation.kernel.density import ConditionalDensity
-from npe2storm.estimation.kernel.kernels import Kernel, kernel_named
-from npe2storm.estimation.kernel.steepest_slope import scaled_rate, steepest
+from npe2storm.laws.kernel.bandwidths import select_bandwidth
+from npe2storm.laws.kernel.bernstein import Design
+from npe2storm.laws.kernel.density import ConditionalDensity
+from npe2storm.laws.kernel.kernels import Kernel, kernel_named
+from npe2storm.laws.kernel.steepest_slope import scaled_rate, steepest
 from npe2storm.problem import Problem, load_problem, load_transitions
 from npe2storm.problem.definition import located
 from npe2storm.problem.schema import KNOWN_LAW_METHODS, rules_of

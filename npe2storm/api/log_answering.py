@@ -9,8 +9,6 @@ from npe2storm.abstraction.protocol import NO_GUARANTEE, Abstraction
 from npe2storm.api.answering import Answerer
 from npe2storm.data.history import History
 from npe2storm.data.transitions import Transitions
-from npe2storm.methods.observed.contradiction import find_change, find_contradiction
-from npe2storm.methods.observed.method import ObservedMethod
 from npe2storm.pctl.course import Course, Question
 from npe2storm.pctl.evaluate import Bounds
 from npe2storm.pctl.parser import Property
@@ -19,6 +17,8 @@ from npe2storm.pctl.task import Solution
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import names_no_policy
 from npe2storm.results.result import Answer
+from npe2storm.solvers.observed.contradiction import find_change, find_contradiction
+from npe2storm.solvers.observed.method import ObservedMethod
 from npe2storm.space.states import StateSpace
 
 BORNE_OUT = "the log passes the Markov test, and its own windows agree"

@@ -10,7 +10,7 @@ from npe2storm.api.lattice_answering import answer_on_lattice
 from npe2storm.api.reduction import NotReducible, reduce
 from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.errors import InputError
-from npe2storm.estimation.scalable.law import ScalableLaw
+from npe2storm.laws.scalable.law import ScalableLaw
 from npe2storm.pctl.evaluate import verdict_of
 from npe2storm.pctl.syntax import Operator
 from npe2storm.results.result import Answer, Result

@@ -15,9 +15,9 @@ from npe2storm.abstraction.rows import SMALLEST_BOUND
 from npe2storm.api.error_budget import longest_horizon
 from npe2storm.arrays import Bools, Floats
 from npe2storm.data.transitions import Transitions
-from npe2storm.estimation.scalable.law import ScalableLaw
-from npe2storm.estimation.scalable.tube import Prober, Tube
 from npe2storm.imdp import IntervalMDP
+from npe2storm.laws.scalable.law import ScalableLaw
+from npe2storm.laws.scalable.tube import Prober, Tube
 from npe2storm.pctl.names import fresh_name
 from npe2storm.pctl.syntax import Expectation, labels_of, subformulas
 from npe2storm.problem import Problem, make_problem

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from npe2storm.estimation.adaptive.system_law import Law
+from npe2storm.laws.learned.system_law import Law
 from npe2storm.problem import Problem
 
 CELLS = {1: 100, 2: 1600}  # in all, by the number of variables; else the next

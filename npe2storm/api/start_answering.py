@@ -15,11 +15,8 @@ from npe2storm.data.budget import Budget
 from npe2storm.data.transitions import Transitions
 from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.errors import Unsupported
-from npe2storm.estimation.markov_test import diagnose
-from npe2storm.estimation.scalable.law import ScalableLaw
-from npe2storm.methods.forward.method import Finding, ForwardMethod
-from npe2storm.methods.forward.objective import Objective, PathFormula, Scene, objective_of
-from npe2storm.methods.forward.runs import Chooser
+from npe2storm.laws.markov_test import diagnose
+from npe2storm.laws.scalable.law import ScalableLaw
 from npe2storm.pctl.evaluate import reward_of, verdict_of
 from npe2storm.pctl.syntax import Expectation, Operator, horizon
 from npe2storm.problem import Problem
@@ -28,6 +25,9 @@ from npe2storm.results.learned import Learned
 from npe2storm.results.policy import Policy, load_policy
 from npe2storm.results.progress import Progress, readable
 from npe2storm.results.result import Answer, PlainRuns, Result, StartBounds
+from npe2storm.solvers.forward.method import Finding, ForwardMethod
+from npe2storm.solvers.forward.objective import Objective, PathFormula, Scene, objective_of
+from npe2storm.solvers.forward.runs import Chooser
 from npe2storm.space.initial import initial_box, initial_space
 from npe2storm.space.rewards import StepReward
 from npe2storm.space.states import StateSpace

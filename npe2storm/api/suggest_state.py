@@ -12,7 +12,7 @@ from npe2storm.api.log_answering import answerer_for
 from npe2storm.arrays import Floats
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
-from npe2storm.estimation.state_search import Candidate, proposals
+from npe2storm.laws.state_search import Candidate, proposals
 from npe2storm.problem import Problem
 from npe2storm.problem.writing import round_lines, written
 

@@ -102,7 +102,7 @@ def fit(
 ) -> None:
     """Fit the transition law once, for `run --law` and `export --law` to answer many questions from."""
     from npe2storm.api.fit import fit
-    from npe2storm.estimation.adaptive.law_file import LawOutput
+    from npe2storm.laws.learned.law_file import LawOutput
     from npe2storm.problem import load_problem
     from npe2storm.runtime.outputs import spare_inputs
 

@@ -9,9 +9,9 @@ import numpy as np
 from npe2storm.abstraction.protocol import WIDENED
 from npe2storm.arrays import thinned
 from npe2storm.data.transitions import Transitions
-from npe2storm.estimation.adaptive.system_law import Law, fit_system
-from npe2storm.estimation.calibration import LEVELS, Calibration, calibrate
-from npe2storm.estimation.scalable.law import fit_scalable
+from npe2storm.laws.calibration import LEVELS, Calibration, calibrate
+from npe2storm.laws.learned.system_law import Law, fit_system
+from npe2storm.laws.scalable.law import fit_scalable
 from npe2storm.report.rounding import nearest
 from npe2storm.results.result import Result
 from npe2storm.runtime.threads import one_blas_thread

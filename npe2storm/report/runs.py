@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints, thinned
-from npe2storm.estimation.next_states import AnyLaw, next_states
-from npe2storm.estimation.scalable.law import fit_scalable
+from npe2storm.laws.next_states import AnyLaw, next_states
+from npe2storm.laws.scalable.law import fit_scalable
 from npe2storm.pctl.monitor import ACCEPTED, REJECTED, Monitor
 from npe2storm.pctl.syntax import Expectation, Formula, Label, Operator, subformulas
 from npe2storm.pctl.truth import truth_of

@@ -13,11 +13,11 @@ import numpy as np
 
 from npe2storm.arrays import Floats, Ints
 from npe2storm.errors import InputError
-from npe2storm.methods.forward.network import Network
-from npe2storm.methods.forward.objective import Scene
-from npe2storm.methods.forward.policy import LearnedPolicy, Senses, Stage
 from npe2storm.problem.regions import build_region
 from npe2storm.results.progress import Progress
+from npe2storm.solvers.forward.network import Network
+from npe2storm.solvers.forward.objective import Scene
+from npe2storm.solvers.forward.policy import LearnedPolicy, Senses, Stage
 from npe2storm.space.grid import Grid
 
 LEARNED_FILE = "policy.npz"

@@ -11,8 +11,8 @@ from npe2storm.abstraction.protocol import Guarantee
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
 from npe2storm.engines.crosscheck import CrossCheck
-from npe2storm.estimation.adaptive.system_law import Law
 from npe2storm.imdp import IntervalMDP
+from npe2storm.laws.learned.system_law import Law
 from npe2storm.problem import Problem
 from npe2storm.results.learned import Learned
 from npe2storm.results.progress import Progress

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from npe2storm.arrays import Bools, Floats
-from npe2storm.estimation.binomial import clopper_pearson
+from npe2storm.laws.binomial import clopper_pearson
 from npe2storm.report.question import count
 from npe2storm.report.rounding import interval, rounded
 

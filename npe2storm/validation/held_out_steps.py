@@ -12,13 +12,13 @@ from scipy.special import ndtri
 
 from npe2storm.arrays import Floats, thinned
 from npe2storm.data.transitions import Transitions
-from npe2storm.estimation.markov_test import diagnose
-from npe2storm.estimation.scalable.law import ScalableLaw, fit_scalable
-from npe2storm.methods.forward.objective import Scene
+from npe2storm.laws.markov_test import diagnose
+from npe2storm.laws.scalable.law import ScalableLaw, fit_scalable
 from npe2storm.pctl.syntax import labels_of
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
 from npe2storm.runtime.progress import track
+from npe2storm.solvers.forward.objective import Scene
 from npe2storm.space.initial import initial_box
 from npe2storm.validation.comparison import Validation, compare
 from npe2storm.validation.held_out import BINS, RUN, by_prediction

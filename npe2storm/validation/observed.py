@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from npe2storm.api.tracked_model import evaluator_of
-from npe2storm.methods.observed.method import ObservedMethod
-from npe2storm.methods.observed.windows import LOST, WON, Trace
 from npe2storm.results.result import Result
 from npe2storm.runtime.progress import track
+from npe2storm.solvers.observed.method import ObservedMethod
+from npe2storm.solvers.observed.windows import LOST, WON, Trace
 from npe2storm.validation.comparison import Trial
 from npe2storm.validation.held_out import RUN, by_prediction
 

@@ -10,14 +10,14 @@ import numpy as np
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.simulator import Simulator
 from npe2storm.data.transitions import Disturbance
-from npe2storm.methods.forward.extremes import spread_starts
-from npe2storm.methods.forward.objective import Scene
 from npe2storm.pctl.evaluate import reward_of
 from npe2storm.pctl.syntax import Expectation, Operator
 from npe2storm.results.policy import Policy, load_policy
 from npe2storm.results.result import Answer, Result
 from npe2storm.runtime.executors import in_order
 from npe2storm.runtime.progress import track
+from npe2storm.solvers.forward.extremes import spread_starts
+from npe2storm.solvers.forward.objective import Scene
 from npe2storm.space.initial import initial_box
 from npe2storm.validation.comparison import Trial, Validation, compare
 from npe2storm.validation.paths import Judge, Solved

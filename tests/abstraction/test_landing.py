@@ -16,8 +16,8 @@ from npe2storm.abstraction.on_model import CellPolicies
 from npe2storm.bench.accuracy import Truth
 from npe2storm.bench.accuracy.systems import SYSTEMS
 from npe2storm.bench.accuracy.truth import System
-from npe2storm.methods.adaptive.matrix.rows import _leaning
 from npe2storm.pctl.task import Task
+from npe2storm.solvers.adaptive.matrix.rows import _leaning
 
 DRIFT = System(
     lambda x, u: 0.9 * x + u, lambda x: 0.06, norm(), [(-1, 1)], 10, 8,

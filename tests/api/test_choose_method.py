@@ -9,10 +9,10 @@ from npe2storm.api.choose_method import abstract
 from npe2storm.api.error_budget import cells_for_error, lipschitz_bound
 from npe2storm.api.fit import gather
 from npe2storm.errors import InputError
-from npe2storm.estimation.binomial import chebyshev_margin
-from npe2storm.estimation.kernel.bernstein import Design
-from npe2storm.methods.paper.error_bounds import Closeness, cells_within, grid_error
+from npe2storm.laws.binomial import chebyshev_margin
+from npe2storm.laws.kernel.bernstein import Design
 from npe2storm.problem import load_transitions
+from npe2storm.solvers.paper.error_bounds import Closeness, cells_within, grid_error
 
 
 def cells_of(problem):

@@ -7,8 +7,8 @@ import pytest
 from npe2storm import InputError, check, export, load_problem, load_transitions, make_problem, run
 from npe2storm.api.reduction import NotReducible, reduce
 from npe2storm.api.resolution import default_cells
-from npe2storm.estimation.adaptive.system_law import fit_system
-from npe2storm.estimation.scalable.law import fit_scalable
+from npe2storm.laws.learned.system_law import fit_system
+from npe2storm.laws.scalable.law import fit_scalable
 
 NAMES = ["a", "b", "c", "d", "e"]
 

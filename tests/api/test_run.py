@@ -156,7 +156,7 @@ def test_bounds_that_contradict_each_other_are_reported_and_both_held(monkeypatc
         states = method.space.n_states
         return [Solution(*np.zeros((2, states)), np.zeros((3, states), int))] * 2
 
-    monkeypatch.setattr("npe2storm.methods.adaptive.method.AdaptiveAbstraction._bound", wrong)
+    monkeypatch.setattr("npe2storm.solvers.adaptive.method.AdaptiveAbstraction._bound", wrong)
     answer = run(walk_problem(), engine="native").answers["reach"]
     assert "contradict each other" in answer.notes[0]
     assert answer.lower[7] == 0 < right.lower[7] and answer.upper[7] >= right.upper[7]

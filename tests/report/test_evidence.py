@@ -6,9 +6,9 @@ from small_problems import answered, autoregression, walk_problem
 
 from npe2storm import run
 from npe2storm.data.transitions import Actions, Transitions
-from npe2storm.estimation.adaptive.system_law import fit_system
-from npe2storm.estimation.calibration import LEVELS, calibrate
-from npe2storm.estimation.scalable.law import fit_scalable
+from npe2storm.laws.calibration import LEVELS, calibrate
+from npe2storm.laws.learned.system_law import fit_system
+from npe2storm.laws.scalable.law import fit_scalable
 from npe2storm.report import runs
 from npe2storm.report.fit import WIDENED, fit_verdict
 from npe2storm.results.policy import load_policy

@@ -152,7 +152,7 @@ def _starts(benchmark: Benchmark, result: "Result") -> Ints:
 def _by_plain_runs(result: "Result", chance: float) -> Row:
     """What Monte Carlo would give with as many calls, if it were handed our policy. That takes one start
     and a horizon."""
-    from npe2storm.estimation.binomial import clopper_pearson
+    from npe2storm.laws.binomial import clopper_pearson
 
     problem, (answer,) = result.problem, result.answers.values()
     if problem.initial is None or not np.array_equal(*problem.initial) or not answer.horizon:

@@ -12,7 +12,7 @@ from npe2storm.api.run import solve
 from npe2storm.arrays import Floats
 from npe2storm.bench.paper.figures import curves, heat, save, sheet
 from npe2storm.bench.tables import Row
-from npe2storm.estimation.kernel.density import ConditionalDensity
+from npe2storm.laws.kernel.density import ConditionalDensity
 from npe2storm.problem import Problem, load_problem, load_transitions
 from npe2storm.runtime.progress import track
 

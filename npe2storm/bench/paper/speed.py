@@ -8,10 +8,10 @@ from npe2storm.abstraction.cell_extremes import cell_extremes, lattice
 from npe2storm.abstraction.rows import Rows
 from npe2storm.arrays import Floats
 from npe2storm.bench.tables import Row
-from npe2storm.methods.paper.method import PaperAbstraction
-from npe2storm.methods.paper.rows import Smoother
 from npe2storm.problem import load_problem, load_transitions
 from npe2storm.runtime.executors import InProcess
+from npe2storm.solvers.paper.method import PaperAbstraction
+from npe2storm.solvers.paper.rows import Smoother
 
 COMPARED = 100_000  # samples
 ROUNDS = 7  # the fastest counts

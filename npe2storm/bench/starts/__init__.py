@@ -10,7 +10,7 @@ import npe2storm
 from npe2storm.arrays import Floats
 from npe2storm.bench.starts.systems import BALANCING, SYSTEMS, System, best_balancing, decay_in
 from npe2storm.bench.tables import Row, write_table
-from npe2storm.estimation.binomial import clopper_pearson
+from npe2storm.laws.binomial import clopper_pearson
 from npe2storm.runtime.progress import track
 
 TRUTH_RUNS = 1_000_000

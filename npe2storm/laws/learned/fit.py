@@ -1,0 +1,165 @@
+"""Fitting one law to its samples.
+
+1. Saturation and wrapping are undone.
+2. A trend is fitted to each coordinate, and small patches where the residuals misbehave are set aside.
+3. The residuals' law is split into nodes, as far as that predicts them better.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from npe2storm.arrays import Bools, Floats, Ints, thinned
+from npe2storm.laws.learned import local_test
+from npe2storm.laws.learned.guard import find_guard
+from npe2storm.laws.learned.law import AdaptiveLaw
+from npe2storm.laws.learned.local_test import Patches, Scan
+from npe2storm.laws.learned.residual_law import HatLattice, blurred, choose_nodes, fit_noise
+from npe2storm.laws.learned.saturation import NO_LIMITS, undo_edges
+from npe2storm.laws.learned.support import Support
+from npe2storm.laws.learned.trend.piecewise import fit_mode_trend, fit_trend
+from npe2storm.laws.learned.trend.protocol import Trend
+from npe2storm.laws.learned.trend.ruled import Ruled
+from npe2storm.laws.learned.tuning import TUNING
+from npe2storm.laws.rules import Rule
+from npe2storm.runtime.threads import in_threads
+from npe2storm.space.axis import Axis
+
+MOST_LANDMARKS = 20_000
+MOST_REFITS = 3
+NO_MODES = np.zeros(0, int)
+
+
+def fit_law(
+    z: Floats,
+    y: Floats,
+    axes: Sequence[Axis],
+    modes: Ints = NO_MODES,
+    rules: Mapping[int, Rule] | None = None,
+) -> AdaptiveLaw:
+    """The first columns of `z` are the state. Those in `modes` are the same in all samples."""
+    guard = find_guard(z, y, modes) if len(modes) else None
+    if guard:
+        y = y.copy()
+        y[:, modes] = z[:, modes]
+    least_scale = TUNING.resolution * np.array([axis.length for axis in axes])
+    rules = rules or {}
+    followers = [axis for axis, rule in rules.items() if rule.follows is not None]
+    limits, columns = undo_edges(z, y, axes, least_scale, modes)
+    rules = _unbent(rules, axes, modes, limits)
+    for axis, rule in rules.items():
+        if axes[axis].wraps:
+            known, period = Ruled(rule, None)(z), axes[axis].length
+            columns[axis] = y[:, axis] - period * np.rint((y[:, axis] - known) / period)
+        else:
+            columns[axis], limits[:, axis] = y[:, axis], NO_LIMITS
+    samples = _Samples(z, columns, least_scale, modes, rules)
+    scanned = thinned(len(z), local_test.MOST_SAMPLES)
+    scan = Scan(z[scanned])
+
+    # Set a small patch aside first, or it would bend the trend and split the pool everywhere. The next
+    # fit may no longer follow what is left of the patch, so the test is repeated.
+    kept: Bools | slice = slice(None)
+    trusted = np.ones(len(scan.z), bool)
+    for refits in range(MOST_REFITS + 1):
+        fit = samples.fitted(kept)
+        patches = scan.test(fit.blurred[scanned], HatLattice.single(z), trusted, least_scale)
+        has_grown = np.sum(patches.flagged & trusted) > 0.1 * np.sum(~trusted)
+        if refits == MOST_REFITS or not (has_grown and _is_patch(patches.flagged | ~trusted)):
+            break
+        trusted &= ~patches.flagged
+        kept = _outside(patches, z) if isinstance(kept, slice) else _outside(patches, z) & kept
+    nodes = choose_nodes(z[kept], fit.blurred[kept], least_scale)
+    if len(nodes) > 1:
+        patches = scan.test(fit.blurred[scanned], nodes, trusted, least_scale)
+    # The law of the noise takes all that passes the last test, and no small patch that fails it.
+    if _is_patch(patches.flagged):
+        kept = _outside(patches, z)
+    elif isinstance(kept, np.ndarray):
+        kept |= _outside(patches, z)
+
+    # Residuals are smaller than the noise by what the fit absorbed.
+    inflated = fit.residuals[kept] / np.sqrt(1 - fit.absorbed.clip(max=0.5)).astype(np.float32)
+    return AdaptiveLaw(
+        fit.trends,
+        fit_noise(z[kept], inflated, nodes, least_scale, followers),
+        limits,
+        patches if patches.flagged.any() else None,
+        Support(z),
+        _landmarks(fit.trends, patches)[:, : len(axes)],
+        fit.residuals,
+        guard,
+    )
+
+
+def _unbent(rules: Mapping[int, Rule], axes: Sequence[Axis], modes: Ints, limits: Floats) -> dict[int, Rule]:
+    """The rules that hold as they stand. An edge or a switch bends the others, so those are fitted."""
+
+    def holds(axis: int, rule: Rule) -> bool:
+        involved = [axis, *np.flatnonzero(rule.weights[: len(axes)])]
+        if axis in modes or any(axes[each].clips for each in involved):
+            return False
+        source = rule.follows
+        return source is None or not (
+            source in modes or axes[source].wraps or np.isfinite(limits[:, source]).any()
+        )
+
+    return {axis: rule for axis, rule in rules.items() if holds(axis, rule)}
+
+
+def _is_patch(flagged: Bools) -> bool:
+    """Whether the flagged samples are few. In a small log, the neighbours of one window count as few."""
+    most = max(TUNING.patch_share * len(flagged), 60)
+    return 0 < flagged.sum() <= min(most, len(flagged) / 4)
+
+
+def _outside(patches: Patches, z: Floats) -> Bools:
+    """Which of all the samples lie in no patch; the test may have seen only some of them."""
+    if len(patches.flagged) == len(z) or not patches.flagged.any():
+        return np.resize(~patches.flagged, len(z))
+    return ~np.isin(np.arange(len(z)), patches.at(z)[0])
+
+
+def _landmarks(trends: Sequence[Trend], patches: Patches) -> Floats:
+    z = patches.scan.z
+    every_piece = (index for trend in trends for _, index in trend.pieces(z))
+    small = [index for index in every_piece if len(index) < TUNING.small_piece * len(z)]
+    marked = np.unique(np.concatenate([np.flatnonzero(patches.flagged), *small]))
+    return z[marked[thinned(len(marked), MOST_LANDMARKS)]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Fit:
+    trends: tuple[Trend, ...]
+    absorbed: Floats  # per axis, parameters per sample
+    residuals: Floats
+    blurred: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class _Samples:
+    z: Floats
+    columns: list[Floats]  # of the next state, with its edges undone
+    least_scale: Floats
+    modes: Ints
+    rules: Mapping[int, Rule]
+
+    def fitted(self, kept: Bools | slice) -> _Fit:
+        """Trends from the `kept` samples, and the residuals of all."""
+        residuals = np.empty((len(self.z), len(self.columns)), np.float32)
+
+        def fit(axis: int) -> Trend:
+            fitter = fit_mode_trend if axis in self.modes else fit_trend
+            trend = fitter(self.z[kept], self.columns[axis][kept], self.least_scale[axis])
+            residuals[:, axis] = self.columns[axis] - trend(self.z)
+            return trend
+
+        free = [axis for axis in range(len(self.columns)) if axis not in self.rules]
+        found = dict(zip(free, in_threads(fit, free)))
+        for axis, rule in sorted(self.rules.items(), key=lambda item: item[1].follows is not None):
+            found[axis] = Ruled(rule, None if rule.follows is None else found[rule.follows])
+            residuals[:, axis] = self.columns[axis] - found[axis](self.z)
+        trends = tuple(found[axis] for axis in sorted(found))
+        absorbed = np.array([trend.parameters for trend in trends]) / len(self.z)
+        return _Fit(trends, absorbed, residuals, blurred(residuals, absorbed))

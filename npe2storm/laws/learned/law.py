@@ -1,0 +1,97 @@
+"""The default estimator's law: the next state is a trend m(z) plus a residual e, z being state and inputs.
+
+    P(A | z) = sum_k w_k(z) P_k(clamp(m(z) + e) in A)
+
+P_k is the law of the residuals near node k, w_k are hat weights, and clamp applies any saturation.
+With m = 0 this is (2.7) of Zhang and Soudjani.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from npe2storm.arrays import Bools, Floats, thinned
+from npe2storm.laws.learned.guard import Guard
+from npe2storm.laws.learned.local_test import Patches
+from npe2storm.laws.learned.residual_law import ResidualLaw
+from npe2storm.laws.learned.support import Support
+from npe2storm.laws.learned.trend.protocol import Trend
+from npe2storm.laws.learned.tuning import TUNING
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """The trend at some points: its best value and the box that holds it, each (points, d)."""
+
+    mean: Floats
+    lo: Floats
+    hi: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class AdaptiveLaw:
+    trends: tuple[Trend, ...]
+    noise: ResidualLaw
+    limits: Floats  # (2, d) saturations; infinite where there is none
+    patches: Patches | None
+    support: Support
+    landmarks: Floats  # samples in places so small that a lattice of points could step over them
+    residuals: Floats  # of every sample, in order
+    guard: Guard | None = None  # with one, the trend keeps the mode, and the guard then switches it
+
+    def forecast(self, z: Floats, sigmas: float) -> Forecast:
+        ends = np.empty((3, len(z), len(self.trends)))
+        for axis, trend in enumerate(self.trends):
+            reserve = TUNING.piecewise_reserve if len(list(trend.pieces(z[:0]))) > 1 else 1
+            ends[..., axis] = trend.interval(z, reserve * sigmas, len(self.noise.z))
+        if self.patches:
+            index, shifts, _ = self.patches.at(z)
+            ends[:, index] += shifts
+        return Forecast(*ends)
+
+    def draw(self, z: Floats, copies: int, rng: np.random.Generator) -> tuple[Floats, Bools]:
+        """(points, copies, d) next states, and which of them are jumps. They take no account of the
+        patches."""
+        mean, residuals = (
+            np.column_stack([trend(z) for trend in self.trends]),
+            self.noise.draw(z, copies, rng),
+        )
+        y = (mean[:, None] + residuals).clip(*self.limits)
+        if self.guard:
+            y = self.guard.switched(y.reshape(-1, y.shape[2]), rng).reshape(y.shape)
+        return y, self.noise.is_jump(residuals)
+
+    def knows(self, z: Floats, among_samples: bool = False) -> Bools:
+        """Whether the law fits at each point, and the point lies among the samples, unless that is given."""
+        known = np.ones(len(z), bool) if among_samples else self.support(z)
+        if self.patches:
+            index, _, unexplained = self.patches.at(z)
+            known[index[unexplained]] = False
+        return known
+
+    @cached_property
+    def source_grain(self) -> Floats:
+        """Per state axis, the move of the start that shifts the next state by one grain, at four in five
+        of the samples."""
+        z = self.noise.z[thinned(len(self.noise.z), 200)]
+        steps = np.diag(1e-4 * np.ptp(z, axis=0).clip(1e-300))[: len(self.trends)]
+        moves = [[trend(z + step) - trend(z) for trend in self.trends] for step in steps]
+        in_grains = (np.quantile(np.abs(moves), 0.8, axis=2) / self.noise.grain).max(1)
+        return np.where(in_grains > 0, steps.max(1) / in_grains.clip(1e-12), np.inf)
+
+    def summary(self) -> dict[str, Any]:
+        nowhere = self.noise.z[:0]
+        return {
+            "samples": len(self.residuals),
+            "trend_terms": [
+                [piece.parameters for piece, _ in trend.pieces(nowhere)] for trend in self.trends
+            ],
+            "noise_nodes": list(self.noise.nodes.counts),
+            "noise_grain": self.noise.grain.tolist(),
+            "saturation": [
+                [float(end) if np.isfinite(end) else None for end in pair] for pair in self.limits.T
+            ],
+            "misfit_share": float(self.patches.flagged.mean()) if self.patches else 0.0,
+        } | ({"guard_leaves": len(self.guard.counts)} if self.guard else {})

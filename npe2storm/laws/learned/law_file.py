@@ -1,0 +1,143 @@
+"""A fitted law as a NumPy archive, without pickle.
+
+The entry `document` is JSON that names the other entries, which are arrays. Its `domain` and `data` are
+the stored format. Its `fit` only spares the fitting: a release that did not write it fits the samples anew.
+"""
+
+import json
+import re
+import zipfile
+import zlib
+from dataclasses import fields, is_dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from npe2storm.data.history import History
+from npe2storm.data.recall import Recall
+from npe2storm.data.transitions import Actions, Disturbance, Transitions
+from npe2storm.errors import InputError
+from npe2storm.laws.learned.guard import Guard
+from npe2storm.laws.learned.law import AdaptiveLaw
+from npe2storm.laws.learned.local_test import Patches, Scan
+from npe2storm.laws.learned.residual_law import HatLattice, ResidualLaw
+from npe2storm.laws.learned.support import Support
+from npe2storm.laws.learned.system_law import Law, Part, fit_system
+from npe2storm.laws.learned.trend.borders import Border
+from npe2storm.laws.learned.trend.piecewise import Split
+from npe2storm.laws.learned.trend.polynomial import Polynomial
+from npe2storm.laws.learned.trend.ruled import Ruled
+from npe2storm.laws.rules import Rule
+from npe2storm.runtime.outputs import Output
+from npe2storm.runtime.threads import one_blas_thread
+from npe2storm.space.axis import Axis, ClippedAxis, ValueAxis, WrappedAxis
+from npe2storm.space.grid import Grid
+
+FORMAT, VERSION = "npe2storm law", 1
+_DAMAGE = (ValueError, KeyError, TypeError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error)
+STORED = (Grid, Axis, WrappedAxis, ClippedAxis, ValueAxis, Transitions, Actions, Disturbance, History, Recall)
+FITTED = (
+    Part,
+    AdaptiveLaw,
+    Polynomial,
+    Split,
+    Ruled,
+    Rule,
+    Border,
+    ResidualLaw,
+    HatLattice,
+    Patches,
+    Scan,
+    Support,
+    Guard,
+)
+RECORDS: dict[str, Any] = {record.__name__: record for record in (*STORED, *FITTED)}
+
+
+def save_law(law: Law, path: Path, force: bool = False) -> Path:
+    arrays: dict[str, Any] = {}
+    document = {"format": FORMAT, "format_version": VERSION, "fitted_by": _fitter()} | {
+        key: _packed(value, arrays)
+        for key, value in (("domain", law.domain), ("data", law.data), ("fit", law.parts))
+    }
+    with LawOutput(path, force).writing(path.name) as scratch, (scratch / path.name).open("wb") as file:
+        np.savez(file, document=np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays)
+    return path
+
+
+def load_law(path: Path | str) -> Law:
+    """From the file that `law.save` or `npe2storm fit` wrote."""
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise InputError(f"there is no file {path}; `npe2storm fit` writes a law")
+    try:
+        with path.open("rb") as file:
+            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            document = _document(archive)
+            if document["format_version"] > VERSION:
+                raise InputError(f"{path} was written by a later release of npe2storm; upgrade to read it")
+            domain, data = (_unpacked(document[key], archive) for key in ("domain", "data"))
+            if document["fitted_by"] == _fitter():
+                return Law(domain, data, _unpacked(document["fit"], archive))
+    except InputError:
+        raise
+    except _DAMAGE:
+        raise InputError(f"{path} is no saved law, or is damaged; `npe2storm fit` writes one") from None
+    with one_blas_thread():
+        return fit_system(domain, data)
+
+
+class LawOutput(Output):
+    """A law is its own record: nothing else writes its document, and the archive has its checksums."""
+
+    def __init__(self, path: Path, force: bool = False) -> None:
+        super().__init__(path.parent, "a law", force)
+
+    def is_ours(self, file: Path) -> bool:
+        try:
+            with zipfile.ZipFile(file) as packed, np.load(file) as archive:
+                named = re.findall(r'{"array": "(\w+)"}', json.dumps(_document(archive)))
+                return {*archive.files} == {"document", *named} and packed.testzip() is None
+        except _DAMAGE:
+            return False
+
+    def record(self, files: list[Path]) -> None:
+        pass
+
+
+def _document(archive: Any) -> dict[str, Any]:
+    document = json.loads(archive["document"].tobytes())
+    if document["format"] != FORMAT:
+        raise ValueError(document["format"])
+    return document
+
+
+def _fitter() -> str:
+    """The release, and the layout of its fits."""
+    layout = [[field.name for field in fields(record)] for record in FITTED]
+    return f"{version('npe2storm')} {zlib.crc32(json.dumps(layout).encode()):08x}"
+
+
+def _packed(value: Any, arrays: dict[str, Any]) -> Any:
+    if isinstance(value, np.ndarray):
+        arrays[key := str(len(arrays))] = value
+        return {"array": key}
+    if is_dataclass(value):
+        entries = {field.name: _packed(getattr(value, field.name), arrays) for field in fields(value)}
+        return {"record": type(value).__name__, "fields": entries}
+    if isinstance(value, tuple):
+        return [_packed(item, arrays) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _unpacked(value: Any, archive: Any) -> Any:
+    match value:
+        case {"array": key}:
+            return archive[key]
+        case {"record": name, "fields": dict(entries)}:
+            return RECORDS[name](**{key: _unpacked(entry, archive) for key, entry in entries.items()})
+        case list():
+            return tuple(_unpacked(item, archive) for item in value)
+    return value

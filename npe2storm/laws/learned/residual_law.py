@@ -1,0 +1,264 @@
+"""The law of the residuals, which may change from place to place.
+
+Each node of a coarse lattice over the samples holds the residuals near it, under hat weights, and the
+law at a point mixes those of the nodes around it. With one node, every sample informs every place.
+With weights w, a node is worth (sum w)^2 / sum w^2 samples. tuning.py defines the grain.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from math import prod
+
+import numpy as np
+from scipy.special import ndtr
+
+from npe2storm.arrays import Bools, Floats, Ints, thinned
+from npe2storm.laws.learned.trend.polynomial import robust_scale
+from npe2storm.laws.learned.tuning import TUNING
+
+NODE_COUNTS = (1, 3, 5, 7, 9, 13, 17, 25, 33)
+MOST_NODES = {
+    1: 400,
+    2: 400,
+    3: 64,
+}  # each costs a transform a step; in more dimensions, three an axis for three axes
+NARROWEST_FIFTH = (
+    0.48  # of Gaussian samples, in deviations: the central one is 0.51, and the least of many is less
+)
+HOPELESS = 20  # a loss of log-likelihood after which still more nodes are not tried
+SELECTION_SAMPLES = 200_000
+CLOUD_POINTS = 300_000  # smoothing repeats each residual, jittered, up to about this many points
+
+
+@dataclass(frozen=True, eq=False)
+class HatLattice:
+    lo: Floats
+    hi: Floats
+    counts: tuple[int, ...]
+
+    @classmethod
+    def single(cls, z: Floats) -> "HatLattice":
+        return cls(z[0], z[0], (1,) * z.shape[1])
+
+    def __len__(self) -> int:
+        return prod(self.counts)
+
+    def around(self, z: Floats) -> tuple[Ints, Floats]:
+        """The nodes at the corners of each point's lattice cell, and their weights: (corners, points)."""
+        index, weight = np.zeros((1, len(z)), np.int32), np.ones((1, len(z)), np.float32)
+        for column, lo, hi, count in zip(z.T, self.lo, self.hi, self.counts):
+            if count > 1:
+                position = ((column - lo) / (hi - lo)).clip(0, 1) * (count - 1)
+                left = position.astype(np.int32).clip(max=count - 2)
+                part = (position - left).astype(np.float32)
+                index = np.vstack([index * count + left, index * count + left + 1])
+                weight = np.vstack([weight * (1 - part), weight * part])
+        return index, weight
+
+    def members(self, z: Floats) -> list[tuple[Ints, Floats]]:
+        """Per node, the points that it is a corner of, and its weights there."""
+        index, weight = self.around(z)
+        order = np.argsort(index.ravel().astype(np.int16), kind="stable")
+        ends = np.cumsum(np.bincount(index.ravel(), minlength=len(self)))[:-1]
+        return list(
+            zip(np.split((order % len(z)).astype(np.int32), ends), np.split(weight.ravel()[order], ends))
+        )
+
+    def bias_share(self, z: Floats) -> Floats:
+        """Smoothing bias, as a share of the difference between the nodes around a point."""
+        nearness = np.zeros(len(z))
+        for column, lo, hi, count in zip(z.T, self.lo, self.hi, self.counts):
+            if count > 1:
+                inset = np.minimum(column - lo, hi - column) / (hi - lo) * (count - 1)
+                nearness = np.maximum(nearness, (1 - inset).clip(0, 1))
+        return TUNING.bias_share * (1 + nearness)
+
+
+@dataclass(frozen=True, eq=False)
+class ResidualLaw:
+    nodes: HatLattice
+    z: Floats
+    residuals: Floats
+    grain: Floats  # per axis, the shift over which the law changes as a Gaussian's does over one sd
+    jitter: Floats  # (d, d) root of the smoothing kernel's covariance
+
+    @cached_property
+    def _members(self) -> list[tuple[Ints, Floats]]:
+        return self.nodes.members(self.z)
+
+    @cached_property
+    def effective_samples(self) -> Floats:
+        if len(self.nodes) == 1:
+            return np.array([len(self.z)], float)
+        weights = [weight.astype(float) for _, weight in self._members]
+        return np.array([w.sum() ** 2 / max(w @ w, 1e-12) for w in weights])
+
+    @cached_property
+    def _smoothed(self) -> Floats:
+        """(copies, samples, d)"""
+        pairs = min(CLOUD_POINTS // len(self.z), 40) // 2
+        if not (pairs and self.jitter.any()):
+            return self.residuals[None]
+        shape = (pairs, *self.residuals.shape)
+        nudge = np.random.default_rng(0).standard_normal(shape, np.float32) @ self.jitter.T
+        return self.residuals + np.concatenate([nudge, -nudge])
+
+    def cloud(self, node: int | None = None) -> tuple[Floats, Floats | None]:
+        """A node's law, or the pooled one, as points and their relative weights (None if equal)."""
+        if node is None or len(self.nodes) == 1:
+            return self._smoothed.reshape(-1, len(self.grain)), None
+        index, weight = self._members[node]
+        return self._smoothed[:, index].reshape(-1, len(self.grain)), np.tile(weight, len(self._smoothed))
+
+    def is_jump(self, residuals: Floats) -> Bools:
+        """Whether each lies, on any axis, further out than the usual noise ever goes."""
+        least, greatest = self._usual
+        return np.asarray(((residuals < least) | (residuals > greatest)).any(-1))
+
+    @cached_property
+    def _usual(self) -> tuple[Floats, Floats]:
+        """Where each tail would end once in ten such sets of samples, if it fell off exponentially as it
+        does from its quarter to its twentieth."""
+        some = self.residuals[thinned(len(self.z), SELECTION_SAMPLES)]
+        far_below, below, above, far_above = np.quantile(some, [0.05, 0.25, 0.75, 0.95], axis=0)
+        fifths = np.log(0.05 * 10 * len(self.z)) / np.log(5)  # times that the tail must shrink to a fifth
+        down, up = (fifths * np.maximum(run, self.grain) for run in (below - far_below, far_above - above))
+        return far_below - down, far_above + up
+
+    def draw(self, z: Floats, copies: int, rng: np.random.Generator) -> Floats:
+        """(points, copies, d) residuals. Each is used as evenly as its weight allows, so that a rare one
+        comes up as often as it should."""
+        corner, weight = self.nodes.around(z)
+        passed = rng.random((len(z), copies, 1), np.float32) > weight.T.cumsum(1)[:, None, :-1]
+        node = np.take_along_axis(corner.T, passed.sum(2), 1).ravel().astype(np.int16)
+        askers = np.split(np.argsort(node, kind="stable"), np.cumsum(np.bincount(node))[:-1])
+        sample = rng.integers(len(self.z), size=len(node))  # stays so for a node without samples
+        for asking, (index, weights) in zip(askers, self._members):
+            if len(asking) and weights.any():
+                total = weights.cumsum(dtype=float)
+                levels = (np.arange(len(asking)) + rng.random()) * total[-1] / len(asking)
+                sample[asking] = rng.permutation(index[np.searchsorted(total[:-1], levels)])
+        smoothing = rng.integers(len(self._smoothed), size=len(node))
+        return self._smoothed[smoothing, sample].reshape(len(z), copies, -1)
+
+
+def fit_noise(
+    z: Floats, residuals: Floats, nodes: HatLattice, least_scale: Floats, followers: Sequence[int] = ()
+) -> ResidualLaw:
+    """The noise of the `followers` is a share of another axis's."""
+    some = residuals[thinned(len(z), SELECTION_SAMPLES)]
+    ordered = np.sort(some, axis=0)
+    scale = np.array([robust_scale(column - np.median(column)) for column in some.T]).clip(least_scale)
+    grain = np.minimum([_narrowest(column) for column in ordered.T], scale)
+
+    standard = ((some - np.median(some, axis=0)) / scale).clip(-3, 3)
+    covariance = standard.T @ standard / len(some) + 1e-9 * np.eye(len(scale))
+    correlation = covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
+    bandwidth = np.array([_bandwidth(column, width, len(scale)) for column, width in zip(ordered.T, grain)])
+    # Strongly correlated noise is a thin ridge, and as rough as the ridge is thin. But a follower's
+    # ridge is no roughness of the law: a move of the start shifts both axes along it, and across it by a
+    # known rule.
+    own = np.delete(np.arange(len(scale)), list(followers))
+    grain[own] /= np.sqrt(np.linalg.inv(correlation[np.ix_(own, own)]).diagonal())
+    jitter = bandwidth[:, None] * np.linalg.cholesky(correlation)
+    return ResidualLaw(nodes, z, residuals, grain.clip(least_scale), jitter)
+
+
+def blurred(residuals: Floats, absorbed: Floats) -> Floats:
+    """Residuals for tests, with a little noise added. Otherwise a sharp edge of their law would show the
+    trend's own small error as a change of law. `absorbed` is parameters per sample, for each axis."""
+    some = residuals[thinned(len(residuals), SELECTION_SAMPLES)].T
+    grain, scale = np.transpose([(_narrowest(np.sort(column)), robust_scale(column)) for column in some])
+    of_the_trend = np.minimum(TUNING.blur_errors * np.sqrt(absorbed), TUNING.most_blur) * scale
+    blur = np.maximum(TUNING.blur_grains * grain, of_the_trend).astype(np.float32)
+    return residuals + blur * np.random.default_rng(0).standard_normal(residuals.shape, np.float32)
+
+
+def _narrowest(ordered: Floats) -> float:
+    """A Gaussian's standard deviation, judged by the narrowest stretch with a fifth of the mass. That
+    sees through mixtures and point masses."""
+    fifth = max(len(ordered) // 5, 1)
+    return float((ordered[fifth:] - ordered[:-fifth]).min() / NARROWEST_FIFTH)
+
+
+def _bandwidth(ordered: Floats, grain: float, dimension: int) -> float:
+    """The widest kernel, up to Scott's, that moves the distribution function by less than its sampling
+    error. So a sharp edge or a point mass is not smoothed."""
+    n = len(ordered)
+    ranks = np.unique((ndtr(np.linspace(-3.5, 3.5, 29)) * (n - 1)).astype(int))
+    level = (ranks + 0.5) / n
+    allowed = TUNING.smoothing_errors * np.sqrt(level * (1 - level) / n) + 1.5 / n  # and a step's height
+    scott = grain * n ** (-1 / (dimension + 4))
+    for bandwidth in scott * 0.75 ** np.arange(10 if grain else 0):
+        starts, ends = np.searchsorted(ordered, ordered[ranks] + [[-4 * bandwidth], [4 * bandwidth]])
+        smoothed = [
+            a + ndtr((ordered[r] - ordered[a:b]) / bandwidth).sum() for r, a, b in zip(ranks, starts, ends)
+        ]
+        if (np.abs(np.array(smoothed) / n - level) <= allowed).all():
+            return float(bandwidth)
+    return 0.0
+
+
+def choose_nodes(z: Floats, residuals: Floats, least_scale: Floats) -> HatLattice:
+    """The nodes per axis that best predict each residual from the others."""
+    lo, hi = z.min(0), z.max(0)
+    most = min(len(z) // TUNING.samples_per_node, MOST_NODES.get(residuals.shape[1], 27))
+    some = thinned(len(z), SELECTION_SAMPLES)
+    z, classes = z[some], _classes(residuals[some], least_scale)
+    scores: dict[tuple[int, ...], float] = {}
+
+    def score(counts: tuple[int, ...]) -> float:
+        if counts not in scores:
+            charge = TUNING.node_charge * sum(count > 1 for count in counts)
+            scores[counts] = _held_out_score(HatLattice(lo, hi, counts), z, classes) - charge
+        return scores[counts]
+
+    best = (1,) * z.shape[1]
+    while classes:
+        rivals = [best]
+        for axis in np.flatnonzero(hi > lo):
+            for count in NODE_COUNTS:
+                rival = (*best[:axis], count, *best[axis + 1 :])
+                well_beyond = count > max(best[axis], 5)
+                if prod(rival) > most or (well_beyond and score(rivals[-1]) < score(best) - HOPELESS):
+                    break
+                rivals.append(rival)
+        # Two axes at once, for a law that changes along a diagonal and to trade nodes between axes.
+        for first, second in combinations(np.flatnonzero(hi > lo), 2):
+            for count in NODE_COUNTS[1:]:
+                rival = tuple(count if axis in (first, second) else old for axis, old in enumerate(best))
+                if prod(rival) <= most and count <= max(*best, 3):
+                    rivals.append(rival)
+        if (winner := max(rivals, key=score)) == best:
+            break
+        best = winner
+    return HatLattice(lo, hi, best)
+
+
+def _classes(residuals: Floats, least_scale: Floats) -> list[Ints]:
+    """Coarse views of the residuals: each noisy axis by quantile, and each pair by agreement in sign."""
+    noisy = [
+        column
+        for column, least in zip(residuals.T, least_scale)
+        if np.ptp(column) > TUNING.noise_free * least
+    ]
+    levels = TUNING.node_classes
+    classes = [np.searchsorted(np.quantile(column, levels), column) for column in noisy]
+    above_median = [label > len(levels) // 2 for label in classes]
+    return classes + [(a == b).astype(int) for a, b in combinations(above_median, 2)]
+
+
+def _held_out_score(nodes: HatLattice, z: Floats, classes: list[Ints]) -> float:
+    index, weight = nodes.around(z)
+    prior = TUNING.node_prior
+    total = np.bincount(index.ravel(), weight.ravel(), len(nodes))
+    share = weight / (total[index] - weight + prior)
+    score = 0.0
+    for label in classes:
+        pooled = np.bincount(label) / len(label)
+        slot = index * len(pooled) + label
+        alike = np.bincount(slot.ravel(), weight.ravel())[slot] - weight + prior * pooled[label]
+        score += np.log(np.einsum("cn,cn->n", share, alike)).sum()
+    return score

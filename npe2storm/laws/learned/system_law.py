@@ -1,0 +1,120 @@
+"""The law of a whole system: a fit for each named action and each mode. Numeric inputs share their fit."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.data.transitions import Transitions
+from npe2storm.errors import InputError
+from npe2storm.laws.learned.fit import fit_law
+from npe2storm.laws.learned.law import AdaptiveLaw
+from npe2storm.laws.learned.tuning import TUNING
+from npe2storm.laws.rules import rules_of
+from npe2storm.runtime.progress import track
+from npe2storm.space.axis import MOST_MODES
+from npe2storm.space.grid import Grid
+from npe2storm.space.whole_steps import with_values_found
+
+MOST_COMBINATIONS = 64  # of modes; each costs a fit, and a transform a step
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One fit, and the samples that it stands on."""
+
+    action: str | None  # None: all actions, through their inputs
+    mode: Floats  # the state variables' values there; NaN for those that are no mode
+    law: AdaptiveLaw
+    samples: Ints
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Law:
+    """It knows the ranges that its samples came from, and nothing of cells, regions or properties."""
+
+    domain: Grid  # the ranges as a single cell
+    data: Transitions
+    parts: tuple[Part, ...]  # an action or a mode with too few samples has none
+
+    def __repr__(self) -> str:
+        return f"<Law of {', '.join(self.domain.names)}, from {len(self.data):,} transitions>"
+
+    def save(self, path: Path | str, force: bool = False) -> Path:
+        """Write the law, with its samples, for `load_law`."""
+        from npe2storm.laws.learned.law_file import save_law
+
+        return save_law(self, Path(path), force)
+
+    def title_of(self, part: Part) -> str:
+        modes = [
+            axis.value_text(value) for axis, value in zip(self.domain.axes, part.mode) if not np.isnan(value)
+        ]
+        return ", ".join(["all actions" if part.action is None else part.action, *modes])
+
+    @cached_property
+    def residuals(self) -> Floats:
+        """Of every sample; NaN where there is no fit."""
+        residuals = np.full(self.data.y.shape, np.nan, np.float32)
+        for part in self.parts:
+            residuals[part.samples] = part.law.residuals
+        return residuals
+
+
+def fit_system(domain: Grid, data: Transitions) -> Law:
+    domain = Grid(tuple(map(with_values_found, domain.axes, data.x.T, data.y.T)))
+    modes = mode_axes(domain)
+    group = _groups(domain, data)
+    fitted = np.flatnonzero(np.bincount(group) >= fewest_samples(data))
+    parts, rules = [], rules_of(data)
+    for number in track(fitted, "Estimating", len(fitted)):
+        samples = np.flatnonzero(group == number).astype(np.int32)
+        rows = (
+            slice(None) if len(samples) == len(data) else samples
+        )  # no copy of what may be millions of rows
+        z, mode = coordinates_of(data, rows), np.full(len(domain.axes), np.nan)
+        for index in modes:
+            z = z.copy()
+            z[:, index] = mode[index] = domain.axes[index].snapped(z[:1, index])[0]
+        action = None if data.u is not None else data.actions.names[data.action[samples[0]]]
+        parts.append(Part(action, mode, fit_law(z, data.y[rows], domain.axes, modes, rules), samples))
+    return Law(domain, data, tuple(parts))
+
+
+def _groups(domain: Grid, data: Transitions) -> Ints:
+    """Samples with the same number share a fit."""
+    group = np.zeros(len(data), int) if data.u is not None else data.action
+    for index in mode_axes(domain):
+        group = group * np.int64(MOST_MODES) + domain.axes[index].nearest(data.x[:, index])
+    return np.unique(group, return_inverse=True)[1] if len(mode_axes(domain)) else group
+
+
+def mode_axes(domain: Grid) -> Ints:
+    """Those with the fewest values, as long as their combinations stay few."""
+    counts = np.array([np.inf if axis.values is None else len(axis.values) for axis in domain.axes])
+    order = np.argsort(counts, kind="stable")
+    few = (counts[order] <= MOST_MODES) & (counts[order].cumprod() <= MOST_COMBINATIONS)
+    return np.sort(order[few])
+
+
+def coordinates_of(data: Transitions, rows: Ints | Bools | slice) -> Floats:
+    """z: the state, then any inputs and disturbances."""
+    parts = [part[rows] for part in data.conditions]
+    return parts[0] if len(parts) == 1 else np.column_stack(parts)
+
+
+def fewest_samples(data: Transitions) -> int:
+    return TUNING.samples_per_coordinate * (1 + sum(part.shape[1] for part in data.conditions))
+
+
+def require_a_fit(law: Law, data: Transitions) -> None:
+    """`data` are its samples as a problem has them."""
+    if not any(part.action in (None, *data.actions.names) for part in law.parts):
+        count = np.bincount(_groups(law.domain, data), minlength=1).max()
+        raise InputError(
+            f"too few samples: {count} transitions start within the state ranges"
+            f"{' under the commonest action and mode' * int(count < len(data))}, and the estimator needs "
+            f"{fewest_samples(data)}; bring more samples or widen the ranges"
+        )

@@ -1,0 +1,238 @@
+"""The finite-sample recursion on sub-cells; docs/method.md has the theorem and its proof.
+
+Values run over the sub-cells, then the outside states, then `unknown`.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from itertools import islice
+
+import numpy as np
+
+from npe2storm.abstraction.point_model import alike, estimate_with_causes
+from npe2storm.abstraction.protocol import Estimate
+from npe2storm.abstraction.ties import break_ties, danger
+from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.data.transitions import Transitions
+from npe2storm.engines.recursion import Expect, Reaching, backwards, iterates
+from npe2storm.errors import InputError
+from npe2storm.laws.binomial import chernoff_upper
+from npe2storm.pctl.task import Solution, Task
+from npe2storm.runtime.progress import track
+from npe2storm.solvers.certified.windows import Windows, landing_places, subdivide, window_spans
+from npe2storm.space.grid import on_clipped_edge
+from npe2storm.space.states import StateSpace
+
+PLANNING_SHARE = 0.25  # of the samples; they choose the policy, and the others certify it
+SPLIT_SEED = 0x6E7065327374  # unlike a user's: the split must not repeat the draws that made the samples
+SETTLED, MOST_ITERATIONS = 1e-6, 1000  # every iterate of an unbounded task is valid; more only tighten
+
+
+class Certificate:
+    """All bounds of up to `operators` pairs of tasks hold together, but for a chance of `risk`.
+
+    With `nested`, the tasks' sets may have come from earlier bounds of this certificate."""
+
+    def __init__(
+        self,
+        space: StateSpace,
+        data: Transitions,
+        lipschitz: float,
+        risk: float,
+        operators: int,
+        nested: bool,
+    ) -> None:
+        self.space, self.lipschitz, self.nested = space, lipschitz, nested
+        self.risk, self.operators = risk, operators
+        self.solved: dict[Hashable, tuple[Solution, Solution]] = {}
+        actions = len(data.actions)
+        per_action = np.count_nonzero(data.action >= 0) / actions
+        self.fine = fine = subdivide(space.grid, per_action)
+        self.sizes = window_spans(fine, per_action)
+        self.cell = space.grid.cell_of(fine.centres)
+        self.state = np.r_[self.cell, space.n_cells : space.n_states]
+        self.volume = np.prod(fine.boxes[1] - fine.boxes[0], axis=1)
+        clipped = on_clipped_edge(fine, fine.boxes[0]) | on_clipped_edge(fine, fine.boxes[1])
+        self.rest = np.r_[clipped, np.isin(self.state[fine.n_cells :], space.state_of_slot)]
+        landing = landing_places(fine, data.y)
+
+        def windows(used: Bools) -> list[Windows]:
+            own = (used & (data.action == action) for action in range(actions))
+            return [Windows(fine, self.sizes, data.x[chosen], landing[chosen]) for chosen in own]
+
+        self.everything = self.planning = self.held_out = windows(np.ones(len(data), bool))
+        if actions > 1:
+            plans = np.random.default_rng(SPLIT_SEED).random(len(data)) < PLANNING_SHARE
+            self.planning, self.held_out = windows(plans), windows(~plans)
+        self.supported = np.column_stack(
+            [self._per_cell(np.maximum, w.trials[-1]) > 0 for w in self.everything]
+        )
+
+    def solve(self, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
+        sets = np.array([pessimistic.stay, pessimistic.goal, optimistic.stay, optimistic.goal])
+        key = sets.tobytes(), pessimistic.first, pessimistic.last, pessimistic.maximise_policy
+        if key not in self.solved:
+            if len(self.solved) == self.operators:
+                raise ValueError(
+                    f"this certificate shares its confidence among {self.operators} operators only"
+                )
+            self.solved[key] = self._solve(pessimistic, optimistic)
+        return self.solved[key]
+
+    def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate:
+        places = np.r_[self.fine.cell_of(self.space.grid.centres), self.fine.n_cells : len(self.state)]
+        values = self._plan(pessimistic, self.everything)[0]
+        grid = self._per_cell(np.maximum, values) - self._per_cell(np.minimum, values)
+        return estimate_with_causes(
+            self.space,
+            pessimistic,
+            optimistic,
+            lambda task: self._plan(task, self.everything)[0][places],
+            grid,
+        )
+
+    def _solve(self, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
+        policy, self._cut_short = None, False
+        if len(self.everything) > 1 and pessimistic.maximise_policy:
+            policy = self._plan(pessimistic, self.planning)[1]
+            lower, upper = (
+                self._enclose(pessimistic, pessimistic, policy)[0],
+                self._enclose(optimistic, optimistic)[1],
+            )
+        elif len(self.everything) > 1:
+            policy = self._plan(optimistic, self.planning)[1]
+            lower, upper = (
+                self._enclose(pessimistic, pessimistic)[0],
+                self._enclose(optimistic, optimistic, policy)[1],
+            )
+        elif self.nested or alike(self.space, pessimistic, optimistic):
+            lower, upper = self._enclose(pessimistic, optimistic)
+        else:
+            lower, upper = (
+                self._enclose(pessimistic, pessimistic)[0],
+                self._enclose(optimistic, optimistic)[1],
+            )
+        self._require_ordered(lower, upper)
+        least = np.r_[self._per_cell(np.minimum, lower), lower[self.fine.n_cells :]]
+        most = np.r_[self._per_cell(np.maximum, upper), upper[self.fine.n_cells :]]
+        if policy is not None:
+            policy[:, : self.space.n_cells][:, ~self.supported.any(1)] = -1
+        ending = (MOST_ITERATIONS, True) if self._cut_short else ()
+        return Solution(least, least, policy, *ending), Solution(most, most, policy, *ending)
+
+    def _enclose(self, below: Task, above: Task, policy: Ints | None = None) -> Floats:
+        """A lower and an upper bound on one value function, whose sets lie between those of the two
+        tasks: that of the policy, or else of the best one."""
+        windows = self.everything if policy is None else self.held_out
+        statements = 4 * self.operators * max(1, _steps(below)) * len(self.sizes) * self.fine.n_cells
+        risk = self.risk / (statements * (len(windows) if policy is None else 1))
+        subcells = np.arange(self.fine.n_cells)
+
+        def step(bounds: Floats, time: int) -> Floats:
+            by_action = np.array([self._expectations(bounds, action, risk) for action in windows])
+            by_action = np.where(self.supported[self.cell].T[:, None], by_action, [[0.0], [1.0]])
+            if policy is not None:
+                return by_action[policy[time, self.cell], :, subcells].T
+            return by_action.max(0) if below.maximise_policy else by_action.min(0)
+
+        bounds = self._backwards([below, above], step)
+        self._require_ordered(*bounds)
+        return bounds
+
+    def _expectations(self, bounds: Floats, windows: Windows, risk: float) -> Floats:
+        """Bounds on the next step's mean value from any point of each sub-cell."""
+        lower, upper = inside = bounds[:, : self.fine.n_cells]
+        # Off the density, the true value is replaced by its least for a lower bound, and its greatest
+        # for an upper one. Those two constants are known only to lie between their own bounds.
+        rest = bounds[:, self.rest] if self.rest.any() else np.full((2, 1), np.median(inside))
+
+        def slack(constant: Floats) -> Floats:
+            swing = self.volume @ np.maximum(upper - constant[0], constant[1] - lower)
+            return self.lipschitz * swing * windows.distance
+
+        least, most = rest.min(1), rest.max(1)
+        at_least = 1 - chernoff_upper(1 - windows.means(np.r_[lower, least[0]]), windows.trials, risk)
+        at_most = chernoff_upper(windows.means(np.r_[upper, most[1]]), windows.trials, risk)
+        return np.array([(at_least - slack(least)).max(0), (at_most + slack(most)).min(0)]).clip(0, 1)
+
+    def _plan(self, task: Task, windows: list[Windows]) -> tuple[Floats, Ints]:
+        """Plain estimates, and a policy with one action per cell and step. Neither carries a claim."""
+        n, cells, sign = self.fine.n_cells, self.space.n_cells, 1 if task.maximise_policy else -1
+        policy = np.zeros((_steps(task), self.space.n_states), int)
+        means_of, risk = self._plain_step(windows), np.zeros((len(windows), *self.space.grid.shape))
+
+        def per_cell(means: Floats) -> Floats:
+            return np.array([np.bincount(self.cell, row) for row in means]) / np.bincount(self.cell)
+
+        def safest(values: Floats, time: int) -> Floats:
+            risk[:] = per_cell(means := means_of(values)).reshape(risk.shape)
+            return means.min(0)[None]
+
+        def step(values: Floats, time: int) -> Floats:
+            merit = np.where(self.supported.T, sign * per_cell(means := means_of(values)), -np.inf)
+            decided = (~task.stay | (task.goal & (time >= task.first)))[:cells]
+            best = self.supported.T & (decided | (merit == merit.max(0)))
+            policy[time, :cells] = break_ties(best.reshape(risk.shape), risk).ravel()
+            return means[policy[time, self.cell], np.arange(n)][None]
+
+        if len(windows) > 1:
+            self._backwards([danger(task, cells)], safest)
+        return self._backwards([task], step)[0], policy
+
+    def _plain_step(self, windows: list[Windows]) -> Callable[[Floats], Floats]:
+        """From one row of values to (actions, sub-cells) estimates of their expectation."""
+        sizes = [self._smoothing_size(action) for action in windows]
+        seen = np.array([action.trials[size] > 0 for action, size in zip(windows, sizes)])
+
+        def means(values: Floats) -> Floats:
+            landed = np.r_[
+                values[0, : self.fine.n_cells], values[0, self.rest].mean() if self.rest.any() else 0
+            ]
+            by_action = np.vstack([action.means(landed, size) for action, size in zip(windows, sizes)])
+            return np.where(seen, by_action, values[0, -1])
+
+        return means
+
+    def _backwards(self, tasks: Sequence[Task], step: Expect) -> Floats:
+        """One row of values per task. In an unbounded task the first rises from 0, and a
+        second falls."""
+        stay, goal = (
+            np.array([getattr(task, name)[self.state] for task in tasks]) for name in ("stay", "goal")
+        )
+        first, last, n = tasks[0].first, tasks[0].last, self.fine.n_cells
+        objective = Reaching(stay, goal, first)
+
+        def expect(values: Floats, time: int) -> Floats:
+            beyond = np.repeat(values[:, -1:], len(self.state) - n, axis=1)
+            return np.hstack([step(values, time), beyond])
+
+        values = goal.astype(float)
+        if last is None:
+            values[1:, :-1] = (goal | stay)[1:, :-1]
+            sweeps = islice(iterates(expect, objective, values, first), MOST_ITERATIONS)
+            for values, moved in track(sweeps, "Certifying"):  # noqa: B007, B020 (the last iterate is wanted)
+                if moved < SETTLED:
+                    break
+            else:
+                self._cut_short = True
+        return backwards(expect, objective, values, first if last is None else last, "Certifying")
+
+    def _smoothing_size(self, windows: Windows) -> int:
+        wanted = windows.moves.sum() ** (4 / (4 + len(self.fine.axes))) / 2
+        return int(np.argmin(np.abs(np.log((windows.trials.max(1) + 1) / (wanted + 1)))))
+
+    def _per_cell(self, extreme: np.ufunc, values: Floats) -> Floats:
+        splits = [(cells, fine // cells) for cells, fine in zip(self.space.grid.shape, self.fine.shape)]
+        blocks = values[: self.fine.n_cells].reshape(np.ravel(splits))
+        return extreme.reduce(blocks, axis=tuple(range(1, blocks.ndim, 2))).ravel()
+
+    def _require_ordered(self, lower: Floats, upper: Floats) -> None:
+        if (lower > upper + 1e-12).any():
+            raise InputError(
+                f"[assumptions] lipschitz = {self.lipschitz:g} is contradicted by the data: it gives a lower "
+                "bound above the upper one. Give a larger constant, or use another method"
+            )
+
+
+def _steps(task: Task) -> int:
+    """How many different value functions the samples are asked about, and so the length of a policy."""
+    return task.first + 1 if task.last is None else task.last

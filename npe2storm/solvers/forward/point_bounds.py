@@ -1,0 +1,156 @@
+"""Bounds on a policy's gain from one start.
+
+The estimate is the mean gain of runs of the law. Each side's margin is
+
+    u / 2 + sqrt(u^2 / 4 + c^2 (pool + trend + runs))
+
+- `pool` is the variance that comes from the residuals being a sample: the sum of their squared *worths*. A
+  sample's worth is the covariance of a run's gain with its uses of that sample's residual.
+- `trend` is the mean squared change of the estimate under the law's replicas, with the same luck.
+- `runs` is the variance of the mean over the runs.
+- u allows for outcomes too rare to have been seen: a step in a pool of n may meet one with a chance of
+  log(2 / risk) / n, which is Clopper and Pearson's bound for no events.
+
+Before that, the law is checked where these runs go, and mended for as long as it fails.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+
+from npe2storm.arrays import Floats, Ints
+from npe2storm.laws.scalable.checks import Alarm, find_misfit, find_uneven_worth
+from npe2storm.laws.scalable.tuning import TUNING as LAW_TUNING
+from npe2storm.solvers.forward.rollout import Model, Steps, Trace, joined
+from npe2storm.solvers.forward.tuning import TUNING
+
+FEWEST_RUNS, MOST_RUNS, MOST_STEPS, PILOT_RUNS = 20_000, 200_000, 3_000_000, 300
+REPLICA_SHARE = 1 / 12  # of the runs, for each replica
+MOST_MENDS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class PointBounds:
+    """On the gain."""
+
+    lower: float
+    upper: float
+    sure: float  # the estimates, with open runs counted against it and for it
+    possible: float
+    leaving: float  # the parts of the gap between those two, from runs that leave the ranges or the data
+    no_data: float
+    visited: Steps | None
+    lost: Steps | None
+    was_mended: bool  # whether the law surely failed a check, in a way that matters here
+
+
+class _Trial:
+    """Runs of one law."""
+
+    def __init__(self, model: Model, start: Floats, runs: int, seed: int) -> None:
+        self.model, self.trace = model, Trace()
+        self.tally = model.run(np.tile(start, (runs, 1)), seed, self.trace)
+        self.gains = np.array([self.tally.sure, self.tally.possible])
+        self.means = self.gains.mean(1)
+
+    @cached_property
+    def _uses(self) -> tuple[Ints, Ints]:
+        return np.concatenate(self.trace.runs), np.concatenate(self.trace.donors)
+
+    @cached_property
+    def worth(self) -> Floats:
+        """(2, samples), for the sure gain and the possible one."""
+        (runs, donors), law = self._uses, self.model.law
+        shares = (self.gains - self.means[:, None]) / self.gains.shape[1]
+        worth = np.array([np.bincount(donors, own[runs], len(law.data)) for own in shares], float)
+        for pool in law.pools:
+            worth[:, pool.samples] -= worth[:, pool.samples].mean(1, keepdims=True)
+        return worth
+
+    @cached_property
+    def variance(self) -> Floats:
+        """From the pools and from the runs. What each use adds to a worth by itself is the runs' noise."""
+        count = self.gains.shape[1]
+        squares = ((self.gains - self.means[:, None]) / count) ** 2
+        noise = squares @ np.bincount(self._uses[0], minlength=count)
+        return ((self.worth**2).sum(1) - noise).clip(0) + squares.sum(1)
+
+    @property
+    def exposure(self) -> Floats:
+        """What a chance of 1/n at each step could take from the sure gain, and add to the possible one."""
+        runs, donors = self._uses
+        each = np.bincount(runs, 1 / self.model.law.pool_sizes[donors], self.gains.shape[1])
+        return np.array([each @ self.gains[0], each @ (1 - self.gains[1])]) / len(each)
+
+    def alarm(self) -> Alarm | None:
+        visited = joined(self.trace.watched)
+        law = self.model.law
+        return find_misfit(law, *visited) or find_uneven_worth(law, self.worth.sum(0), *visited)
+
+
+def runs_for(model: Model, starts: Floats) -> int:
+    length = model.usual_length(np.resize(starts, (PILOT_RUNS, starts.shape[1])))
+    wanted = np.clip(TUNING.steps_per_sample * len(model.law.data) / length, FEWEST_RUNS, MOST_RUNS)
+    return int(min(wanted, MOST_STEPS / length))
+
+
+def bound_point(model: Model, start: Floats, risk: float, seed: int) -> PointBounds:
+    runs = runs_for(model, start[None])
+    first = _Trial(model, start, runs, seed)
+    if not first.trace.steps:  # it is decided at once, or nothing is known there
+        return _bounds(first, first.means[0], first.means[1], False)
+    trial, plausible, was_mended = _mended(first, start, seed)
+    variance = trial.variance + _trend_variance(trial.model, start, int(REPLICA_SHARE * runs), seed + 1)
+    half = np.log(2 / risk) * trial.exposure / 2
+    margin = half + np.sqrt(half**2 + ndtri(TUNING.risk_share * risk) ** 2 * variance)
+    least, most = np.min(plausible, axis=0)[0], np.max(plausible, axis=0)[1]
+    return _bounds(trial, least - margin[0], most + margin[1], was_mended)
+
+
+def _mended(first: _Trial, start: Floats, seed: int) -> tuple[_Trial, list[Floats], bool]:
+    """The trial to go by, the estimates that the bounds must allow for, and whether an alarm was sure."""
+    trial, plausible, mends, was_sure, was_biased = first, [first.means], 0, False, False
+    while trial.trace.steps and (alarm := trial.alarm()):
+        was_sure |= alarm.is_sure
+        was_biased |= alarm.is_sure and (alarm.refit or mends == MOST_MENDS)
+        if mends == MOST_MENDS:
+            break
+        law, mends = trial.model.law.cut(alarm.window, alarm.refit), mends + 1
+        trial = _Trial(trial.model.under(law), start, first.gains.shape[1], seed)
+        plausible = [trial.means] if alarm.is_sure else [*plausible, trial.means]
+    if was_sure:
+        plausible += [trial.means + side * TUNING.step_bias * (trial.means - first.means) for side in (-1, 1)]
+    if was_biased:
+        plausible.append(trial.means + TUNING.bias_left * (trial.means - first.means))
+    if (np.abs(trial.means - first.means) <= TUNING.negligible_shift * np.sqrt(first.variance)).all():
+        return first, [first.means, trial.means], False
+    return trial, plausible, was_sure
+
+
+def _trend_variance(model: Model, start: Floats, runs: int, seed: int) -> Floats:
+    starts = np.tile(start, (runs, 1))
+    tallies = (model.run(starts, seed, replica=k, heed_support=False) for k in range(LAW_TUNING.replicas + 1))
+    gains = np.array([[tally.sure, tally.possible] for tally in tallies])
+    changes = gains[1:] - gains[0]
+    # The runs' own noise is taken out, but for the error with which it is known.
+    noise = changes.var(2).mean(0) / runs * (1 - np.sqrt(2 / LAW_TUNING.replicas))
+    return TUNING.trend_reserve**2 * ((changes.mean(2) ** 2).mean(0) - noise).clip(0)
+
+
+def _bounds(trial: _Trial, lower: float, upper: float, was_mended: bool) -> PointBounds:
+    visited, lost = (joined(steps) if steps else None for steps in (trial.trace.watched, trial.trace.lost))
+    sure, possible = map(float, trial.means)
+    leaving, no_data = trial.tally.unfollowed
+    return PointBounds(
+        max(float(lower), 0),
+        min(float(upper), 1),
+        sure,
+        possible,
+        leaving,
+        no_data,
+        visited,
+        lost,
+        was_mended,
+    )

@@ -1,0 +1,69 @@
+"""A policy without a grid: at each step, a network's values of the actions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from npe2storm.arrays import Floats, Ints
+from npe2storm.solvers.forward.network import Network
+
+MEMORY_INPUTS = 16  # a network tells so many memories apart
+
+
+@dataclass(frozen=True, eq=False)
+class Senses:
+    """What a network is shown of a state: an angle as its cosine and sine, and the memory."""
+
+    periods: Floats  # of each variable; 0 unless it wraps
+    memories: Ints  # those that have an input of their own
+
+    def __call__(self, x: Floats, memory: Ints) -> Floats:
+        wraps = self.periods > 0
+        if not (wraps.any() or len(self.memories)):
+            return x
+        angles, flags = 2 * np.pi * x[:, wraps] / self.periods[wraps], np.zeros((len(x), MEMORY_INPUTS))
+        flags[:, : len(self.memories)] = memory[:, None] == self.memories
+        return np.hstack(
+            [
+                x[:, ~wraps],
+                np.cos(angles),
+                np.sin(angles),
+                flags[:, : MEMORY_INPUTS * bool(len(self.memories))],
+            ]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    senses: Senses
+    network: Network
+
+    def values(self, x: Floats, memory: Ints) -> Floats:
+        """Of the best action, as a share of what remains to be gained."""
+        return expit(self.network(self.senses(x, memory)).max(1).astype(float))
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedPolicy:
+    """Stage i serves step `first + i`. The first serves earlier steps too, and the last later ones."""
+
+    stages: tuple[Stage, ...]
+    first: int = 0
+
+    @classmethod
+    def always(cls, action: int, actions: int, variables: int) -> "LearnedPolicy":
+        layer = np.zeros((variables + 1, actions), np.float32)
+        layer[-1, action] = 1
+        network = Network(np.zeros(variables), np.ones(variables), (layer,))
+        return cls((Stage(Senses(np.zeros(variables), np.zeros(0, int)), network),))
+
+    def stage(self, step: int) -> Stage:
+        return self.stages[min(max(step - self.first, 0), len(self.stages) - 1)]
+
+    def actions(self, step: int, x: Floats, memory: Ints) -> Ints:
+        stage = self.stage(step)
+        return stage.network(stage.senses(x, memory)).argmax(1)
+
+    def __call__(self, step: int, runs: Ints, x: Floats, memory: Ints) -> Ints:
+        return self.actions(step, x, memory)

@@ -1,0 +1,144 @@
+"""Bounds on how often a task was met from each state, for a log that need not be Markov."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from npe2storm.abstraction.protocol import Estimate, Guarantee, Method
+from npe2storm.arrays import Bools, Floats
+from npe2storm.data.history import History
+from npe2storm.pctl.course import Question, as_course
+from npe2storm.pctl.task import PairSolver, Solution
+from npe2storm.solvers.observed.frequency import memory, near
+from npe2storm.solvers.observed.lattice import Lattice
+from npe2storm.solvers.observed.windows import CUT, WON, Trace, Windows, undecided, won_at_once
+from npe2storm.space.states import StateSpace
+
+
+@dataclass(frozen=True)
+class Tuning:
+    # The bandwidth is this many times a variable's move over a window, for a single window. It shrinks
+    # with the (d + 3)-th root of their number, faster than is best for the error, so that the bias fades.
+    bandwidth: float = 3.0
+    # A variable that no label reads is taken to matter over at least this share of its deviation.
+    unlabelled_scale: float = 0.5
+    # Outcomes that are rare show too little of their memory, so it is taken to be this share of the state's.
+    state_memory: float = 0.5
+    # A block is this many times as long as the outcomes' memory, so that neighbours are nearly independent,
+    block_memories: float = 4.0
+    # and there are at most this many. That costs 3% of the width, and allows for memory too faint to see.
+    most_blocks: int = 50
+    # The estimate is held against one with this share of the bandwidth, to find sharp features.
+    finer: float = 0.4
+    # The risk is split between the two sides, and half is kept for the memory, which a short log understates.
+    risk_share: float = 1 / 4
+
+
+TUNING = Tuning()
+
+
+@dataclass(frozen=True, eq=False)
+class _Found:
+    """Per state."""
+
+    low: Floats
+    high: Floats
+    least: Floats  # of the estimates within it
+    greatest: Floats
+    stretch: float  # rows that are worth one independent window
+
+
+class ObservedMethod(Method):
+    """It has no policy and no model: a task's direction is ignored. Of courses it takes no rewards."""
+
+    follows_courses = True
+
+    def __init__(self, space: StateSpace, history: History, confidence: float) -> None:
+        self.space, self.trace, self.risk = space, Trace(space, history), (1 - confidence) * TUNING.risk_share
+        self.supported = np.ones((space.n_cells, 1), bool)
+        self.tighter: PairSolver | None = self.bound
+        self.guarantee = Guarantee(
+            "observed",
+            confidence,
+            f"With about {100 * confidence:g}% confidence, each cell's bounds hold for how often the "
+            "property is met from its points under the conditions of the log: on average over all that the "
+            "state leaves out, with any inputs as they were applied. The process must not drift.",
+        )
+        self._found: dict[tuple[object, ...], _Found] = {}
+
+    def bound(self, pessimistic: Question, optimistic: Question) -> tuple[Solution, Solution]:
+        low, high = self._solve(pessimistic).low, self._solve(optimistic).high
+        return Solution(low, low), Solution(high, high)
+
+    def estimate(self, pessimistic: Question, optimistic: Question) -> Estimate:
+        worst, best, cells = self._solve(pessimistic), self._solve(optimistic), slice(self.space.n_cells)
+        least, greatest, width = worst.least[cells], best.greatest[cells], (best.high - worst.low)[cells]
+        return Estimate((least + greatest) / 2, np.zeros_like(width), 1.0 * (width > 0.99), greatest - least)
+
+    def extreme(self, task: Question) -> Floats:
+        """The least estimate within each state; for an optimistic task, the greatest."""
+        return self._solve(task).greatest if task.maximise_intervals else self._solve(task).least
+
+    def stretch(self, task: Question) -> float:
+        """How many rows apart two windows must start to count as independent."""
+        return self._solve(task).stretch
+
+    def _solve(self, task: Question) -> _Found:
+        # No row is in `unknown`, so its labels need not tell two tasks apart.
+        course = as_course(task)
+        key = course.letter[:-1].tobytes(), course.first.tobytes(), course.moves.tobytes()
+        if key not in self._found:
+            self._found[key] = self._measure(task)
+        return self._found[key]
+
+    def _measure(self, task: Question) -> _Found:
+        windows, pending = self.trace.windows(task), undecided(task)
+        fields, stretch = np.tile([[0.0], [1.0], [0.5], [0.5]], self.space.n_states), 1.0
+        if len(windows):
+            starts = self.trace.history.state[windows.row]
+            stretch, block = self._lengths(task, windows)
+            lattice = Lattice(self.space.grid, self._widths(task, windows, starts))
+            points, starts, periods = lattice.scaled(lattice.points), lattice.scaled(starts), lattice.periods
+            usual, finer = (
+                near(points / share, starts / share, periods / share, windows, stretch, block)
+                for share in (1, TUNING.finer)
+            )
+            (low, high), (finer_low, finer_high) = usual.bounds(self.risk), finer.bounds(self.risk)
+            is_sharp = (usual.estimate < finer_low) | (usual.estimate > finer_high)
+            low = np.where(is_sharp, np.minimum(low, finer_low), low)
+            high = np.where(is_sharp, np.maximum(high, finer_high), high)
+            estimate = np.where(is_sharp, finer.estimate, usual.estimate)
+            fields[:, : self.space.n_cells] = [
+                lattice.per_cell(combine, values)
+                for combine, values in zip([np.minimum, np.maximum] * 2, (low, high, estimate, estimate))
+            ]
+        pending[-1] = True
+        low, high, least, greatest = np.where(pending, fields, won_at_once(task))
+        return _Found(low, high, least, greatest, stretch)
+
+    def _lengths(self, task: Question, windows: Windows) -> tuple[float, float]:
+        """Of a stretch and of a block, in rows. A stretch outlasts a window, and the memory of the state and
+        of what the state leaves unexplained of the outcomes."""
+        ended = windows.outcome < CUT
+        rows, won = windows.row[ended], 1.0 * (windows.outcome[ended] == WON)
+        cell = np.unique(windows.cell[ended], return_inverse=True)[1]
+        surprise = won - (np.bincount(cell, won) / np.bincount(cell))[cell]
+        read = np.flatnonzero(self.trace.read)
+        labelled = self.trace.history.state[read][:, self._labelled(task)]
+        moves = np.abs(np.diff(labelled, axis=0, prepend=labelled[:1]))  # their size remembers a burst
+        of_state = max((memory(read, column) for column in (*labelled.T, *moves.T)), default=0)
+        stretch = max(windows.span, memory(rows, surprise), TUNING.state_memory * of_state)
+        return stretch, max(TUNING.block_memories * stretch, self.trace.read.sum() / TUNING.most_blocks)
+
+    def _labelled(self, task: Question) -> Bools:
+        """The variables that the task's labels read."""
+        labels = as_course(task).letter[self.space.state_of_slot]
+        return np.array([np.diff(labels, axis=index).any() for index in range(labels.ndim)])
+
+    def _widths(self, task: Question, windows: Windows, starts: Floats) -> Floats:
+        """A chance changes over about the distance that the state moves within a window."""
+        axes, scale = self.space.grid.axes, self.trace.moves(round(windows.span))
+        scale = np.maximum(scale, TUNING.unlabelled_scale * starts.std(0) * ~self._labelled(task))
+        d = sum(not axis.is_mode for axis in axes)
+        independent = max(self.trace.read.sum() / windows.span, 1)
+        return TUNING.bandwidth * scale * independent ** (-1 / (d + 3))
