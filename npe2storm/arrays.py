@@ -1,4 +1,4 @@
-"""Names for array types, and three ways to index arrays."""
+"""Names for array types, and some ways to index arrays."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,3 +27,13 @@ def thinned(count: int, most: int) -> Ints | slice:
 
 def chunks(count: int, size: int = CHUNK) -> list[slice]:
     return [slice(start, start + size) for start in range(0, max(count, 1), size)]
+
+
+def finite_rows(*arrays: Floats) -> Bools:
+    """Those with no NaN or infinity in any of the matrices."""
+    found = np.ones(len(arrays[0]), bool)
+    for column in (
+        column for array in arrays for column in array.T
+    ):  # far faster than `all` along short rows
+        found &= np.isfinite(column)
+    return found

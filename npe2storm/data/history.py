@@ -1,6 +1,5 @@
 """A log as it went, row by row. Unlike its transitions, it has the rows that start none."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +14,9 @@ class History:
     sampled: Ints  # the row at which each transition starts
     every: int = 1  # rows in a step
     seconds: Floats | None = None  # each row's time, if its unit is known
+    # (rows,) where the readings break off for a reason, so that what would have followed may be anything.
+    # None if that was never judged.
+    for_cause: Bools | None = None
 
     def __len__(self) -> int:
         return len(self.state)
@@ -26,20 +28,6 @@ class History:
         after = np.flatnonzero(is_last) + 1
         joined = np.insert(np.ones(len(x), bool), after, False)
         return cls(np.insert(x, after, y[is_last], axis=0), joined, np.flatnonzero(joined))
-
-    @classmethod
-    def end_to_end(cls, parts: Sequence["History"]) -> "History":
-        if len(parts) == 1:
-            return parts[0]
-        offsets = np.cumsum([0, *map(len, parts)])
-        seconds = [part.seconds for part in parts if part.seconds is not None]
-        return cls(
-            np.concatenate([part.state for part in parts]),
-            np.concatenate([part.joined for part in parts]),
-            np.concatenate([part.sampled + offset for part, offset in zip(parts, offsets)]),
-            parts[0].every,
-            np.concatenate(seconds) if len(seconds) == len(parts) else None,
-        )
 
     def without(self, rows: Bools) -> "History":
         """As if those rows had no readings."""

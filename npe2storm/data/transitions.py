@@ -9,6 +9,7 @@ import numpy as np
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.history import History
 from npe2storm.data.recall import Recall
+from npe2storm.errors import InputError
 from npe2storm.runtime.spreadsheet import as_text
 
 if TYPE_CHECKING:
@@ -73,6 +74,8 @@ class Transitions:
     history: History | None = None  # of a log
     recalls: tuple[Recall, ...] = ()  # how each variable was read from recorded data
     w: Floats | None = None  # (n, disturbances) when there are any
+    # Further steps, whose outcome is missing for a reason and so may be anything: their y is all NaN.
+    lost: "Transitions | None" = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -97,6 +100,16 @@ class Transitions:
         if self.stretch is None:
             return None
         return self.history or History.of_steps(self.x, self.y, np.r_[False, np.diff(self.stretch) == 0])
+
+
+def refuse_lost(data: Transitions) -> None:
+    """For a method that would leave out the steps whose outcome is lost, and the failures with them."""
+    if data.lost:
+        raise InputError(
+            f"{len(data.lost):,} steps have no outcome, since a reading is missing or a run ends early, and "
+            "that depends on the state. This method cannot count them both ways. If they hide failures, add "
+            'a row for each that shows it; if the gaps and ends say nothing, set gaps = "random" in [data]'
+        )
 
 
 def transition_table(

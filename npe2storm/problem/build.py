@@ -70,7 +70,7 @@ def build(written: dict[str, Any], folder: Path, name: str, path: Path | None) -
     if actions or not keys.data.given("file", "table", "x"):
         actions = replace(actions or Actions.named(), disturbances=disturbances)
     with located(source, "data"):
-        log = build_log(keys, folder, domain, actions)
+        log = build_log(keys, folder, domain, actions, tuple(regions.values()))
     with located(source, "estimator.bandwidth"):
         estimator = _per_variable(keys.estimator, domain)
     with located(source, "lipschitz"):

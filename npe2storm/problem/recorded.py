@@ -14,11 +14,14 @@ from npe2storm.data.transitions import Actions
 from npe2storm.errors import InputError, suggest
 from npe2storm.problem.schema import READING_KEYS, Data, DisturbanceKeys, Input, ProblemFile, StateVariable
 from npe2storm.space.grid import Grid
+from npe2storm.space.regions import Region
 
 RUN = "(run)"  # the column that numbers a list of runs
 
 
-def build_log(keys: ProblemFile, folder: Path, domain: Grid, actions: Actions | None) -> Log | None:
+def build_log(
+    keys: ProblemFile, folder: Path, domain: Grid, actions: Actions | None, regions: tuple[Region, ...]
+) -> Log | None:
     data = keys.data
     if not data.given("file", "table", "x"):
         return None
@@ -62,6 +65,7 @@ def build_log(keys: ProblemFile, folder: Path, domain: Grid, actions: Actions | 
         action=None if data.action is None else str(data.action) if data.x is None else "action",
         next=_next(data.next, len(columns)),
         missing=_missing(keys, own | dict(zip(keys.state, columns))),
+        regions=regions,
         **settings,
     )
 

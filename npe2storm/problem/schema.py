@@ -251,6 +251,7 @@ READING_KEYS = (
     "measured",
     "encoding",
     "sheet",
+    "gaps",
 )
 LOG_KEYS = (*READING_KEYS, "action", "next", "missing")
 
@@ -301,6 +302,7 @@ class Data(Section):
     measured: Numbers = ()
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     sheet: str | None = None
+    gaps: Annotated[str, _one_of("random", "unknown", "unchanged")] | None = None
 
     simulator: Any = None  # "file.py:name", or from Python the function
     samples: Count | None = None
@@ -332,7 +334,7 @@ class Data(Section):
             raise ValueError(f"{idle[0]} has no effect without x; remove it")
         if self.x is not None and self.given("next"):
             raise ValueError("next has no effect beside x; give the next states as x_next")
-        if self.time is None and (idle := self.given("time_format", "time_unit")):
+        if self.time == () and (idle := self.given("time_format", "time_unit")):
             raise ValueError(f"{idle[0]} has no effect without time; name the time column")
         return self
 

@@ -30,6 +30,8 @@ CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f%#z"
 FORMATS = (*DATES, *MONTHS, *CLOCKS, *(f"{date} {clock}" for date in DATES for clock in CLOCKS))
 # Days, hours, minutes and seconds. The hours may pass 24, or be left out before a second's fraction.
 STOPWATCH = r"^(?:([0-9]+) days?,? )?(?:([0-9]+):)?([0-5]?[0-9]):([0-5][0-9](?:[.,][0-9]+)?)$"
+END_OF_DAY = r"(^|[^\d:])24(:00(?::00(?:[.,]0+)?)?(?:$|[^\d:.,]))"
+ZONE = r"\d:\d\d(?:[.,]\d+)? ?(?:UTC|GMT)?([-+])(\d\d):?(\d\d)?$"  # how far the time is ahead of UTC
 
 
 class ClockError(InputError):
@@ -40,6 +42,7 @@ class ClockError(InputError):
 class Clock:
     times: Floats  # NaN where the cell is empty; seconds if `calendar`
     calendar: bool
+    shown: Floats | None = None  # seconds on the log's own, local clock; None without a unit
 
 
 def read_clock(
@@ -56,22 +59,46 @@ def read_clock(
             return Clock(column.cast(pl.Float64).to_numpy(), False)
         form = "%Y%m%d"
     if column.dtype.is_temporal():
-        return Clock(_seconds(column) + later, True)
+        local = column.dt.replace_time_zone(None) if column.dtype == pl.Datetime else column
+        return Clock(_seconds(column) + later, True, _seconds(local) + later)
     text = column.cast(pl.String)
     if form is not None:
-        times = _parse(text, form.replace(".%f", "%.f"))  # Python's spelling of a second's fraction
-        return Clock(_best_reading(text, [times], later, f"does not fit {form!r}", where), True)
+        form = form.replace(".%f", "%.f")  # Python's spelling of a second's fraction
+        return _dated(text, lambda text: [_parse(text, form)], later, f"does not fit {form!r}", where)
     if text.str.contains(STOPWATCH).all() and text.str.contains(r":.*[:.,]").all():
         parts = text.str.replace(r",(\d)", ".$1").str.extract_groups(STOPWATCH).struct.unnest()
         days, hours, minutes, seconds = parts.cast(pl.Float64)
         total = DAY * days.fill_null(0) + 3600 * hours.fill_null(0) + 60 * minutes + seconds
-        return Clock(total.to_numpy(), True)
+        return Clock(total.to_numpy(), True, total.to_numpy())
     numbers = [parse_numbers(text, mark) for mark in decimal or ".,"]
     if (best := min(numbers, key=pl.Series.null_count)).null_count() - text.null_count() <= text.count() / 2:
         if _is_compact_date(best):
             return read_clock(text, "%Y%m%d", decimal, where, later)
         readings = [number.to_numpy() for number in numbers]
         return Clock(_best_reading(text, readings, 0, "is not a number", where), False)
+    fault = 'is no time that is understood; set time_format in [data], as in "%d.%m.%Y %H:%M"'
+    return _dated(text, _in_usual_forms, later, fault, where)
+
+
+def _dated(
+    text: pl.Series,
+    parse: Callable[[pl.Series], list[Floats]],
+    later: Floats | float,
+    fault: str,
+    where: Callable[[int], str],
+) -> Clock:
+    """`parse` gives the readings to choose from. It knows neither 24:00 nor the local time."""
+    is_midnight = text.str.contains(END_OF_DAY).fill_null(False).to_numpy()
+    readings = parse(text.str.replace(END_OF_DAY, "${1}00$2") if is_midnight.any() else text)
+    times = _best_reading(text, readings, later + DAY * is_midnight, fault, where)
+    if not text.drop_nulls().gather_every(1 + len(text) // 1000).str.contains(ZONE).any():
+        return Clock(times, True, times)
+    sign, hours, minutes = text.str.extract_groups(ZONE).struct.unnest()
+    offset = 3600 * (sign + hours).cast(pl.Float64) + 60 * (sign + minutes).cast(pl.Float64).fill_null(0)
+    return Clock(times, True, times + offset.fill_null(0).to_numpy())
+
+
+def _in_usual_forms(text: pl.Series) -> list[Floats]:
     tidy = _tidy(text)
     sample = tidy.drop_nulls().gather_every(max(1, len(tidy) // 50))
     forms = [form for form in FORMATS if np.isfinite(_parse(sample, form)).any()]
@@ -80,8 +107,7 @@ def read_clock(
         for other, filler in zip(forms, readings):
             if other.split("%H")[0].strip() == form.split("%H")[0].strip():
                 np.copyto(times, filler, where=np.isnan(times))
-    fault = 'is no time that is understood; set time_format in [data], as in "%d.%m.%Y %H:%M"'
-    return Clock(_best_reading(text, readings, later, fault, where), True)
+    return readings
 
 
 def usual_step(intervals: Floats) -> float:
@@ -94,22 +120,35 @@ def is_one_step(intervals: Floats, step: float) -> Bools:
     return np.abs(intervals - step) < JITTER * abs(step)
 
 
-def in_time_order(times: Floats, episode: Ints, source: str) -> tuple[Ints, Bools, float]:
-    """The rows episode by episode and oldest first; whether each leads to the next; the step."""
+def in_time_order(
+    times: Floats, episode: Ints, source: str, on_change: bool = False
+) -> tuple[Ints, Floats, float]:
+    """The rows episode by episode and oldest first; the ticks from each to the next; the tick. Of a log
+    that is written `on_change`, that is the shortest interval."""
     order = np.argsort(episode, kind="stable")
     order = order[np.isfinite(times[order])]
     together = np.diff(episode[order]) == 0
     if usual_step(np.diff(times[order])[together]) < 0:
         order, together = order[::-1], together[::-1]
     intervals = np.diff(times[order])
-    step = usual_step(intervals[together])
+    step = (
+        intervals[together & (intervals > 0)].min(initial=np.inf)
+        if on_change
+        else usual_step(intervals[together])
+    )
     joined = together & is_one_step(intervals, step)
-    if 2 * joined.sum() < together.sum():
+    if 2 * joined.sum() < together.sum() and not on_change:
         raise ClockError(
             f"{source}: most rows do not follow the one before after the same time step. Sort the rows by "
-            "time, name the episode column if runs are interleaved, or resample the log to a fixed step"
+            "time, name the episode column if runs are interleaved, or resample the log to a fixed step. If "
+            'a row is written only on a change, set gaps = "unchanged" in [data]'
         )
-    return order, joined, float(np.mean(intervals[joined])) if joined.any() else np.nan
+    tick = float(np.mean(intervals[joined])) if joined.any() else np.nan
+    return (
+        order,
+        np.where(joined, 1, np.where(together & (intervals >= 0) & joined.any(), intervals / tick, np.inf)),
+        tick,
+    )
 
 
 def in_units(step: float, calendar: bool, column: str) -> tuple[float, str]:

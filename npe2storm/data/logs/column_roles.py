@@ -96,7 +96,7 @@ def regularity(columns: list[pl.Series], runs: Floats | None, source: str) -> tu
     """The times, whether they are dates, and the share of the rows that follow the one before by a step."""
     clock = read_time(columns, None, None, lambda row: f"{source}, data row {row + 1}")
     episode = np.zeros(len(clock.times), int) if runs is None else runs.astype(int)
-    _, joined, _ = in_time_order(clock.times, episode, source)
+    joined = in_time_order(clock.times, episode, source)[1] == 1
     return clock.times, clock.calendar, joined.sum() / max(1, len(episode) - len(np.unique(episode)))
 
 

@@ -19,8 +19,8 @@ from npe2storm.data.logs.column_roles import (
     regularity,
 )
 from npe2storm.data.logs.pairing import Evidence, is_named_next, naming_pattern
-from npe2storm.data.logs.pairs import OrderedRows
 from npe2storm.data.logs.redundancy import find_copy
+from npe2storm.data.logs.rows import OrderedRows
 from npe2storm.data.logs.tables import Table
 from npe2storm.errors import InputError
 from npe2storm.space.axis import MOST_MODES
@@ -122,7 +122,7 @@ def _next_pattern(table: Table, columns: dict[str, pl.Series]) -> str:
         pattern = naming_pattern(other, name)
         if pattern and (values := as_numbers(columns[name].head(5000))) is not None:
             n = len(values)
-            rows = OrderedRows(values[:, None], None, np.zeros((n, 1)), np.ones(n - 1, bool), np.arange(n))
+            rows = OrderedRows(values[:, None], None, np.zeros((n, 1)), np.ones(n - 1), np.arange(n))
             evidence = Evidence(table.source, rows, [columns[other].head(n)])
             if is_named_next(other, name) or evidence.next_state_column((name,), timed):
                 return pattern

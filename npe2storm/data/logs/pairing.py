@@ -16,7 +16,7 @@ from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.data.logs.cells import as_numbers, numbered, plain
 from npe2storm.data.logs.clock import usual_step
 from npe2storm.data.logs.dependence import CLEAR, correlation, follows, is_clear, predictions, ranks
-from npe2storm.data.logs.pairs import OrderedRows
+from npe2storm.data.logs.rows import OrderedRows
 from npe2storm.errors import InputError
 
 FEWEST_STEPS, MOST_STEPS = 30, 2000  # that a judgement rests on
@@ -72,7 +72,7 @@ class Evidence:
         called = [
             (name, c.name) for name in names for c in self.head if by_name and is_named_next(c.name, name)
         ]
-        if not (found := called[0] if called else self.next_state_column(names, self.rows.times is not None)):
+        if not (found := called[0] if called else self.next_state_column(names, self.rows.tick is not None)):
             return
         name, other = found
         if (pattern := naming_pattern(other, name)) or len(names) == 1:
@@ -146,15 +146,15 @@ def divided(rows: OrderedRows, columns: list[pl.Series], source: str) -> tuple[O
             continue
         restarts, skips = (rows.joined & found for found in (intervals / tick < 0, intervals / tick > 1.5))
         if restarts.any() and _starts_anew(rows, restarts):
-            if rows.times is not None:  # which go on, so it may be the time since a repair
+            if rows.tick is not None:  # which go on, so it may be the time since a repair
                 raise InputError(
                     f"{source}: the state jumps where {column.name!r} starts again. If a new run starts "
                     f'there, set time = "{column.name}" in [data]; if the jumps are real, set episode = ""'
                 )
-            rows = replace(rows, joined=rows.joined & ~restarts)
+            rows = replace(rows, apart=np.where(restarts, np.inf, rows.apart))
             notes.append(f"A new run was taken to start wherever {column.name!r} starts again.")
-        if skips.any() and rows.times is None and skips.mean() < 0.2:
-            rows = replace(rows, joined=rows.joined & ~skips)
+        if skips.any() and rows.tick is None and skips.mean() < 0.2:
+            rows = replace(rows, apart=np.where(skips, intervals / tick, rows.apart))
             notes.append(f"Rows were taken to be missing wherever {column.name!r} skips.")
     return rows, notes
 

@@ -8,23 +8,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from npe2storm.arrays import Floats
+from npe2storm.arrays import Floats, Ints, finite_rows
 from npe2storm.data.logs.actions import actions_in, index_of_names
 from npe2storm.data.logs.cells import numbered, plain
 from npe2storm.data.logs.clock import ClockError, in_units, seconds_in
 from npe2storm.data.logs.codes import equals_any, refuse_codes
 from npe2storm.data.logs.column_roles import find_episode, find_time
+from npe2storm.data.logs.gaps import Breaks, judge_log, judge_table
 from npe2storm.data.logs.pairing import Evidence, divided, refuse_labelled_runs
-from npe2storm.data.logs.pairs import (
-    OrderedRows,
-    as_transitions,
-    by_episode,
-    by_time,
-    consecutive_pairs,
-    count_incomplete,
-    given_pairs,
-)
+from npe2storm.data.logs.pairs import consecutive_pairs, given_pairs, is_within
 from npe2storm.data.logs.redundancy import refuse_redundant
+from npe2storm.data.logs.rows import OrderedRows, by_episode, by_time, end_to_end
 from npe2storm.data.logs.sources import open_table
 from npe2storm.data.logs.spread_clock import read_time
 from npe2storm.data.logs.tables import PART, PLACE, Table
@@ -34,8 +28,13 @@ from npe2storm.data.transitions import Actions, Disturbance, Transitions
 from npe2storm.errors import InputError
 from npe2storm.runtime.progress import track
 from npe2storm.space.grid import Grid
+from npe2storm.space.regions import Region
 
 FEWEST_PAIRS = 10
+LOST = (
+    "{:,} steps have no outcome, since a reading is missing or a run ends early{}. They count both ways. If "
+    'gaps and ends say nothing, set gaps = "random" in [data].'
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +70,8 @@ class Log:
     sheet: str | None = None
     missing: Mapping[str, tuple[float | str, ...]] = field(default_factory=dict)  # codes, by column
     measured: tuple[float, ...] = ()  # readings that look like codes
+    gaps: str | None = None  # what gaps and early ends mean; None leaves it to the data
+    regions: tuple[Region, ...] = ()  # a run may have been stopped on reaching one
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -78,26 +79,14 @@ class Log:
 
     def read(self) -> Transitions:
         recording = self.recording()
-        tables, actions = recording.tables, recording.actions
-        independent = tables[-1].following is not None
-        skipped = sum(rows.untimed + count_incomplete(rows) for rows in tables)
-        ticks = [(rows.tick, rows.calendar) for rows in tables if np.isfinite(rows.tick)]
-        parts = []
-        while tables:  # one at a time, to free each early
-            rows = tables.pop(0)
-            if rows.following is not None:
-                parts.append(given_pairs(rows))
-            else:
-                seconds = self._seconds(rows, recording.time)
-                rows = replace(rows, state=self._states(rows, seconds))
-                parts.append(consecutive_pairs(rows, self.every, actions, seconds))
-            del rows
-        data = as_transitions(parts, self.domain, actions, independent)
+        skipped = sum(rows.incomplete for rows in recording.tables)
+        ticks = [(rows.tick, rows.calendar) for rows in recording.tables if rows.tick and rows.tick > 0]
+        data = self._paired(recording.tables, recording.actions)
         if len(data) < FEWEST_PAIRS:
             raise InputError(self._too_few(len(data), skipped, data.started_outside))
-        data = replace(
-            data, skipped_rows=skipped, notes=(*recording.notes, *data.notes), recalls=self.recalls
-        )
+        why = "" if self.gaps else ", and that depends on the state"
+        notes = [*recording.notes, *data.notes, *([LOST.format(len(data.lost), why)] if data.lost else [])]
+        data = replace(data, skipped_rows=skipped, notes=tuple(notes), recalls=self.recalls)
         refuse_redundant(data, self.domain, self._source())
         if not ticks:
             return data
@@ -110,31 +99,47 @@ class Log:
         step, unit = in_units(float(np.mean(lengths)) * self.every, ticks[0][1], recording.time[-1])
         return replace(data, step_time=step, time_unit=unit if ticks[0][1] else self.time_unit or unit)
 
-    def _seconds(self, rows: OrderedRows, time: tuple[str, ...]) -> Floats | None:
-        if rows.times is None:
-            return None
-        unit = 1 if rows.calendar else seconds_in(self.time_unit or in_units(1, False, time[-1])[1])
-        return None if unit is None else rows.times * unit
+    def _paired(self, tables: list[OrderedRows], actions: Actions) -> Transitions:
+        """`tables` is emptied, to free its memory."""
+        is_log = max(tables, key=lambda rows: (rows.following is None, len(rows.state))).is_log
+        rows = end_to_end([self._with_states(rows.as_log()) for rows in tables] if is_log else tables)
+        tables.clear()
+        if rows.following is not None:
+            lost = ~finite_rows(rows.following) & (self.gaps != "random")
+            lost = lost if self.gaps == "unknown" else judge_table(np.c_[rows.state, rows.choice], lost)
+            return given_pairs(rows, lost, self.domain, actions)
+        breaks = Breaks(none := np.zeros(len(rows.state), np.bool_), none)
+        if self.gaps != "random":
+            measured = [i for i, recall in enumerate(self.recalls) if not recall.clock]
+            breaks = judge_log(rows, measured, partial(self._places, rows.state), self.gaps == "unknown")
+        return consecutive_pairs(rows, breaks, self.every, self.domain, actions)
 
-    def _states(self, rows: OrderedRows, seconds: Floats | None) -> Floats:
+    def _places(self, state: Floats) -> Ints:
+        """A number for each combination of regions; -1 beyond the ranges."""
+        state = self.domain.fold(state)
+        place = np.zeros(len(state), int)
+        for region in self.regions:
+            place = (2 * place + region.contains(np.nan_to_num(state))) % (2**61 - 1)
+        return np.where(is_within(self.domain, state), place, -1)
+
+    def _with_states(self, rows: OrderedRows) -> OrderedRows:
         """From the readings at each row to the state there."""
         if all(recall.is_reading for recall in self.recalls):
-            return rows.state
+            return rows
         readings, columns = iter(rows.state.T), []
         for name, recall in zip(self.domain.names, self.recalls):
             if not recall.clock:
                 columns.append(recall.along(next(readings), rows.joined, self.every))
-            elif seconds is None:
+            elif rows.seconds is None:
                 raise InputError(
                     f"{self._source()}: the clock {name} needs dates, or a time with its unit; in [data], "
                     'name the time column, and if it holds numbers set time_unit to "s", "min", "h" or "days"'
                 )
             else:
-                unit = (
-                    in_units(rows.tick * self.every, True, "")[1] if rows.calendar and rows.tick > 0 else ""
-                )
-                columns.append(DIALS[recall.clock].at(seconds, unit))
-        return np.column_stack(columns)
+                has_dates = rows.calendar and rows.tick and rows.tick > 0
+                unit = in_units((rows.tick or 0) * self.every, True, "")[1] if has_dates else ""
+                columns.append(DIALS[recall.clock].at(rows.seconds, unit))
+        return replace(rows, state=np.column_stack(columns))
 
     def recording(self) -> Recording:
         """Its states are the bare readings of all variables but the clocks."""
@@ -262,9 +267,10 @@ class Log:
             choice = np.zeros((len(frame), 1), np.float32)
         if self.disturbances:
             choice = np.column_stack([choice, disturbances])
-        joined = np.diff(frame[PART].to_numpy()) == 0  # a logger that starts again repeats the header
+        # A logger that starts again repeats the header.
+        apart = np.where(np.diff(frame[PART].to_numpy()) == 0, 1, np.inf)
         rows = OrderedRows(
-            state, following if following.shape[1] else None, choice, joined, np.arange(len(frame))
+            state, following if following.shape[1] else None, choice, apart, np.arange(len(frame))
         )
         episode = numbered(frame["episode"]) if self.episode else np.zeros(len(frame))
         if not self.time or rows.following is not None:
@@ -274,7 +280,11 @@ class Log:
         clock = read_time(
             columns, self.time_format, self.decimal, lambda row: table.where(frame[PLACE][row], column)
         )
-        return by_time(rows, clock, episode, table.source)
+        if not clock.calendar and (
+            unit := seconds_in(self.time_unit or in_units(1, False, self.time[-1])[1])
+        ):
+            clock = replace(clock, shown=clock.times * unit)
+        return by_time(rows, clock, episode, table.source, self.gaps == "unchanged")
 
     def _without_codes(self, values: Floats, columns: tuple[str, ...]) -> Floats:
         if not self.missing or not values.size:
@@ -292,7 +302,7 @@ class Log:
         unused = [i for i, name in enumerate(table.names) if plain(name) not in taken]
         if not (head := table.head().columns(unused) if unused else []):
             return rows, []
-        evidence, timed = Evidence(table.source, rows, head), rows.times is not None
+        evidence, timed = Evidence(table.source, rows, head), rows.tick is not None
         if self.episode is None and not timed:
             evidence.refuse_interleaved_runs()
         if self.next is None:

@@ -49,7 +49,7 @@ def read_time(
         return clock
     is_year = not ((first < 1000) | (first > 3000)).any()
     parts = _parts(columns, "year" if is_year else "day", decimal, where)
-    return Clock(_seconds(parts), True)
+    return Clock(times := _seconds(parts), True, times)
 
 
 def _parts(

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy.special import bdtrc
 
 from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.data.history import History
@@ -17,7 +16,6 @@ from npe2storm.space.states import StateSpace
 LOST, WON, CUT, OPEN = range(4)
 MOST_WINDOWS = 200_000  # of more, so many are drawn: neighbours say much the same
 CACHED_STAGES = 16  # each takes a number for every row
-FOR_CAUSE = 1e-3  # the chance that breaks which have nothing to do with the state are taken to have
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +59,8 @@ class Trace:
             start = start[thinned(len(start), MOST_WINDOWS)]
         ends, is_won = self._until(task, start) if isinstance(task, Task) else self._followed(task, start)
         last = self.last[start]
-        outcome = np.where(
-            ends <= last, np.where(is_won, WON, LOST), np.where(self._for_cause[last], OPEN, CUT)
-        )
+        for_cause = self.history.for_cause is None or self.history.for_cause[last]
+        outcome = np.where(ends <= last, np.where(is_won, WON, LOST), np.where(for_cause, OPEN, CUT))
         age = np.minimum(ends, last) - start
         order = np.lexsort((outcome == CUT, age))
         return Windows(start[order], self.state[start[order]], age[order], outcome[order])
@@ -91,19 +88,6 @@ class Trace:
                     row[waiting] = moving(each)[row[waiting]]
             stage[going] = course.moves[stage[going], letter[row[going]]]
         return row, stage == courses.WON
-
-    @cached_property
-    def _for_cause(self) -> Bools:
-        """The rows in places where the log breaks off far more often than elsewhere, as when a sensor fails
-        in the heat. What would have followed there is not like what followed the others."""
-        found, is_last = np.zeros(len(self.state), bool), self.is_last[self.read]
-        axes = self.space.grid.axes
-        for axis, values in zip(axes, self.history.state[self.read].T):
-            for slot in (axis.slot(values), axis.slot(values) * 8 // (axis.cells + 2)):
-                visits, breaks = np.bincount(slot), np.bincount(slot, is_last)
-                chance = bdtrc(breaks - 1, visits, min(2 * is_last.mean(), 1))
-                found[self.read] |= (chance < FOR_CAUSE / len(axes) / len(visits))[slot]
-        return found
 
     def moves(self, rows: int) -> Floats:
         """Per variable, the scale of its moves over so many rows: its deviation, if it has forgotten the

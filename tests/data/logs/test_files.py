@@ -162,6 +162,8 @@ def test_a_time_spread_over_columns(forms):
     problem = make_problem({"state": {"x": {"range": [-1, 1]}}, "data": {"table": table}})
     data, recording = load_transitions(problem), problem.log.recording()
     assert is_clean(data) and (data.step_time, data.time_unit) == (1, "h")
-    assert recording.tables[0].times.tolist() == [(t - datetime(1970, 1, 1)).total_seconds() for t in moments]
+    assert recording.tables[0].seconds.tolist() == [
+        (t - datetime(1970, 1, 1)).total_seconds() for t in moments
+    ]
     renamed = {"x": X} | {f"c{i}": table[name] for i, name in enumerate(recording.time)}
     assert "YY" in forms or "DOY" in forms or is_clean(read(table=renamed, time=list(renamed)[1:]))

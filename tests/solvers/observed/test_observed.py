@@ -40,7 +40,7 @@ def test_windows_end_as_when_each_is_followed_row_by_row(first, last, every):
     joined = np.r_[rng.random(399) > 0.03, False]
     space = problem_of({"x": x}).space()
     stay, goal = rng.random((2, space.n_states)) < [[0.9], [0.15]]
-    trace = Trace(space, History(x[:, None], joined, np.zeros(0, int), every))
+    trace = Trace(space, History(x[:, None], joined, np.zeros(0, int), every, None, np.zeros(400, bool)))
     windows = trace.windows(Task(stay, goal, first, last, True, False))
 
     def follow(start):
