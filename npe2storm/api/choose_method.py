@@ -11,7 +11,7 @@ from npe2storm.abstraction.protocol import NO_GUARANTEE, Abstraction
 from npe2storm.api import error_budget
 from npe2storm.api.fit import Samples
 from npe2storm.api.resolution import default_cells
-from npe2storm.data.transitions import Transitions
+from npe2storm.data.transitions import Transitions, refuse_lost
 from npe2storm.errors import InputError
 from npe2storm.laws.learned.system_law import Law, require_a_fit
 from npe2storm.laws.markov_test import diagnose
@@ -72,6 +72,8 @@ def abstract(
     if data.stretch is not None and (faults := diagnose(data, samples.residuals, problem.names)):
         abstraction.guarantee = NO_GUARANTEE
         abstraction.notes[:0] = faults
+    else:  # a flagged log's windows count them both ways
+        refuse_lost(data)
     return space, abstraction
 
 

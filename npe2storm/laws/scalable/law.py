@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.data.transitions import Transitions
+from npe2storm.data.transitions import Transitions, refuse_lost
 from npe2storm.errors import InputError
 from npe2storm.laws.learned.system_law import coordinates_of, fewest_samples, mode_axes
 from npe2storm.laws.scalable.fit import Fit, fit_samples
@@ -170,6 +170,7 @@ class ScalableLaw:
 
 
 def fit_scalable(domain: Grid, data: Transitions) -> ScalableLaw:
+    refuse_lost(data)
     domain = Grid(tuple(map(with_values_found, domain.axes, data.x.T, data.y.T)))
     z, group = coordinates_of(data, slice(None)), _groups(domain, data, data.x, data.action)
     groups, counts = np.unique(group, return_counts=True)
