@@ -1,5 +1,6 @@
 """A law that is fitted once and serves many questions, and samples that serve another problem."""
 
+import json
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property
@@ -9,15 +10,16 @@ import numpy as np
 
 from npe2storm.arrays import Bools, Floats
 from npe2storm.data.logs.actions import index_of_inputs
+from npe2storm.data.logs.values import labels_of
 from npe2storm.data.transitions import Actions, Disturbance, Transitions
 from npe2storm.errors import InputError, suggest
-from npe2storm.laws.learned.law_file import load_law
-from npe2storm.laws.learned.system_law import Law, fit_system, require_a_fit
+from npe2storm.laws.learned.system_law import Law, fit_system, load_law, require_a_fit
 from npe2storm.problem import Problem, load_problem, load_transitions
 from npe2storm.problem.definition import located
 from npe2storm.problem.schema import KNOWN_LAW_METHODS
 from npe2storm.runtime.executors import open_executor
 from npe2storm.runtime.threads import one_blas_thread
+from npe2storm.space.axis import Axis, ValueAxis
 from npe2storm.space.grid import Grid
 
 LawSource = Law | Path | str | None
@@ -67,42 +69,74 @@ def gather(
         raise InputError("a law brings its own samples; give either law or data")
     if law is not None:
         law = law if isinstance(law, Law) else load_law(law)
-        with located(problem.source, "state"):
-            _require_same_variables(problem.domain, law.domain)
-        data = law.data
+        data = replace(law.data, variables=law.domain)
+        if not all(map(_is_fitted_alike, problem.domain.axes, law.domain.axes)):
+            law = None  # its samples serve, and are fitted anew
     if data is None:
         return Samples(problem.domain, load_transitions(problem, executor))
     with located(problem.source, "state"):
-        _require_same_past(problem, data)
+        _require_same_variables(problem, data)
     with located(problem.source, "data"):
+        _require_same_reading(problem, data)
         actions = problem.actions or replace(data.actions, disturbances=problem.disturbances)
         data, rows = _for_problem(data, problem.domain, actions)
     problem.check_properties(len(data.actions) > 1, is_log=data.stretch is not None)
     return Samples(problem.domain, data, law, rows)
 
 
-def _require_same_variables(asked: Grid, fitted: Grid) -> None:
-    if asked.names != fitted.names:
-        raise InputError(f"the law is of {', '.join(fitted.names)}; list those variables, in that order")
-    for ours, theirs in zip(asked.axes, fitted.axes):
-        # An edge that wraps or clips is a part of the law.
-        if ours.edge != theirs.edge or not (ours.leaves or (ours.lo, ours.hi) == (theirs.lo, theirs.hi)):
-            raise InputError(
-                f'the law has {theirs.name} on [{theirs.lo:g}, {theirs.hi:g}] with edge = "{theirs.edge}"; '
-                "give it so, or fit the law anew"
-            )
+def _is_fitted_alike(ours: Axis, theirs: Axis) -> bool:
+    """An edge that wraps or clips is a part of a fit, and so are listed values."""
+    if isinstance(ours, ValueAxis) or isinstance(theirs, ValueAxis):
+        return type(ours) is type(theirs) and np.array_equal(ours.lines, theirs.lines)
+    return ours.edge == theirs.edge
 
 
-def _require_same_past(problem: Problem, data: Transitions) -> None:
-    for name, ours, theirs in zip(problem.names, problem.log.recalls if problem.log else (), data.recalls):
-        if (ours.lag, ours.memory, ours.clock) != (theirs.lag, theirs.memory, theirs.clock):
-            raise InputError(f"the samples have {name} with another lag, memory or clock; read the log anew")
+def _require_same_variables(problem: Problem, data: Transitions) -> None:
+    taken = data.variables or problem.domain
+    if data.x.shape[1] != len(problem.names) and data.variables is None:
+        raise InputError(f"the samples have {data.x.shape[1]} state variables, not {len(problem.names)}")
+    if problem.names != taken.names:
+        raise InputError(f"the samples are of {', '.join(taken.names)}; list those variables, in that order")
+    for ours, theirs, x, y in zip(problem.domain.axes, taken.axes, data.x.T, data.y.T):
+        # What such an edge did to a sample cannot be undone.
+        if not (theirs.leaves or (ours.edge, ours.lo, ours.hi) == (theirs.edge, theirs.lo, theirs.hi)):
+            had = f'on [{theirs.lo:g}, {theirs.hi:g}] with edge = "{theirs.edge}"'
+        elif labels_of(ours) != labels_of(theirs):
+            names = json.dumps(labels_of(theirs), ensure_ascii=False)
+            had = f"with values = {names}, in that order" if labels_of(theirs) else "with numbers as values"
+        elif len(strays := np.r_[x[ours.unlisted(x)], y[ours.unlisted(y)]]):
+            had = f"with values that are not listed, such as {strays[0]:g}"
+        else:
+            continue
+        raise InputError(f"the samples have {ours.name} {had}; give it so, or take the samples anew")
+    for name, own, other in zip(problem.names, problem.log.recalls if problem.log else (), data.recalls):
+        for key in ("clock", "lag", "memory", "column"):
+            if getattr(own, key) != getattr(other, key):
+                raise InputError(
+                    f"the samples have {name} with {_setting(key, getattr(other, key) or None)}; "
+                    "give it so, or read the log anew"
+                )
+
+
+def _require_same_reading(problem: Problem, data: Transitions) -> None:
+    """A problem without recorded data of its own takes the samples as they were read."""
+    if problem.log is None:
+        return
+    if problem.log.every != (every := data.history.every if data.history else 1):
+        raise InputError(f"the samples were taken with every = {every}; give it so, or read the log anew")
+    ours, theirs = dict(problem.reading), dict(data.reading or ())
+    for key in sorted(ours | theirs) if data.reading is not None else ():
+        if ours.get(key) != theirs.get(key):
+            was = _setting(key, json.loads(theirs.get(key, "null")))
+            raise InputError(f"the samples were read with {was}; give it so, or read the log anew")
+
+
+def _setting(key: str, value: object) -> str:
+    return f"no {key}" if value is None else f"{key} = {json.dumps(value, ensure_ascii=False)}"
 
 
 def _for_problem(data: Transitions, domain: Grid, actions: Actions) -> tuple[Transitions, Bools]:
     """Samples may have been taken on other ranges, and under other actions."""
-    if data.x.shape[1] != len(domain.axes):
-        raise InputError(f"the samples have {data.x.shape[1]} state variables, not {len(domain.axes)}")
     _require_same_disturbances(actions, data.actions)
     same_actions = actions.names == data.actions.names and np.array_equal(actions.inputs, data.actions.inputs)
     was_spread_over_them = all(map(_lies_within, actions.disturbances, data.actions.disturbances))
@@ -121,7 +155,8 @@ def _for_problem(data: Transitions, domain: Grid, actions: Actions) -> tuple[Tra
     data = data if kept.all() else data.only(kept)
     if not all(axis.leaves for axis in domain.axes):
         data = replace(data, y=domain.fold(data.y))
-    return replace(data, drawn_from=box, started_outside=data.started_outside + left_out), kept
+    outside = data.started_outside + left_out
+    return replace(data, drawn_from=box, started_outside=outside, variables=domain), kept
 
 
 def _require_same_disturbances(asked: Actions, taken: Actions) -> None:

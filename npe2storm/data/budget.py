@@ -67,7 +67,7 @@ class Budget:
         x, action, y = map(np.concatenate, zip(nothing, *self._steps))
         box = np.array([domain.lo, domain.hi]) if self._all_even else None
         u = actions.inputs[action] if actions.pooled else None
-        return Transitions(x, y, actions, action, u, drawn_from=box, notes=self.notes)
+        return Transitions(x, y, actions, action, u, drawn_from=box, notes=self.notes, variables=domain)
 
     def _require_own_noise(self, first: Floats, second: Floats) -> None:
         """States are dealt to two calls at random, so their moves differ like a fair coin, unless a call's

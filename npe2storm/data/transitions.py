@@ -11,6 +11,7 @@ from npe2storm.data.history import History
 from npe2storm.data.recall import Recall
 from npe2storm.errors import InputError
 from npe2storm.runtime.spreadsheet import as_text
+from npe2storm.space.grid import Grid
 
 if TYPE_CHECKING:
     import polars as pl
@@ -73,6 +74,8 @@ class Transitions:
     notes: tuple[str, ...] = ()  # what else the reader of the file has to say
     history: History | None = None  # of a log
     recalls: tuple[Recall, ...] = ()  # how each variable was read from recorded data
+    variables: Grid | None = None  # the names, values and edges under which they were taken
+    reading: tuple[tuple[str, str], ...] | None = None  # the further keys that said what recorded data mean
     w: Floats | None = None  # (n, disturbances) when there are any
     # Further steps, whose outcome is missing for a reason and so may be anything: their y is all NaN.
     lost: "Transitions | None" = None

@@ -1,5 +1,6 @@
 """A validated problem."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -31,6 +32,7 @@ from npe2storm.pctl.syntax import (
 )
 from npe2storm.problem.rewards import build_reward
 from npe2storm.problem.schema import (
+    LOG_KEYS,
     MAX_CELLS,
     MAX_SAMPLES,
     Assumptions,
@@ -133,6 +135,18 @@ class Problem:
     @property
     def disturbances(self) -> tuple[Disturbance, ...]:
         return tuple(entry.named(name) for name, entry in self.keys.disturbances.items())
+
+    @property
+    def reading(self) -> tuple[tuple[str, str], ...]:
+        """The keys, besides the state's, that say what recorded data mean, and not how they are spelt.
+        The samples' history has `every`."""
+        meant = set(LOG_KEYS) - {"decimal", "encoding", "sheet", "time_format", "every"}
+        given = {key: getattr(self.keys.data, key) for key in self.keys.data.given(*meant)}
+        if not isinstance(given.get("action", ""), str):  # the column itself
+            del given["action"]
+        for name, entry in (self.keys.inputs | self.keys.disturbances).items():
+            given[f"the column of {name}"] = entry.column or name
+        return tuple((key, json.dumps(given[key], ensure_ascii=False)) for key in sorted(given))
 
     @property
     def shield(self) -> PolicyKeys | None:

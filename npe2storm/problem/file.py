@@ -3,6 +3,7 @@
 import re
 import tomllib
 from concurrent.futures import Executor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -61,10 +62,11 @@ def load_transitions(problem: Problem | Path | str, executor: Executor | None = 
         nothing = np.zeros((0, len(problem.names)))
         return Transitions(nothing, nothing, problem.actions or Actions.named(), np.zeros(0, np.int32))
     if problem.simulator:
-        return problem.simulator.draw(problem.samples, problem.seed, executor, problem.cache)
+        data = problem.simulator.draw(problem.samples, problem.seed, executor, problem.cache)
+        return replace(data, variables=problem.domain)
     if problem.log is None:
         raise InputError(f'{problem.source}: data: give file = "data.csv" or simulator = "file.py:step"')
-    data = problem.log.read()
+    data = replace(problem.log.read(), variables=problem.domain, reading=problem.reading)
     problem.check_properties(len(data.actions) > 1, is_log=data.stretch is not None)
     problem.check_shield(len(data.actions) > 1)
     return data

@@ -9,7 +9,10 @@ from scipy.stats import norm
 from small_problems import command, holds, walk_problem, write_walk
 
 from npe2storm import InputError, fit, load_law, load_transitions, make_problem, run
+from npe2storm.api.fit import gather
 from npe2storm.laws.learned import law_file, system_law
+
+STORED = Path(__file__).parents[1] / "stored"
 
 
 def same(first, second):
@@ -64,8 +67,7 @@ def test_a_law_replaces_no_other_file_and_a_damaged_one_is_named(tmp_path):
 
 
 def test_a_law_stored_by_another_release_is_fitted_anew_from_its_samples(monkeypatch):
-    path = Path(__file__).parents[1] / "stored" / "law_1.npz"
-    monkeypatch.setattr(law_file, "_fitter", lambda: "later")
+    path = STORED / "law_1.npz"
     law, problem = load_law(path), walk_problem().changed(data={"samples": 200})
     assert np.array_equal(law.data.y, load_transitions(problem).y)
     assert same(run(problem, engine="native", law=law), run(problem, engine="native"))
@@ -104,8 +106,10 @@ def test_samples_serve_some_of_their_actions_and_no_others():
         ({"actions": {"rihgt": 0.1}}, "did you mean 'right'"),
         ({"actions": {"right": 0.2}}, "another input"),
         ({"actions": {}, "inputs": {"u": {"values": [0, 1]}}}, "named actions"),
-        ({"state": {"x": {"range": [0, 1], "cells": 5, "edge": "wrap"}}}, 'edge = "leave"'),
-        ({"state": {"y": {"range": [0, 1], "cells": 5}}, "regions": {"goal": "y > 0"}}, "the law is of x"),
+        (
+            {"state": {"y": {"range": [0, 1], "cells": 5}}, "regions": {"goal": "y > 0"}},
+            "samples are of x",
+        ),
     ):
         with pytest.raises(InputError, match=message):
             run(walk_problem(**tables), law=law)
@@ -115,3 +119,62 @@ def test_an_input_that_was_never_sampled_is_unknown():
     problem = walk_problem(actions={}, inputs={"u": {"values": [-0.1, 0.1]}})
     result = run(problem.changed(inputs={"u": {"values": [0.1, 0.5]}}), engine="native", law=fit(problem))
     assert result.supported[1:-1].tolist() == [[True, False]] * 8
+
+
+def logged(state=(), inputs=(), **data):
+    """A log that needs every kind of record that a law's file has."""
+    rng, rows = np.random.default_rng(0), 600
+    table = {name: rng.uniform(0, 1, rows) for name in ("x", "twin", "angle", "valve", "pump", "wind")}
+    table |= {"mode": rng.choice(["off", "on"], rows), "t": np.arange(rows)}
+    variables = {
+        "x": {"range": [0, 1], "cells": 4, "edge": "clip"},
+        "angle": {"range": [0, 1], "cells": 2, "edge": "wrap"},
+        "mode": {"values": ["off", "on"]},
+    }
+    return make_problem(
+        {
+            "state": variables | dict(state),
+            "inputs": {"valve": {"values": [0.3, 0.7]} | dict(inputs)},
+            "disturbances": {"wind": {"range": [0, 1]}},
+            "data": {"table": table, "time": "t", "every": 2} | data,
+        }
+    )
+
+
+OTHER_MEANINGS = [
+    ({"state": {"mode": {"values": ["on", "off"]}}}, r'values = \["off", "on"\]'),
+    ({"state": {"mode": {"values": [0, 1]}}}, "values = "),
+    ({"state": {"x": {"range": [0, 1], "edge": "clip", "column": "twin"}}}, 'column = "x"'),
+    ({"state": {"x": {"range": [0, 1], "edge": "clip", "lag": 1}}}, "no lag"),
+    ({"state": {"x": {"range": [0, 1]}}}, 'edge = "clip"'),
+    ({"state": {"angle": {"range": [0, 2], "edge": "wrap"}}}, r"angle on \[0, 1\]"),
+    ({"every": 1}, "every = 2"),
+    ({"inputs": {"column": "pump"}}, 'the column of valve = "valve"'),
+    ({"time_unit": "h"}, "no time_unit"),
+    ({"missing": [0.5]}, "no missing"),
+]
+
+
+def test_samples_and_laws_refuse_a_problem_in_which_their_numbers_mean_something_else(tmp_path):
+    data, law = load_transitions(logged()), load_law(fit(logged()).save(tmp_path / "law.npz"))
+    for given in ({"data": data}, {"law": law}):
+        assert len(gather(logged(encoding="utf-8"), None, **given).data) == len(data)
+        for changes, message in OTHER_MEANINGS:
+            with pytest.raises(InputError, match=message):
+                gather(logged(**changes), None, **given)
+
+
+def test_a_stored_law_of_a_log_opens_whole_and_keeps_its_meaning():
+    law, data = load_law(STORED / "law_1_log.npz"), load_transitions(logged())
+    assert np.array_equal(np.c_[law.data.y, law.data.u, law.data.w], np.c_[data.y, data.u, data.w])
+    assert gather(logged(), None, law=law).law is law and len(law.parts) == 2
+    for changes, message in OTHER_MEANINGS[:7]:  # that format has no more
+        with pytest.raises(InputError, match=message):
+            gather(logged(**changes), None, law=law)
+
+
+def test_a_law_is_fitted_anew_for_an_edge_that_its_samples_never_met():
+    wrapped = walk_problem(state={"x": {"range": [0, 1], "cells": 10, "edge": "wrap"}})
+    assert same(run(wrapped, engine="native", law=fit(walk_problem())), run(wrapped, engine="native"))
+    with pytest.raises(InputError, match="not listed"):
+        run(walk_problem(state={"x": {"values": [0, 1]}}), law=fit(walk_problem()))

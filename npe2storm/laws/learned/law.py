@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from npe2storm.arrays import Bools, Floats, thinned
+from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.laws.learned.guard import Guard
 from npe2storm.laws.learned.local_test import Patches
 from npe2storm.laws.learned.residual_law import ResidualLaw
@@ -95,3 +95,13 @@ class AdaptiveLaw:
             ],
             "misfit_share": float(self.patches.flagged.mean()) if self.patches else 0.0,
         } | ({"guard_leaves": len(self.guard.counts)} if self.guard else {})
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One fit, and the samples that it stands on."""
+
+    action: str | None  # None: all actions, through their inputs
+    mode: Floats  # the state variables' values there; NaN for those that are no mode
+    law: AdaptiveLaw
+    samples: Ints

@@ -20,56 +20,65 @@ from npe2storm.data.recall import Recall
 from npe2storm.data.transitions import Actions, Disturbance, Transitions
 from npe2storm.errors import InputError
 from npe2storm.laws.learned.guard import Guard
-from npe2storm.laws.learned.law import AdaptiveLaw
+from npe2storm.laws.learned.law import AdaptiveLaw, Part
 from npe2storm.laws.learned.local_test import Patches, Scan
 from npe2storm.laws.learned.residual_law import HatLattice, ResidualLaw
 from npe2storm.laws.learned.support import Support
-from npe2storm.laws.learned.system_law import Law, Part, fit_system
 from npe2storm.laws.learned.trend.borders import Border
 from npe2storm.laws.learned.trend.piecewise import Split
 from npe2storm.laws.learned.trend.polynomial import Polynomial
 from npe2storm.laws.learned.trend.ruled import Ruled
 from npe2storm.laws.rules import Rule
 from npe2storm.runtime.outputs import Output
-from npe2storm.runtime.threads import one_blas_thread
 from npe2storm.space.axis import Axis, ClippedAxis, ValueAxis, WrappedAxis
 from npe2storm.space.grid import Grid
 
-FORMAT, VERSION = "npe2storm law", 1
+FORMAT, VERSION = "npe2storm law", 2
 _DAMAGE = (ValueError, KeyError, TypeError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error)
-STORED = (Grid, Axis, WrappedAxis, ClippedAxis, ValueAxis, Transitions, Actions, Disturbance, History, Recall)
-FITTED = (
-    Part,
-    AdaptiveLaw,
-    Polynomial,
-    Split,
-    Ruled,
-    Rule,
-    Border,
-    ResidualLaw,
-    HatLattice,
-    Patches,
-    Scan,
-    Support,
-    Guard,
-)
-RECORDS: dict[str, Any] = {record.__name__: record for record in (*STORED, *FITTED)}
+# The tags, and the fields of these records, are part of the format: they stay if a class is renamed.
+STORED: dict[str, Any] = {
+    "Grid": Grid,
+    "Axis": Axis,
+    "WrappedAxis": WrappedAxis,
+    "ClippedAxis": ClippedAxis,
+    "ValueAxis": ValueAxis,
+    "Transitions": Transitions,
+    "Actions": Actions,
+    "Disturbance": Disturbance,
+    "History": History,
+    "Recall": Recall,
+}
+FITTED: dict[str, Any] = {
+    "part": Part,
+    "fit": AdaptiveLaw,
+    "polynomial": Polynomial,
+    "split": Split,
+    "ruled": Ruled,
+    "rule": Rule,
+    "border": Border,
+    "noise": ResidualLaw,
+    "nodes": HatLattice,
+    "patches": Patches,
+    "scan": Scan,
+    "support": Support,
+    "guard": Guard,
+}
+RECORDS = STORED | FITTED
+TAGS = {record: tag for tag, record in RECORDS.items()}
 
 
-def save_law(law: Law, path: Path, force: bool = False) -> Path:
+def write_law(path: Path, force: bool, domain: Grid, data: Transitions, parts: tuple[Part, ...]) -> Path:
     arrays: dict[str, Any] = {}
     document = {"format": FORMAT, "format_version": VERSION, "fitted_by": _fitter()} | {
-        key: _packed(value, arrays)
-        for key, value in (("domain", law.domain), ("data", law.data), ("fit", law.parts))
+        key: _packed(value, arrays) for key, value in (("domain", domain), ("data", data), ("fit", parts))
     }
     with LawOutput(path, force).writing(path.name) as scratch, (scratch / path.name).open("wb") as file:
         np.savez(file, document=np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays)
     return path
 
 
-def load_law(path: Path | str) -> Law:
-    """From the file that `law.save` or `npe2storm fit` wrote."""
-    path = Path(path).expanduser()
+def read_law(path: Path) -> tuple[Grid, Transitions, tuple[Part, ...] | None]:
+    """Without the fit, if another release made it."""
     if not path.is_file():
         raise InputError(f"there is no file {path}; `npe2storm fit` writes a law")
     try:
@@ -79,14 +88,12 @@ def load_law(path: Path | str) -> Law:
             if document["format_version"] > VERSION:
                 raise InputError(f"{path} was written by a later release of npe2storm; upgrade to read it")
             domain, data = (_unpacked(document[key], archive) for key in ("domain", "data"))
-            if document["fitted_by"] == _fitter():
-                return Law(domain, data, _unpacked(document["fit"], archive))
+            is_ours = document["fitted_by"] == _fitter()
+            return domain, data, _unpacked(document["fit"], archive) if is_ours else None
     except InputError:
         raise
     except _DAMAGE:
         raise InputError(f"{path} is no saved law, or is damaged; `npe2storm fit` writes one") from None
-    with one_blas_thread():
-        return fit_system(domain, data)
 
 
 class LawOutput(Output):
@@ -116,7 +123,7 @@ def _document(archive: Any) -> dict[str, Any]:
 
 def _fitter() -> str:
     """The release, and the layout of its fits."""
-    layout = [[field.name for field in fields(record)] for record in FITTED]
+    layout = {tag: [field.name for field in fields(record)] for tag, record in FITTED.items()}
     return f"{version('npe2storm')} {zlib.crc32(json.dumps(layout).encode()):08x}"
 
 
@@ -126,7 +133,7 @@ def _packed(value: Any, arrays: dict[str, Any]) -> Any:
         return {"array": key}
     if is_dataclass(value):
         entries = {field.name: _packed(getattr(value, field.name), arrays) for field in fields(value)}
-        return {"record": type(value).__name__, "fields": entries}
+        return {"record": TAGS[type(value)], "fields": entries}
     if isinstance(value, tuple):
         return [_packed(item, arrays) for item in value]
     return value.item() if isinstance(value, np.generic) else value

@@ -10,25 +10,17 @@ from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
 from npe2storm.laws.learned.fit import fit_law
-from npe2storm.laws.learned.law import AdaptiveLaw
+from npe2storm.laws.learned.law import Part
+from npe2storm.laws.learned.law_file import read_law, write_law
 from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.laws.rules import rules_of
 from npe2storm.runtime.progress import track
+from npe2storm.runtime.threads import one_blas_thread
 from npe2storm.space.axis import MOST_MODES
 from npe2storm.space.grid import Grid
 from npe2storm.space.whole_steps import with_values_found
 
 MOST_COMBINATIONS = 64  # of modes; each costs a fit, and a transform a step
-
-
-@dataclass(frozen=True, eq=False)
-class Part:
-    """One fit, and the samples that it stands on."""
-
-    action: str | None  # None: all actions, through their inputs
-    mode: Floats  # the state variables' values there; NaN for those that are no mode
-    law: AdaptiveLaw
-    samples: Ints
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,9 +36,7 @@ class Law:
 
     def save(self, path: Path | str, force: bool = False) -> Path:
         """Write the law, with its samples, for `load_law`."""
-        from npe2storm.laws.learned.law_file import save_law
-
-        return save_law(self, Path(path), force)
+        return write_law(Path(path), force, self.domain, self.data, self.parts)
 
     def title_of(self, part: Part) -> str:
         modes = [
@@ -61,6 +51,13 @@ class Law:
         for part in self.parts:
             residuals[part.samples] = part.law.residuals
         return residuals
+
+
+def load_law(path: Path | str) -> Law:
+    """From the file that `law.save` or `npe2storm fit` wrote."""
+    domain, data, parts = read_law(Path(path).expanduser())
+    with one_blas_thread():
+        return fit_system(domain, data) if parts is None else Law(domain, data, parts)
 
 
 def fit_system(domain: Grid, data: Transitions) -> Law:
