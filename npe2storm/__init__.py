@@ -22,7 +22,9 @@ _EXPORTS = {
     "imdp": ["IntervalMDP", "Reward"],
     "problem": ["Problem", "load_problem", "make_problem", "load_transitions", "examples"],
     "report.plots": ["plot_bounds", "plot_policy", "plot_data", "plot_fit"],
-    "results.policy": ["load_policy", "Policy"],
+    "results.claim": ["Claim"],
+    "results.load_policy": ["load_policy"],
+    "results.policy": ["Policy"],
     "results.result": ["Result", "Answer"],
     "validation": ["validate", "Validation"],
 }

@@ -11,7 +11,7 @@ from npe2storm.api.run import run
 from npe2storm.data.simulator import Simulator
 from npe2storm.errors import InputError
 from npe2storm.problem import load_problem, load_transitions
-from npe2storm.results.policy import load_policy
+from npe2storm.results.load_policy import load_policy
 
 STORED = Path(__file__).parent / "stored"
 

@@ -12,6 +12,7 @@ from npe2storm.api.choose_method import abstract
 from npe2storm.api.fit import Samples
 from npe2storm.api.job import Job
 from npe2storm.api.log_answering import answerer_for
+from npe2storm.api.model_claim import with_start
 from npe2storm.api.model_files import (
     MOST_WORK,
     build_model,
@@ -112,7 +113,8 @@ def answer_on_lattice(problem: Problem, samples: Samples, job: Job, amend: Amend
                 on_model[name] = answerer.on_model(entry)
     with job.timed("tighter bounds"):
         answers = {
-            name: answerer.answer(name, entry, on_model[name]) for name, entry in problem.properties.items()
+            name: with_start(problem, answerer.answer(name, entry, on_model[name]))
+            for name, entry in problem.properties.items()
         }
 
     uses_model = any(answer.guarantee.kind != "observed" for answer in answers.values())

@@ -72,5 +72,5 @@ def _checked(answer: Answer) -> Answer:
     estimate = answer.estimate.clip(lower, upper)
     return replace(
         answer, lower=lower, upper=upper, estimate=estimate, verdict=answer.imdp_verdict, tighter=False,
-        policy=None, progress=None,
+        policy=None, progress=None, start=None,
     )  # fmt: skip

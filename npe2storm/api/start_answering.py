@@ -10,21 +10,21 @@ from npe2storm.abstraction.layout import ModelStates
 from npe2storm.abstraction.protocol import NO_GUARANTEE, Guarantee
 from npe2storm.api.advice import FOR_EVER, MENDS, NEGLIGIBLE
 from npe2storm.api.answering import WORTH
-from npe2storm.arrays import Floats, Ints
 from npe2storm.data.budget import Budget
 from npe2storm.data.transitions import Transitions
 from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.errors import Unsupported
 from npe2storm.laws.markov_test import diagnose
 from npe2storm.laws.scalable.law import ScalableLaw
-from npe2storm.pctl.evaluate import reward_of, verdict_of
+from npe2storm.pctl.evaluate import reward_of
 from npe2storm.pctl.syntax import Expectation, Operator, horizon
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
+from npe2storm.results.claim import Basis, Claim, PlainRuns, Side, join
 from npe2storm.results.learned import Learned
-from npe2storm.results.policy import Policy, load_policy
+from npe2storm.results.load_policy import load_policy
 from npe2storm.results.progress import Progress, readable
-from npe2storm.results.result import Answer, PlainRuns, Result, StartBounds
+from npe2storm.results.result import Answer, Result
 from npe2storm.solvers.forward.method import Finding, ForwardMethod
 from npe2storm.solvers.forward.objective import Objective, PathFormula, Scene, objective_of
 from npe2storm.solvers.forward.runs import Chooser
@@ -41,10 +41,6 @@ FROM_LAW = (
     "confidence. That is measured on known systems, not proved."
 )
 SEARCHED = " What another policy could do was bounded by a search."
-CONTRADICTED = (
-    "The bounds from runs and those of the initial cells contradict each other, so one of them is wrong. {}"
-)
-PROOF_IS_WORTH = 1.1  # a proof is kept unless it is this many times as wide as with the cells' help
 START_MENDS = MENDS | {
     "no_data": "Samples from the states and actions that have none would help most: runs reach them.",
     "starts": "A smaller initial set would help most: the answer varies within it.",
@@ -77,7 +73,7 @@ class _Questions:
         problem = self.problem
         return ForwardMethod(self.scene, self.objectives, problem.estimator.confidence, problem.seed, given)
 
-    def bounds(self, name: str, found: Finding, rewards: Mapping[str, StepReward]) -> StartBounds:
+    def bounds(self, name: str, found: Finding, rewards: Mapping[str, StepReward]) -> Claim:
         """`rewards` have ranges that hold what all the samples showed, which may be more than was known."""
         objective, confidence = self.objectives[name], self.problem.estimator.confidence
         widening = np.subtract(self.objective(name, rewards).values(0, 1), objective.values(0, 1))
@@ -94,15 +90,15 @@ class _Questions:
         lower, upper = values(found.lower, found.upper, found.gap["leaving"])
         estimate = float(np.clip(objective.values(found.estimate, found.estimate)[0], lower, upper))
         more_samples = "" if self.problem.simulator else found.more_samples
-        return self.judged(
-            name, StartBounds(lower, upper, estimate, self.scene.box, guarantee, plain, more_samples)
-        )
+        basis = Basis.half_of("plain runs" if plain and found.is_proof else "fitted runs", guarantee)
+        claim = Claim(
+            lower, upper, estimate, self.scene.box, basis, basis,
+            range=self.objective(name, rewards).values(0, 1), plain_runs=plain, more_samples=more_samples,
+        )  # fmt: skip
+        return self.judged(name, claim)
 
-    def judged(self, name: str, start: StartBounds) -> StartBounds:
-        threshold = self.formula(name).threshold
-        if threshold is None or start.guarantee == NO_GUARANTEE:
-            return replace(start, verdict=None)
-        return replace(start, verdict=verdict_of(start.lower, start.upper, threshold))
+    def judged(self, name: str, start: Claim) -> Claim:
+        return start.judged(self.formula(name).threshold)
 
 
 def answer_from_start(problem: Problem, source: Transitions | Budget) -> tuple[Result, ScalableLaw | None]:
@@ -119,7 +115,8 @@ def answer_from_start(problem: Problem, source: Transitions | Budget) -> tuple[R
     for name, found in findings.items():
         start = questions.bounds(name, found, space.rewards)
         if faults:
-            start = questions.judged(name, replace(start, guarantee=NO_GUARANTEE))
+            none = Basis.half_of(start.below.source, NO_GUARANTEE)
+            start = questions.judged(name, replace(start, below=none, above=none))
         answers[name] = _answer(questions, name, space, found, start)
     actions = np.arange(len(data.actions))
     centre = np.tile(
@@ -148,15 +145,20 @@ def with_start_bounds(result: Result, names: Iterable[str], budget: Budget | Non
     names = [name for name in names if answers[name].guarantee.kind == "approximate"]
     if not names:
         return result
-    given = {name: _chooser(load_policy(result, name)) for name in names if answers[name].has_policy}
+    given = {name: load_policy(result, name).chooser() for name in names if answers[name].has_policy}
     try:
         questions = _Questions(problem, names, result.data)
         findings = _findings(questions.method(given), budget or result.data)
     except Unsupported as reason:
         return replace(result, notes=(*result.notes, f"There are no bounds from runs, since {reason}."))
     for name, found in findings.items():
-        start, notes = _with_cells(questions.bounds(name, found, result.space.rewards), answers[name])
-        notes = (*answers[name].notes, *found.notes, *notes)
+        start, notes = (
+            questions.bounds(name, found, result.space.rewards),
+            (*answers[name].notes, *found.notes),
+        )
+        if cells := answers[name].start:
+            side: Side = "upper" if questions.objectives[name].scale > 0 else "lower"
+            start = join(start, cells, side if name in given else None)
         answers[name] = replace(answers[name], start=questions.judged(name, start), notes=notes)
     return replace(result, answers=answers)
 
@@ -165,46 +167,7 @@ def _findings(method: ForwardMethod, source: Transitions | Budget) -> dict[str, 
     return method.from_simulator(source) if isinstance(source, Budget) else method.from_data(source)
 
 
-def _with_cells(start: StartBounds, answer: Answer) -> tuple[StartBounds, tuple[str, ...]]:
-    """On each side the tighter of its own bound and the initial cells', unless that would spoil a proof."""
-    cells = answer.space.initial
-    least, greatest = float(answer.lower.flat[cells].min()), float(answer.upper.flat[cells].max())
-    lower, upper = max(start.lower, least), min(start.upper, greatest)
-    is_proof = start.guarantee.kind == "certified"
-    if lower > upper and is_proof:
-        return start, (CONTRADICTED.format("The first are a proof."),)
-    if lower > upper:
-        both = replace(start, lower=min(start.lower, least), upper=max(start.upper, greatest))
-        return both, (CONTRADICTED.format("The bounds for the initial set hold both."),)
-    if (lower, upper) == (start.lower, start.upper) or (
-        is_proof and start.upper - start.lower < PROOF_IS_WORTH * (upper - lower)
-    ):
-        return start, ()
-    estimate = float(np.clip(start.estimate, lower, upper))
-    guarantee = answer.guarantee if is_proof else start.guarantee
-    return replace(start, lower=lower, upper=upper, estimate=estimate, guarantee=guarantee), ()
-
-
-def _chooser(policy: Policy) -> Chooser:
-    """It keeps each run's progress, which goes by cells."""
-    progress = np.zeros(0, int)
-
-    def choose(step: int, runs: Ints, x: Floats, memory: Ints) -> Ints:
-        nonlocal progress
-        if policy.progress is None:
-            return policy.indices(x, step).astype(int)
-        if step == 0:
-            progress = np.zeros(runs.max() + 1, int)
-        before = progress[runs]
-        progress[runs] = policy.advanced(x, before)
-        return policy.indices(x, step, before).astype(int)
-
-    return choose
-
-
-def _answer(
-    questions: _Questions, name: str, space: StateSpace, found: Finding, start: StartBounds
-) -> Answer:
+def _answer(questions: _Questions, name: str, space: StateSpace, found: Finding, start: Claim) -> Answer:
     formula, objective, shape = questions.formula(name), questions.objectives[name], space.grid.shape
     gap = {cause: part * abs(objective.scale) for cause, part in found.gap.items()}
     advice = START_MENDS[max(gap, key=gap.__getitem__)] * (sum(found.gap.values()) > NEGLIGIBLE)

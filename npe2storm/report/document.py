@@ -12,6 +12,7 @@ from npe2storm.data.usercode import UserCode
 from npe2storm.problem.schema import METHODS_USING, Section
 from npe2storm.report.cells import extreme_cells, holds_initially, verdict_counts
 from npe2storm.report.summary import remarks
+from npe2storm.results.claim import Claim
 from npe2storm.results.folder import RESULT_FORMAT, RESULT_VERSION
 from npe2storm.results.result import Answer, Choices, Result, Shield
 
@@ -86,13 +87,24 @@ def _answer(result: Result, answer: Answer) -> dict[str, Any]:
         "tighter_than_model": answer.tighter,
         "policy_steps": None if answer.policy is None else len(answer.policy),
         "learned_policy": answer.learned is not None,
-        "start": answer.start and asdict(answer.start),
+        "start": answer.start and _claim(answer.start),
         "range": answer.range,
         "progress": answer.progress and answer.progress.names,
         "shield": answer.shield and _shield(answer.shield, worst),
         "gap": answer.gap,
         "advice": answer.advice,
         "notes": answer.notes,
+    }
+
+
+def _claim(claim: Claim) -> dict[str, Any]:
+    keys = "lower", "upper", "estimate", "box", "scope", "verdict", "samples_to_decide", "more_samples"
+    document = {key: getattr(claim, key) for key in keys}
+    for side, basis in (("lower", claim.below), ("upper", claim.above)):
+        document |= {f"{side}_{key}": value for key, value in asdict(basis).items()}
+    return document | {
+        "guarantee": asdict(claim.guarantee),
+        "plain_runs": claim.plain_runs and asdict(claim.plain_runs),
     }
 
 

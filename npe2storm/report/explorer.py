@@ -140,7 +140,7 @@ def _answer(result: Result, answer: Answer, most_choices: int) -> dict[str, Any]
         document["verdict"] = Column(np.select([answer.verdict == word for word in VERDICTS], range(3)))
     if answer.policy is not None and len(answer.policy):
         document["policy"] = _policy(answer, most_choices)
-    if start := answer.start:
+    if start := answer.own_start:
         document["start"] = {
             "box": start.box,
             "text": f"{interval(start.lower, start.upper, chance)}; {guarantee_text(start.guarantee)}",

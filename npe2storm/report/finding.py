@@ -12,7 +12,8 @@ from npe2storm.report.cells import decided, extreme_cells, featured_cell, is_cha
 from npe2storm.report.headline import Fact, headline_of
 from npe2storm.report.question import count, question, terms
 from npe2storm.report.rounding import interval
-from npe2storm.results.policy import load_policy
+from npe2storm.results.claim import SOURCES
+from npe2storm.results.load_policy import load_policy
 from npe2storm.results.result import Answer, Result
 
 GAP_PARTS = {
@@ -55,7 +56,7 @@ def findings(result: Result) -> Iterator[Finding]:
         if answer.guarantee == NO_GUARANTEE:
             facts.append(("Advice", "Mend the state first, as the notes below say."))
         elif answer.advice and (headline.status in ("", "undecided") or "undecided" in headline.text):
-            more = answer.start.more_samples if answer.start else ""
+            more = answer.own_start.more_samples if answer.own_start else ""
             facts.append(("Advice", f"{answer.advice} {more}".strip()))
         facts.append(("Formula", answer.text))
         yield Finding(answer.name, question_of(result, answer), new, headline.text, headline.status, facts)
@@ -80,9 +81,9 @@ def checker(result: Result) -> str:
 def _trust(result: Result, answer: Answer) -> list[Fact]:
     """Which route gave the answer, if there is a start to run from, and what it claims."""
     text = guarantee_text(answer.guarantee) + f": {answer.reason}" * bool(answer.reason)
-    if not (start := answer.start):
+    if not (start := answer.own_start):
         return [("Guarantee", text)]
-    runs = "plain runs of the simulator" if start.guarantee.kind == "certified" else "runs of a fitted law"
+    runs = " and ".join(SOURCES[source] for source in start.sources)
     if not result.on_lattice:
         return [
             ("Route", f"{runs}, with no lattice; nothing is claimed of other starts"),
@@ -97,8 +98,8 @@ def _trust(result: Result, answer: Answer) -> list[Fact]:
 
 
 def _policy(result: Result, answer: Answer) -> list[Fact]:
-    if answer.learned and answer.start and answer.horizon != 0:
-        lo, hi = answer.start.box
+    if answer.learned and answer.own_start and answer.horizon != 0:
+        lo, hi = answer.own_start.box
         middle = result.space.ranges.snapped((lo + hi)[None] / 2)[0]
         taken = load_policy(result, answer.name).action(middle)
         where = "the initial state" if np.array_equal(lo, hi) else "the middle of the initial set"
@@ -158,7 +159,7 @@ def _checked(result: Result, answer: Answer, status: str) -> list[Fact]:
         text = f"{interval(lower.mean(), upper.mean(), chance)} on average over the starts"
         text += f", where the answer has {shown}"
     if answer.verdict is not None and answer.imdp_verdict is not None and status != "undecided":
-        verdict = status if answer.start and answer.start.verdict == status else answer.verdict
+        verdict = status if answer.own_start and answer.own_start.verdict == status else answer.verdict
         given = np.asarray((verdict != "undecided") & (verdict != answer.imdp_verdict))
         if lacking := int(np.sum(given.flat[initial])):
             cells = f" in {count(lacking, 'cell')}" * (len(initial) > 1)
@@ -174,7 +175,7 @@ def _gap(result: Result, answer: Answer) -> list[Fact]:
     shares = sorted(((part / width, GAP_PARTS[key]) for key, part in answer.gap.items()), reverse=True)
     parts = ", ".join(f"{share:.0%} from {text}" for share, text in shares if share >= 0.005)
     wide = np.format_float_positional(width, 2, fractional=False, trim="-")
-    where = " in the cells" * bool(answer.start and result.on_lattice) + " on average" * (
+    where = " in the cells" * bool(answer.own_start and result.on_lattice) + " on average" * (
         len(result.space.initial) > 1
     )
     return [("Gap", f"{wide} wide{where}: {parts}")]

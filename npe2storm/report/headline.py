@@ -17,7 +17,8 @@ from npe2storm.report.cells import (
 )
 from npe2storm.report.question import box_text, count
 from npe2storm.report.rounding import interval, rounded
-from npe2storm.results.result import Answer, Result, StartBounds
+from npe2storm.results.claim import Claim
+from npe2storm.results.result import Answer, Result
 
 Fact = tuple[str, str]  # a heading and its text
 NO_VERDICT = "No verdict: the bounds carry no guarantee"
@@ -46,7 +47,7 @@ class _Starts:
         self.is_everywhere = result.problem.initial is None and len(self.cells) > 1
 
     def headline(self) -> Headline:
-        start, on_lattice = self.answer.start, self.result.on_lattice
+        start, on_lattice = self.answer.own_start, self.result.on_lattice
         if start and not (on_lattice and start.verdict == "undecided"):
             return self._from_start(start)
         if not is_query(self.formula):
@@ -57,7 +58,7 @@ class _Starts:
             return Headline(f"{text}, with no guarantee", "undecided", facts + self._examples())
         return Headline(text, "", facts + self._examples())
 
-    def _from_start(self, start: StartBounds) -> Headline:
+    def _from_start(self, start: Claim) -> Headline:
         """Bounds from runs are for the initial set itself, so they come before those of its cells."""
         where = "the initial state" if np.array_equal(*start.box) else "every point of the initial set"
         facts = self._start_facts(start) + (self._examples() if self.result.on_lattice else [])
@@ -71,7 +72,7 @@ class _Starts:
             return Headline(f"{text}, with no guarantee", "undecided", facts)
         return Headline(text, "", facts)
 
-    def _start_facts(self, start: StartBounds) -> list[Fact]:
+    def _start_facts(self, start: Claim) -> list[Fact]:
         is_point = np.array_equal(*start.box)
         value = f"{interval(start.lower, start.upper, self.is_chance)}, estimate "
         value += rounded(start.estimate, self.is_chance) + " at the worst start" * (not is_point)
@@ -161,7 +162,7 @@ class _Starts:
             return []
         worst, best = extreme_cells(self.result, self.answer)
         if len(self.cells) == 1:
-            return [self._start("Its cell" if self.answer.start else "Start", worst)]
+            return [self._start("Its cell" if self.answer.own_start else "Start", worst)]
         if self._has_aim or not len(self.telling):
             is_plain = self.is_everywhere and worst not in self.telling
             return [self._start("Worst start", worst)] * (not is_plain) + [self._start("Best start", best)]

@@ -12,7 +12,7 @@ from npe2storm.pctl.monitor import ACCEPTED, REJECTED, Monitor
 from npe2storm.pctl.syntax import Expectation, Formula, Label, Operator, subformulas
 from npe2storm.pctl.truth import truth_of
 from npe2storm.report.cells import decided
-from npe2storm.results.policy import load_policy
+from npe2storm.results.load_policy import load_policy
 from npe2storm.results.result import Answer, Result
 from npe2storm.space.initial import initial_box
 

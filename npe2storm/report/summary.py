@@ -35,9 +35,9 @@ def summarise(result: Result) -> Summary:
         if answer.guarantee != guarantee
     )
     others |= dict.fromkeys(
-        f"For the initial set: {answer.start.guarantee.statement}"
+        f"For the initial set: {answer.own_start.guarantee.statement}"
         for answer in result.answers.values()
-        if answer.start and answer.start.guarantee != answer.guarantee
+        if answer.own_start and answer.own_start.guarantee != answer.guarantee
     )
     fit = {"Fit": str(verdict)} if (verdict := fit_verdict(result)) else {}
     return Summary(
@@ -63,7 +63,7 @@ def remarks(result: Result) -> list[str]:
         found.append("A search among lagged copies, fading means and clocks found no state that passes.")
     about: dict[str, list[str]] = {}  # so that a note on several properties stands once
     for answer in result.answers.values():
-        for note in (*answer.notes, *_untried(result, answer)):
+        for note in (*answer.notes, *(answer.start.notes if answer.start else ()), *_untried(result, answer)):
             about.setdefault(note, []).append(answer.name)
     return list(dict.fromkeys([*found, *(f"{', '.join(names)}: {note}" for note, names in about.items())]))
 

@@ -10,10 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from npe2storm.arrays import Floats, Ints
+from npe2storm.data.recall import Recall
+from npe2storm.data.transitions import Actions
 from npe2storm.errors import InputError
 from npe2storm.problem.regions import build_region
+from npe2storm.results.policy import Policy
 from npe2storm.results.progress import Progress
 from npe2storm.solvers.forward.network import Network
 from npe2storm.solvers.forward.objective import Scene
@@ -55,6 +59,24 @@ class Learned:
         inside, chosen = self._scene.inside(points), np.full(len(points), -1)
         chosen[inside] = self.policy.actions(step, points[inside], self.advanced(points, progress)[inside])
         return chosen
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NetworkPolicy(Policy):
+    learned: Learned
+
+    @classmethod
+    def of(
+        cls, learned: Learned, actions: Actions, horizon: int | None, recalls: tuple[Recall, ...], unit: str
+    ) -> Policy:
+        steps = None if learned.progress else horizon
+        return cls(learned.domain, actions, steps, recalls, unit, learned.progress, learned=learned)
+
+    def indices(self, states: ArrayLike, step: int, progress: str | Ints | None = None) -> Ints:
+        return self.learned.indices(self.grid.states(states), step, self._progress_at(step, progress))
+
+    def advanced(self, states: ArrayLike, progress: str | Ints) -> Ints:
+        return self.learned.advanced(self.grid.states(states), self._progress_at(0, progress))
 
 
 def save_learned(policies: Mapping[str, Learned], path: Path) -> None:

@@ -14,6 +14,7 @@ from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.imdp import IntervalMDP
 from npe2storm.laws.learned.system_law import Law
 from npe2storm.problem import Problem
+from npe2storm.results.claim import Claim, strength
 from npe2storm.results.learned import Learned
 from npe2storm.results.progress import Progress
 from npe2storm.space.initial import in_box
@@ -42,29 +43,6 @@ class Shield:
     cost: tuple[Floats, Floats] | None
     best: Choices  # the policy without any slack
     rule: Choices | None  # one table for all steps, where that loses little
-
-
-@dataclass(frozen=True)
-class PlainRuns:
-    """A proof, from plain runs of the simulator, of what the answer's policy attains from its one start."""
-
-    runs: int
-    lower: float
-    upper: float
-
-
-@dataclass(frozen=True, eq=False)
-class StartBounds:
-    """They hold for every point of the initial set."""
-
-    lower: float
-    upper: float
-    estimate: float  # at the worst start
-    box: tuple[Floats, Floats]  # the initial set's lowest and highest corner
-    guarantee: Guarantee
-    plain_runs: PlainRuns | None
-    more_samples: str  # a sentence on where further samples would narrow them most; "" if none would
-    verdict: str | None = None  # for all of the initial set, as in `Answer`
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,27 +74,29 @@ class Answer:
     range: tuple[float, float] = 0.0, 1.0  # of all the values that it could have
     progress: Progress | None = None  # for the policy of a formula with several temporal operators
     shield: Shield | None = None  # under [policy]
-    start: StartBounds | None = None  # from runs that begin in the initial set
+    start: Claim | None = None  # None on a lattice without an initial set
     learned: Learned | None = None  # without a lattice, it takes the place of `policy`
 
     @property
     def has_policy(self) -> bool:
         return self.policy is not None or self.learned is not None
 
+    @property
+    def own_start(self) -> Claim | None:
+        """The start's claim, unless it only sums up the cells."""
+        return None if self.start is None or self.start.sources == ("cells",) else self.start
+
     def at(self, points: ArrayLike) -> tuple[Floats, Floats]:
-        """The lower and the upper bound for each row of states; the whole range where nothing is claimed."""
+        """The lower and the upper bound for each row of states: the start's at a declared start, the cell's
+        elsewhere, and the whole range where nothing is claimed."""
         states = self.space.ranges.states(points)
         cell, claimed = self.space.grid.cell_of(states), self.space.speaks_for(states)
         lower = np.where(claimed, self.lower.flat[cell], self.range[0])
         upper = np.where(claimed, self.upper.flat[cell], self.range[1])
-        if (start := self.start) is None:
+        if (start := self.own_start) is None or start.scope != "every point":
             return lower, upper
         starts = in_box(self.space.ranges, start.box, states)
-        agree = np.maximum(lower, start.lower) <= np.minimum(upper, start.upper)
-        return (
-            np.where(starts & (~agree | (start.lower > lower)), start.lower, lower),
-            np.where(starts & (~agree | (start.upper < upper)), start.upper, upper),
-        )
+        return np.where(starts, start.lower, lower), np.where(starts, start.upper, upper)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -145,8 +125,7 @@ class Result:
     @property
     def guarantee(self) -> Guarantee:
         """The weakest of the answers'."""
-        rank = {"none": 0, "observed": 1}
-        return min((answer.guarantee for answer in self.answers.values()), key=lambda g: rank.get(g.kind, 2))
+        return min((answer.guarantee for answer in self.answers.values()), key=strength)
 
     def __repr__(self) -> str:
         return f"<Result of {self.problem.name}: {', '.join(self.answers)}; {self.guarantee.kind} guarantee>"

@@ -12,7 +12,8 @@ from npe2storm.data.simulator import Simulator
 from npe2storm.data.transitions import Disturbance
 from npe2storm.pctl.evaluate import reward_of
 from npe2storm.pctl.syntax import Expectation, Operator
-from npe2storm.results.policy import Policy, load_policy
+from npe2storm.results.load_policy import load_policy
+from npe2storm.results.policy import Policy
 from npe2storm.results.result import Answer, Result
 from npe2storm.runtime.executors import in_order
 from npe2storm.runtime.progress import track

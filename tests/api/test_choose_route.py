@@ -67,7 +67,9 @@ def test_without_cells_or_a_start_the_lattice_gets_every_call():
     answer = run(problem, engine="native").answers["p"]
     (lower,), (upper,) = answer.at([0.75])
     assert (
-        sum(calls) == 1500 and answer.start is None and lower <= ndtr(2.5) - ndtr(0.5) <= upper < lower + 0.2
+        sum(calls) == 1500
+        and answer.own_start is None
+        and lower <= ndtr(2.5) - ndtr(0.5) <= upper < lower + 0.2
     )
 
 

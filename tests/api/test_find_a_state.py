@@ -9,6 +9,7 @@ from small_problems import autoregression
 
 import npe2storm
 from npe2storm.errors import InputError
+from npe2storm.results.table_policy import TablePolicy
 
 X = {"range": [-8, 8], "cells": 16}
 
@@ -83,8 +84,8 @@ def test_a_controller_keeps_the_state_that_the_reader_makes():
     }
     problem = logged({"time": times, "x": x, "u": u}, state, inputs={"u": {"values": [0, 1]}})
     data, grid = npe2storm.load_transitions(problem), problem.grid()
-    control = npe2storm.Policy(
-        grid, data.actions, np.zeros((1, grid.n_cells), int), None, data.recalls
+    control = TablePolicy(
+        grid, data.actions, None, data.recalls, table=np.zeros((1, grid.n_cells), int)
     ).begin()
     with pytest.raises(InputError, match="lacks 'u', the input last applied"):
         control({"x": 0, "time": times[0]})

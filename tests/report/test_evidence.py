@@ -11,7 +11,7 @@ from npe2storm.laws.learned.system_law import fit_system
 from npe2storm.laws.scalable.law import fit_scalable
 from npe2storm.report import runs
 from npe2storm.report.fit import WIDENED, fit_verdict
-from npe2storm.results.policy import load_policy
+from npe2storm.results.load_policy import load_policy
 from npe2storm.space.axis import axis_over
 from npe2storm.space.grid import Grid
 

@@ -15,8 +15,8 @@ from npe2storm.report import plots
 from npe2storm.report.cells import cells_text
 from npe2storm.report.rounding import interval
 from npe2storm.report.summary import exit_status, summarise
-from npe2storm.results.policy import load_policy
-from npe2storm.results.result import StartBounds
+from npe2storm.results.claim import Basis, Claim
+from npe2storm.results.load_policy import load_policy
 
 HOSTILE = "=<script>$\\x{_"
 PROPERTIES = {"reach": 'Pmax=? [ !"outside" U<=3 "goal" ]', HOSTILE: 'Pmax>=0.9 [ !"outside" U "goal" ]'}
@@ -126,7 +126,7 @@ def test_exit_statuses(written):
     ]
     box = np.zeros((2, 1))
     for verdict, expected in (("holds", 0), ("undecided", 1), ("fails", 1)):
-        start = StartBounds(0.9, 1, 1, box, answer.guarantee, None, "", verdict)
+        start = Claim(0.9, 1, 1, box, *[Basis.half_of("plain runs", answer.guarantee)] * 2, verdict=verdict)
         by_runs = replace(answer, verdict=np.full(10, "undecided"), start=start)
         assert exit_status(replace(result, answers={HOSTILE: by_runs})) == expected
     disagreeing = replace(result, cross_check=replace(result.cross_check, agree=False))

@@ -14,7 +14,7 @@ from npe2storm.report import explorer, write_results
 from npe2storm.report.page import report_html
 from npe2storm.report.rounding import interval
 from npe2storm.report.summary import exit_status
-from npe2storm.results.result import StartBounds
+from npe2storm.results.claim import Basis, Claim
 
 HOSTILE = '</script><img src=x onerror=alert(1)><b>&amp;${x}%{y}"'
 MODES = ["<i>dry</i>", "wet"]
@@ -223,7 +223,9 @@ def errand(browser, tmp_path_factory):
     result = run(problem, folder, engine="native")
     # Runs from the start do not go with a shield, so one answer is given their bounds here.
     bill = result.answers["bill"]
-    start = StartBounds(-60.0, -55.55555, -60.0, problem.initial, bill.guarantee, None, "")
+    start = Claim(
+        -60.0, -55.55555, -60.0, problem.initial, *[Basis.half_of("fitted runs", bill.guarantee)] * 2
+    )
     result.answers["bill"] = replace(bill, start=start)
     (folder / "report.html").write_text(report_html(result, folder), encoding="utf-8")
     with opened(browser, folder / "report.html") as page:

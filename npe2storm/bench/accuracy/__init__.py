@@ -13,7 +13,7 @@ from npe2storm.bench.accuracy.systems import SYSTEMS
 from npe2storm.bench.accuracy.truth import System
 from npe2storm.bench.quadrature import Chooser
 from npe2storm.bench.tables import Row, write_table
-from npe2storm.results.policy import load_policy
+from npe2storm.results.load_policy import load_policy
 from npe2storm.results.result import Result
 from npe2storm.runtime.progress import track
 

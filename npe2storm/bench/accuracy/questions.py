@@ -12,8 +12,10 @@ from scipy import stats
 import npe2storm
 from npe2storm.arrays import Bools, Floats
 from npe2storm.bench.tables import Row
-from npe2storm.results.policy import Policy, load_policy
+from npe2storm.results.load_policy import load_policy
+from npe2storm.results.policy import Policy
 from npe2storm.results.result import Result
+from npe2storm.results.table_policy import TablePolicy
 from npe2storm.runtime.progress import track
 
 CELLS, PIECES = 20, 25  # of the range, and of a cell
@@ -99,7 +101,7 @@ def _staying(ferry: Ferry, policy: Policy) -> tuple[Floats, Floats]:
     worst = best = 1.0 * safe
     for step in reversed(range(STEPS)):
         by_push = ferry.expected(worst).min(1)
-        if policy.shield is None:
+        if not isinstance(policy, TablePolicy) or policy.shield is None:
             worst = safe * ferry.taken(by_push, policy, step)
         else:
             allowed = policy.shield[step, policy.grid.cell_of(ferry.points[:, None])].T
