@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from npe2storm.data.logs.reader import Log
+from npe2storm.data.logs.sources import index_columns
 from npe2storm.data.recall import Recall
 from npe2storm.data.transitions import Actions
 from npe2storm.errors import InputError, suggest
@@ -141,7 +142,7 @@ def _columns_of_arrays(data: Data, names: tuple[str, ...], inputs: tuple[str, ..
         data, run = _joined_runs(data)
         columns = {RUN: run}
     else:
-        columns = {}
+        columns = index_columns(data.x)
     columns |= {} if data.action is None else {"action": data.action}
     for key, headers in (("x", names), ("x_next", [f"{name}_next" for name in names]), ("u", inputs)):
         if (given := getattr(data, key)) is not None:

@@ -252,6 +252,7 @@ READING_KEYS = (
     "encoding",
     "sheet",
     "gaps",
+    "duplicates",
 )
 LOG_KEYS = (*READING_KEYS, "action", "next", "missing")
 
@@ -303,6 +304,7 @@ class Data(Section):
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     sheet: str | None = None
     gaps: Annotated[str, _one_of("random", "unknown", "unchanged")] | None = None
+    duplicates: Annotated[str, _one_of("drop", "keep")] | None = None
 
     simulator: Any = None  # "file.py:name", or from Python the function
     samples: Count | None = None

@@ -38,6 +38,10 @@ class ClockError(InputError):
     """A column cannot serve as the time."""
 
 
+class AmbiguousTime(ClockError):
+    """It could, in two ways."""
+
+
 @dataclass(frozen=True, eq=False)
 class Clock:
     times: Floats  # NaN where the cell is empty; seconds if `calendar`
@@ -183,7 +187,7 @@ def _best_reading(
     for steps, count, times in zip(intervals, even, complete):
         if count == even[best] and not np.allclose(steps, intervals[best], equal_nan=True):
             row = int(np.nanargmax(np.abs(times - complete[best]) > 0))
-            raise ClockError(
+            raise AmbiguousTime(
                 f"{where(row)}: {text[row]!r} can be read in two ways; in [data], set time_format "
                 '(as in "%d/%m/%Y") for a date, or decimal for a number'
             )

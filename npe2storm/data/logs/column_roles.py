@@ -10,7 +10,7 @@ import polars as pl
 
 from npe2storm.arrays import Floats
 from npe2storm.data.logs.cells import numbered, plain, without_missing
-from npe2storm.data.logs.clock import in_time_order, usual_step
+from npe2storm.data.logs.clock import AmbiguousTime, in_time_order, is_one_step, usual_step
 from npe2storm.data.logs.spread_clock import PARTS, part_named, read_time
 from npe2storm.data.logs.tables import Table
 from npe2storm.errors import InputError
@@ -21,13 +21,16 @@ OBVIOUS = {
     "episode": r"(episode|run|trial|traj|trajectory)(_?id)?",
 }
 LIKELY_TIME = r"(t|k|(time_?)?step|tick|elapsed(_time)?)(_?[(\[].*|_(s|ms|sec|min|h))?"  # only if it can
+INDEX = r"|unnamed.*|index|idx|row|#|no\.?|nr\.?|sample|seq(uence)?|frame"
 
 
 def find_episode(tables: list[Table], taken: Collection[str]) -> str | None:
     return _only(_obvious("episode", tables, taken), "episode", tables[0])
 
 
-def find_time(tables: list[Table], taken: Collection[str], episode: str | None) -> tuple[str, ...]:
+def find_time(
+    tables: list[Table], taken: Collection[str], episode: str | None, form: str | None = None
+) -> tuple[str, ...]:
     """The columns that give the time together. `taken` are those with another use."""
     obvious = _obvious("time", tables, taken)
     shared = set.intersection(*(set(map(plain, table.names)) for table in tables))
@@ -44,11 +47,27 @@ def find_time(tables: list[Table], taken: Collection[str], episode: str | None) 
         runs = None if position is None else np.nan_to_num(numbered(head.columns([position])[0]))
         dates = [name for name, column in columns.items() if holds_dates(column)]
         likely = [name for name in columns if re.fullmatch(LIKELY_TIME, plain(name))]
-        single = [] if obvious else [(name,) for name in (*dates, *likely)]
+        single = [] if obvious else [(name,) for name in (columns if form else (*dates, *likely))]
         for names in (*_spreads(list(columns), dates), *single):
-            if keeps_time([columns[name] for name in names], runs, named_so=True, rising=names[0] in likely):
+            if keeps_time([columns[name] for name in names], runs, True, names[0] in likely, form):
                 return names
-    return (name,) if (name := _only(obvious, "time", tables[0])) else ()
+        # A time that is uneven or ambiguous is still the time, and reading it will tell what is wrong.
+        counters = [name for name in columns if re.fullmatch(INDEX, plain(name))]
+        for name in () if obvious else (*dates, *likely, *counters):
+            if _is_uneven_time(columns[name]):
+                return (name,)
+    return (only,) if (only := _only(obvious, "time", tables[0])) else ()
+
+
+def _is_uneven_time(column: pl.Series) -> bool:
+    try:
+        clock = read_time([column], None, None, str)
+    except InputError as error:
+        return isinstance(error, AmbiguousTime) and column.n_unique() > 0.9 * len(column)
+    intervals = np.diff(clock.times)
+    if not len(intervals) or is_one_step(intervals, usual_step(intervals)).mean() > 0.97:
+        return False
+    return bool(column.n_unique() > 0.9 * len(column) if clock.calendar else np.mean(intervals > 0) > 0.9)
 
 
 def _obvious(role: str, tables: list[Table], taken: Collection[str]) -> list[str]:
@@ -92,17 +111,25 @@ def _spreads(names: list[str], dates: list[str]) -> Iterator[tuple[str, ...]]:
     yield from ((name, *clock) for name in dates[:3] if clock)
 
 
-def regularity(columns: list[pl.Series], runs: Floats | None, source: str) -> tuple[Floats, bool, float]:
+def regularity(
+    columns: list[pl.Series], runs: Floats | None, source: str, form: str | None = None
+) -> tuple[Floats, bool, float]:
     """The times, whether they are dates, and the share of the rows that follow the one before by a step."""
-    clock = read_time(columns, None, None, lambda row: f"{source}, data row {row + 1}")
+    clock = read_time(columns, form, None, lambda row: f"{source}, data row {row + 1}")
     episode = np.zeros(len(clock.times), int) if runs is None else runs.astype(int)
     joined = in_time_order(clock.times, episode, source)[1] == 1
     return clock.times, clock.calendar, joined.sum() / max(1, len(episode) - len(np.unique(episode)))
 
 
-def keeps_time(columns: list[pl.Series], runs: Floats | None, named_so: bool, rising: bool = False) -> bool:
+def keeps_time(
+    columns: list[pl.Series],
+    runs: Floats | None,
+    named_so: bool,
+    rising: bool = False,
+    form: str | None = None,
+) -> bool:
     with suppress(InputError, pl.exceptions.PolarsError):
-        times, calendar, regular = regularity(columns, runs, "")
+        times, calendar, regular = regularity(columns, runs, "", form)
         if rising and plain(columns[0].name) != "t" and usual_step(np.diff(times)) < 0:
             return False  # steps that are left, say, and not the newest row first
         return regular >= (0.5 if calendar or named_so else 1)

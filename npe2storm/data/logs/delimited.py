@@ -3,7 +3,9 @@
 import csv
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from io import StringIO
 
 import polars as pl
 
@@ -19,6 +21,7 @@ UNIT = re.compile(
     r"|sec|min|h|deg\w*|rad|rpm|pp[mb]|psi"
 )
 MARKED_LINE = re.compile(r'\n[ \t"]*(?:#+|%+|//)(.*)')
+IRREGULAR_QUOTES = r'\\"|(?m)^[^"\n]*(?:"[^"\n]*"[^"\n]*)*"[^"\n]*$'  # after a backslash, or an odd number
 COMMENT, NEW_PART = "#", "##"  # what `scan` leaves of a comment, and of a header that is repeated
 
 
@@ -56,7 +59,7 @@ def find_layout(text: str, source: str, wanted: Collection[str]) -> Layout:
     return replace(best, names=("", *best.names)) if _has_row_names(lines[best.lines :], best) else best
 
 
-def scan(text: str, layout: Layout) -> pl.LazyFrame:
+def scan(text: str, layout: Layout, source: str) -> pl.LazyFrame:
     """A row of text for each line below the header, in columns "0", "1", ... and one more than it has."""
     *above, body = (text + "\n" * (not text.endswith("\n"))).split("\n", layout.lines)
     body = "\n" + body
@@ -67,6 +70,8 @@ def scan(text: str, layout: Layout) -> pl.LazyFrame:
     if layout.separator == " ":  # aligned columns
         body = re.sub(r"(?m)^[ \t]+|(?<= )[ \t]+", "", body)
     quoted = '\n"' in body or f'{layout.separator}"' in body  # else a quotation mark is text, as in 2"
+    if quoted and pl.Series([body]).str.contains(IRREGULAR_QUOTES).item():
+        body = _requoted(body, layout, source)
     return pl.scan_csv(
         body.encode(),
         has_header=False,
@@ -79,6 +84,31 @@ def scan(text: str, layout: Layout) -> pl.LazyFrame:
         truncate_ragged_lines=True,
         raise_if_empty=False,
     )
+
+
+def _requoted(body: str, layout: Layout, source: str) -> str:
+    """With quotation marks doubled within cells. One that is left open would swallow the rows below it."""
+    for text in (body, re.sub(r'\\([\\"])', lambda found: found[1].replace('"', '""'), body)):
+        reader = csv.reader(StringIO(text), delimiter=layout.separator, skipinitialspace=True, strict=True)
+        writer, line = csv.writer(written := StringIO(), delimiter=layout.separator, lineterminator="\n"), 0
+        with suppress(csv.Error):
+            for cells in reader:
+                inner = (row for cell in cells if "\n" in cell for row in cell.split("\n")[1:])
+                if reader.line_num > line + 1 and any(_is_data(row, layout) for row in inner):
+                    break
+                writer.writerow(cells)
+                line = reader.line_num
+            else:
+                return written.getvalue()
+    raise InputError(
+        f"{source}, line {layout.lines + line}: a quotation mark is not closed at the end of its cell; close "
+        'it, and write one within a cell as ""'
+    )
+
+
+def _is_data(line: str, layout: Layout) -> bool:
+    fields = line.split(layout.separator)
+    return len(fields) >= len(layout.names) and any(NUMBER.fullmatch(field.strip()) for field in fields)
 
 
 def _reduced(line: str, layout: Layout) -> str:

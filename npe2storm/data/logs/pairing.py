@@ -5,6 +5,7 @@ state decides, since the day or a setting also changes now and then, and the hou
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -15,6 +16,7 @@ import polars as pl
 from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.data.logs.cells import as_numbers, numbered, plain
 from npe2storm.data.logs.clock import usual_step
+from npe2storm.data.logs.column_roles import INDEX, LIKELY_TIME
 from npe2storm.data.logs.dependence import CLEAR, correlation, follows, is_clear, predictions, ranks
 from npe2storm.data.logs.rows import OrderedRows
 from npe2storm.errors import InputError
@@ -23,6 +25,7 @@ FEWEST_STEPS, MOST_STEPS = 30, 2000  # that a judgement rests on
 FOLLOWS = 0.2  # the least correlation of a next state with the state; below it, rows are nearly as good
 # The surprise of a step is -log of the share of ordinary steps that are predicted worse: 1 on average.
 ODD, VERY_ODD = 1.3, 3.0
+DOUBT = 0.01  # the chance of steps so surprising that they are not left out without asking
 
 
 class UnnamedEpisodes(InputError):
@@ -137,7 +140,8 @@ class Evidence:
 
 
 def divided(rows: OrderedRows, columns: list[pl.Series], source: str) -> tuple[OrderedRows, list[str]]:
-    """Broken where a clock restarts or skips; and notes that say so."""
+    """Broken where a clock restarts or skips; and notes that say so. A counter of anything else may do that
+    because of a jump, which must not be lost."""
     notes = []
     for column in columns:
         values = as_numbers(column)
@@ -145,18 +149,25 @@ def divided(rows: OrderedRows, columns: list[pl.Series], source: str) -> tuple[O
         if not (tick := _tick(intervals)):
             continue
         restarts, skips = (rows.joined & found for found in (intervals / tick < 0, intervals / tick > 1.5))
+        is_clock = re.fullmatch(f"{INDEX}|{LIKELY_TIME}", plain(column.name))
         if restarts.any() and _starts_anew(rows, restarts):
-            if rows.tick is not None:  # which go on, so it may be the time since a repair
-                raise InputError(
-                    f"{source}: the state jumps where {column.name!r} starts again. If a new run starts "
-                    f'there, set time = "{column.name}" in [data]; if the jumps are real, set episode = ""'
-                )
+            if rows.tick is not None or not (is_clock or _repeats_evenly(restarts)):
+                raise _jumps(source, column.name, "starts again", "a new run starts")
             rows = replace(rows, apart=np.where(restarts, np.inf, rows.apart))
             notes.append(f"A new run was taken to start wherever {column.name!r} starts again.")
         if skips.any() and rows.tick is None and skips.mean() < 0.2:
+            if not is_clock and any(chance < DOUBT for _, chance, _ in _surprises(rows, skips)):
+                raise _jumps(source, column.name, "skips", "rows are missing")
             rows = replace(rows, apart=np.where(skips, intervals / tick, rows.apart))
             notes.append(f"Rows were taken to be missing wherever {column.name!r} skips.")
     return rows, notes
+
+
+def _jumps(source: str, column: str, event: str, meaning: str) -> InputError:
+    return InputError(
+        f'{source}: the state jumps where {column!r} {event}. If {meaning} there, set time = "{column}" in '
+        '[data]; if the jumps are real, set episode = ""'
+    )
 
 
 def refuse_labelled_runs(rows: OrderedRows, columns: list[pl.Series], source: str) -> None:
@@ -181,13 +192,25 @@ def _labels_runs(column: pl.Series, origin: Ints, changes: Bools) -> bool:
 
 def _starts_anew(rows: OrderedRows, cuts: Bools) -> bool:
     """Whether the steps across the cuts are unlike the others, and forget the state before."""
-    from scipy.special import gammaincc, ndtr
+    from scipy.special import ndtr
+
+    return any(
+        surprise > ODD
+        and chance < ndtr(1 - CLEAR)
+        and (forgets or (surprise > VERY_ODD and _repeats_evenly(cuts)))
+        for surprise, chance, forgets in _surprises(rows, cuts)
+    )
+
+
+def _surprises(rows: OrderedRows, cuts: Bools) -> Iterator[tuple[float, float, bool]]:
+    """Per variable, of the steps across the cuts: the mean surprise, its chance, and whether they forget."""
+    from scipy.special import gammaincc
 
     complete = _complete_steps(rows)
     across, usual = (np.flatnonzero(complete & side) for side in (cuts, ~cuts))
     across, usual = (steps[thinned(len(steps), MOST_STEPS)] for steps in (across, usual))
     if not len(across) or len(usual) < FEWEST_STEPS:
-        return False
+        return
     usual = np.random.default_rng(0).permutation(usual)
     steps, m, half = np.r_[across, usual], len(across), len(across) + len(usual) // 2
     x = ranks(np.c_[rows.state[steps], rows.choice[steps]])
@@ -200,14 +223,11 @@ def _starts_anew(rows: OrderedRows, cuts: Bools) -> bool:
         surprise = -np.log((worse + 1) / (len(ordinary) + 1))
         # By Fisher's method. The ordinary steps are few as well, hence their harmonic sum.
         count = 1 / (1 / m + 1 / len(ordinary))
-        if surprise.mean() > ODD and gammaincc(count, count * surprise.mean()) < ndtr(1 - CLEAR):
-            # After a shock, the law or the state before still says more than a constant does.
-            forgets = _spread(y[:m]) <= 1.2 * _spread(error[:m]) and _spread(after) <= 1.2 * _spread(
-                after - before
-            )
-            if forgets or (surprise.mean() > VERY_ODD and _repeats_evenly(cuts)):
-                return True
-    return False
+        # After a shock, the law or the state before still says more than a constant does.
+        forgets = _spread(y[:m]) <= 1.2 * _spread(error[:m]) and _spread(after) <= 1.2 * _spread(
+            after - before
+        )
+        yield surprise.mean(), gammaincc(count, count * surprise.mean()), forgets
 
 
 def _spread(values: Floats) -> float:

@@ -14,7 +14,9 @@ from npe2storm.data.logs.cells import numbered, plain
 from npe2storm.data.logs.clock import ClockError, in_units, seconds_in
 from npe2storm.data.logs.codes import equals_any, refuse_codes
 from npe2storm.data.logs.column_roles import find_episode, find_time
+from npe2storm.data.logs.duplicates import refuse_held_rows, refuse_or_drop_duplicates
 from npe2storm.data.logs.gaps import Breaks, judge_log, judge_table
+from npe2storm.data.logs.on_change import filled, refuse_written_on_change
 from npe2storm.data.logs.pairing import Evidence, divided, refuse_labelled_runs
 from npe2storm.data.logs.pairs import consecutive_pairs, given_pairs, is_within
 from npe2storm.data.logs.redundancy import refuse_redundant
@@ -71,6 +73,7 @@ class Log:
     missing: Mapping[str, tuple[float | str, ...]] = field(default_factory=dict)  # codes, by column
     measured: tuple[float, ...] = ()  # readings that look like codes
     gaps: str | None = None  # what gaps and early ends mean; None leaves it to the data
+    duplicates: str | None = None  # likewise
     regions: tuple[Region, ...] = ()  # a run may have been stopped on reaching one
 
     @property
@@ -82,6 +85,8 @@ class Log:
         skipped = sum(rows.incomplete for rows in recording.tables)
         ticks = [(rows.tick, rows.calendar) for rows in recording.tables if rows.tick and rows.tick > 0]
         data = self._paired(recording.tables, recording.actions)
+        if self.duplicates != "keep" and len(data):
+            data = refuse_or_drop_duplicates(data, self.duplicates == "drop", self._source())
         if len(data) < FEWEST_PAIRS:
             raise InputError(self._too_few(len(data), skipped, data.started_outside))
         why = "" if self.gaps else ", and that depends on the state"
@@ -171,6 +176,7 @@ class Log:
             if rows.following is None:
                 rows, remarks = self._checked_pairing(table, rows, log._wanted())
                 notes += remarks
+                rows = log._evenly_spaced(rows, table.source)
             tables.append(rows)
         self._refuse_codes(tables, actions)
         return Recording(tables, actions, log.time or (), tuple(dict.fromkeys(notes)))
@@ -183,10 +189,13 @@ class Log:
         if self.episode is None and (episode := find_episode(tables, self._wanted())):
             log = replace(log, episode=episode)
             notes.append(f"The column {episode!r} was taken as the episode.")
-        if self.time is None and (time := find_time(tables, log._wanted(), log.episode)):
+        if self.time is None and (time := find_time(tables, log._wanted(), log.episode, self.time_format)):
             log = replace(log, time=time)
             named = f"column {time[0]!r} was" if len(time) == 1 else f"columns {str(time)[1:-1]} were"
             notes.insert(0, f"The {named} taken as the time.")
+        if not log.time and (self.time_format or self.time_unit):
+            key = "time_format" if self.time_format else "time_unit"
+            raise InputError(f"{tables[0].source}: {key} fits no column; name the time column in [data]")
         return log, notes
 
     def _wanted(self) -> list[str]:
@@ -313,6 +322,17 @@ class Log:
         rows, notes = (rows, []) if self.time == () else divided(rows, columns, table.source)
         refuse_labelled_runs(rows, columns, table.source)
         return rows, notes
+
+    def _evenly_spaced(self, rows: OrderedRows, source: str) -> OrderedRows:
+        if self.gaps == "unchanged":
+            if rows.tick is None and not np.isfinite(rows.apart[~rows.joined]).any():
+                raise InputError(f'{source}: gaps = "unchanged" needs a time; name its column in [data]')
+            return filled(rows, source)
+        if self.gaps is None:
+            refuse_written_on_change(rows, source)
+        if rows.tick is None and self.next is None and self.duplicates != "keep":
+            refuse_held_rows(rows.state, self.every, source)
+        return rows
 
     def _refuse_codes(self, tables: list[OrderedRows], actions: Actions) -> None:
         for i, (axis, column) in enumerate(zip(self.domain.axes, self.columns)):

@@ -29,6 +29,7 @@ SCANNERS: dict[str, Callable[..., pl.LazyFrame]] = {
     **dict.fromkeys((".feather", ".arrow"), pl.scan_ipc),
 }
 ARRAYS = (".npz", ".npy", ".mat")
+INDEX = "index"  # the column of row labels that have no name
 RECORDS = (".json", ".jsonl", ".ndjson")
 UNPACKERS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
@@ -74,7 +75,7 @@ def open_table(
 
 def _from_text(source: str, text: str, wanted: Collection[str]) -> Table:
     layout = find_layout(text, source, wanted)
-    return Table(source, layout.names, scan(text, layout), layout.lines + 1)
+    return Table(source, layout.names, scan(text, layout, source), layout.lines + 1)
 
 
 def _unpacked(path: Path) -> bytes:
@@ -131,11 +132,31 @@ def _from_json(source: str, text: str, wanted: Collection[str]) -> Table:
         content = json.loads(text)
     except json.JSONDecodeError:
         return _positional(source, pl.read_ndjson(BytesIO(text.encode()), infer_schema_length=None).lazy())
+    labels, entries = [], list(content.values()) if isinstance(content, dict) else []
+    if isinstance(content, dict) and content.keys() >= {"columns", "data"}:  # pandas' "split"
+        labels, content = (
+            content.get("index", []),
+            [dict(zip(content["columns"], row)) for row in content["data"]],
+        )
+    elif len(entries) > 1 and not any(isinstance(entry, dict | list) for entry in entries):  # one series
+        labels, content = list(content), {next(iter(wanted), "x"): entries}
+    elif entries and all(isinstance(entry, dict) for entry in entries):
+        if len(entries) > max(map(len, entries)):  # each record under its row's label
+            labels, content = list(content), entries
+        else:  # each column's values under their rows' labels
+            labels = list(dict.fromkeys(label for entry in entries for label in entry))
+            content = {name: [entry.get(label) for label in labels] for name, entry in content.items()}
     if isinstance(content, list) and all(isinstance(record, dict) for record in content):
         names = dict.fromkeys(name for record in content for name in record)
         content = {name: [record.get(name) for record in content] for name in names}
-    elif isinstance(content, dict):  # pandas puts each column's values under their row's label
-        content = {name: [*v.values()] if isinstance(v, dict) else v for name, v in content.items()}
+    if labels:
+        index = np.array(labels, str)
+        if np.char.isdigit(index).all() and np.char.str_len(index).max() in (
+            12,
+            13,
+        ):  # how pandas writes dates
+            index = index.astype(np.int64).astype("datetime64[ms]")
+        content = {INDEX: index} | content
     return _in_memory(source, content, wanted)
 
 
@@ -165,15 +186,10 @@ def _stored_arrays(path: Path) -> dict[str, Any]:
 def _in_memory(source: str, table: Any, wanted: Collection[str]) -> Table:
     if isinstance(table, pl.DataFrame | pl.LazyFrame):
         return _positional(source, table.lazy())
-    if hasattr(table, "reset_index"):  # pandas, whose index often is the time
-        table = table.reset_index() if set(table.index.names).isdisjoint([None, *table.columns]) else table
-        columns = {
-            str(name): column.astype(object).where(column.notna(), None)
-            if column.dtype.kind == "O"
-            else column
-            for name, column in table.items()
-        }
-        return _from_arrays(source, columns, wanted)
+    if isinstance(table, pl.Series) or (hasattr(table, "to_frame") and table.ndim == 1):
+        table = {table.name or next(iter(wanted), "x"): table}
+    if hasattr(table, "reset_index"):  # pandas
+        return _from_arrays(source, {str(name): column for name, column in table.items()}, wanted)
     if isinstance(table, np.ndarray) and table.dtype.names:
         table = {name: table[name] for name in table.dtype.names}
     if not isinstance(table, Mapping):
@@ -181,10 +197,28 @@ def _in_memory(source: str, table: Any, wanted: Collection[str]) -> Table:
     return _from_arrays(source, table, wanted)
 
 
+def index_columns(*arrays: Any) -> dict[str, Any]:
+    """The index of the first pandas object, which often is the time."""
+    index = next((array.index for array in arrays if hasattr(array, "reset_index")), None)
+    if index is None or (index.name is None and type(index).__name__ == "RangeIndex" and index.step == 1):
+        return {}
+    levels = [index.get_level_values(level) for level in range(index.nlevels)]
+    return {
+        str(level.name or (INDEX if index.nlevels == 1 else f"level {i}")): level.to_timestamp()
+        if hasattr(level, "to_timestamp")
+        else level
+        for i, level in enumerate(levels)
+    }
+
+
 def _from_arrays(source: str, arrays: Mapping[str, Any], wanted: Collection[str]) -> Table:
     """The columns of a matrix `x` are named x1, x2, ..., and those of `x_next` x1_next, x2_next, ..."""
     columns = {}
-    for name, value in arrays.items():
+    for name, value in (index_columns(*arrays.values()) | dict(arrays)).items():
+        if (
+            hasattr(value, "notna") and value.dtype.kind == "O"
+        ):  # pandas has its own marks for what is missing
+            value = value.astype(object).where(value.notna(), None)
         array = value if np.ma.isMaskedArray(value) else np.asarray(value)
         if array.ndim == 2 and 1 in array.shape:
             array = array.ravel()
