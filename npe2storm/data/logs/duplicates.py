@@ -44,10 +44,13 @@ def refuse_or_drop_duplicates(data: Transitions, drop: bool, source: str) -> Tra
     return replace(data.only(kept), notes=(*data.notes, f"{np.sum(~kept):,} duplicates were dropped."))
 
 
-def refuse_held_rows(state: Floats, every: int, source: str) -> None:
-    """In a log without times, copies would pass for steps at which the state rests."""
+def refuse_held_rows(state: Floats, every: int, alone: bool, source: str) -> None:
+    """In a log without times, copies would pass for steps at which the state rests. A state of few
+    values may be a setting that changes by a timetable, so it counts only if it is `alone` in its table."""
     changes = np.flatnonzero((np.abs(np.diff(state[:MOST_COMPARED], axis=0)) > 0).any(1))
-    if len(changes) > FEWEST_SPELLS and every % (copies := np.gcd.reduce(np.diff(changes))):
+    if len(changes) <= FEWEST_SPELLS or not (alone or len(np.unique(state[changes])) > FEW_LEVELS):
+        return
+    if every % (copies := np.gcd.reduce(np.diff(changes))):
         raise InputError(
             f"{source}: each row is repeated {copies} times, as after a join. To read it once, set "
             f'every = {copies} in [data]; if each is a step of its own, set duplicates = "keep"'

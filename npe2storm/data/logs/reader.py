@@ -176,7 +176,7 @@ class Log:
             if rows.following is None:
                 rows, remarks = self._checked_pairing(table, rows, log._wanted())
                 notes += remarks
-                rows = log._evenly_spaced(rows, table.source)
+                rows = log._evenly_spaced(rows, table)
             tables.append(rows)
         self._refuse_codes(tables, actions)
         return Recording(tables, actions, log.time or (), tuple(dict.fromkeys(notes)))
@@ -323,7 +323,8 @@ class Log:
         refuse_labelled_runs(rows, columns, table.source)
         return rows, notes
 
-    def _evenly_spaced(self, rows: OrderedRows, source: str) -> OrderedRows:
+    def _evenly_spaced(self, rows: OrderedRows, table: Table) -> OrderedRows:
+        source = table.source
         if self.gaps == "unchanged":
             if rows.tick is None and not np.isfinite(rows.apart[~rows.joined]).any():
                 raise InputError(f'{source}: gaps = "unchanged" needs a time; name its column in [data]')
@@ -331,7 +332,7 @@ class Log:
         if self.gaps is None:
             refuse_written_on_change(rows, source)
         if rows.tick is None and self.next is None and self.duplicates != "keep":
-            refuse_held_rows(rows.state, self.every, source)
+            refuse_held_rows(rows.state, self.every, len(table.names) == len(self.columns), source)
         return rows
 
     def _refuse_codes(self, tables: list[OrderedRows], actions: Actions) -> None:
