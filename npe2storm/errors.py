@@ -12,6 +12,14 @@ class Unsupported(InputError):
     """A property that is well formed, but beyond what can be answered. `check` goes on with the others."""
 
 
+class Ambiguous(InputError):
+    """Data that can be read in two ways. `likely` are the keys of [data] for the likelier, for a draft."""
+
+    def __init__(self, message: str, **likely: object) -> None:
+        super().__init__(message)
+        self.likely = likely
+
+
 def suggest(word: str, valid: Iterable[str]) -> str:
     """The mend for a misspelt name: the nearest valid one, or else all of them."""
     by_folded = {name.casefold(): name for name in valid}

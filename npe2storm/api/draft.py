@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from textwrap import wrap
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,9 @@ from npe2storm.api.suggest_state import Entries, suggest_state
 from npe2storm.arrays import Floats
 from npe2storm.data.logs.codes import FEW_LEVELS
 from npe2storm.data.logs.guess import Roles, guess_roles
-from npe2storm.data.logs.pairing import UnnamedEpisodes
 from npe2storm.data.logs.sources import open_table
 from npe2storm.data.transitions import Transitions
+from npe2storm.errors import Ambiguous
 from npe2storm.laws.learned.system_law import fit_system
 from npe2storm.laws.markov_test import find_faults
 from npe2storm.laws.state_search import input_gains, is_clearly_not_markov, is_function_of_another
@@ -47,12 +48,7 @@ def draft(data: Path, folder: Path) -> str:
     plan = _Draft(
         data, folder, roles, states, [] if "action" in roles.named else list(roles.inputs)[:MOST_INPUTS]
     )
-    try:
-        problem, log = plan.read()
-    except UnnamedEpisodes as found:
-        roles.named["episode"] = found.column
-        roles.unused.pop(found.column, None)
-        problem, log = plan.read()
+    problem, log = plan.read()
     if roles.paired or _passes(problem, log, MOST_TESTED if len(states) > 1 else len(log)):
         return plan.text()
     if len(states) > 1:
@@ -83,15 +79,24 @@ class _Draft:
     inputs: list[str]
     added: Entries = field(default_factory=dict)
     is_markov: bool = True
+    guesses: dict[str, tuple[object, str]] = field(default_factory=dict)  # keys of [data], and their doubts
 
     @property
     def names(self) -> dict[str, str]:
         return _identifiers([*self.roles.states, *self.roles.inputs, *self.roles.modes])
 
     def read(self) -> tuple[Problem, Transitions]:
-        """Which also shows that the draft works."""
+        """Which also shows that the draft works. What a run would ask about is guessed, and marked."""
         problem = build(tomllib.loads(self.text()), self.folder.resolve(), f"the draft for {self.data}", None)
-        return problem, load_transitions(problem)
+        try:
+            return problem, load_transitions(problem)
+        except Ambiguous as doubt:
+            if not self.guesses.keys().isdisjoint(doubt.likely):
+                raise
+            why = str(doubt).removeprefix(str(self.data.resolve())).lstrip(": ")
+            self.guesses.update({key: (value, why) for key, value in doubt.likely.items()})
+            self.roles.unused.pop(str(doubt.likely.get("episode")), None)
+            return self.read()
 
     def text(self) -> str:
         lines = [
@@ -152,6 +157,9 @@ class _Draft:
         for key, column in roles.named.items():
             if not (roles.paired and key == "time"):
                 yield f"{key} = {written(column)}  # {DATA_COMMENTS[key]}"
+        for key, (value, why) in self.guesses.items():
+            yield from wrap(f"CHOOSE: {why}.", 110, initial_indent="# ", subsequent_indent="# ")
+            yield f"{key} = {written(value)}"
         if roles.missing:
             codes = ", ".join(f"{code:.10g}" for code in sorted(roles.missing))
             yield f"missing = [{codes}]  # codes for no reading"

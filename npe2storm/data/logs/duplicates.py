@@ -12,7 +12,7 @@ import polars as pl
 from npe2storm.arrays import Floats, Ints, thinned
 from npe2storm.data.logs.codes import FEW_LEVELS
 from npe2storm.data.transitions import Transitions
-from npe2storm.errors import InputError
+from npe2storm.errors import Ambiguous
 
 CONTEXT = 6  # earlier rows that belong to a start in a log, so that rounded readings seldom recur by chance
 ALIKE = 0.75  # of the starts that recur must have one outcome; the rest may meet by rounding
@@ -31,10 +31,11 @@ def refuse_or_drop_duplicates(data: Transitions, drop: bool, source: str) -> Tra
     else:
         return data
     if not drop:
-        raise InputError(
+        raise Ambiguous(
             f"{source}: many rows repeat others exactly, noise and all, as after a join or where two exports "
             'overlap. Remove the copies, or set duplicates = "drop" in [data]; if each is a sample of its '
-            'own, set duplicates = "keep"'
+            'own, set duplicates = "keep"',
+            duplicates="drop",
         )
     if history := data.history:
         dropped = np.zeros(len(history), np.bool_)
@@ -51,9 +52,10 @@ def refuse_held_rows(state: Floats, every: int, alone: bool, source: str) -> Non
     if len(changes) <= FEWEST_SPELLS or not (alone or len(np.unique(state[changes])) > FEW_LEVELS):
         return
     if every % (copies := np.gcd.reduce(np.diff(changes))):
-        raise InputError(
+        raise Ambiguous(
             f"{source}: each row is repeated {copies} times, as after a join. To read it once, set "
-            f'every = {copies} in [data]; if each is a step of its own, set duplicates = "keep"'
+            f'every = {copies} in [data]; if each is a step of its own, set duplicates = "keep"',
+            every=int(copies),
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from npe2storm.arrays import finite_rows, thinned
 from npe2storm.data.logs.dependence import CLEAR, ranks
 from npe2storm.data.logs.rows import OrderedRows
-from npe2storm.errors import InputError
+from npe2storm.errors import Ambiguous, InputError
 
 FEWEST_GAPS, MOST_ROWS, MOST_FILLED = 20, 50_000, 50_000_000
 TRIES = 30  # to find two rows that lie as far apart as a gap's ends
@@ -56,8 +56,9 @@ def refuse_written_on_change(rows: OrderedRows, source: str) -> None:
     excess = elsewhere - across
     is_clear = abs(excess.mean()) > CLEAR * excess.std() / np.sqrt(len(excess))
     if is_clear and abs(across.mean() - moves[steps].mean()) < abs(excess.mean()):
-        raise InputError(
+        raise Ambiguous(
             f"{source}: across a gap in time the state moves as in a single step, as if a row were written "
             'only on a change. If so, set gaps = "unchanged" in [data]. If readings are missing there, set '
-            'gaps = "random", or "unknown" if they may hide failures'
+            'gaps = "random", or "unknown" if they may hide failures',
+            gaps="unchanged",
         )

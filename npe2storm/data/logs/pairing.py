@@ -19,7 +19,7 @@ from npe2storm.data.logs.clock import usual_step
 from npe2storm.data.logs.column_roles import INDEX, LIKELY_TIME
 from npe2storm.data.logs.dependence import CLEAR, correlation, follows, is_clear, predictions, ranks
 from npe2storm.data.logs.rows import OrderedRows
-from npe2storm.errors import InputError
+from npe2storm.errors import Ambiguous, InputError
 
 FEWEST_STEPS, MOST_STEPS = 30, 2000  # that a judgement rests on
 FOLLOWS = 0.2  # the least correlation of a next state with the state; below it, rows are nearly as good
@@ -28,13 +28,12 @@ ODD, VERY_ODD = 1.3, 3.0
 DOUBT = 0.01  # the chance of steps so surprising that they are not left out without asking
 
 
-class UnnamedEpisodes(InputError):
-    def __init__(self, source: str, column: str, evidence: str) -> None:
-        super().__init__(
-            f"{source}: the column {column!r} seems to tell runs apart, since {evidence}. If so, set "
-            f'episode = "{column}" in [data]; if each row does lead to the next, set episode = ""'
-        )
-        self.column = column
+def _unnamed_episodes(source: str, column: str, evidence: str) -> Ambiguous:
+    return Ambiguous(
+        f"{source}: the column {column!r} seems to tell runs apart, since {evidence}. If so, set "
+        f'episode = "{column}" in [data]; if each row does lead to the next, set episode = ""',
+        episode=column,
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +67,7 @@ class Evidence:
                 )
                 if is_clear(gain, len(earlier) // 2, FOLLOWS):
                     why = "a row follows the last one with the same value there, not the one above it"
-                    raise UnnamedEpisodes(self.source, column.name, why)
+                    raise _unnamed_episodes(self.source, column.name, why)
 
     def refuse_table_of_transitions(self, names: tuple[str, ...], by_name: bool) -> None:
         """`names` are the state's columns. With `by_name`, a column called next_x needs no other evidence."""
@@ -164,9 +163,10 @@ def divided(rows: OrderedRows, columns: list[pl.Series], source: str) -> tuple[O
 
 
 def _jumps(source: str, column: str, event: str, meaning: str) -> InputError:
-    return InputError(
+    return Ambiguous(
         f'{source}: the state jumps where {column!r} {event}. If {meaning} there, set time = "{column}" in '
-        '[data]; if the jumps are real, set episode = ""'
+        '[data]; if the jumps are real, set episode = ""',
+        episode="",
     )
 
 
@@ -176,7 +176,7 @@ def refuse_labelled_runs(rows: OrderedRows, columns: list[pl.Series], source: st
         label = numbered(column)[rows.origin]
         changes = np.abs(np.diff(label)) > 0
         if _labels_runs(column, rows.origin, changes) and _starts_anew(rows, changes & rows.joined):
-            raise UnnamedEpisodes(source, column.name, "the state starts afresh where it changes")
+            raise _unnamed_episodes(source, column.name, "the state starts afresh where it changes")
 
 
 def _labels_runs(column: pl.Series, origin: Ints, changes: Bools) -> bool:
