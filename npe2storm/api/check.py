@@ -137,7 +137,10 @@ def check(
     if not sources and not jani:
         raise InputError(f"there is nothing to check; {_EXAMPLE}")
     model, file = (model, None) if isinstance(model, IntervalMDP) else _load(Path(model), constants)
-    entries = own_properties(jani, constants, model) if jani else parsed_properties(sources, constants, model)
+    if jani:
+        model, entries = own_properties(jani, constants, model)
+    else:
+        entries = parsed_properties(sources, constants, model)
     if not entries:
         raise InputError(f"{jani or props} has no property; {_EXAMPLE}")
     solver = CrossCheckEngine(model, file, engine, policies=policies)

@@ -58,15 +58,20 @@ def parsed_properties(
     return entries
 
 
-def own_properties(file: Path, constants: Constants | None, model: IntervalMDP) -> list[Property | Refused]:
-    """The user did not write these in our language, so whatever it lacks is a refusal."""
-    from npe2storm.engines.storm_builder import jani_properties
+def own_properties(
+    file: Path, constants: Constants | None, model: IntervalMDP
+) -> tuple[IntervalMDP, list[Property | Refused]]:
+    """With the model that they are about. The user did not write them in our language, so whatever it lacks
+    is a refusal."""
+    from npe2storm.formats.jani import read_properties
 
-    entries: list[Property | Refused] = []
-    for name, text in jani_properties(file, constants or {}):
+    (model, found), entries = read_properties(file, constants or {}, model), list[Property | Refused]()
+    for name, text, refusal in found:
         try:
+            if refusal:
+                raise Unsupported(refusal)
             require_answerable(formula := parse(text, constants, model), model)
             entries.append(Property(text, formula, name))
         except InputError as error:
             entries.append(Refused(text, str(error).splitlines()[0], name))
-    return entries
+    return model, entries

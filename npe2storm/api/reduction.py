@@ -100,6 +100,8 @@ def reduce(problem: Problem, law: ScalableLaw) -> Reduction:
         f"The exported model has only {', '.join(names[kept])}, and holds{span} from the initial set. The "
         f"other variables act as disturbances within {ranges}, which a step leaves with a chance of at most "
         f"{tube.leak:.2g}."
+        if ranges
+        else f"The exported model holds{span} from the initial set."
     )
     return Reduction(reduced, data, tube.leak, sentence)
 

@@ -17,6 +17,7 @@ from npe2storm.bench import speed_models
 from npe2storm.bench.tables import Row, write_table
 from npe2storm.engines.crosscheck import import_storm
 from npe2storm.engines.native.engine import NativeEngine
+from npe2storm.engines.storm import StormEngine, to_stormpy
 from npe2storm.errors import InputError
 from npe2storm.formats import read_model, write_model
 from npe2storm.imdp import IntervalMDP, Reward
@@ -52,20 +53,20 @@ def random_model(states: int, successors: int, seed: int = 0) -> IntervalMDP:
 
 
 def run(out: Path, quick: bool) -> None:
-    if not (storm := import_storm()):
+    if not import_storm():
         raise InputError("this suite compares against Storm; install stormpy")
     sizes = [(500, 500), (20_000, 10)]
     if not quick:
         sizes = [(500, 500), (1000, 1000), (2500, 2500), (10_000, 300), (100_000, 10)]
-    solving = [_solving(storm, random_model(*size)) for size in track(sizes, "Timing the solvers")]
+    solving = [_solving(random_model(*size)) for size in track(sizes, "Timing the solvers")]
     memory = [_memory(random_model(*size)) for size in track(sizes, "Measuring memory")]
     side = 300 if quick else 700
-    files = list(_files(storm, random_model(side, side)))
+    files = list(_files(random_model(side, side)))
     _warm_up()
     unbounded = [
         row
         for name, build in track(_families(quick), "Timing unbounded queries")
-        for row in _unbounded(storm, name, build())
+        for row in _unbounded(name, build())
     ]
     ratios = [row["native / Storm"] for row in unbounded]
     mean = {"model": "geometric mean", "native / Storm": gmean(ratios)}
@@ -94,7 +95,7 @@ def _warm_up() -> None:
         NativeEngine(model).solve(Task(np.ones(1000, bool), model.labels["goal"], 0, None, True, False))
 
 
-def _unbounded(storm: Any, name: str, model: IntervalMDP) -> Iterator[Row]:
+def _unbounded(name: str, model: IntervalMDP) -> Iterator[Row]:
     goal, ends = model.labels["goal"], model.labels["goal"] | model.labels["fail"]
     steps = Reward(np.zeros(model.n_states), np.ones(model.n_rows))
     queries: dict[str, Task | RewardTask] = {
@@ -107,7 +108,7 @@ def _unbounded(storm: Any, name: str, model: IntervalMDP) -> Iterator[Row]:
             _timed(partial(solve, NativeEngine(version), task))
             for version in (model, speed_models.widened(model))
         )
-        other, result = _timed(storm.sound_check(replace(model, rewards={"steps": steps}), query))
+        other, result = _timed(_sound_check(replace(model, rewards={"steps": steps}), query))
         scale = np.maximum(solution.low, 1)
         yield {
             "model": name,
@@ -122,10 +123,20 @@ def _unbounded(storm: Any, name: str, model: IntervalMDP) -> Iterator[Row]:
         }
 
 
-def _solving(storm: Any, model: IntervalMDP) -> Row:
+def _sound_check(model: IntervalMDP, query: str) -> Callable[[], Any]:
+    """A call that runs Storm's sound mode on an ordinary model, and nothing else."""
+    import stormpy
+
+    loaded, (formula,) = to_stormpy(model), stormpy.parse_properties(query)
+    return lambda: stormpy.model_checking(loaded, formula, environment=stormpy.environments.sound())
+
+
+def _solving(model: IntervalMDP) -> Row:
+    from npe2storm.engines.storm_server import Storm  # in this process, so that its CPU time counts
+
     tasks = [_until(model, steps) for steps in STEPS]
-    ours, theirs = NativeEngine(model), storm.StormEngine(model)
-    ours.solve(tasks[0])  # compiles
+    ours, theirs = NativeEngine(model), StormEngine(model, storm=Storm())
+    ours.solve(tasks[0]), theirs.values(tasks[0])  # compiles, and loads
     (native_short, _), (native_long, solution) = (_timed(partial(ours.solve, task)) for task in tasks)
     (storm_short, _), (storm_long, values) = (_timed(partial(theirs.values, task)) for task in tasks)
     ours_short, ours_long, theirs_short, theirs_long = (
@@ -166,12 +177,22 @@ def _until(model: IntervalMDP, last: int | None) -> Task:
     return Task(~model.labels["avoid"], model.labels["goal"], 0, last, True, False)
 
 
-def _files(storm: Any, model: IntervalMDP) -> Iterator[Row]:
+def _files(model: IntervalMDP) -> Iterator[Row]:
+    import stormpy
+
     with TemporaryDirectory() as folder:
-        file, copy, loaded = Path(folder) / "ours.drn", Path(folder) / "theirs.drn", storm.to_stormpy(model)
+        file, copy, loaded = Path(folder) / "ours.drn", Path(folder) / "theirs.drn", to_stormpy(model)
         for job, ours, theirs in (
-            ("write", partial(write_model, model, file), partial(storm.write_drn, loaded, copy)),
-            ("read", partial(read_model, file), partial(storm.read_drn, file)),
+            (
+                "write",
+                partial(write_model, model, file),
+                partial(stormpy.io.export_to_drn, loaded, str(copy)),
+            ),
+            (
+                "read",
+                partial(read_model, file),
+                partial(stormpy.build_model_from_drn[stormpy.Interval], str(file)),
+            ),
         ):
             native, other = (1e6 * _timed(call)[0] / model.n_transitions for call in (ours, theirs))
             yield {"job": job, "Storm": other, "native": native, "speed-up": other / native}

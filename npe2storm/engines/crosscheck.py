@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib import import_module
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, get_args
@@ -43,11 +45,7 @@ class _Record:
 
 
 def import_storm() -> ModuleType | None:
-    try:
-        from npe2storm.engines import storm
-    except ImportError:
-        return None
-    return storm
+    return import_module("npe2storm.engines.storm") if find_spec("stormpy") else None
 
 
 class CrossCheckEngine:
@@ -125,9 +123,7 @@ class CrossCheckEngine:
     @cached_property
     def _storm_engine(self) -> Any:
         assert self.storm
-        engine = self.storm.StormEngine(self.model, self.file, self.zero)
-        self._record.remarks += engine.remarks
-        return engine
+        return self.storm.StormEngine(self.model, self.file, self.zero)
 
     def _ask_storm(self, task: Task | RewardTask, ours: Solution | None) -> Floats | None:
         if not self.storm:
@@ -137,12 +133,14 @@ class CrossCheckEngine:
                 values = self._storm_engine.values(task, aim=ours.low if ours else None)
             else:
                 values = self._storm_engine.totals(task)
+            self._record.versions["storm"] = self._storm_engine.storm.version()
         except self.storm.Refusal as error:
             self._record.remarks.append(
                 f"Storm could not take a query, so it is unchecked: {self.storm.reason(error)}."
             )
             return None
-        self._record.versions["storm"] = self.storm.VERSION
+        finally:
+            self._record.remarks[:0] = self._storm_engine.remarks
         return values
 
     def _compare(self, task: Task | RewardTask, ours: Solution, theirs: Floats) -> None:

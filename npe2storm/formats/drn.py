@@ -18,6 +18,7 @@ from npe2storm.formats.common import (
     legal_variables,
     require_count,
 )
+from npe2storm.formats.streams import create, open_text
 from npe2storm.formats.text import refuse
 from npe2storm.imdp import IntervalMDP, ModelError, Reward, Variables
 
@@ -54,7 +55,7 @@ def write(model: IntervalMDP, path: Path) -> list[Path]:
             pl.lit(_reward_lists([reward.action for reward in rewards.values()]) if rewards else ""),
         )
     )
-    with text.create(path) as file:
+    with create(path) as file:
         file.write(header.encode())
         parts = (
             pl.when("opens").then("head"),
@@ -164,7 +165,7 @@ def _read_rewards(path: Path, names: list[str], *tables: pl.DataFrame) -> dict[s
         len(names), *(int(column.list.len().fill_null(0).to_numpy().max(initial=0)) for column in lists)
     )
     if size > len(names):  # only a space shows where a structure without a name stands
-        with text.open_text(path) as file:
+        with open_text(path) as file:
             line = re.search(r"(?i)@reward_models.*\n([^@\n]*)", "".join(islice(file, _LONGEST_HEADER)))
         names = (line[1].split(" ") if line else []) + [""] * size
     for table, column in zip(tables, lists):

@@ -7,6 +7,7 @@ import numpy as np
 
 from npe2storm.errors import InputError
 from npe2storm.formats import text
+from npe2storm.formats.streams import create
 from npe2storm.imdp import IntervalMDP
 
 MAX_TRANSITIONS = 2_000_000  # networkx needs about a kilobyte for each
@@ -38,6 +39,6 @@ def write(model: IntervalMDP, path: Path) -> list[Path]:
     graph.add_nodes_from(source.nodes(data=True))
     # GraphML wants edge identifiers that are unique in the whole file.
     graph.add_edges_from((*ends, i, data) for i, (*ends, data) in enumerate(source.edges(data=True)))
-    with text.create(path) as file:
+    with create(path) as file:
         nx.write_graphml(graph, file, named_key_ids=True)
     return [path]

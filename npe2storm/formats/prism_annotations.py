@@ -11,20 +11,21 @@ import polars as pl
 from npe2storm.arrays import Floats, Ints
 from npe2storm.formats import text
 from npe2storm.formats.common import legal_rewards, legal_variables, require_count, reward_by_row
+from npe2storm.formats.streams import is_gzip
 from npe2storm.formats.text import refuse
 from npe2storm.imdp import IntervalMDP, ModelError, Reward, Variables
 
 
 def sibling(path: Path, suffix: str, number: int | str = "") -> Path:
     """`model.lab` for `model.tra`, and `model.lab.gz` for `model.tra.gz`. A number follows the stem."""
-    if text.is_gzip(path):
+    if is_gzip(path):
         return path.with_name(sibling(path.with_suffix(""), suffix, number).name + path.suffix)
     return path.with_name(f"{path.stem}{number}{suffix.upper() if path.suffix.isupper() else suffix}")
 
 
 def existing_sibling(path: Path, suffix: str, number: int | str = "") -> Path | None:
     """Beside a gzipped file it may also be plain."""
-    bases = (path, path.with_suffix("")) if text.is_gzip(path) else (path,)
+    bases = (path, path.with_suffix("")) if is_gzip(path) else (path,)
     return next((file for base in bases if (file := sibling(base, suffix, number)).exists()), None)
 
 

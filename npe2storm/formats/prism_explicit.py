@@ -13,6 +13,7 @@ from npe2storm.arrays import Bools
 from npe2storm.formats import prism_annotations, text
 from npe2storm.formats.common import assemble, blank_labels, legal_actions, legal_labels, require_count
 from npe2storm.formats.prism_annotations import existing_sibling, sibling
+from npe2storm.formats.streams import create
 from npe2storm.formats.text import refuse
 from npe2storm.imdp import IntervalMDP, ModelError
 
@@ -24,7 +25,7 @@ def write(model: IntervalMDP, path: Path) -> list[Path]:
         head=pl.format("{} ", "state") if model.is_chain else pl.format("{} {} ", "state", "position"),
         tail=pl.when(pl.col("action") == "").then(pl.lit("\n")).otherwise(pl.format(" {}\n", "action")),
     )
-    with text.create(path) as file:
+    with create(path) as file:
         file.write(f"{' '.join(map(str, sizes))}\n".encode())
         parts = pl.col("head"), pl.col("target"), " ", *text.probability(model), pl.col("tail")
         text.write_transitions(file, model, path.name, *parts, head=heads, tail=tails)
@@ -36,7 +37,7 @@ def write(model: IntervalMDP, path: Path) -> list[Path]:
     lines = states.filter(pl.col("words") != "").select(pl.format("{}:{}\n", "state", "words")).to_series()
     written, others = [path], prism_annotations.tables(model, path)
     for other, head, body in chain([(sibling(path, ".lab"), header, lines)], others):
-        with text.create(other) as file:
+        with create(other) as file:
             file.write(f"{head}\n{body.str.join('').item()}".encode())
         written.append(other)
     return written

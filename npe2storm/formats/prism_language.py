@@ -14,6 +14,7 @@ from npe2storm.formats import flat_annotations, text
 from npe2storm.formats.common import NotFlat, blank_labels, legal_actions, legal_labels, legal_variables
 from npe2storm.formats.flat_annotations import NUMBER
 from npe2storm.formats.prism_explicit import from_entries
+from npe2storm.formats.streams import create
 from npe2storm.imdp import IntervalMDP, ModelError, numbers_the_states
 
 # Only `init true endinit` makes Storm and PRISM keep every state and their order.
@@ -38,7 +39,7 @@ def write(model: IntervalMDP, path: Path) -> list[Path]:
         start += "_"
     rows = text.row_table(model, legal_actions(model))
     heads = rows.select(pl.format(f"  [{{}}] {index}={{}} -> ", "action", "state")).to_series()
-    with text.create(path) as file:
+    with create(path) as file:
         file.write(
             f"{text.comment_lines(model, allowed=())}// {_INITIAL.format(start)}\n"
             f"{'dtmc' if model.is_chain else 'mdp'}\n\n"

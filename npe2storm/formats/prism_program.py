@@ -1,56 +1,44 @@
 """A PRISM program, respelt so that Storm builds what PRISM would.
 
 Storm groups `=>`, `!` and `^` differently, lacks `<=>` and PRISM's older spellings, reserves more words, and
-needs the model's type and constants in order. Nothing is built here.
+needs the model's type and constants in order. It cannot compute every constant and range, so that is done
+here, and renamed modules are written out for it. Nothing is built here.
 """
 
+import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
 
-from npe2storm.errors import suggest
-from npe2storm.formats import text
+from npe2storm.errors import InputError, suggest
+from npe2storm.formats.program import (
+    ESCAPE,
+    INTEGERS,
+    Program,
+    constant_value,
+    given_value,
+    require_within,
+    unescaped,
+)
+from npe2storm.formats.streams import open_text
 from npe2storm.imdp import ModelError
 from npe2storm.pctl.expressions import grammar
 from npe2storm.pctl.names import STORM_ONLY
+from npe2storm.pctl.parser import value_of_constant
 
 LONGEST_PROGRAM = 2**26  # characters
 
-_ESCAPE = "__npe2storm"  # follows the names that only Storm reserves
-_STORMS_LINE = r"(?:Parsing error at |(?:Error in \S+, )?\bline '?)([0-9]+)(?::[0-9]+|')?"
+_NAME = r"(?<![\w.])[A-Za-z_]\w*"
 _OTHER_KIND = r"(?m)^\s*(ctmc|stochastic|ctmdp|ma|pta|pomdp|popta|lts|smg|csg|tptg)\b(?!\s*[^\w\s/])"
 
 
-@dataclass(frozen=True)
-class Program:
-    text: str  # for Storm, one statement a line
-    origins: list[int]  # the user's line for each of these
-    definitions: dict[str, str]  # of constants and formulas
-    variables: list[str]  # in PRISM's order
-    rewards: list[str]  # Storm knows them as r0, r1, ...
-    has_intervals: bool
-
-    def explain(self, message: str) -> str:
-        """Storm's message, in terms of the user's text."""
-
-        def place(found: re.Match[str]) -> str:
-            return f"line {self.origins[min(int(found[1]), len(self.origins)) - 1]}"
-
-        message = re.sub(r", here: .*| in file '?\S*\.prism'?", "", message)
-        return unescaped(re.sub(_STORMS_LINE, place, message))
-
-
-def unescaped(words: str) -> str:
-    return words.replace(_ESCAPE, "")
-
-
 def read_program(path: Path, constants: Mapping[str, float]) -> Program:
-    with text.open_text(path, errors="replace") as file:  # old programs have Latin-1 in their comments
+    with open_text(path, errors="replace") as file:  # old programs have Latin-1 in their comments
         source = file.read(LONGEST_PROGRAM + 1)
     if len(source) > LONGEST_PROGRAM:
         raise ModelError(f"a program that is not flat is limited to {LONGEST_PROGRAM >> 20} MiB")
@@ -69,17 +57,6 @@ def read_program(path: Path, constants: Mapping[str, float]) -> Program:
         raise ModelError(f"line {error.line}, column {error.column}: {problem}") from None
 
 
-def constant_text(name: str, kind: str, value: float) -> str:
-    """A value that the user gave."""
-    if kind == "bool" and value in (0, 1):
-        return "true" if value else "false"
-    if kind == "int" and value % 1 == 0:
-        return str(int(value))
-    if kind == "double" and abs(value) < float("inf"):
-        return repr(float(value))
-    raise ModelError(f"the constant {name} is declared {kind}, so it cannot be {value:g}")
-
-
 def _words(*parts: Any) -> Token:
     """They keep the line of their first token."""
     present = [part for part in parts if part is not None]
@@ -96,9 +73,11 @@ class _Respeller(Transformer):
         self.constants, self.model_kind, self.has_intervals = constants, "mdp", False
         self.definitions: dict[str, tuple[str, Token]] = {}  # the statement's opening, and the value
         self.globals: list[Token] = []
-        self.modules: list[Token] = []
+        self.modules: dict[str, list[Token]] = {}  # the lines of each
+        self.renamings: dict[str, tuple[Token, dict[str, str]]] = {}
         self.others: list[Token] = []
-        self.variables: dict[str, list[str]] = {"": []}  # by module, the global ones first
+        self.values: dict[str, str] = {}  # of the constants
+        self.has_init_block = self.states_earn = False
         self.reward_names: list[str] = []
         self.used: dict[str, int | None] = {}  # names in expressions, and the first line of each
 
@@ -110,12 +89,6 @@ class _Respeller(Transformer):
     def start(self, *_: Any) -> Program:
         if not self.modules:
             raise ModelError("there is no module; the file is empty or truncated")
-        variables = [name for names in self.variables.values() for name in names]
-        known = {*variables, *self.definitions}
-        for name in (name for name in self.used if name not in known):
-            raise ModelError(
-                unescaped(f"line {self.used[name]}: {name} is not declared; {suggest(name, sorted(known))}")
-            )
         needs = {
             name: [word for word in re.findall(r"\w+", value) if word in self.definitions]
             for name, (_, value) in self.definitions.items()
@@ -124,19 +97,93 @@ class _Respeller(Transformer):
             order = list(TopologicalSorter(needs).static_order())
         except CycleError as error:
             raise ModelError(f"{unescaped(error.args[1][0])} is defined in terms of itself") from None
-        defining = [_words(self.definitions[name][0], "=", self.definitions[name][1], ";") for name in order]
-        statements = [*defining, *self.globals, *self.modules, *self.others]
+        modules = [self._module(name) for name in self.modules]
+        declared = [*self.globals, *(line for lines in modules for line in lines[1:-1] if line[0] != "[")]
+        variables = [line.split()[line.startswith("global ")] for line in declared]
+        known = {*variables, *self.definitions}
+        for name in (name for name in self.used if name not in known):
+            raise ModelError(
+                unescaped(f"line {self.used[name]}: {name} is not declared; {suggest(name, sorted(known))}")
+            )
+        defining = [self._definition(name) for name in order]
+        statements = [*defining, *map(self._ranged, [*self.globals, *chain(*modules)]), *self.others]
+        text = "\n".join([self.model_kind, *statements, ""])
         return Program(
-            "\n".join([self.model_kind, *statements, ""]),
+            ".prism",
+            text,
+            text.replace("\nendmodule", " [] true -> true;\nendmodule", 1) if self.states_earn else None,
             [1, *(statement.line or 1 for statement in statements)],
             {unescaped(name): unescaped(value) for name, (_, value) in self.definitions.items()},
             variables,
-            self.reward_names,
+            {f"r{number}": name for number, name in enumerate(self.reward_names)},
             self.has_intervals,
         )
 
+    def _module(self, name: str, copies: tuple[str, ...] = ()) -> list[Token]:
+        """As in PRISM, formulas are written out before their names are replaced."""
+        if name not in self.renamings:
+            return self.modules[name]
+        base, renamed = self.renamings[name]
+        if base not in self.modules or base in copies:
+            raise ModelError(f"line {base.line}: there is no module {unescaped(base)} to rename")
+
+        def word(found: re.Match[str]) -> str:
+            opening, value = self.definitions.get(found[0], ("", ""))
+            if opening.startswith("formula") and found[0] not in renamed:
+                return f"( {re.sub(_NAME, word, value)} )"
+            return renamed.get(found[0], found[0])
+
+        lines = self._module(base, (*copies, name))[1:]
+        return [*self.modules[name], *(line.update(value=re.sub(_NAME, word, line)) for line in lines)]
+
+    def _value(self, words: str, line: int | None) -> float:
+        def word(found: re.Match[str]) -> str:
+            if found[0] in self.values or found[0] in self.definitions:
+                return f"({self.values.get(found[0]) or re.sub(_NAME, word, self.definitions[found[0]][1])})"
+            if not re.match(r"\s*\(", found.string[found.end() :]) and found[0] not in ("true", "false"):
+                raise InputError(f"{unescaped(found[0])} is a variable, where only constants may stand")
+            return found[0]
+
+        try:
+            return value_of_constant(re.sub(_NAME, word, words))
+        except InputError as error:
+            raise ModelError(f"line {line}: {error}") from None
+
+    def _definition(self, name: str) -> Token:
+        opening, value = self.definitions[name]
+        if opening.startswith("const"):
+            kind, number = opening.split()[1], self._value(value, value.line)
+            self.values[name] = json.dumps(constant_value(name, kind, number))
+            # Storm computes in fractions what it can, so that 1 - 0.7 is 0.3.
+            if kind != "double" or re.search(r"(log|pow) ?\(", value):
+                value = value.update(value=self.values[name])
+        return _words(opening, "=", value, ";")
+
+    def _ranged(self, line: Token) -> Token:
+        """A variable's declaration with values for its range and its start. Other lines stay."""
+        if found := re.fullmatch(r"((?:global )?\w+ : bool init) (.*) ;", line):
+            return line.update(value=f"{found[1]} {json.dumps(self._value(found[2], line.line))};")
+        if not (
+            found := re.fullmatch(
+                r"((?:global )?(\w+)) : (?:int|\[ (.*) \.\. (.*) \])(?: init (.*))? ;", line
+            )
+        ):
+            return line
+        opening, name, *parts = found.groups()
+        low, high, start = (part and self._value(part, line.line) for part in parts)
+        low, high, first = (*INTEGERS, 0) if low is None else (low, high, low)
+        numbers = low, first if start is None else start, high
+        if any(isinstance(number, bool) or number % 1 for number in numbers):
+            raise ModelError(
+                f"line {line.line}: the range and the start of {unescaped(name)} must be whole numbers"
+            )
+        low, first, high = map(int, numbers)
+        require_within(name, low, first, high)
+        initial = "" if self.has_init_block and start is None else f" init {first}"
+        return line.update(value=f"{opening} : [{low}..{high}]{initial};")
+
     def NAME(self, name: Token) -> Token:
-        return name.update(value=name + _ESCAPE) if name in STORM_ONLY else name
+        return name.update(value=name + ESCAPE) if name in STORM_ONLY else name
 
     def name(self, name: Token) -> Token:
         self.used.setdefault(str(name), name.line)
@@ -155,13 +202,11 @@ class _Respeller(Transformer):
         self.constant(None, *parts)
 
     def constant(self, _: Any, kind: Token | None, name: Token, *rest: Any) -> None:
-        value, given = rest[-2], unescaped(name)
-        if value is not None and given in self.constants:
-            raise ModelError(f"the program defines the constant {given} itself; drop one of its values")
-        if value is None and given not in self.constants:
-            raise ModelError(f"the constant {given} has no value; give --const {given}=VALUE")
-        if value is None:
-            value = name.update(value=constant_text(given, kind or "int", self.constants[given]))
+        value = rest[-2]
+        if (
+            given := given_value(unescaped(name), kind or "int", value is not None, self.constants)
+        ) is not None:
+            value = name.update(value=json.dumps(given))
         self._define(f"const {kind or 'int'}", name, value)
 
     def formula(self, word: Token, name: Token, _: Token, value: Token, __: Token) -> None:
@@ -173,9 +218,10 @@ class _Respeller(Transformer):
         self.definitions[str(name)] = f"{opening} {name}", value
 
     def label(self, word: Token, name: Token, *rest: Token) -> None:
-        self.others.append(_words(word, f'"{name[1:-1]}{_ESCAPE * (name[1:-1] in STORM_ONLY)}"', *rest))
+        self.others.append(_words(word, f'"{name[1:-1]}{ESCAPE * (name[1:-1] in STORM_ONLY)}"', *rest))
 
     def initial(self, *parts: Token) -> None:
+        self.has_init_block = True
         self.others.append(_words(*parts))
 
     def system(self, word: Token, *_: Token) -> None:
@@ -186,16 +232,15 @@ class _Respeller(Transformer):
 
     def global_variable(self, word: Token, variable: Token) -> None:
         self.globals.append(_words(word, variable))
-        self.variables[""].append(variable.split()[0])
 
     def module(self, word: Token, name: Token, *body: Token) -> None:
-        self.modules += [_words(word, name), *body]
-        self.variables[name] = [line.split()[0] for line in body[:-1] if not line.startswith("[")]
+        if name in self.modules:
+            raise ModelError(f"line {name.line}: the module {unescaped(name)} is defined twice; rename one")
+        self.modules[str(name)] = [_words(word, name), *body]
 
-    def renaming(self, word: Token, name: Token, equals: Token, base: Token, *rest: Token) -> None:
-        self.modules.append(_words(word, name, equals, base, *rest))
-        renamed: dict[str, str] = dict(zip(rest[1::4], rest[3::4]))
-        self.variables[name] = [renamed.get(old, old) for old in self.variables.get(base, [])]
+    def renaming(self, word: Token, name: Token, _: Token, base: Token, *rest: Token) -> None:
+        self.module(word, name)
+        self.renamings[str(name)] = base, dict(zip(rest[1::4], rest[3::4]))
 
     def interval(self, *parts: Token) -> Token:
         self.has_intervals = True
@@ -206,6 +251,7 @@ class _Respeller(Transformer):
             _words(word, f'"r{len(self.reward_names)}"', "false : 0;"),
             *body,
         ]  # none may be empty
+        self.states_earn |= any(line[0] != "[" for line in body[:-1])
         self.reward_names.append(name[1:-1] if name else str(len(self.reward_names) + 1))
         if name and self.reward_names.count(name[1:-1]) > 1:
             raise ModelError(f"line {name.line}: the rewards {name} are defined twice; keep one")
@@ -223,12 +269,20 @@ class _Respeller(Transformer):
         return _words("(", sign, "(", operand, "))")
 
     def raised(self, base: Token, _: Token, exponent: Token) -> Token:
-        return _words("pow(", base, ",", exponent, ")")
+        if re.fullmatch(r"[\d.]+", base):
+            return _words("pow(", base, ",", exponent, ")")
+        # Storm takes pow(-2, x) for -pow(2, x), also where the base is only computed to be negative.
+        sign = f"((({base}) < 0 & floor(({exponent}) / 2) * 2 != ({exponent})) ? -1 : 1)"
+        return _words(f"({sign} * pow(max(", base, f", 0 - ({base})), {exponent}))")
 
     def minus(self, sign: Token, operand: Token) -> Token:
-        return _words("(0", sign, operand, ")")  # Storm would take pow(-x, 2) for -pow(x, 2)
+        return _words("(0", sign, operand, ")")
 
     def call(self, name: str, *rest: Token) -> Token:
+        if name == "pow" and len(rest) == 5:
+            return self.raised(*rest[1:4])
+        if name == "mod" and len(rest) == 5:  # Storm's own is wrong for a negative multiple
+            return _words("((", rest[1], f") - ({rest[3]}) * floor(({rest[1]}) / ({rest[3]})))")
         return _words(*rest) if name in ("min", "max") and "," not in rest else _words(name, *rest)
 
     def old_call(self, _: Token, bracket: Token, name: Token, __: Token, *rest: Token) -> Token:

@@ -1,46 +1,23 @@
 """Text formats, a block of lines at a time. Polars does the work per line, and Python none."""
 
-import gzip
 import re
-import tarfile
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
-from io import TextIOWrapper
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import polars as pl
 
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.formats.common import CHUNK, header_lines, require_size
+from npe2storm.formats.streams import open_text
 from npe2storm.imdp import SUM_TOLERANCE, IntervalMDP, ModelError
 from npe2storm.runtime.progress import track
 
 _BLOCK = 2**23  # characters
 _LONGEST_LINE = 2**28
 _NOT_OURS = re.compile(r"Exported by |Original model type")
-
-
-def is_gzip(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
-
-
-@contextmanager
-def open_text(path: Path, errors: str = "strict") -> Iterator[IO[str]]:
-    """By its content: under the name `.drn.gz`, Storm writes a gzipped tar, and stormpy plain text."""
-    with ExitStack() as stack:
-        file: Any = stack.enter_context(path.open("rb"))
-        if file.peek(2).startswith(b"\x1f\x8b"):
-            file = stack.enter_context(gzip.open(file))
-        is_tar = file.read(tarfile.BLOCKSIZE)[257:263] in (b"ustar\0", b"ustar ")
-        file.seek(0)
-        if is_tar:
-            archive = stack.enter_context(tarfile.open(fileobj=file, mode="r:"))
-            if len(members := [member for member in archive if member.isfile()]) != 1:
-                raise ModelError(f"this archive holds {len(members)} files; unpack the model")
-            file = archive.extractfile(members[0])
-        yield TextIOWrapper(file, encoding="utf-8-sig", errors=errors)
 
 
 @contextmanager
@@ -50,10 +27,6 @@ def naming(path: Path) -> Iterator[None]:
         yield
     except ModelError as error:
         raise ModelError(f"in {path.name}, {error}") from None
-
-
-def create(path: Path) -> IO[bytes]:
-    return gzip.GzipFile(path, "wb", compresslevel=3, mtime=0) if is_gzip(path) else path.open("wb")  # type: ignore[return-value]
 
 
 def read_blocks(

@@ -2,7 +2,7 @@
 
 import json
 import tarfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.formats import text, umb_valuations
+from npe2storm.formats import umb_valuations
 from npe2storm.formats.common import (
     CHUNK,
     assemble,
@@ -23,6 +23,7 @@ from npe2storm.formats.common import (
     require_size,
     reward_by_row,
 )
+from npe2storm.formats.streams import create
 from npe2storm.imdp import IntervalMDP, ModelError, Reward
 from npe2storm.runtime.progress import track
 
@@ -88,7 +89,7 @@ def write(model: IntervalMDP, path: Path) -> list[Path]:
         for begin in track(range(0, model.n_transitions, CHUNK), f"Writing {path.name}"):
             yield np.stack([c[begin : begin + CHUNK] for c in columns], axis=1).astype(dtype).tobytes()
 
-    with text.create(path) as file:
+    with create(path) as file:
         for name, content in {"index.json": json.dumps(index, indent=1).encode(), **members}.items():
             _add(file, name, len(content), [content])
         size = 8 * model.n_transitions
@@ -111,8 +112,12 @@ def _add(file: IO[bytes], name: str, size: int, chunks: Iterable[bytes]) -> None
     file.write(bytes(-size % tarfile.BLOCKSIZE))
 
 
-def read(path: Path, amend: Callable[[dict[str, Any]], None] | None = None) -> IntervalMDP:
-    """`amend` may change the arguments of `assemble`, before the model is validated."""
+def read(path: Path) -> IntervalMDP:
+    return assemble(**read_parts(path))
+
+
+def read_parts(path: Path) -> dict[str, Any]:
+    """The arguments of `assemble`."""
     members, size = {}, 0
     with tarfile.open(path) as archive:
         for member in archive:
@@ -120,10 +125,7 @@ def read(path: Path, amend: Callable[[dict[str, Any]], None] | None = None) -> I
             if member.isfile() and (file := archive.extractfile(member)):
                 members[str(PurePosixPath(member.name))] = file.read()
     try:
-        parts = _Archive(members).parts()
-        if amend:
-            amend(parts)
-        return assemble(**parts)
+        return _Archive(members).parts()
     except ModelError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:

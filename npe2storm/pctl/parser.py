@@ -12,7 +12,7 @@ from lark.exceptions import VisitError
 
 from npe2storm.errors import InputError, Unsupported
 from npe2storm.imdp import IntervalMDP
-from npe2storm.pctl.builder import Builder
+from npe2storm.pctl.builder import Builder, as_expression
 from npe2storm.pctl.expressions import grammar
 from npe2storm.pctl.syntax import Formula
 
@@ -42,6 +42,14 @@ def parse(text: str, constants: Constants | None = None, model: IntervalMDP | No
     tree = syntax_tree(text, "property")
     with _placing_errors(text, "property"):
         return _builder(constants, model).transform(tree)
+
+
+def value_of_constant(text: str) -> float:
+    """Of an expression without names."""
+    try:
+        return as_expression(_builder(None, None).transform(_parser().parse(text, "expression")))  # type: ignore[return-value]
+    except VisitError as error:
+        raise error.orig_exc from None
 
 
 def parse_file(

@@ -1,5 +1,6 @@
 """Where work runs: in this process, on local processes, or on a dask cluster."""
 
+import logging
 import os
 import signal
 from collections import deque
@@ -139,6 +140,11 @@ def _cluster(address: str) -> Iterator[Executor]:
     except (OSError, ValueError) as error:
         raise InputError(f"--scheduler {address}: no dask scheduler answers there ({error})") from None
     with client:
+        if not client.nthreads():  # a cluster may add them only once there is work
+            logging.getLogger("npe2storm").warning(
+                "The scheduler has no workers, so the work waits for one; start it with `dask worker %s`.",
+                address,
+            )
         try:
             yield Cluster(client)
         except KilledWorker:

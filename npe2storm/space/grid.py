@@ -80,8 +80,9 @@ class Grid:
     def snapped(self, points: Floats) -> Floats:
         return np.column_stack([axis.snapped(column) for axis, column in zip(self.axes, points.T)])
 
-    def cell_of(self, points: Floats) -> Ints:
+    def cell_of(self, points: ArrayLike) -> Ints:
         """Each point's cell, or -1 beyond the ranges."""
+        points = self.states(points)
         index = np.array([axis.slot(column) - 1 for axis, column in zip(self.axes, points.T)])
         inside = ((index >= 0) & (index < np.array(self.shape)[:, None])).all(0)
         return np.where(inside, np.ravel_multi_index(tuple(index), self.shape, mode="clip"), -1)

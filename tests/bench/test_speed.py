@@ -2,7 +2,7 @@ import pytest
 
 from npe2storm.bench import speed
 
-storm = pytest.importorskip("npe2storm.engines.storm", exc_type=ImportError)
+pytest.importorskip("stormpy")
 
 
 @pytest.mark.parametrize(
@@ -10,5 +10,5 @@ storm = pytest.importorskip("npe2storm.engines.storm", exc_type=ImportError)
 )
 def test_both_solvers_are_timed_on_the_same_values(name, build, monkeypatch):
     monkeypatch.setattr(speed, "_SECONDS", 0)
-    for row in speed._unbounded(storm, name, build()):
+    for row in speed._unbounded(name, build()):
         assert row["largest difference"] < 2e-6 and row["width"] < 1e-7

@@ -9,9 +9,10 @@ import pytest
 from interval_models import DIRECTIONS, build, described, random_model, until
 
 from npe2storm import InputError, check, convert, from_stormpy, load_model, to_stormpy
+from npe2storm.engines import storm
 from npe2storm.engines.native.engine import NativeEngine
 
-storm = pytest.importorskip("npe2storm.engines.storm", exc_type=ImportError)
+stormpy = pytest.importorskip("stormpy")
 
 COUNTER = """mdp
 const int N;
@@ -30,9 +31,11 @@ def test_storm_reads_our_files_to_the_native_values(suffix, seed, tmp_path):
     model = random_model(np.random.default_rng(seed), 12, actions=3, grain=7)
     (file,) = convert(model, tmp_path / f"model{suffix}")
     engine = storm.StormEngine(model, file)
+    engine.values(until(model, 0, 0, DIRECTIONS[0]))
     assert engine.remarks == []  # it read the file itself
     for name, states in model.labels.items():
-        assert sorted(engine.loaded.labeling.get_states(name)) == sorted(engine.position[states])
+        found, _ = engine.storm.solve("model", f'Pmax=? [ F<=0 "{name}" ]', {}, True, 0)
+        assert np.array_equal(np.frombuffer(found)[engine.position], states)
     for directions in DIRECTIONS:
         for first, last in [(0, 0), (1, 1), (0, 6), (2, 5), (0, None), (2, None)]:
             task = until(model, first, last, directions)
@@ -65,7 +68,7 @@ def test_a_query_that_storm_refuses_is_not_reported_as_agreed(monkeypatch):
 
     def bounded_only(self, task, aim=None):
         if task.last is None:
-            raise RuntimeError("NotSupportedException: no.")
+            raise storm.Refusal("NotSupportedException: no.")
         return answer(self, task)
 
     monkeypatch.setattr(storm.StormEngine, "values", bounded_only)
@@ -88,7 +91,7 @@ def test_a_model_passes_through_stormpy_unchanged():
 
 def test_we_read_the_drn_that_storm_writes(tmp_path):
     model = random_model(np.random.default_rng(2), 9, actions=3, grain=64)
-    storm.write_drn(to_stormpy(model), tmp_path / "model.drn")
+    stormpy.io.export_to_drn(to_stormpy(model), str(tmp_path / "model.drn"))
     assert described(load_model(tmp_path / "model.drn")) == described(model)
 
 
@@ -129,9 +132,7 @@ def test_a_faulty_program_is_refused(old, new, message, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", [".drn", ".prism"])
-def test_storm_reads_a_large_text_in_another_process(suffix, tmp_path, monkeypatch):
-    monkeypatch.setattr(storm, "_QUICK_DRN", 0)
-    monkeypatch.setattr(storm, "_QUICK_PROGRAM", 0)
+def test_storm_gets_a_copy_of_a_text_that_it_cannot_read(suffix, tmp_path):
     (file,) = convert(random_model(np.random.default_rng(0), 12, grain=7), tmp_path / f"model{suffix}")
     if suffix == ".drn":
         file.write_text(file.read_text().replace("@type: MDP", "@type: IMDP"))  # as PRISM writes it
@@ -145,8 +146,9 @@ def test_ctrl_c_does_not_wait_for_storm(tmp_path):
     (file,) = convert(build([[dict.fromkeys(range(n), (0, 1))]] * n, {"goal": [0]}), tmp_path / "model.umb")
     code = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a runner may ignore it
-        "import sys, stormpy; from npe2storm.cli.app import main; solve = stormpy.model_checking\n"
-        "stormpy.model_checking = lambda *a, **k: (print('solving', flush=True), solve(*a, **k))[1]\n"
+        "import sys; from npe2storm.cli.app import main; from npe2storm.engines.storm import StormEngine\n"
+        "solve = StormEngine._check\n"
+        "StormEngine._check = lambda *a: (print('solving', flush=True), solve(*a))[1]\n"
         "main(sys.argv[1:])"
     )
     command = [sys.executable, "-c", code, "check", file, 'P=? [ F<=1000000 "goal" ]', "--engine", "storm"]
@@ -158,6 +160,21 @@ def test_ctrl_c_does_not_wait_for_storm(tmp_path):
             assert process.wait(30) == 130 and "Traceback" not in process.stderr.read()
         finally:
             process.kill()
+
+
+def test_a_crash_of_storm_leaves_one_query_unchecked(monkeypatch):
+    answer, crashes = storm.StormEngine._check, [signal.SIGSEGV]
+
+    def crashing(self, *arguments):
+        if crashes:
+            self.storm._process.send_signal(crashes.pop())
+        return answer(self, *arguments)
+
+    monkeypatch.setattr(storm.StormEngine, "_check", crashing)
+    checked = check(random_model(np.random.default_rng(0), 5), ['Pmax=? [ X "goal" ]', 'Pmin=? [ X "goal" ]'])
+    (remark,) = checked.cross_check.remarks
+    assert "Storm crashed" in remark and checked.cross_check.agree is None
+    assert checked.cross_check.largest_disagreement < 1e-12
 
 
 def test_a_total_that_storm_leaves_too_high_is_no_disagreement(monkeypatch):

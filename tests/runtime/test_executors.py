@@ -100,7 +100,7 @@ def test_a_dead_local_worker_is_one_clear_error(tmp_path):
         load_transitions(problem, executor)
 
 
-def test_losing_the_scheduler_is_one_clear_error():
+def test_a_scheduler_without_workers_is_named_and_losing_it_is_one_clear_error(caplog):
     distributed = pytest.importorskip("distributed")
     with (
         distributed.LocalCluster(n_workers=0, **LOOPBACK) as cluster,
@@ -108,5 +108,6 @@ def test_losing_the_scheduler_is_one_clear_error():
         open_executor(scheduler=cluster.scheduler_address) as executor,
     ):
         pending = executor.submit(abs, -1)
+        assert "has no workers" in caplog.text
         cluster.close()
         awaited(pending)

@@ -17,6 +17,10 @@ def points(*values):
     return np.array(values, float).reshape(len(values), -1)
 
 
+def test_points_may_be_a_list():
+    assert line().cell_of([[0.25], [2]]).tolist() == line().cell_of([0.25, 2]).tolist() == [2, -1]
+
+
 def test_cells_are_closed_below_and_the_range_at_both_ends():
     assert line().cell_of(points(-1e-12, 0, 0.3, 0.7, 0.99, 1, 1 + 1e-12)).tolist() == [-1, 0, 3, 7, 9, 9, -1]
 
