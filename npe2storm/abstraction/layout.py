@@ -15,11 +15,9 @@ import numpy as np
 
 from npe2storm.abstraction.rows import Rows
 from npe2storm.arrays import Bools, Ints
-from npe2storm.pctl.names import fresh_name
+from npe2storm.pctl.names import LANDING_LABEL, fresh_name
 from npe2storm.space.grid import Grid
 from npe2storm.space.states import StateSpace
-
-LANDING_LABEL = "landing_state"
 
 
 @dataclass(frozen=True)

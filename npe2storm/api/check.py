@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from npe2storm.abstraction.layout import LANDING_LABEL
 from npe2storm.api.check_properties import Constants, own_properties, parsed_properties, property_sources
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.engines.crosscheck import CrossCheck, CrossCheckEngine, EngineChoice, import_storm
@@ -18,6 +17,7 @@ from npe2storm.errors import InputError, Unsupported
 from npe2storm.formats import ModelOutput, changes_on_writing, format_of, read_model, write_model
 from npe2storm.formats.common import NotFlat
 from npe2storm.imdp import IntervalMDP
+from npe2storm.pctl.names import LANDING_LABEL
 from npe2storm.pctl.on_model import evaluate
 from npe2storm.pctl.parser import Property, Refused
 from npe2storm.pctl.product import Memory, Product

@@ -1,5 +1,8 @@
 """The `npe2storm` command. Modules here import the library inside their commands, so help is quick."""
 
+import atexit
+import gc
+import os
 import sys
 import traceback
 from io import TextIOWrapper
@@ -52,6 +55,8 @@ def about(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:
+        _set_up_process()
     if isinstance(sys.stdout, TextIOWrapper):  # users' names may lie beyond the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -74,6 +79,13 @@ def main(arguments: list[str] | None = None) -> None:
         _fail()
     except BaseException:  # a panic in polars is no Exception
         _fail()
+
+
+def _set_up_process() -> None:
+    """Where the process is ours alone. Together these save a third of a small job."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin from the moment that it is loaded
+    gc.set_threshold(100_000)  # imports make so many objects, and no garbage
+    atexit.register(gc.freeze)  # nor need they be searched for any at the end
 
 
 def _fail() -> None:

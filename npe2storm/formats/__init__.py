@@ -1,5 +1,6 @@
 """Model files: one module per format, reader beside writer, chosen by the file's suffix."""
 
+import re
 import tarfile
 import zlib
 from collections.abc import Iterator
@@ -13,12 +14,14 @@ from types import ModuleType
 
 from npe2storm.errors import InputError
 from npe2storm.formats.common import NotFlat, changes
+from npe2storm.formats.streams import open_text
 from npe2storm.imdp import IntervalMDP, ModelError
 from npe2storm.runtime.outputs import Output
 
 MODULES = {".drn": "drn", ".prism": "prism_language", ".tra": "prism_explicit", ".umb": "umb"}
 _ALSO_READ = {".nm": "prism_language", ".pm": "prism_language", ".jani": ""}  # only Storm reads JANI
 _ALSO_WRITTEN = {".graphml": "graphml"}
+_DECLARATION = r"(?m)^[ \t]*(?:const |global |\w+ *: *(?:bool|int|\[[^,\n]*\.\.))"
 
 
 def format_of(path: Path) -> str:
@@ -31,6 +34,10 @@ def read_model(path: Path | str) -> IntervalMDP:
     with reading(path):
         if format_of(path) == ".jani":
             raise NotFlat("this is JANI")
+        if (MODULES | _ALSO_READ).get(format_of(path)) == "prism_language":
+            with open_text(path, errors="replace") as file:  # which spares loading the reader of flat ones
+                if len(re.findall(_DECLARATION, file.read(2**16))) > 1:
+                    raise NotFlat("this has constants, or several variables")
         return _module(path, MODULES | _ALSO_READ).read(path)
 
 

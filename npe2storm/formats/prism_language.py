@@ -1,13 +1,12 @@
 """The PRISM language, flat: one variable that numbers the states, and one command for each row."""
 
 from dataclasses import replace
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
-from lark import Lark, Token, Tree, UnexpectedInput
+from lark import Token, Tree, UnexpectedInput
 
 from npe2storm.arrays import Bools
 from npe2storm.formats import flat_annotations, text
@@ -16,6 +15,7 @@ from npe2storm.formats.flat_annotations import NUMBER
 from npe2storm.formats.prism_explicit import from_entries
 from npe2storm.formats.streams import create
 from npe2storm.imdp import IntervalMDP, ModelError, numbers_the_states
+from npe2storm.runtime.parsers import parser_of
 
 # Only `init true endinit` makes Storm and PRISM keep every state and their order.
 _INITIAL = 'The initial states are those labelled "{}"; the init block only keeps the states in order.'
@@ -163,9 +163,8 @@ def _read_commands(lines: pl.DataFrame, variable: str) -> pl.DataFrame:
 
 
 def _parse_outline(lines: list[tuple[int, str]]) -> list[Any]:
-    grammar = (files("npe2storm") / "grammars" / "flat_prism.lark").read_text(encoding="utf-8")
     try:
-        return Lark(grammar, parser="lalr").parse("\n".join(words for _, words in lines)).children
+        return parser_of("flat_prism").parse("\n".join(words for _, words in lines)).children
     except UnexpectedInput as error:
         place = f"line {lines[error.line - 1][0]}" if lines else "line 1"
         raise NotFlat(f"{place}: this is truncated, or more than one flat module with labels") from None

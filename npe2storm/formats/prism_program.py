@@ -13,7 +13,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
+from lark import Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
 
 from npe2storm.errors import InputError, suggest
 from npe2storm.formats.program import (
@@ -27,9 +27,9 @@ from npe2storm.formats.program import (
 )
 from npe2storm.formats.streams import open_text
 from npe2storm.imdp import ModelError
-from npe2storm.pctl.expressions import grammar
 from npe2storm.pctl.names import STORM_ONLY
 from npe2storm.pctl.parser import value_of_constant
+from npe2storm.runtime.parsers import parser_of
 
 LONGEST_PROGRAM = 2**26  # characters
 
@@ -47,7 +47,7 @@ def read_program(path: Path, constants: Mapping[str, float]) -> Program:
             f"the model must be an mdp or a dtmc, not a {other[1].replace('stochastic', 'ctmc')}"
         )
     respeller = _Respeller(constants)
-    parser = Lark(grammar("program"), parser="lalr", keep_all_tokens=True, transformer=respeller)
+    parser = parser_of("expression", "program", keep_all_tokens=True, transformer=respeller)
     try:
         return parser.parse(source)  # type: ignore[return-value]
     except UnexpectedInput as error:

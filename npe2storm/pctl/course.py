@@ -11,8 +11,6 @@ from functools import cached_property
 from graphlib import TopologicalSorter
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.pctl.automaton import START, Automaton
@@ -152,6 +150,9 @@ class Order:
     @cached_property
     def blocks(self) -> list[tuple[list[int], bool]]:
         """Groups of stages, each after all that it leads to; and whether a run can stay in it for ever."""
+        from scipy.sparse import csr_array  # which `check` can do without
+        from scipy.sparse.csgraph import connected_components
+
         edges = np.array([(a, b) for a, after in self.successors.items() for b in after], int).reshape(-1, 2)
         graph = csr_array((np.ones(len(edges)), tuple(edges.T)), (len(self.course.moves) + 1,) * 2)
         group = connected_components(graph, connection="strong")[1].tolist()

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
@@ -62,12 +61,6 @@ _ORDERINGS: dict[str, Callable[..., Any]] = {
 _EQUALITIES: dict[str, Callable[..., Any]] = {"=": np.equal, "!=": np.not_equal}
 _CONNECTIVES: dict[str, Callable[..., Any]] = {"&": np.logical_and, "|": np.logical_or, "!": np.logical_not}
 _OPERATIONS = _ARITHMETIC | _ROUNDINGS | _ORDERINGS | _EQUALITIES | _CONNECTIVES | {"?": np.where}
-
-
-def grammar(name: str) -> str:
-    """That grammar, with the expressions that it continues."""
-    folder = files("npe2storm") / "grammars"
-    return "".join((folder / f"{part}.lark").read_text(encoding="utf-8") for part in ("expression", name))
 
 
 def is_boolean(expression: Expression) -> bool:

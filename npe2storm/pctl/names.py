@@ -14,6 +14,8 @@ _STORM = "atLeastOneOf atMostOneOf ceil ctmdp endplayer exactlyOneOf floor ma pl
 STORM_ONLY = frozenset(_STORM.split())
 RESERVED = STORM_ONLY.union(_PRISM.split())
 
+LANDING_LABEL = "landing_state"
+
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 

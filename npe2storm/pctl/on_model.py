@@ -4,8 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import dijkstra
 
 from npe2storm.arrays import Bools, Floats
 from npe2storm.errors import InputError, Unsupported, suggest
@@ -192,6 +190,9 @@ class _ModelEvaluator(Evaluator):
 
 
 def _reachable(model: IntervalMDP) -> Bools:
+    from scipy import sparse
+    from scipy.sparse.csgraph import dijkstra
+
     starts, shape = model.row_start[model.state_start], (model.n_states, model.n_states)
     graph = sparse.csr_array((np.sign(model.upper), model.target, starts), shape, copy=True)
     graph.eliminate_zeros()

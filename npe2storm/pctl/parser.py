@@ -13,8 +13,8 @@ from lark.exceptions import VisitError
 from npe2storm.errors import InputError, Unsupported
 from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.builder import Builder, as_expression
-from npe2storm.pctl.expressions import grammar
 from npe2storm.pctl.syntax import Formula
+from npe2storm.runtime.parsers import parser_of
 
 MAX_CHARACTERS = 1_000_000
 
@@ -94,9 +94,7 @@ def _builder(constants: Constants | None, model: IntervalMDP | None) -> Builder:
 
 @cache
 def _parser() -> Lark:
-    return Lark(
-        grammar("pctl"), parser="lalr", start=["property", "file", "expression"], propagate_positions=True
-    )
+    return parser_of("expression", "pctl", start=["property", "file", "expression"], propagate_positions=True)
 
 
 @contextmanager

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
 from lark import Lark, Token, Tree, UnexpectedInput
 
 from npe2storm.errors import InputError, suggest
+from npe2storm.runtime.parsers import parser_of
 from npe2storm.space import interval_arithmetic as intervals
 from npe2storm.space.axis import Axis
 from npe2storm.space.interval_arithmetic import Interval, increasing
@@ -177,4 +177,4 @@ def _at(token: Token) -> str:
 
 @cache
 def _parser() -> Lark:
-    return Lark((files("npe2storm") / "grammars/inequality.lark").read_text(encoding="utf-8"), parser="lalr")
+    return parser_of("inequality")

@@ -13,9 +13,7 @@ from npe2storm.arrays import Bools, Floats
 from npe2storm.engines.native.graph import Certainty, Graph
 from npe2storm.engines.native.unbounded.components import stages
 from npe2storm.engines.native.unbounded.equations import UNBOUNDED, Enclosure, Equations, game_on, tighten
-from npe2storm.engines.native.unbounded.exact import solve_exactly
 from npe2storm.engines.native.unbounded.iteration import exit_widths, iterate, solve_stages
-from npe2storm.engines.native.unbounded.strategy import improve_strategies
 from npe2storm.engines.native.unbounded.sweeps import lay_out
 from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.task import PRECISION, RewardTask, Solution, Task
@@ -140,6 +138,9 @@ class _Solver:
         return stage + solved, stage + solved < max(end, stage + 1)
 
     def _certify(self, begin: int, end: int) -> None:
+        from npe2storm.engines.native.unbounded.exact import solve_exactly  # these load SciPy
+        from npe2storm.engines.native.unbounded.strategy import improve_strategies
+
         (low, high, _), states = self.enclosure, self.order[begin:end]
         gap, _ = exit_widths(states, self.equations, self.enclosure, self.is_open)
 
