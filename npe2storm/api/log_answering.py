@@ -112,6 +112,7 @@ class LogAnswerer(Answerer):
             tighter=False,
             known=answer.upper - answer.lower < TELLING,
             reason=reason,
+            notes=(*answer.notes, *self.observed.remarks()),
         )
 
     def _windows_tell(self, entry: Property) -> bool:
