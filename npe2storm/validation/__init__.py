@@ -62,6 +62,6 @@ def _on_log(result: Result, folds: int) -> Validation:
     if others := {name: entry for name, entry in problem.properties.items() if name not in observed}:
         solved = solve_operators(replace(problem, properties=others), result.data, result)
         found = hold_out(solved, folds, trials)
-        return replace(found, notes=(*found.notes, *notes))
+        return replace(found, notes=(*found.notes, *notes), asked=(*found.asked, *observed))
     description = f"Each of {folds} consecutive blocks of the log is predicted from the others."
-    return Validation("held-out", description, compare(trials), tuple(notes))
+    return Validation("held-out", description, compare(trials), tuple(notes), asked=tuple(observed))

@@ -8,7 +8,7 @@ from textwrap import fill
 from typing import Any, Literal
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import bdtr, stdtrit
 
 from npe2storm.arrays import Bools, Floats
 from npe2storm.laws.binomial import clopper_pearson
@@ -16,7 +16,7 @@ from npe2storm.report.question import count
 from npe2storm.report.rounding import interval, rounded
 
 CONFIDENCE = 0.99  # of all of a validation's intervals together
-FEW_EVENTS = 10
+GROSS = 0.3  # a row that would miss an error this far beyond its bounds tests nothing
 TOTALS_ROUNDING = 1e-6  # bounds on a total are worked out in single precision
 
 
@@ -47,6 +47,12 @@ class Comparison:
     observed_upper: float
     contradicted: bool  # whether that interval misses the bounds
     mean: float | None = None  # of a reward's totals, whose interval is Student's; it has no events
+    # How far beyond the bounds the truth could lie and more likely than not go unnoticed; None if no outcome
+    # could have contradicted them.
+    detectable: float | None = None
+
+    def is_test(self) -> bool:
+        return self.detectable is not None and (self.mean is not None or self.detectable < GROSS)
 
     @classmethod
     def of(cls, trial: Trial, risk: float) -> "Comparison":
@@ -63,6 +69,7 @@ class Comparison:
         lower, upper, estimate = (float(np.mean(side)) for side in (trial.lower, trial.upper, trial.estimate))
         rounding = 1e-9 if mean is None else TOTALS_ROUNDING * max(abs(lower), abs(upper), 1)
         missed = high < lower - rounding or low > upper + rounding
+        detectable = _detectable(lower, upper, n, most - events, risk) if mean is None else (high - low) / 2
         return cls(
             trial.property,
             trial.group,
@@ -76,7 +83,18 @@ class Comparison:
             high,
             missed,
             mean,
+            detectable,
         )
+
+
+def _detectable(lower: float, upper: float, runs: int, open_runs: int, risk: float) -> float | None:
+    """Of a chance: from each bound to the nearest count that would contradict it, or else to 0 or 1."""
+    counts, errors, possible = np.arange(runs + 1), [], False
+    for bound in np.clip([lower, 1 - upper], 0, 1):
+        fewest = np.sum(bdtr(counts, runs, bound) < risk / 2) - 1 - open_runs
+        errors.append(bound - max(fewest, 0) / runs)
+        possible |= fewest >= 0
+    return float(max(errors)) if possible else None
 
 
 def compare(trials: Sequence[Trial]) -> tuple[Comparison, ...]:
@@ -90,17 +108,27 @@ class Validation:
     comparisons: tuple[Comparison, ...]
     notes: tuple[str, ...] = ()
     not_markov: bool = False  # the log failed the test of the Markov property; the notes say how
+    asked: tuple[str, ...] = ()  # the properties that were to be tested, unless they are those of the rows
 
     @property
     def contradicted(self) -> bool:
         return any(row.contradicted for row in self.comparisons)
 
     @property
+    def untested(self) -> list[str]:
+        """The properties of which no row could have shown even a gross error."""
+        tested = {row.property for row in self.comparisons if row.is_test() or row.contradicted}
+        names = self.asked or dict.fromkeys(row.property for row in self.comparisons)
+        return [name for name in names if name not in tested]
+
+    @property
     def calibrated(self) -> bool | None:
-        """On held-out data, whether the estimates too fit every count; None with nothing to go by."""
+        """On held-out data, whether the estimates too fit every count; None with too little to go by."""
         if self.kind == "simulator" or not self.comparisons:
             return None
-        return not (self.not_markov or any(map(self._remark, self.comparisons)))
+        if self.not_markov or self.contradicted:
+            return False
+        return None if self.untested else not any(map(self._is_off, self.comparisons))
 
     @property
     def conclusion(self) -> str:
@@ -108,7 +136,9 @@ class Validation:
         if self.not_markov and not self.contradicted:
             return "NOT CALIBRATED: the log fails the Markov test, so do not rely on the bounds."
         if not rows:
-            return "Nothing could be compared: no held-out run starts where there is an undecided prediction."
+            return (
+                "The bounds were not tested: no held-out run starts where there is an undecided prediction."
+            )
         if self.contradicted:
             wrong = sum(row.contradicted for row in rows)
             cause = (
@@ -117,22 +147,31 @@ class Validation:
                 else "The samples may have missed a small feature: draw more"
             )
             return f"CONTRADICTED: {wrong} of {len(rows)} rows miss the bounds; do not rely on them. {cause}."
-        if self.kind == "simulator":
-            return f"No contradiction in {count(len(rows), 'comparison')}."
-        if not self.calibrated:
-            return (
+        sentences = []
+        if self.untested:
+            mend = "ask for more runs" if self.kind == "simulator" else "record more, or shorten the horizon"
+            sentences.append(
+                f"The bounds of {' and '.join(self.untested)} were not tested: they are too wide, or the "
+                f"runs too few, to show an error of {GROSS:g}; {mend}."
+            )
+        if self.calibrated:
+            sentences.append("Calibrated: every observed frequency fits the bounds and the estimate.")
+        elif self.calibrated is False:
+            sentences.append(
                 "No bound is contradicted, but the estimates are not calibrated in the rows marked; "
                 "rely on the bounds there. More cells or more data may mend it."
             )
-        weak = sum(min(row.events, row.runs - row.events - row.open) < FEW_EVENTS for row in rows)
-        caveat = (
-            f" In {weak} of the {count(len(rows), 'row')} one outcome has under {FEW_EVENTS} cases, "
-            "so only a gross error would show there."
-        )
-        return "Calibrated: every observed frequency fits the bounds and the estimate." + caveat * bool(weak)
+        elif tests := sum(row.is_test() for row in rows):
+            sentences.append(f"No contradiction in {count(tests, 'comparison')}.")
+        if errors := [row.detectable or 0 for row in rows if row.is_test() and row.mean is None]:
+            sizes = " to ".join(dict.fromkeys(f"{error:.2g}" for error in (min(errors), max(errors))))
+            sentences.append(f"An error of {sizes} beyond a tested row's bounds would likely have shown.")
+        return " ".join(sentences)
 
     def document(self) -> dict[str, Any]:
-        verdicts = {key: getattr(self, key) for key in ("contradicted", "calibrated", "conclusion")}
+        verdicts = {
+            key: getattr(self, key) for key in ("contradicted", "untested", "calibrated", "conclusion")
+        }
         return verdicts | {"confidence": CONFIDENCE} | asdict(self)
 
     def __str__(self) -> str:
@@ -175,5 +214,8 @@ class Validation:
     def _remark(self, row: Comparison) -> str:
         if row.contradicted:
             return "CONTRADICTED"
+        return "estimate off" if self._is_off(row) else "" if row.is_test() else "not tested"
+
+    def _is_off(self, row: Comparison) -> bool:
         fits = row.observed_lower - 1e-9 <= row.estimate <= row.observed_upper + 1e-9
-        return "" if fits or self.kind == "simulator" else "estimate off"
+        return not fits and self.kind != "simulator"

@@ -40,7 +40,7 @@ RUN = np.dtype(
 
 def hold_out(solved: Solved, folds: int, further: Sequence[Trial] = ()) -> Validation:
     """The `further` trials share the confidence level."""
-    problem, data = solved.original, solved.result.data
+    problem, data = solved.original, replace(solved.result.data, lost=None)  # which cannot be compared
     is_log = data.stretch is not None
     block = np.arange(len(data)) * folds // len(data)
     if not is_log:  # such a file may be sorted by action or by state
@@ -81,12 +81,13 @@ def hold_out(solved: Solved, folds: int, further: Sequence[Trial] = ()) -> Valid
         notes.append(
             f"The data {reason}, so only one-step predictions are tested, each under its recorded action."
         )
+    asked = tuple(name for name in runs if name not in one_step) or tuple(runs)
     blocks = "consecutive" if is_log else "random"
     description = (
         f"Each of {folds} {blocks} blocks of the {len(data):,} transitions is predicted from the others."
     )
     description += " Runs within a row do not overlap in time." * whole_runs
-    return Validation("held-out", description, compare([*trials, *further]), tuple(notes), not_markov)
+    return Validation("held-out", description, compare([*trials, *further]), tuple(notes), not_markov, asked)
 
 
 def _parts(

@@ -10,6 +10,7 @@ from npe2storm.errors import InputError
 from npe2storm.pctl.parser import parse
 from npe2storm.problem import make_problem
 from npe2storm.validation import validate
+from npe2storm.validation.comparison import Comparison, Trial
 from npe2storm.validation.paths import Judge
 
 REGIONS = {"a": [{"x": [0, 0.5]}], "b": [{"x": [0.8, 1]}]}
@@ -85,6 +86,25 @@ def test_a_markov_log_is_calibrated_on_runs_that_do_not_overlap():
     rows = [row for row in found.comparisons if row.property == "p"]
     assert found.calibrated and sum(row.events for row in rows) > 100
     assert all(5 * (row.runs - row.events) <= 3000 for row in rows)
+
+
+@pytest.mark.parametrize("memory", [0, 0.85])
+def test_a_log_with_few_windows_tests_nothing(memory):
+    x = autoregression(0.8, autoregression(memory, np.random.default_rng(0).normal(0, 1 - memory, 400)))
+    found = validate(logged({"x": x}, properties={"p": 'P=? [ F<=60 "high" ]'}), folds=2)
+    assert found.calibrated is None and found.untested == ["p"]
+    assert "not tested" in found.conclusion and "alibrated" not in found.conclusion
+
+
+def test_an_error_of_the_size_that_a_row_names_is_just_contradicted():
+    def row(events):
+        sides = np.full((3, 200), [[0.4], [0.5], [0.45]])
+        return Comparison.of(Trial("p", "", *sides, *[np.arange(200) < events] * 2), 0.01)
+
+    error = row(90).detectable
+    counts = round(200 * (0.4 - error)), round(200 * (0.5 + error))
+    assert all(row(events).contradicted for events in counts)
+    assert not (row(counts[0] + 1).contradicted and row(counts[1] - 1).contradicted)
 
 
 def test_a_log_with_memory_is_tested_on_what_was_observed():
