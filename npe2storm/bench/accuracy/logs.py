@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy.signal import lfilter
@@ -17,6 +18,7 @@ CELLS, SPOTS = 16, 4  # the truth is known in so many parts of each cell
 RANGE, LIMIT = (-4.0, 4.0), 1.5
 TRUE_ROWS = 6_000_000
 FEWEST_VISITS = 2000  # of the long log to a spot, for its frequency to count as the truth
+RANDOM_KINDS = ("random seasons", "random drift", "random drift of the noise")  # each seed draws its own
 
 
 def _ar(rng: Generator, n: int, keep: float) -> Floats:
@@ -44,6 +46,31 @@ def _bursts(rng: Generator, n: int) -> Floats:
 
 def _heavy(rng: Generator, n: int) -> Floats:
     return lfilter([0.35], [1, -0.8], rng.standard_t(3, n))
+
+
+def _between(rng: Generator, least: float, most: float) -> float:
+    return float(np.exp(rng.uniform(np.log(least), np.log(most))))
+
+
+def _random(kind: str, number: int, rows: int) -> "Process":
+    """A quick part, and a slow one that comes round 2 to 20 times in a log of so many rows. The slow one
+    moves the level, or scales the quick one, or both."""
+    rng = np.random.default_rng([number, RANDOM_KINDS.index(kind)])
+    length, keep = rows / _between(rng, 2, 20), 1 - _between(rng, 0.02, 0.5)
+    share, swell = rng.uniform(0.3, 0.95), rng.uniform(-0.4, 0.4) * int(rng.integers(2))
+    if kind == "random drift of the noise":
+        share, swell = 0.0, rng.uniform(0.2, 0.5)
+    daily = rng.uniform(0, 0.4) * rng.integers(2)
+
+    def draw(rng: Generator, n: int) -> Floats:
+        def wave(period: float) -> Floats:
+            return np.sqrt(2) * np.sin(2 * np.pi * (np.arange(n) / period + rng.random()))
+
+        slow = wave(length) if kind == "random seasons" else _ar(rng, n, 1 - 4 / length)
+        quick = np.exp(swell * slow.clip(-2, 2)) * _ar(rng, n, keep)
+        return np.sqrt(share) * slow + np.sqrt(1 - share) * quick + daily * wave(24)
+
+    return Process(draw, horizon=round(_between(rng, 3, 30)))
 
 
 @dataclass(frozen=True)
@@ -87,12 +114,13 @@ PROCESSES = {
 
 def measure(name: str, sizes: tuple[int, ...], seeds: int, true_rows: int = TRUE_ROWS) -> list[Row]:
     """A cell is covered if its bounds hold in each of its spots. Widths are weighted by visits."""
-    process, rows = PROCESSES[name], list[Row]()
-    chance, error, visits = process.truth(true_rows)
-    counted = visits >= FEWEST_VISITS
+    rows, truth = list[Row](), lru_cache(1)(lambda process: process.truth(true_rows))
     for size in sizes:
         scores = []
         for seed in track(range(seeds), f"{name}, {size:,} rows", seeds):
+            process = PROCESSES.get(name) or _random(name, seed, size)
+            chance, error, visits = truth(process)
+            counted = visits >= FEWEST_VISITS
             problem = process.problem(size, seed)
             answer = npe2storm.solve(problem, npe2storm.load_transitions(problem)).answers["p"]
             lower, upper = answer.lower[:, None], answer.upper[:, None]
@@ -116,4 +144,4 @@ def measure(name: str, sizes: tuple[int, ...], seeds: int, true_rows: int = TRUE
 def table(quick: bool) -> list[Row]:
     """`observed` is the share of the runs that got that guarantee; the others kept the Markov model's."""
     sizes, seeds = ((1_000,), 2) if quick else ((1_000, 20_000), 20)
-    return [row for name in PROCESSES for row in measure(name, sizes, seeds)]
+    return [row for name in (*PROCESSES, *RANDOM_KINDS) for row in measure(name, sizes, seeds)]

@@ -13,13 +13,12 @@ windows end alike, so one more stretch of rows that ends otherwise is allowed fo
     trials = (p (1 - p) + j) / (v + j^2)        j = (1 + m' C^-1 m) sum over stretches of (sum of w_i)^2
 
 The bounds are Clopper and Pearson's for that many trials, fewer by Student's factor for the number of
-blocks (Korn and Graubard).
+blocks (Korn and Graubard), as far as the denominator rests on v (Satterthwaite).
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft
 from scipy.special import betaincinv, ndtri, stdtrit
 
 from npe2storm.arrays import Floats, Ints
@@ -51,8 +50,10 @@ class Frequencies:
 
     def _least(self, share: Floats, risk: float) -> Floats:
         p, j = share.clip(0, 1), self.stretch_share
-        trials = np.minimum((p * (1 - p) + j) / (self.variance + j**2).clip(1e-300), self.windows)
-        trials *= (ndtri(risk) / stdtrit((self.blocks - 1).clip(0.1), risk)) ** 2
+        spread = (self.variance + j**2).clip(1e-300)
+        freedom = (self.blocks - 1).clip(0.1) / (self.variance / spread).clip(0.01) ** 2
+        trials = np.minimum((p * (1 - p) + j) / spread, self.windows)
+        trials *= (ndtri(risk) / stdtrit(freedom, risk)) ** 2
         least = betaincinv((p * trials).clip(1e-9), (1 - p) * trials + 1, risk)
         return np.where(p * trials > 1e-3, least, 0.0)
 
@@ -69,21 +70,6 @@ def near(
         return Frequencies(*np.zeros((6, len(points))))
     arrays = (np.ascontiguousarray(array, float) for array in (points, starts, periods))
     return Frequencies(*_near(*arrays, windows.outcome, stretches, blocks))
-
-
-def memory(rows: Ints, values: Floats) -> float:
-    """The integrated autocorrelation time of values at some rows: so many rows are worth one independent
-    one. The sum ends where the correlation first turns negative (Geyer)."""
-    if len(rows) < 2 or not np.ptp(values):
-        return 1.0
-    series = np.zeros((2, np.ptp(rows) + 1))
-    series[0, rows - rows.min()], series[1, rows - rows.min()] = values - values.mean(), 1
-    size = fft.next_fast_len(2 * series.shape[1], real=True)
-    products, pairs = fft.irfft(np.abs(fft.rfft(series, size)) ** 2, size)[:, : series.shape[1]]
-    end = np.argmax(np.r_[(products < 0) & (pairs > 0.5), True])
-    # Each lag by its own pairs, as rows may be missing; tapered, as lags that few pairs span say little.
-    correlations = products[:end] / pairs[:end].clip(1) / values.var() * (1 - np.arange(end) / len(pairs))
-    return max(1.0, float(2 * correlations.sum() - 1))
 
 
 @compiled

@@ -9,9 +9,10 @@ from npe2storm.arrays import Bools, Floats
 from npe2storm.data.history import History
 from npe2storm.pctl.course import Question, as_course
 from npe2storm.pctl.task import PairSolver, Solution
-from npe2storm.solvers.observed.frequency import memory, near
+from npe2storm.solvers.observed.frequency import near
 from npe2storm.solvers.observed.lattice import Lattice
-from npe2storm.solvers.observed.windows import CUT, WON, Trace, Windows, undecided, won_at_once
+from npe2storm.solvers.observed.surprise import Surprises
+from npe2storm.solvers.observed.windows import Trace, Windows, undecided, won_at_once
 from npe2storm.space.states import StateSpace
 
 
@@ -22,12 +23,10 @@ class Tuning:
     bandwidth: float = 3.0
     # A variable that no label reads is taken to matter over at least this share of its deviation.
     unlabelled_scale: float = 0.5
-    # Outcomes that are rare show too little of their memory, so it is taken to be this share of the state's.
-    state_memory: float = 0.5
     # A block is this many times as long as the outcomes' memory, so that neighbours are nearly independent,
     block_memories: float = 4.0
-    # and there are at most this many. That costs 3% of the width, and allows for memory too faint to see.
-    most_blocks: int = 50
+    # and there are at most this many. That costs 6% of the width, and allows for memory too faint to see.
+    most_blocks: int = 25
     # The estimate is held against one with this share of the bandwidth, to find sharp features.
     finer: float = 0.4
     # The risk is split between the two sides, and half is kept for the memory, which a short log understates.
@@ -46,6 +45,7 @@ class _Found:
     least: Floats  # of the estimates within it
     greatest: Floats
     stretch: float  # rows that are worth one independent window
+    season: str | None  # a sentence, if the frequencies change with the time
 
 
 class ObservedMethod(Method):
@@ -62,18 +62,25 @@ class ObservedMethod(Method):
             confidence,
             f"With about {100 * confidence:g}% confidence, each cell's bounds hold for how often the "
             "property is met from its points under the conditions of the log: on average over all that the "
-            "state leaves out, with any inputs as they were applied. The process must not drift.",
+            "state leaves out, with any inputs as they were applied. Other conditions, "
+            "such as a season that the log lacks, are not covered.",
         )
+        self._season: str | None = None
         self._found: dict[tuple[object, ...], _Found] = {}
 
     def bound(self, pessimistic: Question, optimistic: Question) -> tuple[Solution, Solution]:
         low, high = self._solve(pessimistic).low, self._solve(optimistic).high
+        self._season = self._solve(optimistic).season
         return Solution(low, low), Solution(high, high)
 
     def estimate(self, pessimistic: Question, optimistic: Question) -> Estimate:
         worst, best, cells = self._solve(pessimistic), self._solve(optimistic), slice(self.space.n_cells)
         least, greatest, width = worst.least[cells], best.greatest[cells], (best.high - worst.low)[cells]
         return Estimate((least + greatest) / 2, np.zeros_like(width), 1.0 * (width > 0.99), greatest - least)
+
+    def remarks(self) -> list[str]:
+        """On the task that was bounded last."""
+        return [self._season] if self._season else []
 
     def extreme(self, task: Question) -> Floats:
         """The least estimate within each state; for an optimistic task, the greatest."""
@@ -94,9 +101,13 @@ class ObservedMethod(Method):
     def _measure(self, task: Question) -> _Found:
         windows, pending = self.trace.windows(task), undecided(task)
         fields, stretch = np.tile([[0.0], [1.0], [0.5], [0.5]], self.space.n_states), 1.0
+        season = None
         if len(windows):
             starts = self.trace.history.state[windows.row]
-            stretch, block = self._lengths(task, windows)
+            surprises = Surprises.of(windows, self.trace.history)
+            stretch = max(windows.span, surprises.memory())
+            block = max(TUNING.block_memories * stretch, self.trace.read.sum() / TUNING.most_blocks)
+            season = surprises.season(self.trace.history, TUNING.block_memories * windows.span)
             lattice = Lattice(self.space.grid, self._widths(task, windows, starts))
             points, starts, periods = lattice.scaled(lattice.points), lattice.scaled(starts), lattice.periods
             usual, finer = (
@@ -114,21 +125,7 @@ class ObservedMethod(Method):
             ]
         pending[-1] = True
         low, high, least, greatest = np.where(pending, fields, won_at_once(task))
-        return _Found(low, high, least, greatest, stretch)
-
-    def _lengths(self, task: Question, windows: Windows) -> tuple[float, float]:
-        """Of a stretch and of a block, in rows. A stretch outlasts a window, and the memory of the state and
-        of what the state leaves unexplained of the outcomes."""
-        ended = windows.outcome < CUT
-        rows, won = windows.row[ended], 1.0 * (windows.outcome[ended] == WON)
-        cell = np.unique(windows.cell[ended], return_inverse=True)[1]
-        surprise = won - (np.bincount(cell, won) / np.bincount(cell))[cell]
-        read = np.flatnonzero(self.trace.read)
-        labelled = self.trace.history.state[read][:, self._labelled(task)]
-        moves = np.abs(np.diff(labelled, axis=0, prepend=labelled[:1]))  # their size remembers a burst
-        of_state = max((memory(read, column) for column in (*labelled.T, *moves.T)), default=0)
-        stretch = max(windows.span, memory(rows, surprise), TUNING.state_memory * of_state)
-        return stretch, max(TUNING.block_memories * stretch, self.trace.read.sum() / TUNING.most_blocks)
+        return _Found(low, high, least, greatest, stretch, season)
 
     def _labelled(self, task: Question) -> Bools:
         """The variables that the task's labels read."""

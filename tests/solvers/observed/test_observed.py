@@ -8,8 +8,9 @@ import npe2storm
 from npe2storm.bench.accuracy import logs
 from npe2storm.data.history import History
 from npe2storm.pctl.task import Task
-from npe2storm.solvers.observed.frequency import memory, near
+from npe2storm.solvers.observed.frequency import near
 from npe2storm.solvers.observed.method import ObservedMethod
+from npe2storm.solvers.observed.surprise import Surprises
 from npe2storm.solvers.observed.windows import CUT, LOST, WON, Trace, Windows
 
 HIGH = {"high": [{"x": [2, np.inf]}]}
@@ -78,9 +79,9 @@ def test_the_estimate_is_that_of_weighted_least_squares():
 
 def test_the_memory_of_an_autoregression():
     x = autoregression(0.9, np.random.default_rng(0).normal(size=100_000))
-    assert memory(np.arange(len(x)), x) == pytest.approx(19, rel=0.1)
+    assert Surprises(np.arange(len(x)), x).memory() == pytest.approx(19, rel=0.1)
     some = np.flatnonzero(np.random.default_rng(1).random(len(x)) < 0.3)
-    assert memory(some, x[some]) == pytest.approx(19, rel=0.15)
+    assert Surprises(some, x[some]).memory() == pytest.approx(19, rel=0.15)
 
 
 def test_bounds_hold_at_both_ends_of_each_cell():
@@ -180,6 +181,28 @@ def test_each_answer_of_a_log_with_actions_has_its_own_guarantee(tmp_path):
     assert lower < as_run < upper < result.answers["best"].at([1.2])[1]
     assert "as it was run" in str(result) and result.answers["run"].imdp_lower is None
     assert answers(0.5 * momentum(3000))[1] == ["observed", "none", "observed"]
+
+
+def yearly(swell):
+    """Three years of six-hourly readings. The season may also scale the noise."""
+    rows = np.arange(4383)
+    phase = 2 * np.pi * rows / 1461
+    x = 1.5 * np.sin(phase) + np.exp(swell * np.cos(phase)) * momentum(len(rows)) / 2
+    return {"time": (6 * rows).astype("datetime64[h]"), "x": x}
+
+
+def test_a_season_is_not_taken_for_the_length_of_a_trial():
+    columns = yearly(0)
+    grid, lower, upper = observed(problem_of(columns))
+    cells = grid.cell_of(columns["x"][columns["x"] < 2, None])
+    assert np.mean((upper - lower)[cells]) < 0.2
+
+
+def test_an_answer_that_depends_on_the_season_says_so():
+    notes = npe2storm.run(problem_of(yearly(0.9)), engine="native").answers["p"].notes
+    assert any('time_of_year = { clock = "year" }' in note for note in notes)
+    steady = yearly(0) | {"x": momentum(4383)}
+    assert not npe2storm.run(problem_of(steady), engine="native").answers["p"].notes
 
 
 def test_the_suite_covers_a_log_with_sensor_noise():
