@@ -10,23 +10,37 @@ from npe2storm.problem.shipped import PROBLEM_FILE, example_folder, example_name
 from npe2storm.runtime.staging import staged
 
 
-def init(source: Path | str, out: Path | str | None = None) -> Path:
+def init(
+    source: Path | str,
+    out: Path | str | None = None,
+    *,
+    target: str | None = None,
+    below: float | None = None,
+    above: float | None = None,
+    within: str | int | None = None,
+) -> Path:
     """Copy the example named `source` to the folder `out`, or draft the problem file `out` for the data
-    file `source`. Returns the problem file's path. Nothing is overwritten."""
+    file `source`. Returns the problem file's path. Nothing is overwritten. A draft asks whether the column
+    `target` stays `below` or `above` a limit for `within` steps, or for a time such as "24h"."""
+    if target is None and (below, above, within) != (None, None, None):
+        raise InputError("--below, --above and --within ask about a column; name it with --target")
     data = Path(source).expanduser()
     if data.is_file():
-        from npe2storm.api.draft import draft  # which loads the estimators
+        from npe2storm.api.draft import draft
+        from npe2storm.api.draft_question import Question
 
         path = Path(out or f"{data.stem}.toml")
         path = path / PROBLEM_FILE if path.is_dir() or not path.suffix else path
         _require_new([path])
-        text = draft(data, path.parent)
+        text = draft(data, path.parent, None if target is None else Question(target, below, above, within))
         with staged(path.parent) as scratch:
             (scratch / path.name).write_text(text, encoding="utf-8")
         return path
     if (name := example_name(str(source))) is None:
         mend = "check its path" if data.suffix else suggest(str(source), examples())
         raise InputError(f"{source} is neither a data file nor a shipped example; {mend}")
+    if target is not None:
+        raise InputError(f"{name} is a shipped example, which has its question; --target needs a data file")
     folder, files = Path(out or name), [file for file in example_folder(name).iterdir() if file.is_file()]
     _require_new(folder / file.name for file in files)
     with staged(folder) as scratch:

@@ -183,6 +183,12 @@ def init(
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="The example's new folder, or the new problem file.")
     ] = None,
+    target: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to ask about.")] = None,
+    below: Annotated[float | None, typer.Option(help="Ask whether it stays below this.")] = None,
+    above: Annotated[float | None, typer.Option(help="Ask whether it stays above this.")] = None,
+    within: Annotated[
+        str | None, typer.Option(metavar="TIME", help="For how long: steps, or as in 90min, 24h, 7d.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Copy a shipped example, or draft a problem file from a data file."""
@@ -196,7 +202,7 @@ def init(
             width = max(map(len, examples()))
             typer.echo("\n".join(f"{name:{width}}  {text}" for name, text in examples().items()))
         return
-    path = init(source, out)
+    path = init(source, out, target=target, below=below, above=above, within=within)
     _print_written([path], json)
     if not json:
         typer.echo(f"Look it over, then: npe2storm run {quote(str(path))} -o out")

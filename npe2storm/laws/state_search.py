@@ -74,10 +74,10 @@ def is_function_of_another(x: Floats, column: int) -> bool:
     return any(unexplained(column, other) < min(UNEXPLAINED, unexplained(other, column)) for other in others)
 
 
-def is_clearly_not_markov(data: Transitions) -> bool:
-    """By a plain regression, whose misfit may look like a little memory, but not like this much."""
+def plain_faults(data: Transitions) -> list[float]:
+    """The faults' correlations under a plain regression. Its misfit may look like memory, up to CLEAR."""
     residuals = remainder(data.y - data.x, _design(data))
-    return any(correlation > CLEAR for _, correlation in find_faults(data, residuals).values())
+    return [correlation for _, correlation in find_faults(data, residuals).values()]
 
 
 def _design(data: Transitions) -> Floats:

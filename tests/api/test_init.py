@@ -1,9 +1,10 @@
 import numpy as np
 import polars as pl
 import pytest
-from small_problems import autoregression
+from small_problems import autoregression, command
 
 from npe2storm.api.init import init
+from npe2storm.api.run import run
 from npe2storm.errors import InputError
 from npe2storm.problem import load_problem, load_transitions
 
@@ -75,3 +76,60 @@ def test_trials_within_runs_are_the_episodes(tmp_path):
     pl.DataFrame(columns).write_csv(tmp_path / "log.csv")
     data = load_transitions(init(tmp_path / "log.csv", tmp_path / "log.toml"))
     assert len(data) == 6 * 19 and len(data.actions) == 1
+
+
+def plant(tmp_path, n=3000):
+    """The load heats the oil. The other columns drift as slowly, and do nothing."""
+    rng = np.random.default_rng(0)
+    load, price, wind = (autoregression(keep, rng.normal(size=n)) for keep in (0.9, 0.999, 0.9))
+    oil = 40 + autoregression(0.8, 0.3 * np.roll(load, 1) + rng.normal(0, 0.5, n))
+    time = np.datetime64("2024-01-01T00", "ms") + 30 * np.arange(n).astype("timedelta64[m]")
+    columns = {"date": time, "price": price, "load": load, "wind": wind, "Oil (°C)": oil, "F": 1.8 * oil + 32}
+    pl.DataFrame(columns).write_csv(tmp_path / "log.csv")
+    return tmp_path / "log.csv", oil
+
+
+def test_a_question_is_drafted_with_the_column_that_helps_and_runs(tmp_path, capsys):
+    log, oil = plant(tmp_path)
+    question = ["--target", "oil", "--below", 45, "--within", "3h"]
+    assert command(capsys, "init", log, *question, "-o", tmp_path / "p.toml")[0] == 0
+    problem = load_problem(tmp_path / "p.toml")
+    assert problem.names == ("Oil", "load") and "cuts the held-out error" in problem.path.read_text()
+    assert [entry.text for entry in problem.properties.values()] == ['P=? [ G<=6 "safe" ]']
+    result = run(problem, engine="native")
+    lower, upper = result.answers["stay_safe"].at(result.data.x[:-6])
+    stayed = np.lib.stride_tricks.sliding_window_view(oil[:-1], 7).max(1) < 45
+    assert lower.mean() < stayed.mean() < upper.mean() < lower.mean() + 0.3
+
+
+@pytest.mark.parametrize(
+    ("within", "steps"), [("1 day", 48), ("100min", 3), (7, 7), ("1w", 336), ("1.5h", 3)]
+)
+def test_the_time_of_a_question_is_counted_in_whole_steps(tmp_path, within, steps):
+    path = init(plant(tmp_path, 400)[0], tmp_path / "p.toml", target="wind", above=-2, below=2, within=within)
+    assert f'G<={steps} "safe"' in path.read_text() and '"wind > -2 & wind < 2"' in path.read_text()
+    assert load_problem(path).names == ("wind",)
+
+
+@pytest.mark.parametrize(
+    ("question", "message"),
+    [
+        ({"target": "lode"}, "did you mean 'load'"),
+        ({"target": "date"}, "needs numbers"),
+        ({"below": 3}, "--target"),
+        ({"target": "load", "above": 3, "below": 1}, "exchange"),
+        ({"target": "load", "within": "10min"}, "shorter than a step"),
+        ({"target": "load", "within": "soon"}, "24h"),
+    ],
+)
+def test_a_question_that_makes_no_sense_writes_nothing(tmp_path, question, message):
+    with pytest.raises(InputError, match=message):
+        init(plant(tmp_path, 100)[0], tmp_path / "p.toml", **question)
+    assert not (tmp_path / "p.toml").exists()
+
+
+def test_a_draft_guesses_where_a_run_would_ask(tmp_path):
+    problem = drafted(
+        tmp_path, {"date": [f"{day:02}.01.24" for day in range(1, 13)], "x": RNG.normal(size=12)}
+    )
+    assert problem.keys.data.time_format == "%d.%m.%y" and "CHOOSE" in problem.path.read_text()

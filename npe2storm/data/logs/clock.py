@@ -9,7 +9,7 @@ import polars as pl
 
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.logs.cells import parse_numbers, without_missing
-from npe2storm.errors import InputError
+from npe2storm.errors import Ambiguous, InputError
 
 JITTER = 0.5  # of a step: a longer or shorter interval breaks a pair
 DAY = 86_400
@@ -38,7 +38,7 @@ class ClockError(InputError):
     """A column cannot serve as the time."""
 
 
-class AmbiguousTime(ClockError):
+class AmbiguousTime(ClockError, Ambiguous):
     """It could, in two ways."""
 
 
@@ -187,9 +187,12 @@ def _best_reading(
     for steps, count, times in zip(intervals, even, complete):
         if count == even[best] and not np.allclose(steps, intervals[best], equal_nan=True):
             row = int(np.nanargmax(np.abs(times - complete[best]) > 0))
+            date = re.fullmatch(r"\d\d?([-/. ])\d\d?\1(\d\d)?\d\d", text[row])
+            form = date[1].join(["%d", "%m", "%Y" if date[2] else "%y"]) if date else "%d/%m/%Y"
             raise AmbiguousTime(
                 f"{where(row)}: {text[row]!r} can be read in two ways; in [data], set time_format "
-                '(as in "%d/%m/%Y") for a date, or decimal for a number'
+                f'(as in "{form}") for a date, or decimal for a number',
+                **({"time_format": form} if date else {}),
             )
     return complete[best]
 

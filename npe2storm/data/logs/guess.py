@@ -10,6 +10,7 @@ import polars as pl
 
 from npe2storm.arrays import Floats
 from npe2storm.data.logs.cells import as_numbers, numbered, plain, without_missing
+from npe2storm.data.logs.clock import AmbiguousTime
 from npe2storm.data.logs.codes import FEW_LEVELS, equals_any, find_codes
 from npe2storm.data.logs.column_roles import (
     OBVIOUS,
@@ -46,8 +47,11 @@ class Roles:
     paired: bool = False  # whether it has the next state in columns
 
 
-def guess_roles(table: Table) -> Roles:
-    everything = table.columns([i for i, name in enumerate(table.names) if not re.match(INDEX, plain(name))])
+def guess_roles(table: Table, target: str | None = None) -> Roles:
+    """The column `target` is the first state variable, whatever it looks like."""
+    everything = table.columns(
+        [i for i, name in enumerate(table.names) if name == target or not re.match(INDEX, plain(name))]
+    )
     columns = {column.name: column for column in everything if column.count()}
     pattern = _next_pattern(table, columns)
     following = {name: table.find(pattern.replace("{}", name)) for name in columns}
@@ -57,7 +61,9 @@ def guess_roles(table: Table) -> Roles:
     written = dict(columns)
     for position in following.values():
         columns.pop("" if position is None else table.names[position], None)
-    _take_episode_and_time(table, columns, [name for name in columns if following[name] is None], roles)
+    _take_episode_and_time(
+        table, columns, [name for name in columns if following[name] is None and name != target], roles
+    )
 
     numeric = [name for name, column in columns.items() if as_numbers(column.head(5000)) is not None]
     positions = {name: table.require(name, "its values") for name in numeric}
@@ -66,11 +72,14 @@ def guess_roles(table: Table) -> Roles:
     readings = {name: _readings(frame[str(i)], roles) for name, i in positions.items()}
     for position in later:
         _readings(frame[str(position)], roles)
-    for name, column in columns.items():
+    for name, column in sorted(columns.items(), key=lambda item: item[0] != target):
         values = readings[name][np.isfinite(readings[name])] if name in numeric else np.zeros(0)
         levels, changes = len(np.unique(values)), np.diff(values)[np.diff(values) != 0]
         held = levels <= FEW_LEVELS and len(changes) < len(values) / 3
-        if (after := following[name]) is not None and name not in numeric:
+        if name == target:
+            if levels > 1 and (following[name] is not None or not roles.paired):
+                roles.states[name] = values
+        elif (after := following[name]) is not None and name not in numeric:
             if labels := _labels(pl.concat([column, written.get(table.names[after], column)])):
                 roles.modes[name] = labels
         elif following[name] is not None:
@@ -78,7 +87,8 @@ def guess_roles(table: Table) -> Roles:
         elif re.match(ACTION, plain(name)) and levels <= FEW_LEVELS and "action" not in roles.named:
             roles.named["action"] = name
         elif re.match(r"time|date", plain(name)) and not ("time" in roles.named or roles.paired):
-            regularity([column], None, table.source)  # says why it cannot serve as the time
+            with suppress(AmbiguousTime):  # which the draft settles
+                regularity([column], None, table.source)  # says why it cannot serve as the time
         elif name not in numeric and not roles.paired and (labels := _labels(column)):
             roles.modes[name] = labels
         elif re.fullmatch(CALENDAR, plain(name)) and len(numeric) > 1:
@@ -96,6 +106,9 @@ def guess_roles(table: Table) -> Roles:
             roles.unused[name] = "no _next column"
         else:
             roles.states[name] = values
+    if target and target not in roles.states:
+        needs = "numbers that vary" + ", and a next value" * roles.paired
+        raise InputError(f"{table.source}: the target {target!r} needs {needs}; name another")
     if not roles.states:
         raise InputError(f"{table.source} has no column of varying numbers that could be a state variable")
     _drop_copies(roles, readings)

@@ -171,7 +171,8 @@ class Log:
                 rows = log._rows(table, frame, actions)
             except ClockError as error:
                 hint = '; or set time = "" in [data] to pair the rows as they stand' * (self.time is None)
-                raise InputError(f"{error}{hint}") from None
+                error.args = (f"{error}{hint}",)
+                raise
             del frame
             if rows.following is None:
                 rows, remarks = self._checked_pairing(table, rows, log._wanted())

@@ -76,8 +76,10 @@ class Surprises:
                 if np.ptp(seconds) > FEWEST_TURNS * dial.unit * dial.length
             }
             gaps = [(gap(dial.at(seconds[row]) / dial.length), name) for name, dial in turned.items()]
-            if (largest := max(gaps, default=(0, "")))[0]:
-                return NOTE.format(largest[0], f"with the time of {largest[1]}", CLOCK.format(largest[1]))
+            size, name = max(gaps, default=(0, ""))
+            if size:
+                when = "the season" if name == "year" else f"the time of {name}"
+                return NOTE.format(size, f"with {when}", CLOCK.format(name))
         cycle = _strongest_cycle(history)
         if size := gap(row / cycle, clear=CLEAR + 1):  # the same data chose it
             return NOTE.format(size, f"in a cycle of about {cycle / history.every:,.0f} steps", CAUSE)
