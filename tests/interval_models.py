@@ -71,8 +71,9 @@ def keep_only(method, monkeypatch):
     if method != "sweeps":
         monkeypatch.setattr(enclose, "_SWEEPS", 0)
         monkeypatch.setattr(enclose, "_VISITS", 0)
-    for name in {"improve_strategies", "solve_exactly"} - {method}:
-        monkeypatch.setattr(enclose, name, lambda _: ())
+    for module, name in (("strategy", "improve_strategies"), ("exact", "solve_exactly")):
+        if name != method:
+            monkeypatch.setattr(f"npe2storm.engines.native.unbounded.{module}.{name}", lambda _: ())
 
 
 def rows_of(model, state):

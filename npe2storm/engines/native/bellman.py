@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.imdp import IntervalMDP
+from npe2storm.imdp import IntervalMDP, spans
 from npe2storm.runtime.compiled import compiled
 from npe2storm.runtime.threads import CORES
 
@@ -50,19 +50,28 @@ class Step:
         total = int(work[-1]) if len(work) else 0
         threads = max(1, min(CORES, total // (_TRANSITIONS_PER_THREAD * (5 if self.dense else 1))))
         cuts = [0, *np.searchsorted(work, np.arange(1, threads) * total / threads), len(states)]
-        self.shares = [states[begin:end] for begin, end in pairwise(cuts)]
+        shares = [states[begin:end] for begin, end in pairwise(cuts)]
+        self.shares = [(share, self._dense_rows(share)) for share in shares]
+
+    def _dense_rows(self, states: Ints) -> Ints:
+        rows = spans(self.model.state_start, states[: len(states) * self.dense])
+        return rows[self.model.row_start[rows + 1] - self.model.row_start[rows] == self.longest]
 
     def __call__(self, values: Floats) -> Floats:
         model, signed, result = self.model, self.sign * values, values.copy()
         order = np.argsort(-signed, kind="stable") if self.dense else np.zeros(0, np.int64)
-        rank = np.empty(len(order))
+        rank, known = np.empty(len(order), np.int32), np.empty(model.n_rows * self.dense)
         rank[order] = np.arange(len(order))
 
-        def sweep(states: Ints) -> None:
+        def sweep(share: tuple[Ints, Ints]) -> None:
+            states, rows = share
+            if len(rows):
+                _sweep_dense(
+                    rows, model.row_start, model.lower, model.upper, signed, order, rank, self.pivots, known
+                )
             _sweep(
                 states, model.state_start, model.row_start, model.target, model.lower, model.upper,
-                self.earned, signed, order, rank, self.sign, self.policy_sign,
-                self.pivots, self.choice, result,
+                self.earned, signed, known, self.sign, self.policy_sign, self.pivots, self.choice, result,
                 np.empty(self.longest), np.empty(self.longest), np.empty(self.longest),
             )  # fmt: skip
 
@@ -82,7 +91,7 @@ def row_values(model: IntervalMDP, values: Floats, maximise: bool) -> Floats:
     result, nothing = np.zeros(rows), np.zeros(0)
     _sweep(  # as if each row were a state
         np.arange(rows), np.arange(rows + 1), model.row_start, model.target, model.lower, model.upper,
-        nothing, sign * values, np.zeros(0, np.int64), nothing, sign, 1.0,
+        nothing, sign * values, nothing, sign, 1.0,
         np.zeros(rows, np.int32), np.zeros(rows, np.int32), result,
         np.empty(longest), np.empty(longest), np.empty(longest),
     )  # fmt: skip
@@ -97,7 +106,7 @@ def threads() -> ThreadPoolExecutor:
 @vectorised(_nrt=False)  # or it would count references in every row
 def _sweep(
     states: Ints, state_start: Ints, row_start: Ints, target: Ints, lower: Floats, upper: Floats,
-    earned: Floats, values: Floats, order: Ints, rank: Floats, sign: float, policy_sign: float,
+    earned: Floats, values: Floats, known: Floats, sign: float, policy_sign: float,
     pivots: Ints, choice: Ints, result: Floats, near: Floats, kept: Floats, kept_gap: Floats,
 ) -> None:  # fmt: skip
     # Indices are unsigned because a signed one might count from the end, which stops vectorisation.
@@ -106,40 +115,15 @@ def _sweep(
         for action in range(state_start[state + 1] - state_start[state]):
             row = state_start[state] + action
             begin, length = np.uint64(row_start[row]), np.uint64(row_start[row + 1] - row_start[row])
-            if length == len(order):  # dense: the pivot is a position in the order of all states
-                position = np.int64(pivots[row])
-                for _ in range(2):
-                    mass = total = 0.0
-                    for j in range(length):
-                        low, high = lower[begin + j], upper[begin + j]
-                        p = high if rank[j] < position else low
-                        mass += p
-                        total += p * values[j]
-                    started = position
-                    while mass > 1 + ROUNDING and position > 0:
-                        position -= 1
-                        k = np.uint64(order[position])
-                        gap = upper[begin + k] - lower[begin + k]
-                        mass -= gap
-                        total -= gap * values[k]
-                    while mass < 1 - ROUNDING and position + 1 < len(order):
-                        k = np.uint64(order[position])
-                        gap = upper[begin + k] - lower[begin + k]
-                        if mass + gap > 1:
-                            break
-                        position += 1
-                        mass += gap
-                        total += gap * values[k]
-                    if position >= started or abs(total) > 1e-3:  # else subtraction cost it digits
-                        break
-                pivots[row], pivot = position, values[order[position]]
-            else:  # sparse: the pivot is a position in the row
+            if len(known) and length == len(values):
+                total = known[row]
+            else:
                 for j in range(length):
                     near[j] = values[np.uint32(target[begin + j])]
                 total, mass, _, pivot = fill_to_pivot(
                     row, begin, length, lower, upper, pivots, near, kept, kept_gap
                 )
-            total = total + (1 - mass) * pivot if abs(1 - mass) > ROUNDING else total / mass
+                total = _with_pivot(total, mass, pivot)
             score = policy_sign * (
                 earned[row] + sign * total if len(earned) else min(max(sign * total, 0.0), 1.0)
             )
@@ -150,6 +134,53 @@ def _sweep(
         result[state] = policy_sign * best if len(earned) else abs(best)
         if best - incumbent > _TIE * abs(best):
             choice[state] = best_action
+
+
+@vectorised(_nrt=False)
+def _sweep_dense(
+    rows: Ints, row_start: Ints, lower: Floats, upper: Floats, values: Floats, order: Ints, rank: Ints,
+    pivots: Ints, expected: Floats,
+) -> None:  # fmt: skip
+    """For rows that list every state, the pivot is a position in the `order` of all states. The pass waits
+    for memory, which serves two distant rows faster than one after the other."""
+    half = (len(rows) + 1) // 2
+    for i in range(half):
+        one, two = rows[i], rows[min(i + half, len(rows) - 1)]
+        a, b, cut_a, cut_b = np.uint64(row_start[one]), np.uint64(row_start[two]), pivots[one], pivots[two]
+        mass_a = total_a = mass_b = total_b = 0.0
+        for j in range(np.uint64(len(order))):
+            low_a, high_a, low_b, high_b = lower[a + j], upper[a + j], lower[b + j], upper[b + j]
+            p, q = high_a if rank[j] < cut_a else low_a, high_b if rank[j] < cut_b else low_b
+            mass_a, mass_b = mass_a + p, mass_b + q
+            total_a, total_b = total_a + p * values[j], total_b + q * values[j]
+        for row, begin, started, mass, total in (
+            (one, a, cut_a, mass_a, total_a),
+            (two, b, cut_b, mass_b, total_b),
+        ):
+            position = np.int64(started)
+            while mass > 1 + ROUNDING and position > 0:
+                position -= 1
+                k = np.uint64(order[position])
+                gap = upper[begin + k] - lower[begin + k]
+                mass, total = mass - gap, total - gap * values[k]
+            if position < started and abs(total) <= 1e-3:  # subtraction has cost it digits
+                mass = total = 0.0
+                for j in range(np.uint64(len(order))):
+                    low, high = lower[begin + j], upper[begin + j]
+                    p = high if rank[j] < position else low
+                    mass, total = mass + p, total + p * values[j]
+            while mass < 1 - ROUNDING and position + 1 < len(order):
+                k = np.uint64(order[position])
+                gap = upper[begin + k] - lower[begin + k]
+                if mass + gap > 1:
+                    break
+                position, mass, total = position + 1, mass + gap, total + gap * values[k]
+            pivots[row], expected[row] = position, _with_pivot(total, mass, values[order[position]])
+
+
+@compiled(inline="always")
+def _with_pivot(total: float, mass: float, pivot: float) -> float:
+    return total + (1 - mass) * pivot if abs(1 - mass) > ROUNDING else total / mass
 
 
 @compiled(inline="always")

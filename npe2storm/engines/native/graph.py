@@ -44,7 +44,7 @@ class Graph:
         self.shortfall = np.zeros((rows_in_doubt, 2))  # 1 minus the upper bounds, as a pair of floats
         _transpose(
             model.row_start, model.target, model.lower, model.upper, float(zero),
-            self.start, self.row, self.has_spare, self.shortfall,
+            self.start, self.row, self.has_spare, self.shortfall, np.empty((1, 2)),
         )  # fmt: skip
 
     def attractor(
@@ -53,10 +53,11 @@ class Graph:
         """`seed` and the states of `within` that can reach it, if there are only the `usable` rows."""
         model, n = self.model, self.model.n_states
         via, hit = model.state_start[:-1].astype(np.int32), ~usable
-        arrival = _attract(
+        queue, arrival, missing = np.empty(n, np.int32), np.full(n, n, np.int32), np.zeros(n, np.int32)
+        _attract(
             self.start, self.row, model.state_start, model.row_start, model.target, model.upper,
             model.state_of_row, self.has_spare, self.shortfall.copy(),
-            seed, within, bool(policy_helps), bool(intervals_help), hit, via,
+            seed, within, bool(policy_helps), bool(intervals_help), hit, via, queue, arrival, missing,
         )  # fmt: skip
         return Attractor(arrival < n, arrival, via, hit & usable)
 
@@ -103,7 +104,7 @@ def best_rows(score: Floats | Bools, starts: Ints) -> Ints:
     return np.minimum.reduceat(np.where(score < largest, len(score), np.arange(len(score))), starts)
 
 
-@compiled
+@compiled(inner=True, _nrt=False)
 def add_exactly(sums: Floats, row: int, bound: float) -> float:
     """Adds to the pair of floats `sums[row]` without rounding (Knuth's two-sum), and returns its value.
 
@@ -125,16 +126,15 @@ def add_exactly(sums: Floats, row: int, bound: float) -> float:
     return total + sums[row, 1]
 
 
-@compiled
+@compiled(_nrt=False)
 def _transpose(
     row_start: Ints, target: Ints, lower: Floats, upper: Floats, zero: float,
-    start: Ints, rows: Ints, has_spare: Bools, shortfall: Floats,
+    start: Ints, rows: Ints, has_spare: Bools, shortfall: Floats, spare: Floats,
 ) -> None:  # fmt: skip
     for state in target:
         start[state + 2] += 1
     for state in range(2, len(start)):
         start[state] += start[state - 1]
-    spare = np.empty((1, 2))
     for row in range(len(row_start) - 1):
         in_doubt = False
         for k in range(row_start[row], row_start[row + 1]):
@@ -148,14 +148,14 @@ def _transpose(
                 add_exactly(shortfall, row, -upper[k])
 
 
-@compiled
+@compiled(_nrt=False)
 def _attract(
     start: Ints, rows: Ints, state_start: Ints, row_start: Ints, target: Ints, upper: Floats,
     owner: Ints, has_spare: Bools, shortfall: Floats,
     seed: Bools, within: Bools, policy_helps: bool, intervals_help: bool, hit: Bools, via: Ints,
-) -> Ints:  # fmt: skip
+    queue: Ints, arrival: Ints, missing: Ints,
+) -> None:  # fmt: skip
     n, found, done = len(seed), 0, 0
-    queue, arrival, missing = np.empty(n, np.int32), np.full(n, n, np.int32), np.zeros(n, np.int32)
     for state in range(n):
         if seed[state]:
             queue[found], arrival[state], found = state, found, found + 1
@@ -187,4 +187,3 @@ def _attract(
             missing[source] -= 1
             if missing[source] == 0:
                 via[source], queue[found], arrival[source], found = row, source, found, found + 1
-    return arrival

@@ -14,19 +14,21 @@ def stages(equations: Equations, undecided: Bools) -> tuple[Ints, Ints, Bools]:
     one component; in any other, each state depends only on those before it."""
     size, link = int(undecided.sum()), np.where(undecided, 0, _DONE).astype(np.int32)
     order, starts, cyclic = np.empty(size, np.int32), np.empty(size + 1, np.int64), np.empty(size, bool)
-    count = _search(equations, link, order, starts, cyclic)
+    stacks = *np.empty((2, size), np.int32), np.empty(size, np.int64), np.empty(size, bool)
+    count = _search(*equations[:3], equations.has_intervals, link, order, starts, cyclic, *stacks)
     return order, starts[: count + 1].copy(), cyclic[:count].copy()
 
 
-@compiled
-def _search(equations: Equations, link: Ints, order: Ints, starts: Ints, cyclic: Bools) -> int:
+@compiled(_nrt=False)
+def _search(
+    state_start: Ints, row_start: Ints, target: Ints, has_intervals: bool,
+    link: Ints, order: Ints, starts: Ints, cyclic: Bools,
+    path: Ints, waiting: Ints, edge: Ints, is_root: Bools,
+) -> int:  # fmt: skip
     """Tarjan's algorithm in Pearce's form (2016), which lists a component as the search leaves its states.
     `link` is 0 for a state not yet entered, and then the earliest open state that it is known to reach."""
-    (state_start, row_start, target), n = equations[:3], len(link)
-    path, waiting = np.empty(n, np.int32), np.empty(n, np.int32)
-    edge, is_root = np.empty(n, np.int64), np.empty(n, np.bool_)
     visited = held = placed = count = 0
-    for root in range(n):
+    for root in range(len(link)):
         depth, state = -1, root if link[root] == 0 else -1
         while state >= 0 or depth >= 0:
             if state >= 0:  # enter it
@@ -48,22 +50,24 @@ def _search(equations: Equations, link: Ints, order: Ints, starts: Ints, cyclic:
             first = held - 1
             while first and link[waiting[first - 1]] >= link[current]:
                 first -= 1
-            loops = held - first > 1 or _loops_uncertainly(equations, current)
+            loops = held - first > 1
+            # A sweep solves a self-loop outright, unless its chance is uncertain.
+            for row in range(
+                state_start[current], state_start[current + 1] if has_intervals and not loops else 0
+            ):
+                for k in range(row_start[row], row_start[row + 1]):
+                    loops |= target[k] == current and row_start[row + 1] > row_start[row] + 1
             if loops or count == 0 or cyclic[count - 1]:
                 starts[count], cyclic[count], count = placed, loops, count + 1
-            for i in range(first, held):
-                order[placed], link[waiting[i]], placed = waiting[i], _DONE, placed + 1
-            held = first
+            # The states furthest from the root come first, so that any path meets an old value only when it
+            # turns back. In the order of this search, a minimiser could find one at nearly every step.
+            placed += held - first
+            done = free = placed - 1
+            order[done], link[current], held = current, _DONE, first
+            while done >= free:
+                for k in range(row_start[state_start[order[done]]], row_start[state_start[order[done] + 1]]):
+                    if link[target[k]] != _DONE:
+                        order[free - 1], link[target[k]], free = target[k], _DONE, free - 1
+                done -= 1
     starts[count] = placed
     return count
-
-
-@compiled(inline="always")
-def _loops_uncertainly(equations: Equations, state: int) -> bool:
-    """A sweep solves any other self-loop outright."""
-    state_start, row_start, target = equations[:3]
-    for row in range(state_start[state], state_start[state + 1] if equations.has_intervals else 0):
-        for k in range(row_start[row], row_start[row + 1]):
-            if target[k] == state and row_start[row + 1] > row_start[row] + 1:
-                return True
-    return False

@@ -13,7 +13,7 @@ from npe2storm.arrays import Bools, Floats
 from npe2storm.engines.native.graph import Certainty, Graph
 from npe2storm.engines.native.unbounded.components import stages
 from npe2storm.engines.native.unbounded.equations import UNBOUNDED, Enclosure, Equations, game_on, tighten
-from npe2storm.engines.native.unbounded.iteration import exit_widths, iterate, solve_stages
+from npe2storm.engines.native.unbounded.iteration import Notes, exit_widths, iterate, solve_stages
 from npe2storm.engines.native.unbounded.sweeps import lay_out
 from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.task import PRECISION, RewardTask, Solution, Task
@@ -87,7 +87,9 @@ class _Solver:
         self.equations, self.enclosure, self.zero = equations, enclosure, zero
         self.order, self.starts, self.cyclic = stages(equations, undecided)
         self.is_open = undecided.copy()
-        self.shared = equations, enclosure, lay_out(self.order, equations), self.is_open
+        largest = len(self.order) if self.cyclic.any() else 1  # a last resort takes several stages at once
+        notes = Notes._make([*np.empty((4, largest)), np.empty(largest, enclosure.rows.dtype)])
+        self.shared = equations, enclosure, lay_out(self.order, equations), notes, self.is_open
 
         by_state = np.diff(equations.row_start[equations.state_start])
         self.sizes = np.add.reduceat(by_state[self.order], self.starts[:-1])  # in transitions
@@ -130,6 +132,7 @@ class _Solver:
         if end == stage and self.cyclic[stage]:
             limits = self.shares[stage], self.most[stage], True
             solved, taken = iterate.py_func(*self.starts[stage : stage + 2], *limits, *self.shared)
+            self.is_open[self.order[self.starts[stage] : self.starts[stage + 1]]] = not solved
         else:
             span = slice(stage, max(end, stage + 1))
             plan = self.starts[stage:], self.cyclic[span], self.shares[span], self.most[span]
@@ -142,7 +145,7 @@ class _Solver:
         from npe2storm.engines.native.unbounded.strategy import improve_strategies
 
         (low, high, _), states = self.enclosure, self.order[begin:end]
-        gap, _ = exit_widths(states, self.equations, self.enclosure, self.is_open)
+        gap, _ = exit_widths(states, *self.equations[:3], low, high, self.is_open)
 
         def width() -> float:
             return float(np.max((high[states] - low[states] - gap) / np.maximum(low[states], 1)))

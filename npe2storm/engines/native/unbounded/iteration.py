@@ -4,6 +4,8 @@
 and holds as soon as a sweep raises it nowhere.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints
@@ -19,10 +21,20 @@ _LEAPS = 0.9, 0.5  # shares of the gains that seem to be left, tried in turn
 _FORECAST = 256  # sweeps between forecasts of how many more it will take
 
 
-@compiled
+class Notes(NamedTuple):
+    """What `iterate` keeps of each state of a component, by position."""
+
+    low: Floats  # at the start of the window
+    gained: Floats  # in the last window
+    tried: Floats  # a leap of `low`, or a guess of `high`
+    old: Floats  # the bound before that
+    old_rows: Ints
+
+
+@compiled(_nrt=False)
 def solve_stages(
     starts: Ints, cyclic: Bools, shares: Floats, most: Ints,
-    equations: Equations, enclosure: Enclosure, layout: Layout, is_open: Bools,
+    equations: Equations, enclosure: Enclosure, layout: Layout, notes: Notes, is_open: Bools,
 ) -> tuple[int, int]:  # fmt: skip
     """How many of these stages it solved before one took too long, and the most sweeps that any took."""
     longest = 1
@@ -30,7 +42,7 @@ def solve_stages(
         begin, end = starts[stage], starts[stage + 1]
         if cyclic[stage]:
             solved, taken = iterate(
-                begin, end, shares[stage], most[stage], True, equations, enclosure, layout, is_open
+                begin, end, shares[stage], most[stage], True, equations, enclosure, layout, notes, is_open
             )
             longest = max(longest, taken)
             if not solved:
@@ -38,22 +50,26 @@ def solve_stages(
         else:
             for is_high in (_LOW, _HIGH):
                 sweep(begin, end, equations, enclosure, layout, is_high)
-            is_open[layout.order[begin:end]] = False
+        for position in range(begin, end):
+            is_open[layout.order[position]] = False
     return len(cyclic), longest
 
 
-@compiled
+@compiled(inner=True, _nrt=False)
 def iterate(
     begin: int, end: int, share: float, most: int, forecasts: bool,
-    equations: Equations, enclosure: Enclosure, layout: Layout, is_open: Bools,
+    equations: Equations, enclosure: Enclosure, layout: Layout, notes: Notes, is_open: Bools,
 ) -> tuple[bool, int]:  # fmt: skip
     """Encloses these positions, within that `share` of their values beyond their exits' own widths, in about
-    `most` sweeps. Whether it did, and the sweeps taken."""
+    `most` sweeps. Whether it did, and the sweeps taken. All its loops over states are in other functions, so
+    a large component can run it as `py_func`, which hears Ctrl-C."""
     (low, high, rows), states = enclosure, layout.order[begin:end]
-    gap, relative_gap = exit_widths(states, equations, enclosure, is_open)
+    gap, relative_gap = exit_widths(
+        states, equations.state_start, equations.row_start, equations.target, low, high, is_open
+    )
     share = wanted = max(share, _FINEST)
     taken, rise, earlier, pace = 0, 1.0, np.inf, 0.0
-    seen, gained = low[states], np.zeros(len(states))
+    _open_window(states, low, notes)
     while taken < most and rise > 0:
         previous, rise, taken = rise, sweep(begin, end, equations, enclosure, layout, _LOW), taken + 1
         # What a geometric series would still add, at the present rate or at that of the last leap.
@@ -62,65 +78,104 @@ def iterate(
                 if rise * (rise / earlier) ** ((most - taken) / _FORECAST) > wanted:
                     break
                 earlier = rise
-            if taken % _WINDOW == 0:
-                before, gained = gained, low[states] - seen
-                rate = _leap(begin, end, before, gained, equations, enclosure, layout)
-                if rate > 0:
-                    gained, pace = np.zeros(len(states)), _WINDOW / (1 - rate)
-                seen = low[states]
+            # Where a component mixes fast but leaks slowly, all gains shrink at nearly one rate, and most of
+            # their series can be added at once. That holds if a sweep then raises every state that leapt.
+            rate = _close_window(states, low, notes) if taken % _WINDOW == 0 else 0.0
+            for leap in _LEAPS:
+                if 0.5 < rate < 1:  # or it would gain no more than the next window does
+                    _leap(states, leap * rate / (1 - rate), low, rows, notes)
+                    sweep(begin, end, equations, enclosure, layout, _LOW)
+                    if _keep_leap(states, low, rows, notes):
+                        _open_window(states, low, notes)
+                        pace, rate = _WINDOW / (1 - rate), 0.0
             continue
-        old_high, old_rows, values = high[states], rows[states], low[states]
-        guess = values * (1 + 2 * share) + np.minimum(gap, relative_gap * values)
-        high[states], is_proof = np.minimum(guess, old_high), False
+        _guess(states, share, gap, relative_gap, low, high, rows, notes)
+        is_proof = False
         for _ in range(taken + 50):
             is_proof, taken = sweep(begin, end, equations, enclosure, layout, _HIGH) == 0, taken + 1
             if is_proof:
                 break
-        allowed = share * values if rise > 0 else _NEGLIGIBLE * np.maximum(values, 1)
-        if is_proof and (high[states] <= guess + allowed).all():
-            is_open[states] = False
+        if _keep_guess(states, is_proof, share if rise > 0 else 0.0, low, high, rows, notes):
             return True, taken
-        high[states], rows[states], wanted = old_high, old_rows, wanted / 100
+        wanted /= 100
     return False, taken
 
 
-@compiled
-def _leap(
-    begin: int, end: int, before: Floats, gained: Floats,
-    equations: Equations, enclosure: Enclosure, layout: Layout,
-) -> float:  # fmt: skip
-    """Where a component mixes fast but leaks slowly, all gains shrink at nearly one rate, and most of their
-    series can be added at once. The result holds if a sweep then raises every state that leapt. Returns
-    that rate, or 0 if there was no leap."""
-    (low, _, rows), states, rate = enclosure, layout.order[begin:end], 1.0
-    for i, state in enumerate(states):
-        if gained[i] > _FINEST * low[state]:
-            rate = min(rate, gained[i] / before[i])
-    if not 0.5 < rate < 1:  # or it would gain no more than the next window does
-        return 0.0
-    old_low, old_rows, ahead = low[states], rows[states], low[states]
-    for share in _LEAPS:
-        for i, state in enumerate(states):
-            left = gained[i] * rate / (1 - rate) if gained[i] > _FINEST * low[state] else 0.0
-            low[state] = ahead[i] = low[state] + share * left
-        sweep(begin, end, equations, enclosure, layout, _LOW)
-        holds = True
-        for i, state in enumerate(states):
-            holds &= low[state] > ahead[i] or ahead[i] == old_low[i]
-        if holds:
-            return rate
-        for i, state in enumerate(states):
-            low[state], rows[state] = old_low[i], old_rows[i]
-    return 0.0
+@compiled(_nrt=False)
+def _open_window(states: Ints, low: Floats, notes: Notes) -> None:
+    for i in range(len(states)):
+        notes.low[i], notes.gained[i] = low[states[i]], 0.0
+
+
+@compiled(_nrt=False)
+def _close_window(states: Ints, low: Floats, notes: Notes) -> float:
+    """The least ratio of a state's gain in this window to that in the one before."""
+    rate = 1.0
+    for i in range(len(states)):
+        gain = low[states[i]] - notes.low[i]
+        if gain > _FINEST * low[states[i]]:
+            rate = min(rate, gain / notes.gained[i])
+        notes.low[i], notes.gained[i] = low[states[i]], gain
+    return rate
+
+
+@compiled(_nrt=False)
+def _leap(states: Ints, windows: float, low: Floats, rows: Ints, notes: Notes) -> None:
+    for i in range(len(states)):
+        state, gain = states[i], notes.gained[i]
+        notes.old[i], notes.old_rows[i] = low[state], rows[state]
+        low[state] = notes.tried[i] = low[state] + (windows * gain if gain > _FINEST * low[state] else 0.0)
+
+
+@compiled(_nrt=False)
+def _keep_leap(states: Ints, low: Floats, rows: Ints, notes: Notes) -> bool:
+    holds = True
+    for i in range(len(states)):
+        holds &= low[states[i]] > notes.tried[i] or notes.tried[i] == notes.old[i]
+    for i in range(0 if holds else len(states)):
+        low[states[i]], rows[states[i]] = notes.old[i], notes.old_rows[i]
+    return holds
+
+
+@compiled(_nrt=False)
+def _guess(
+    states: Ints,
+    share: float,
+    gap: float,
+    relative_gap: float,
+    low: Floats,
+    high: Floats,
+    rows: Ints,
+    notes: Notes,
+) -> None:
+    for i in range(len(states)):
+        state = states[i]
+        notes.old[i], notes.old_rows[i] = high[state], rows[state]
+        notes.tried[i] = low[state] * (1 + 2 * share) + min(gap, relative_gap * low[state])
+        high[state] = min(notes.tried[i], high[state])
+
+
+@compiled(_nrt=False)
+def _keep_guess(
+    states: Ints, holds: bool, share: float, low: Floats, high: Floats, rows: Ints, notes: Notes
+) -> bool:
+    """If it has risen by no more than that `share`, or with 0 by no more than rounding explains."""
+    for i in range(len(states)):
+        value = low[states[i]]
+        holds &= high[states[i]] <= notes.tried[i] + (
+            share * value if share else _NEGLIGIBLE * max(value, 1.0)
+        )
+    for i in range(0 if holds else len(states)):
+        high[states[i]], rows[states[i]] = notes.old[i], notes.old_rows[i]
+    return holds
 
 
 @compiled(_nrt=False)
 def exit_widths(
-    states: Ints, equations: Equations, enclosure: Enclosure, is_open: Bools
+    states: Ints, state_start: Ints, row_start: Ints, target: Ints, low: Floats, high: Floats, is_open: Bools
 ) -> tuple[float, float]:
     """The widest enclosure among their solved successors, as it is and as a share. Either bounds how much
     of a width these states inherit."""
-    (state_start, row_start, target), (low, high, _) = equations[:3], enclosure
     gap = relative_gap = 0.0
     for state in states:
         for k in range(row_start[state_start[state]], row_start[state_start[state + 1]]):

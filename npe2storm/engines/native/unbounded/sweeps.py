@@ -45,7 +45,7 @@ def lay_out(order: Ints, equations: Equations) -> Layout:
     return layout
 
 
-@compiled
+@compiled(_nrt=False)
 def _copy(copied: Ints, equations: Equations, layout: Layout) -> None:
     state_start, row_start, target, _, upper, earned = equations[:6]
     (origin, scaled, successor, weight, ends), r, j = layout[2:7], 0, 0
@@ -78,7 +78,7 @@ def sweep(
     return _sweep_points(begin, end, equations, enclosure, layout, is_high)
 
 
-@compiled(_nrt=False, fastmath={"contract"})
+@compiled(inner=True, _nrt=False, fastmath={"contract"})
 def _sweep_points(
     begin: int, end: int, equations: Equations, enclosure: Enclosure, layout: Layout, is_high: bool
 ) -> float:
@@ -106,7 +106,7 @@ def _sweep_points(
     return rise
 
 
-@vectorised(_nrt=False)
+@vectorised(inner=True, _nrt=False)
 def _sweep_intervals(
     begin: int, end: int, equations: Equations, enclosure: Enclosure, layout: Layout, is_high: bool
 ) -> float:
@@ -114,6 +114,7 @@ def _sweep_intervals(
     x, rows, keeps_rows, outwards, sign = _side(begin, equations, enclosure, layout, is_high)
     pivots, near, kept, kept_gap = layout.pivots, layout.scratch[0], layout.scratch[1], layout.scratch[2]
     is_total, aim, rise = len(earned) > 0, 1.0 if equations.maximise_intervals else -1.0, 0.0
+    one = np.uint64(1)
     for state in layout.order[begin:end]:
         best, best_row = -np.inf, 0
         for row in range(state_start[state], state_start[state + 1]):
@@ -126,13 +127,22 @@ def _sweep_intervals(
                 value = (gain / upper[first] + top) * (1 + outwards * 4 * _ULP) + outwards * _TINY
                 value = min(value, UNBOUNDED if is_total else top)
             else:
-                top = 0.0
-                for j in range(length):
-                    near[j] = aim * x[np.uint32(target[first + j])]
-                    top = max(top, abs(near[j]))
-                total, mass, level, pivot = fill_to_pivot(
-                    row, first, length, lower, upper, pivots, near, kept, kept_gap
-                )
+                if length == 2:  # the commonest row of a protocol, which needs no search for its pivot
+                    a, b = aim * x[np.uint32(target[first])], aim * x[np.uint32(target[first + one])]
+                    better, worse = first + np.uint64(b > a), first + np.uint64(b <= a)
+                    a, b, top = max(a, b), min(a, b), max(abs(a), abs(b))
+                    is_full = upper[better] + lower[worse] <= 1
+                    p, open_edge = (upper[better], worse) if is_full else (lower[better], better)
+                    total, mass = p * a + lower[worse] * b, p + lower[worse]
+                    level, pivot = upper[open_edge] - lower[open_edge], b if is_full else a
+                else:
+                    top = 0.0
+                    for j in range(length):
+                        near[j] = aim * x[np.uint32(target[first + j])]
+                        top = max(top, abs(near[j]))
+                    total, mass, level, pivot = fill_to_pivot(
+                        row, first, length, lower, upper, pivots, near, kept, kept_gap
+                    )
                 rest = min(max(1 - mass, 0.0), level)
                 value = min(
                     (gain + aim * (total + rest * pivot)) / (mass + rest),
