@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats
-from npe2storm.runtime.compiled import compiled
 
 HOUR, DAY = 3600, 86_400
 
@@ -54,24 +53,19 @@ class Recall:
 
     def along(self, readings: Floats, joined: Bools, every: int) -> Floats:
         """Its value at every row. `joined` says which rows lead to the next, and a step is `every` rows."""
-        values = readings
+        values, stretch = readings, np.r_[0, np.cumsum(~joined)][: len(readings)]
         if back := self.lag * every:
-            stretch = np.r_[0, np.cumsum(~joined)][: len(readings)]
             values = np.full(len(readings), np.nan)
             values[back:] = np.where(stretch[back:] == stretch[:-back], readings[:-back], np.nan)
         if not self.memory:
             return values
-        means = _fading(np.ascontiguousarray(values), np.ascontiguousarray(joined), float(self.memory), every)
-        return np.where(np.isnan(values), np.nan, means)
+        import polars as pl
 
-
-@compiled
-def _fading(readings: Floats, joined: Bools, memory: float, every: int) -> Floats:
-    means, first = readings.copy(), 0
-    for row in range(1, len(readings)):
-        if not joined[row - 1]:
-            first = row
-        before = means[row - every] if row - every >= first else np.nan
-        if not np.isnan(before):
-            means[row] = before if np.isnan(readings[row]) else before + (readings[row] - before) / memory
-    return means
+        series = stretch * every + np.arange(len(values)) % every  # rows that lie whole steps apart
+        mean = pl.col("value").ewm_mean(alpha=1 / self.memory, adjust=False, ignore_nulls=True).over("series")
+        return (
+            pl.DataFrame({"value": values, "series": series}, nan_to_null=True)
+            .select(mean)
+            .to_series()
+            .to_numpy()
+        )

@@ -66,7 +66,7 @@ def test_a_fading_mean_moves_by_its_rule_and_leaves_the_grain_alone(tmp_path):
     fit = npe2storm.load_law(law.save(tmp_path / "law.npz")).parts[0].law
     assert fit.trends[1].parameters == 0 and fit.noise.grain == pytest.approx([1, 0.1], rel=0.15)
     assert fit.residuals[:, 1] == pytest.approx(0.1 * fit.residuals[:, 0], abs=1e-6)
-    with pytest.raises(InputError, match="another lag, memory or clock"):
+    with pytest.raises(InputError, match="mean with memory = 10"):
         npe2storm.run(logged({"x": x}, {"x": X, "mean": X | {"column": "x", "memory": 20}}), law=law)
 
 

@@ -1,6 +1,7 @@
 """What is written in a cell: a number, a name, or nothing."""
 
 import re
+from functools import lru_cache
 from unicodedata import normalize
 
 import polars as pl
@@ -14,11 +15,13 @@ MISSING = (
     *("", ".", "?", "na", "n/a", "<na>", "nan", "-nan", "nat", "null", "\\n"),
     *("#n/a", "#nv", "#div/0!", "#value!", "#num!", "#ref!"),
 )
+LONGEST_MISSING = max(map(len, MISSING))
 UNIT_SUFFIX = r"\s*(?:[%‰€$£]|°?[\p{L}µ][\p{L}/²³]*|°)$"
 WIDE_DIGITS = "０１２３４５６７８９．，－"
 CURRENCY = r"^([-+]?)[€$£]\s*"
 
 
+@lru_cache(4096)
 def plain(name: str) -> str:
     """A column's name, without the differences that people do not see as such."""
     unquoted = re.sub(r"""^(["'])(.*)\1$""", r"\2", normalize("NFKC", name).strip())
@@ -27,15 +30,15 @@ def plain(name: str) -> str:
 
 def without_missing(column: pl.Series) -> pl.Series:
     """With null wherever a cell stands for an empty one."""
-    if column.dtype == pl.String:
+    if column.dtype == pl.String and (column.str.len_bytes() <= LONGEST_MISSING).any():
         return column.set(column.str.to_lowercase().is_in(MISSING), None)
     return column.fill_nan(None) if column.dtype.is_float() else column
 
 
 def parse_numbers(text: pl.Series, decimal: str) -> pl.Series:
     """Null where a value is no number under that decimal mark. TRUE is 1, and 50% is 50."""
-    simple = text.cast(pl.Float64, strict=False)
-    if simple.is_finite().sum() == text.count() and (
+    simple = text.cast(pl.Float64, strict=False).fill_nan(None)
+    if not without_missing(text.filter(~simple.is_finite().fill_null(False))).count() and (
         decimal == "." or not text.str.contains(".", literal=True).any()
     ):
         return simple  # many times faster
@@ -51,13 +54,22 @@ def parse_numbers(text: pl.Series, decimal: str) -> pl.Series:
     return number.set(~text.str.contains(pattern).fill_null(False), None)
 
 
+def decimal_mark(text: pl.Series) -> str | None:
+    """The one under which more of a sample of the filled cells are numbers; None unless most are."""
+    sample, counts = without_missing(text.drop_nulls().gather_every(1 + len(text) // 500)), {}
+    for mark in ".,":
+        counts[mark] = parse_numbers(sample, mark).count()
+        if counts[mark] == sample.count() > 0:
+            break
+    mark = max(counts, key=counts.__getitem__)
+    return mark if 2 * counts[mark] > sample.count() else None
+
+
 def as_numbers(column: pl.Series) -> Floats | None:
     """With NaN for what is no number; None unless most of the filled cells are numbers."""
     if column.dtype == pl.String:
-        sample = without_missing(column.drop_nulls().gather_every(1 + len(column) // 2000))
-        counts = {mark: parse_numbers(sample, mark).count() for mark in ".,"}
-        mark = max(counts, key=counts.__getitem__)
-        return parse_numbers(column, mark).to_numpy() if 2 * counts[mark] > sample.count() else None
+        mark = decimal_mark(column)
+        return None if mark is None else parse_numbers(column, mark).to_numpy()
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
         return column.cast(pl.Float64).to_numpy()
     return None

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.data.logs.cells import parse_numbers, without_missing
+from npe2storm.data.logs.cells import decimal_mark, parse_numbers, without_missing
 from npe2storm.errors import Ambiguous, InputError
 
 JITTER = 0.5  # of a step: a longer or shorter interval breaks a pair
@@ -74,9 +74,9 @@ def read_clock(
         days, hours, minutes, seconds = parts.cast(pl.Float64)
         total = DAY * days.fill_null(0) + 3600 * hours.fill_null(0) + 60 * minutes + seconds
         return Clock(total.to_numpy(), True, total.to_numpy())
-    numbers = [parse_numbers(text, mark) for mark in decimal or ".,"]
-    if (best := min(numbers, key=pl.Series.null_count)).null_count() - text.null_count() <= text.count() / 2:
-        if _is_compact_date(best):
+    if not text.count() or decimal_mark(text):
+        numbers = [parse_numbers(text, mark) for mark in decimal or ".,"]
+        if _is_compact_date(min(numbers, key=pl.Series.null_count)):
             return read_clock(text, "%Y%m%d", decimal, where, later)
         readings = [number.to_numpy() for number in numbers]
         return Clock(_best_reading(text, readings, 0, "is not a number", where), False)
@@ -103,6 +103,8 @@ def _dated(
 
 
 def _in_usual_forms(text: pl.Series) -> list[Floats]:
+    if text.str.contains(r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d$").all():  # the commonest needs no search
+        return [_parse(text, "%Y-%m-%d %H:%M:%S")]
     tidy = _tidy(text)
     sample = tidy.drop_nulls().gather_every(max(1, len(tidy) // 50))
     forms = [form for form in FORMATS if np.isfinite(_parse(sample, form)).any()]

@@ -2,10 +2,12 @@
 
 import csv
 import re
+from bisect import bisect
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from io import StringIO
+from operator import itemgetter
 
 import polars as pl
 
@@ -22,7 +24,8 @@ UNIT = re.compile(
 )
 MARKED_LINE = re.compile(r'\n[ \t"]*(?:#+|%+|//)(.*)')
 IRREGULAR_QUOTES = r'\\"|(?m)^[^"\n]*(?:"[^"\n]*"[^"\n]*)*"[^"\n]*$'  # after a backslash, or an odd number
-COMMENT, NEW_PART = "#", "##"  # what `scan` leaves of a comment, and of a header that is repeated
+PADDING = " \t\u00a0\x1a"
+COMMENT, NEW_PART = "#", "##"  # what `scan` leaves of a comment or blank row, and of a repeated header
 
 
 @dataclass(frozen=True)
@@ -39,13 +42,14 @@ def find_layout(text: str, source: str, wanted: Collection[str]) -> Layout:
     best, best_score = None, (0, False, 0)
     for separator in SEPARATORS:
         rows = [(n, fields) for n, line in enumerate(lines, 1) if any(fields := _split(line, separator))]
-        for i, (n, fields) in enumerate(rows):
+        uncommented = [row for row in rows if not _is_comment(lines[row[0] - 1], separator, 0)]
+        for n, fields in rows:
             matches = len(sought.intersection(map(plain, fields)))
             if not matches and any(map(NUMBER.fullmatch, fields)):
                 if not sought and not _is_comment(lines[n - 1], separator, len(fields)):
                     break  # the data have begun
                 continue
-            below = [row for row in rows[i + 1 :] if not _is_comment(lines[row[0] - 1], separator, 0)]
+            below = uncommented[bisect(uncommented, n, key=itemgetter(0)) :]
             while below and _describes(below[0][1], fields, named=matches > 0):
                 n = below.pop(0)[0]
             first = below[0][1] if below else []
@@ -67,6 +71,9 @@ def scan(text: str, layout: Layout, source: str) -> pl.LazyFrame:
         if any(map(str.isalpha, line)) and not _is_comment(line, layout.separator, 0):
             body = body.replace(f"\n{line}\n", f"\n{NEW_PART}\n")
     body = MARKED_LINE.sub(lambda found: "\n" + _reduced(found[0][1:], layout), body)
+    if len(layout.names) > 1:  # else a blank row is a missing value
+        blank = f'\n(?:[{re.escape(layout.separator)}{PADDING}]|"[{PADDING}]*")*+(?=\n)'
+        body = re.sub(blank, f"\n{COMMENT}", body)
     if layout.separator == " ":  # aligned columns
         body = re.sub(r"(?m)^[ \t]+|(?<= )[ \t]+", "", body)
     quoted = '\n"' in body or f'{layout.separator}"' in body  # else a quotation mark is text, as in 2"

@@ -134,26 +134,28 @@ def _depends(views: Floats, is_break: Bools, strata: list[Ints], in_turn: bool) 
     `in_turn` may break off in spells."""
     if not is_break.any():
         return False
+    hazards = [(np.bincount(each, is_break) / np.bincount(each).clip(1))[each] for each in strata]
     for values in views.T:
-        known = np.flatnonzero(np.isfinite(values))
-        if not is_break[known].any():
+        if (known := np.isfinite(values)).all() and not np.ptp(values):
             continue
-        values, marked = values[known], is_break[known]
+        if not known.all():  # as an action in a run's last row
+            if _depends(values[known, None], is_break[known], [each[known] for each in strata], in_turn):
+                return True
+            continue
         cuts = np.unique(np.quantile(values[thinned(len(values), MOST_RANKED)], LEVELS, method="higher"))
         slot, count = np.searchsorted(cuts, values, "right"), len(cuts) + 1
         # Both tails from every cut, and the narrow and the wider intervals between.
         inner = np.arange(1, count)
         lo, hi = np.r_[0 * inner, inner, inner, inner], np.r_[inner, 0 * inner + count, inner + 1, inner + 4]
         hi = np.minimum(hi, count)
-        hazards = [(np.bincount(s[known], marked) / np.bincount(s[known]).clip(1))[s[known]] for s in strata]
         sums = np.array(
-            [np.bincount(slot + 1, each, count + 1).cumsum() for each in (None, marked, *hazards)]
+            [np.bincount(slot + 1, each, count + 1).cumsum() for each in (None, is_break, *hazards)]
         )
         rows, seen, *expected = sums[:, hi] - sums[:, lo]
         risk, most = RISK / views.shape[1] / len(lo), np.max(expected, axis=0)
         chance = _tail(seen, most, rows)
         for at in np.argsort(chance)[: min(np.sum(chance < risk), 8)]:
-            spell = _dispersion(marked, (lo[at] <= slot) & (slot < hi[at])) if in_turn else 1
+            spell = _dispersion(is_break, (lo[at] <= slot) & (slot < hi[at])) if in_turn else 1
             if _tail(seen[at] / spell, most[at] / spell, rows[at] / spell) < risk:
                 return True
     return False

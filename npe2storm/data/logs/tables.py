@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from npe2storm.data.logs.cells import MISSING, parse_numbers, plain, without_missing
-from npe2storm.data.logs.delimited import COMMENT, NEW_PART
+from npe2storm.data.logs.delimited import COMMENT, NEW_PART, PADDING
 from npe2storm.data.transitions import LARGEST
 from npe2storm.errors import InputError, suggest
 
 TEXT = (pl.String, pl.Categorical, pl.Enum)
-PADDING = " \t\u00a0\x1a"
 HEAD_ROWS = 5000  # enough to see what a column is
 TOTALS = r"(?i)^(grand )?(total|sum|mean|average)s?:?$"  # the first cell of a closing row
 PLACE = "place"  # the column that holds each row's line number
@@ -120,14 +119,9 @@ class Table:
         rows = self.frame.with_row_index(PLACE, self.first_line or 1)
         if not self.first_line:
             return rows.with_columns(pl.lit(0).alias(PART))
-        first, *others = (pl.col(str(i)) for i in range(len(self.names) + 1))
-        alone = others[0].is_null()
+        first, alone = pl.col("0"), pl.col("1").is_null()
         rows = rows.with_columns((first.eq_missing(NEW_PART) & alone).cum_sum().alias(PART))
-        rows = rows.filter(~(first.is_in([COMMENT, NEW_PART]).fill_null(False) & alone))
-        if len(self.names) == 1:  # a blank row is then a missing value
-            return rows
-        filled = (cell.str.strip_chars(PADDING + '"') != "" for cell in (first, *others))
-        return rows.filter(pl.any_horizontal(filled))
+        return rows.filter(~(first.is_in([COMMENT, NEW_PART]).fill_null(False) & alone))
 
     def _local_numbers(self, texts: pl.DataFrame, decimal: str | None) -> list[pl.Series]:
         """Numbers with a decimal comma or grouped digits. The whole table follows one convention."""

@@ -167,7 +167,16 @@ def noted(tmp_path, x, note):
 
 @pytest.mark.parametrize(
     "note",
-    [r'"a 2\" pipe"', r'"2\""', r'"say \"a\", b"', r'"C:\logs\"', '"2"" wide"', '2" wide', '"two\nlines"'],
+    [
+        r'"a 2\" pipe"',
+        r'"2\""',
+        r'"say \"a\", b"',
+        r'"C:\logs\"',
+        '"2"" wide"',
+        '2" wide',
+        '"two\nlines"',
+        '"a\n\n"',
+    ],
 )
 def test_a_quotation_mark_swallows_no_rows(tmp_path, rng, note):
     assert np.array_equal(noted(tmp_path, x := walk(rng, 40), note).y[:, 0], x[1:])
