@@ -11,6 +11,7 @@ from npe2storm.abstraction.protocol import Estimate, Method
 from npe2storm.abstraction.shield import Shielded, Shielding
 from npe2storm.abstraction.tracking import TooLarge
 from npe2storm.api.advice import advise, split_gap
+from npe2storm.api.open_sides import with_open_sides
 from npe2storm.api.shields import PolicyTables
 from npe2storm.api.tracked_model import evaluator_of, nothing_known
 from npe2storm.arrays import Floats
@@ -121,6 +122,7 @@ class Answerer:
             known=self._shaped(self.abstraction.supported.sum(1) > 0),
             range=bounds.range,
         )  # fmt: skip
+        answer = with_open_sides(answer, entry.formula, causes, self.several_actions)
         if bounds.policy is None or not self.several_actions:
             return answer
         tables = PolicyTables(self.space, course := as_course(_attainable(bounds)))

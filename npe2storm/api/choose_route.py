@@ -1,111 +1,177 @@
-"""Whether a problem is answered on a lattice, from its initial set, or both.
+"""Which solver answers a problem. It is the first in a table that does not refuse it, so the choice is made
+before any result is seen.
 
-A lattice answers for every state and gives the model that Storm checks, but costs (range / noise)^d. Runs
-from the initial set cost little in any dimension and are tighter there, but say nothing of other states.
+Real runs prove a claim about one start. A lattice answers for every state and gives the model that Storm
+checks, but costs (range / noise)^d. Runs of a fitted law cost little in any dimension.
 """
 
-from concurrent.futures import Executor
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
+from npe2storm.api.job import Job
+from npe2storm.api.lattice_answering import answer_on_lattice
+from npe2storm.api.start_answering import Source, by_fitted_runs, by_model_and_runs, by_plain_runs, samples_of
 from npe2storm.data.budget import FEWEST_CALLS, Budget
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
-from npe2storm.pctl.syntax import Formula, Operator, is_query, labels_of, subformulas
+from npe2storm.pctl.syntax import Formula, Operator, horizon, is_query, labels_of, subformulas
 from npe2storm.problem import Problem
 from npe2storm.results.result import Result
 from npe2storm.solvers.adaptive.subcells.budget import MOST_VARIABLES
 from npe2storm.solvers.forward.objective import MOST_LABELS
 
 INFORMATIVE = 4  # variables; with more, a lattice that fits in memory is too coarse to say much
-CHEAP = 3  # up to so many, a lattice is worth its time beside the bounds from the start
-# A lattice's share of a simulator's calls, without a choice and with one. With the first, plain runs give
-# bounds at most 1.4 times as wide as with all. A policy needs more, since it is the lattice's.
-LATTICE_SHARES = 0.25, 0.6
-SHARED = (
-    "The lattice has {:,} of the simulator's {:,} calls, and the rest went to runs from the initial set. To "
-    'give it all, put route = "lattice" under [estimator].'
-)
+FEWEST_RUNS = 10  # with fewer, not even runs that all succeed prove a chance of 0.7
 CACHED = "A cache keeps only evenly spread samples, so no calls went to runs. Without it, most would."
 
 
-@dataclass(frozen=True)
-class Route:
-    lattice: bool
-    from_start: tuple[str, ...] = ()  # the properties that get bounds from the initial set
-    reason: str = ""  # a sentence for the summary, unless all is as the problem says
+@dataclass(frozen=True, eq=False)
+class Case:
+    """What is known of a problem before it is solved."""
+
+    problem: Problem
+    has_choice: bool
+    is_live: bool  # whether its system can be run from any state that a run reaches
 
     @property
-    def name(self) -> str:
-        return "lattice" if not self.from_start else "both" if self.lattice else "start"
+    def obstacles(self) -> dict[str, str]:
+        """The properties that runs from a start cannot answer, with the reason."""
+        properties = self.problem.properties.items()
+        found = {name: _obstacle(self.problem, entry.formula, self.has_choice) for name, entry in properties}
+        return {name: obstacle for name, obstacle in found.items() if obstacle}
 
-    def told_in(self, result: Result, budget: Budget | None) -> Result:
-        problem, settings, notes = result.problem, dict(result.settings), [self.reason]
-        if problem.estimator.method == "adaptive":
-            settings["route"] = self.name
-        if budget:
-            settings["simulator_calls"] = budget.calls - budget.left
-        if budget and self.name == "both":
-            notes.append(SHARED.format(len(result.data), budget.calls))
-        if self.from_start and problem.cache:
-            notes.append(CACHED)
-        return replace(result, settings=settings, notes=(*result.notes, *filter(None, notes)))
+    @property
+    def beside_a_model(self) -> list[str]:
+        """There, runs judge the model's policy. A threshold on all policies has none."""
+        return [
+            name
+            for name, entry in self.problem.properties.items()
+            if name not in self.obstacles
+            and not (self.has_choice and not getattr(entry.formula, "policy", None))
+        ]
 
 
-def choose_route(problem: Problem, data: Transitions | None) -> Route:
-    """`data` is None while a simulator has not been called."""
-    asked, count, has_cells = problem.estimator.route, len(problem.names), problem.cells is not None
-    if asked == "lattice" or problem.estimator.method != "adaptive" or problem.estimator.error is not None:
-        return Route(True)
-    actions = problem.actions if data is None else data.actions
-    has_choice = actions is not None and len(actions) > 1
-    obstacles = {
-        name: _obstacle(problem, entry.formula, has_choice) for name, entry in problem.properties.items()
-    }
-    possible = tuple(name for name, obstacle in obstacles.items() if not obstacle)
-    # Beside a lattice, runs judge its policy. A threshold on all policies has none.
-    beside = tuple(name for name in possible if not has_choice or _names_a_policy(problem, name))
+@dataclass(frozen=True)
+class Solver:
+    name: str  # as `route` has it, or "runs"
+    lattice: bool
+    refuses: Callable[[Case], str]  # the reason; "" if it takes the case
+    solve: Callable[[Problem, Source, Job], Result]
 
-    if len(possible) < len(obstacles) and (asked == "start" or count > MOST_VARIABLES):
-        name, obstacle = next(pair for pair in obstacles.items() if pair[1])
+    def only_if(self, further: Callable[[Case], str]) -> "Solver":
+        return replace(self, refuses=lambda case: self.refuses(case) or further(case))
+
+
+def _needs_a_lattice(case: Case) -> str:
+    return next((f"properties.{name}: {each} takes a lattice" for name, each in case.obstacles.items()), "")
+
+
+def _cannot_be_counted(case: Case) -> str:
+    problem = case.problem
+    if not (case.is_live and problem.has_one_start):
+        return "counting takes a system that can be run, and one start"
+    longest = max((horizon(entry.formula) or 1 for entry in problem.properties.values()), default=1)
+    return "the samples are too few for whole runs" * (problem.calls < FEWEST_RUNS * longest)
+
+
+def _is_too_large(case: Case) -> str:
+    return f"there are over {INFORMATIVE} variables" * (len(case.problem.names) > INFORMATIVE)
+
+
+def _is_not_worth_a_lattice(case: Case) -> str:
+    problem = case.problem
+    is_wanted = problem.cells and problem.initial is None and len(problem.names) <= MOST_VARIABLES
+    return "" if is_wanted else _is_too_large(case)
+
+
+def _by_model(problem: Problem, source: Source, job: Job) -> Result:
+    if isinstance(source, Budget):
+        with job.timed("data"):
+            source.draw_evenly(source.left)
+    return answer_on_lattice(problem, samples_of(problem, source), job)
+
+
+def _by_both(problem: Problem, source: Source, job: Job) -> Result:
+    return by_model_and_runs(problem, source, job, _case(problem, source.data).beside_a_model)
+
+
+PLAIN_RUNS = Solver(
+    "runs",
+    False,
+    lambda case: _needs_a_lattice(case) or _cannot_be_counted(case) or "there is a choice" * case.has_choice,
+    partial(by_plain_runs, lattice=False),
+)
+MODEL = Solver("lattice", True, lambda case: "", _by_model)
+BOTH = Solver("both", True, lambda case: "runs answer none of it" * (not case.beside_a_model), _by_both)
+FITTED_RUNS = Solver("start", False, _needs_a_lattice, by_fitted_runs)
+SOLVERS = {
+    "auto": (
+        replace(PLAIN_RUNS, lattice=True, solve=partial(by_plain_runs, lattice=True)).only_if(_is_too_large),
+        PLAIN_RUNS,
+        BOTH.only_if(_cannot_be_counted).only_if(_is_too_large),
+        MODEL.only_if(_is_not_worth_a_lattice),
+        FITTED_RUNS,
+        MODEL,
+    ),
+    "start": (PLAIN_RUNS, FITTED_RUNS),
+    "both": (BOTH, MODEL),
+    "lattice": (MODEL,),
+}
+
+
+def choose_route(problem: Problem, data: Transitions | None = None, may_run: bool = False) -> Solver:
+    """`data` are the samples, once they are known. Without `may_run`, a simulator only gives even ones."""
+    settings, case = problem.estimator, _case(problem, data, may_run)
+    if settings.method != "adaptive" or settings.error is not None or settings.route == "lattice":
+        return MODEL
+    if (reason := _needs_a_lattice(case)) and (
+        settings.route == "start" or len(problem.names) > MOST_VARIABLES
+    ):
         mend = (
-            'remove route = "start"' if asked == "start" else f"one takes at most {MOST_VARIABLES} variables"
+            'remove route = "start"'
+            if settings.route == "start"
+            else f"one takes at most {MOST_VARIABLES} variables"
         )
-        raise InputError(f"{problem.source}: properties.{name}: {obstacle} takes a lattice; {mend}")
-    if asked != "auto":
-        return Route(False, possible) if asked == "start" else Route(True, beside)
-    if count <= INFORMATIVE and (has_cells or problem.initial is None):
-        return Route(True)
+        raise InputError(f"{problem.source}: {reason}; {mend}")
+    return next(solver for solver in SOLVERS[settings.route] if not solver.refuses(case))
 
-    # A log that is not Markov still has its own windows, but only on a lattice.
-    is_log = data is not None and data.stretch is not None
-    is_wanted = has_cells and count <= MOST_VARIABLES and problem.initial is None
-    if count <= CHEAP + is_log or is_wanted or len(possible) < len(obstacles):
-        return Route(True, beside if problem.initial else ())
-    reason = (
-        f"With {count} variables a lattice would say little, so the bounds come from runs, and hold for the "
-        "initial set alone."
+
+def is_live(problem: Problem) -> bool:
+    """Whether a solver may spend the simulator's calls as it likes. A cache keeps only even samples."""
+    if problem.simulator is None or problem.cache or problem.disturbances:
+        return False
+    return problem.estimator.method == "adaptive" and problem.calls >= FEWEST_CALLS
+
+
+def wants_a_budget(problem: Problem, solver: Solver) -> bool:
+    """A lattice that the problem gives has its samples drawn as `sample` draws them."""
+    is_given = problem.cells is not None or problem.estimator.error is not None
+    return is_live(problem) and not (solver.name == "lattice" and is_given)
+
+
+def route_notes(problem: Problem, solver: Solver) -> list[str]:
+    """Sentences for the summary, unless all is as the problem says."""
+    count, notes = len(problem.names), []
+    if not solver.lattice and problem.estimator.route == "auto" and count > INFORMATIVE:
+        notes.append(
+            f"With {count} variables a lattice would say little, so the bounds come from runs, and hold for "
+            "the initial set alone."
+        )
+        notes[0] += " That is all of the ranges; narrow it under [initial]." * (problem.initial is None)
+        if problem.cells and count <= MOST_VARIABLES:
+            notes[0] += ' The cells are not used, unless [estimator] has route = "both" or "lattice".'
+    is_spent_evenly = solver.name != "lattice" or (
+        problem.has_one_start and problem.estimator.route == "auto"
     )
-    if problem.initial is None:
-        reason += " That is all of the ranges; narrow it under [initial]."
-    if has_cells and count <= MOST_VARIABLES:
-        reason += ' The cells are not used, unless [estimator] has route = "both" or "lattice".'
-    return Route(False, possible, reason)
+    return notes + [CACHED] * bool(
+        problem.cache and problem.estimator.method == "adaptive" and is_spent_evenly
+    )
 
 
-def budget_for(problem: Problem, route: Route, executor: Executor | None) -> Budget | None:
-    """The simulator's calls, with a lattice's share spent evenly. None if the samples are drawn as `sample`
-    draws them: for a lattice that the problem gives, or for a cache, which keeps only those."""
-    simulator, settings = problem.simulator, problem.estimator
-    if simulator is None or problem.cache or problem.disturbances or settings.method != "adaptive":
-        return None
-    calls = problem.samples * (1 if simulator.actions.pooled else len(simulator.actions))
-    if calls < FEWEST_CALLS or not (route.from_start or (problem.cells is None and settings.error is None)):
-        return None
-    budget = Budget(simulator, calls, problem.seed, executor)
-    if route.lattice:
-        share = LATTICE_SHARES[len(simulator.actions) > 1] if route.from_start else 1
-        budget.draw_evenly(int(share * budget.left))
-    return budget
+def _case(problem: Problem, data: Transitions | None, may_run: bool = False) -> Case:
+    actions = problem.actions if data is None else data.actions
+    return Case(problem, len(actions or ()) > 1, may_run and is_live(problem))
 
 
 def _obstacle(problem: Problem, formula: Formula, has_choice: bool) -> str:
@@ -125,8 +191,3 @@ def _obstacle(problem: Problem, formula: Formula, has_choice: bool) -> str:
     if has_choice and is_query(formula) and not formula.policy:
         return "how a log fared as it was run"
     return ""
-
-
-def _names_a_policy(problem: Problem, name: str) -> bool:
-    formula = problem.properties[name].formula
-    return isinstance(formula, Operator) and formula.policy is not None

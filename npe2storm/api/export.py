@@ -36,7 +36,7 @@ def export(
 
     problem, path = load_problem(problem), Path(path)
     output = ModelOutput(path, force)
-    if problem.cells or choose_route(problem, None).lattice:
+    if problem.cells or choose_route(problem).lattice:
         require_memory(problem)
     stem, sources = path.name[: path.name.lower().rindex(format_of(path))], problem.files
     props, table = (f"{stem}.storm.props", f"{stem}.prism.props"), f"{stem}.states.csv"

@@ -1,6 +1,7 @@
 """For an answer without a lattice, a model over the variables that matter, and what Storm finds on it."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,20 +11,20 @@ from npe2storm.api.lattice_answering import answer_on_lattice
 from npe2storm.api.reduction import NotReducible, reduce
 from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.errors import InputError
-from npe2storm.laws.scalable.law import ScalableLaw
+from npe2storm.laws.scalable.law import fit_scalable
 from npe2storm.pctl.evaluate import verdict_of
 from npe2storm.pctl.syntax import Operator
+from npe2storm.results.claim import Basis, join
 from npe2storm.results.result import Answer, Result
 
 
-def with_reduced_model(result: Result, law: ScalableLaw | None, job: Job) -> Result:
-    """The answers keep their own bounds, and get the model's over all the initial cells beside them."""
+def with_reduced_model(result: Result, job: Job) -> Result:
+    """The model's bounds over all the initial cells stand beside the answers', and check them."""
     try:
-        if law is None:
-            raise NotReducible("there are too few samples for a law")
         if result.guarantee.kind == "none":
             raise NotReducible("the log does not bear out a Markov model")
         with job.timed("reduction"):
+            law: Any = result.law or fit_scalable(result.problem.domain, result.data)
             reduction = reduce(result.problem, law)
         samples = gather(reduction.problem, job.executor, reduction.data)
         reduced = answer_on_lattice(reduction.problem, samples, job, reduction.leaking)
@@ -55,8 +56,16 @@ def _beside(result: Result, answer: Answer, reduced: Answer) -> Answer:
     lower, upper = float(reduced.imdp_lower.flat[starts].min()), float(reduced.imdp_upper.flat[starts].max())
     assert isinstance(formula, Operator)
     verdict = verdict_of(lower, upper, formula.threshold) if formula.threshold else None
+    assert answer.start
+    basis = Basis.half_of("model", reduced.guarantee)
+    model = replace(answer.start, lower=lower, upper=upper, below=basis, above=basis)
+    start = join(answer.start, model).judged(formula.threshold)
     return replace(
         answer,
+        lower=np.full(answer.lower.shape, start.lower),
+        upper=np.full(answer.lower.shape, start.upper),
+        verdict=None if start.verdict is None else np.full(answer.lower.shape, start.verdict),
+        start=start,
         imdp_lower=np.full(answer.lower.shape, lower),
         imdp_upper=np.full(answer.lower.shape, upper),
         imdp_verdict=None if verdict is None else np.full(answer.lower.shape, verdict),

@@ -5,20 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from npe2storm.api.choose_method import require_memory
-from npe2storm.api.choose_route import budget_for, choose_route
-from npe2storm.api.fit import LawSource, Samples, gather
+from npe2storm.api.choose_route import Solver, choose_route, route_notes, wants_a_budget
+from npe2storm.api.fit import LawSource, gather
 from npe2storm.api.job import Job
-from npe2storm.api.lattice_answering import answer_on_lattice
 from npe2storm.api.model_files import default_files
-from npe2storm.api.reduced_answering import with_reduced_model
-from npe2storm.api.start_answering import answer_from_start, with_start_bounds
+from npe2storm.api.shown import shown
+from npe2storm.api.start_answering import Source
+from npe2storm.api.start_claims import with_samples_to_decide
 from npe2storm.api.suggest_state import can_search, suggest_state
+from npe2storm.data.budget import Budget
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.engines.crosscheck import EngineChoice
 from npe2storm.errors import InputError
 from npe2storm.pctl.export import PROPERTY_FILES
 from npe2storm.problem import Problem, load_problem
-from npe2storm.results.folder import ALWAYS_WRITTEN, ResultFolder
+from npe2storm.results.folder import ALWAYS_WRITTEN, COUNTEREXAMPLES_FILE, ResultFolder
 from npe2storm.results.learned import LEARNED_FILE, save_learned
 from npe2storm.results.policy_file import POLICY_FILE
 from npe2storm.results.result import Result
@@ -50,7 +51,8 @@ def run(
         )
     output = None if out is None else ResultFolder(Path(out), force)
     _refuse_early(output, format, problem.actions)
-    if (route := choose_route(problem, None)).lattice:
+    is_own = data is None and law is None
+    if (solver := choose_route(problem, may_run=is_own)).lattice:
         require_memory(problem)
     with (
         output.writing() if output else nullcontext() as folder,
@@ -59,28 +61,33 @@ def run(
     ):
         job = Job(executor, folder, engine, format)
         with job.timed("data"):
-            is_own = data is None and law is None
-            budget = budget_for(problem, route, executor) if is_own else None
-            samples = Samples(problem.domain, budget.data) if budget else gather(problem, executor, data, law)
-            if problem.actions is None:
-                _refuse_early(output, format, samples.data.actions)
-        route = choose_route(problem, samples.data)
-        if route.lattice:
-            result = answer_on_lattice(problem, samples, job)
-            if is_own and result.is_flagged and can_search(problem):
-                with job.timed("state search"):
-                    result = replace(result, suggested_state=suggest_state(problem, samples.data))
-            if route.from_start:
-                with job.timed("runs"):
-                    result = with_start_bounds(result, route.from_start, budget)
-        else:
-            with job.timed("runs"):
-                result, fitted = answer_from_start(problem, budget or samples.data)
-            result = with_reduced_model(result, fitted, job)
-        result = replace(route.told_in(result, budget), timings=job.timings)
+            source: Source
+            if is_own and problem.simulator and wants_a_budget(problem, solver):
+                source = Budget(problem.simulator, problem.calls, problem.seed, executor)
+            else:
+                source = gather(problem, executor, data, law)
+                if problem.actions is None:
+                    _refuse_early(output, format, source.data.actions)
+                solver = choose_route(problem, source.data)
+        result = solver.solve(problem, source, job)
+        if is_own and result.is_flagged and can_search(problem):
+            with job.timed("state search"):
+                result = replace(result, suggested_state=suggest_state(problem, result.data))
+        result = shown(_completed(result, solver, source, job))
         if folder:
             _write(result, folder)
     return result
+
+
+def _completed(result: Result, solver: Solver, source: Source, job: Job) -> Result:
+    problem, settings, samples = result.problem, dict(result.settings), len(result.data)
+    if problem.estimator.method == "adaptive":
+        settings["route"] = solver.name
+    if isinstance(source, Budget):
+        settings["simulator_calls"], samples = source.calls - source.left, source.calls
+    answers = {name: with_samples_to_decide(each, problem, samples) for name, each in result.answers.items()}
+    notes = (*result.notes, *route_notes(problem, solver))
+    return replace(result, answers=answers, settings=settings, notes=notes, timings=job.timings)
 
 
 def _write(result: Result, folder: Path) -> None:
@@ -101,4 +108,8 @@ def _refuse_early(output: ResultFolder | None, format: str | None, actions: Acti
     """A wrong format, or a file of the user's where the result will go."""
     names = [*ALWAYS_WRITTEN, default_files(0, format)[0], *PROPERTY_FILES]
     if output:
-        output.claim(names + [POLICY_FILE, LEARNED_FILE] * (actions is not None and len(actions) > 1))
+        output.claim(
+            names
+            + [COUNTEREXAMPLES_FILE]
+            + [POLICY_FILE, LEARNED_FILE] * (actions is not None and len(actions) > 1)
+        )

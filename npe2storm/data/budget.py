@@ -1,4 +1,4 @@
-"""A simulator with an allowance of calls, to be spent wherever they help. It keeps all that they showed."""
+"""A simulator with an allowance of calls, to be spent wherever they help. It keeps what they showed."""
 
 from concurrent.futures import Executor
 from functools import partial
@@ -7,13 +7,14 @@ import numpy as np
 
 from npe2storm.arrays import Floats, Ints
 from npe2storm.data.randomness import FEW_COPIES, MOST_TRIALS, SHARED, lopsided_variable
-from npe2storm.data.simulator import ONE_STATE_BLOCK, VECTORIZED_BLOCK, Simulator
+from npe2storm.data.simulator import ONE_STATE_BLOCK, Simulator
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
 from npe2storm.runtime.executors import in_order
 
 STREAM = 0x72756E  # keeps these random numbers apart from those of `Simulator.draw`
 FEWEST_CALLS = 8 * FEW_COPIES  # with fewer, examining the simulator would take over half
+LARGEST_CALL = 10_000  # states
 
 Call = tuple[Floats, int, np.random.Generator]
 
@@ -24,6 +25,7 @@ class Budget:
         self.rng = np.random.default_rng([seed, STREAM])
         self._steps: list[tuple[Floats, Ints, Floats]] = []
         self._all_even = True
+        self.kept = 1.0  # the share of the steps that `data` has
         simulator.require_sendable(executor)
         self.notes, spent = simulator.examine(executor, most_trials=1)
         self.left = max(calls - spent, calls // 4)  # a long suspicion that came to nothing leaves some
@@ -31,7 +33,9 @@ class Budget:
     def draw_evenly(self, calls: int) -> None:
         """From states all over the ranges, under all actions."""
         actions = self.simulator.actions
-        x, action, _ = self.simulator.points(calls if actions.pooled else calls // len(actions), self.seed)
+        if not (count := calls if actions.pooled else calls // len(actions)):
+            return
+        x, action, _ = self.simulator.points(count, self.seed)
         all_even = self._all_even
         self.step(x, action)
         self._all_even = all_even
@@ -42,7 +46,7 @@ class Budget:
         if len(x) > self.left:
             return y
         # So many calls meet a rare event that strikes all the states of one.
-        size = int(np.clip(self.calls // MOST_TRIALS, 2 * FEW_COPIES, VECTORIZED_BLOCK))
+        size = int(np.clip(self.calls // MOST_TRIALS, 2 * FEW_COPIES, LARGEST_CALL))
         size = size if self.simulator.vectorized else ONE_STATE_BLOCK
         order = self.rng.permutation(len(x))
         blocks = [
@@ -54,10 +58,12 @@ class Budget:
         calls = ((x[block], int(action[block[0]]), self.rng.spawn(1)[0]) for block in filled)
         for block, found in zip(filled, in_order(self.executor, partial(_call, self.simulator), calls)):
             y[block] = found
+        moves = y - x
         for first, second in zip(blocks[::2], blocks[1::2]):
-            self._require_own_noise((y - x)[first[: len(second)]], (y - x)[second])
+            self._require_own_noise(moves[first[: len(second)]], moves[second])
         self.left, self._all_even = self.left - len(x), False
-        self._steps.append((x, action.astype(np.int32), y))
+        kept = order[: self.rng.binomial(len(x), self.kept)] if self.kept < 1 else slice(None)
+        self._steps.append((x[kept], action[kept].astype(np.int32), y[kept]))
         return y
 
     @property

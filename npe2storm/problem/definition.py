@@ -93,6 +93,11 @@ class Problem:
         return self.domain.hi
 
     @property
+    def has_one_start(self) -> bool:
+        """Whether all runs start alike, so that counting them answers for the initial set."""
+        return self.initial is not None and np.array_equal(*self.initial)
+
+    @property
     def given_cells(self) -> tuple[int, ...]:
         """0 where they are left to the product."""
         return tuple(variable.cells or len(variable.values or ()) for variable in self.keys.state.values())
@@ -107,6 +112,12 @@ class Problem:
     def samples(self) -> int:
         """To draw from the simulator: per action, or in all under [inputs]."""
         return self.checked_samples(self.keys.data.samples)
+
+    @property
+    def calls(self) -> int:
+        """Of the simulator, in all."""
+        actions = self.actions or Actions.named()
+        return self.samples * (1 if actions.pooled else len(actions))
 
     def checked_samples(self, n: int | None) -> int:
         actions = self.actions or Actions.named()

@@ -1,6 +1,7 @@
 """From the keys of [rewards] to what each step earns."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,5 @@ def build_reward(
     ]
     quantities = [chosen, *(axis_over(name, 0, 1) for name in names)]
     reward = StepReward.parse(keys.per_step, domain, regions, quantities, np.array(fixed))
-    if data is not None and len(left := data.y[domain.cell_of(data.y) < 0]):
-        for action in range(len(known) if reward.depends_on_action else 1):
-            reward = reward.widened(reward.at(left, action))
-    return reward.widened(keys.range or ())
+    reward = replace(reward.widened(keys.range or ()), is_declared=keys.range is not None)
+    return reward if data is None else reward.beyond(domain, data.x, data.y)

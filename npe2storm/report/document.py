@@ -100,11 +100,12 @@ def _answer(result: Result, answer: Answer) -> dict[str, Any]:
 def _claim(claim: Claim) -> dict[str, Any]:
     keys = "lower", "upper", "estimate", "box", "scope", "verdict", "samples_to_decide", "more_samples"
     document = {key: getattr(claim, key) for key in keys}
+    plain = claim.plain_runs
     for side, basis in (("lower", claim.below), ("upper", claim.above)):
         document |= {f"{side}_{key}": value for key, value in asdict(basis).items()}
     return document | {
         "guarantee": asdict(claim.guarantee),
-        "plain_runs": claim.plain_runs and asdict(claim.plain_runs),
+        "plain_runs": plain and {"runs": plain.runs, "lower": plain.lower, "upper": plain.upper},
     }
 
 

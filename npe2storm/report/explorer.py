@@ -1,5 +1,6 @@
 """What the page's script shows: every cell's numbers, rounded here as the terminal rounds them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ from npe2storm.report.finding import checker, guarantee_text, question_of
 from npe2storm.report.packing import Column
 from npe2storm.report.question import MOST_BOXES, unit_of
 from npe2storm.report.rounding import interval, nearest, outwards
-from npe2storm.report.runs import Run, runs_of
 from npe2storm.results.progress import readable
 from npe2storm.results.result import Answer, Result
+from npe2storm.solvers.forward.runs import Run
 from npe2storm.space.axis import Axis, ValueAxis
 from npe2storm.space.regions import Boxes, Region
 
@@ -32,7 +33,7 @@ def explorer_document(result: Result) -> dict[str, Any]:
     """Without a lattice there is one cell, so the script draws only the runs and the samples' spread."""
     problem, space, actions, answers = result.problem, result.space, result.data.actions, explored(result)
     most_choices = MOST_CHOICES // max(1, sum(answer.policy is not None for answer in answers))
-    runs = runs_of(result, answers[:MOST_WITH_RUNS])
+    runs = {answer.name: result.example_runs(answer) for answer in answers[:MOST_WITH_RUNS]}
     cells = slice(space.n_cells)
     labels = [*space.regions, *["start"] * (problem.initial is not None)]
     return {
@@ -84,7 +85,7 @@ def _histograms(result: Result) -> list[dict[str, Any]]:
     return found
 
 
-def _runs(runs: list[Run]) -> list[dict[str, Any]] | None:
+def _runs(runs: Sequence[Run]) -> list[dict[str, Any]] | None:
     return [{"states": run.states.T, "actions": run.actions, "outcome": run.outcome} for run in runs] or None
 
 
@@ -121,7 +122,7 @@ def _answer(result: Result, answer: Answer, most_choices: int) -> dict[str, Any]
         "question": question_of(result, answer),
         "guarantee": guarantee_text(answer.guarantee),
         "quantity": "probability" if chance else "expected value",
-        "range": (0, 1) if chance else (lower[shown].min(), upper[shown].max()),
+        "range": (0, 1) if chance else _finite_span(lower[shown], upper[shown], answer.estimate),
         "threshold": threshold and threshold.value,
         "assured": "upper" if wants_small(result, answer) else "lower",
         "firstCell": featured_cell(result, answer),
@@ -146,6 +147,11 @@ def _answer(result: Result, answer: Answer, most_choices: int) -> dict[str, Any]
             "text": f"{interval(start.lower, start.upper, chance)}; {guarantee_text(start.guarantee)}",
         }
     return document
+
+
+def _finite_span(*values: Floats) -> tuple[float, float]:
+    finite = np.concatenate([each[np.isfinite(each)] for each in values])
+    return float(finite.min()), float(finite.max())
 
 
 def _policy(answer: Answer, most_choices: int) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from npe2storm.report.cells import decided, extreme_cells, featured_cell, is_cha
 from npe2storm.report.headline import Fact, headline_of
 from npe2storm.report.question import count, question, terms
 from npe2storm.report.rounding import interval
-from npe2storm.results.claim import SOURCES
+from npe2storm.results.claim import SOURCES, is_proof
 from npe2storm.results.load_policy import load_policy
 from npe2storm.results.result import Answer, Result
 
@@ -58,6 +58,8 @@ def findings(result: Result) -> Iterator[Finding]:
         elif answer.advice and (headline.status in ("", "undecided") or "undecided" in headline.text):
             more = answer.own_start.more_samples if answer.own_start else ""
             facts.append(("Advice", f"{answer.advice} {more}".strip()))
+        if answer.start and (needed := answer.start.samples_to_decide):
+            facts.append(("To decide", f"about {needed:,} samples in all, if the estimate stays"))
         facts.append(("Formula", answer.text))
         yield Finding(answer.name, question_of(result, answer), new, headline.text, headline.status, facts)
 
@@ -83,18 +85,17 @@ def _trust(result: Result, answer: Answer) -> list[Fact]:
     text = guarantee_text(answer.guarantee) + f": {answer.reason}" * bool(answer.reason)
     if not (start := answer.own_start):
         return [("Guarantee", text)]
-    runs = " and ".join(SOURCES[source] for source in start.sources)
+    sides = ("lower", start.below), ("upper", start.above)
+    route = " and ".join(SOURCES[source] for source in start.sources)
+    own = guarantee_text(start.guarantee)
+    if len(start.sources) > 1:
+        route = "; ".join(f"the {side} bound from {SOURCES[basis.source]}" for side, basis in sides)
+        own += "".join(f"; the {side} bound is proved" for side, basis in sides if is_proof(basis.guarantee))
     if not result.on_lattice:
-        return [
-            ("Route", f"{runs}, with no lattice; nothing is claimed of other starts"),
-            ("Guarantee", text),
-        ]
-    if start.guarantee.kind != answer.guarantee.kind:
-        text = f"{guarantee_text(start.guarantee)} for the start; for the cells, {text}"
-    return [
-        ("Route", "a lattice for all states, and runs from the initial set beside it"),
-        ("Guarantee", text),
-    ]
+        route += ", with no lattice; nothing is claimed of other starts"
+    elif own != guarantee_text(answer.guarantee):
+        text = f"for the start, {own}. For the cells, {text}"
+    return [("Route", route), ("Guarantee", text if result.on_lattice else own)]
 
 
 def _policy(result: Result, answer: Answer) -> list[Fact]:
@@ -158,7 +159,11 @@ def _checked(result: Result, answer: Answer, status: str) -> list[Fact]:
         shown = interval(answer.lower.flat[initial].mean(), answer.upper.flat[initial].mean(), chance)
         text = f"{interval(lower.mean(), upper.mean(), chance)} on average over the starts"
         text += f", where the answer has {shown}"
-    if answer.verdict is not None and answer.imdp_verdict is not None and status != "undecided":
+    if answer.start and answer.start.plain_runs:
+        text += "; the verdict rests on the runs" * (
+            status in ("holds", "fails") and len(answer.start.sources) == 1
+        )
+    elif answer.verdict is not None and answer.imdp_verdict is not None and status != "undecided":
         verdict = status if answer.own_start and answer.own_start.verdict == status else answer.verdict
         given = np.asarray((verdict != "undecided") & (verdict != answer.imdp_verdict))
         if lacking := int(np.sum(given.flat[initial])):
@@ -170,12 +175,12 @@ def _checked(result: Result, answer: Answer, status: str) -> list[Fact]:
 
 
 def _gap(result: Result, answer: Answer) -> list[Fact]:
-    if (width := sum(answer.gap.values())) <= 1e-12:
+    if (width := sum(answer.gap.values())) <= 1e-12 or (
+        answer.start and np.isinf(answer.start.upper - answer.start.lower)
+    ):
         return []
     shares = sorted(((part / width, GAP_PARTS[key]) for key, part in answer.gap.items()), reverse=True)
     parts = ", ".join(f"{share:.0%} from {text}" for share, text in shares if share >= 0.005)
     wide = np.format_float_positional(width, 2, fractional=False, trim="-")
-    where = " in the cells" * bool(answer.own_start and result.on_lattice) + " on average" * (
-        len(result.space.initial) > 1
-    )
+    where = "" if answer.own_start else " on average" * (len(result.space.initial) > 1)
     return [("Gap", f"{wide} wide{where}: {parts}")]

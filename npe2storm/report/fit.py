@@ -2,27 +2,21 @@
 
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from npe2storm.abstraction.protocol import WIDENED
 from npe2storm.arrays import thinned
-from npe2storm.data.transitions import Transitions
-from npe2storm.laws.calibration import LEVELS, Calibration, calibrate
-from npe2storm.laws.learned.system_law import Law, fit_system
-from npe2storm.laws.scalable.law import fit_scalable
+from npe2storm.laws.calibration import LEVELS, Calibration
+from npe2storm.laws.learned.system_law import Law
 from npe2storm.report.rounding import nearest
 from npe2storm.results.result import Result
-from npe2storm.runtime.threads import one_blas_thread
 
 JUDGED_LEVEL = 0.9
 ERRORS, LEEWAY = 3, 0.03  # a share may miss its level by so many standard errors, and always by so much
 MOST_MISFIT = 0.2  # of the samples, for a fit that is fair
 MOST_POINTS = 1000  # in a plot of residuals
 GRADES = ("good", "fair", "poor")
-
-_calibrations: WeakKeyDictionary[Transitions, Calibration | None] = WeakKeyDictionary()  # each costs a fit
 
 
 @dataclass(frozen=True)
@@ -38,28 +32,15 @@ def fit_verdict(result: Result) -> FitVerdict | None:
     """None where no law was fitted."""
     if result.residuals is None:
         return None
-    findings = [_local_tests(result.law, result.notes)] if result.law else []
-    if _is_held_out(result):
-        findings.append(_held_out(calibration_of(result), is_log=result.data.stretch is not None))
+    findings = [_local_tests(result.law, result.notes)] if isinstance(result.law, Law) else []
+    if result.is_held_out:
+        findings.append(_held_out(result.calibration, is_log=result.data.stretch is not None))
     if all(answer.guarantee.kind == "observed" for answer in result.answers.values()):
         return FitVerdict("not used", f"The bounds are counted on the log itself. {findings[-1][1]}")
     if result.guarantee.kind == "none":
         findings.insert(0, ("poor", "The log contradicts it over several steps."))
     grades, reasons = zip(*findings)
     return FitVerdict(max(grades, key=GRADES.index), " ".join(reasons))
-
-
-def calibration_of(result: Result) -> Calibration | None:
-    if _is_held_out(result) and result.data not in _calibrations:
-        with one_blas_thread():
-            fit = fit_system if result.on_lattice else fit_scalable
-            _calibrations[result.data] = calibrate(result.problem.domain, result.data, fit)
-    return _calibrations.get(result.data) if _is_held_out(result) else None
-
-
-def _is_held_out(result: Result) -> bool:
-    """A lattice's law has local tests, which say more of independent samples."""
-    return result.residuals is not None and (result.data.stretch is not None or not result.on_lattice)
 
 
 def fit_document(result: Result) -> dict[str, Any]:
@@ -70,7 +51,7 @@ def fit_document(result: Result) -> dict[str, Any]:
             fitted = ~np.isnan(residual)
             predicted = [float(f"{value:.6g}") for value in (y - residual)[fitted]]
             document["residuals"].append((predicted, nearest(residual[fitted], is_chance=False)))
-    if found := calibration_of(result):
+    if found := result.calibration:
         document["calibration"] = {"levels": LEVELS, "names": found.names, "held": found.held.round(3)}
     return document
 

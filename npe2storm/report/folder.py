@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
+from npe2storm.report.counterexamples import write_counterexamples
 from npe2storm.report.document import result_document
 from npe2storm.report.page import report_html
 from npe2storm.report.tables import write_bounds, write_policy, write_states
-from npe2storm.results.folder import write_result_file
+from npe2storm.results.folder import COUNTEREXAMPLES_FILE, write_result_file
 from npe2storm.results.policy_file import POLICY_FILE
 from npe2storm.results.result import Result
 
@@ -15,6 +16,7 @@ def write_results(result: Result, folder: Path) -> None:
     write_bounds(result, folder / "bounds.csv")
     if any(answer.policy is not None for answer in result.answers.values()):
         write_policy(result, folder / POLICY_FILE)
+    write_counterexamples(result, folder / COUNTEREXAMPLES_FILE)
     write_states(result.model_states, folder / "model.states.csv")
     (folder / "report.html").write_text(report_html(result, folder), encoding="utf-8")
     write_result_file(result_document(result), folder)

@@ -1,6 +1,6 @@
 """An answer in one line, and the starts behind it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from npe2storm.results.result import Answer, Result
 
 Fact = tuple[str, str]  # a heading and its text
 NO_VERDICT = "No verdict: the bounds carry no guarantee"
+STARTS = {"every point": "every point of the initial set", "on average": "a random start"}
 HIGH_LEVELS = 0.999, 0.99, 0.9  # of a probability, by which cells are told apart
 
 
@@ -47,21 +48,19 @@ class _Starts:
         self.is_everywhere = result.problem.initial is None and len(self.cells) > 1
 
     def headline(self) -> Headline:
-        start, on_lattice = self.answer.own_start, self.result.on_lattice
-        if start and not (on_lattice and start.verdict == "undecided"):
+        if start := self.answer.own_start:
             return self._from_start(start)
         if not is_query(self.formula):
-            verdict = self._verdict()
-            return replace(verdict, facts=[*(self._start_facts(start) if start else []), *verdict.facts])
+            return self._verdict()
         text, facts = self._everywhere() if self.is_everywhere else (self._range(), [])
         if self.answer.guarantee.kind == "none":
             return Headline(f"{text}, with no guarantee", "undecided", facts + self._examples())
         return Headline(text, "", facts + self._examples())
 
     def _from_start(self, start: Claim) -> Headline:
-        """Bounds from runs are for the initial set itself, so they come before those of its cells."""
-        where = "the initial state" if np.array_equal(*start.box) else "every point of the initial set"
-        facts = self._start_facts(start) + (self._examples() if self.result.on_lattice else [])
+        """Its cells are in bounds.csv and on the page."""
+        where = "the initial state" if start.is_point else STARTS[start.scope]
+        facts = self._start_facts(start)
         if start.verdict:
             text = start.verdict.capitalize() + f" from {where}" * (start.verdict != "undecided")
             return Headline(text, start.verdict, facts)
@@ -73,19 +72,19 @@ class _Starts:
         return Headline(text, "", facts)
 
     def _start_facts(self, start: Claim) -> list[Fact]:
-        is_point = np.array_equal(*start.box)
+        is_box = start.scope == "every point" and not start.is_point
         value = f"{interval(start.lower, start.upper, self.is_chance)}, estimate "
-        value += rounded(start.estimate, self.is_chance) + " at the worst start" * (not is_point)
-        facts = [
-            ("Start" if is_point else "Initial set", f"{box_text(self.result.problem, *start.box)}: {value}")
-        ]
-        if plain := start.plain_runs:
-            proof = (
-                f"{plain.runs:,} runs of the simulator{' under the policy' * self.answer.has_policy} prove "
-                f"{interval(plain.lower, plain.upper, self.is_chance)}, with "
-                f"{100 * self.result.problem.estimator.confidence:.10g}% confidence and no model"
-            )
-            facts.append(("Plain runs", proof))
+        value += rounded(start.estimate, self.is_chance) + " at the worst start" * is_box
+        place = "on average" if start.scope == "on average" else box_text(self.result.problem, *start.box)
+        facts = [("Initial set" if is_box else "Start", f"{place}: {value}")]
+        if (plain := start.plain_runs) and (plain.lower, plain.upper) != (start.lower, start.upper):
+            proved = interval(plain.lower, plain.upper, self.is_chance)
+            facts.append(("Plain runs", f"{plain.runs:,} runs prove that our policy attains {proved}"))
+        if start.failures and start.verdict != "holds":
+            run = min(start.failures, key=lambda run: len(run.states))
+            end = box_text(self.result.problem, run.states[-1], run.states[-1])
+            text = f"one ends after {count(len(run.actions), 'step')} at {end}; see counterexamples.csv"
+            facts.append(("Failing runs", text))
         return facts
 
     def _verdict(self) -> Headline:
@@ -139,9 +138,13 @@ class _Starts:
     def _level(self) -> float:
         """A round number that says something of the usual cell."""
         if not len(self.telling):
-            return sum(self.answer.range) / 2
+            return float(np.median(self.answer.estimate)) if not self.is_chance else 0.5
         lower, upper = (side.flat[self.telling] for side in (self.answer.lower, self.answer.upper))
         if not self.is_chance:
+            lower, upper = (
+                np.where(np.isinf(side), self.answer.estimate.flat[self.telling], side)
+                for side in (lower, upper)
+            )
             middles = (lower + upper) / 2
             usual, spread = np.median(middles), max(np.ptp(middles), np.median(upper - lower), 1e-12)
             return float(rounded(round(usual, -int(np.floor(np.log10(spread / 2)))), is_chance=False))
@@ -162,7 +165,7 @@ class _Starts:
             return []
         worst, best = extreme_cells(self.result, self.answer)
         if len(self.cells) == 1:
-            return [self._start("Its cell" if self.answer.own_start else "Start", worst)]
+            return [self._start("Start", worst)]
         if self._has_aim or not len(self.telling):
             is_plain = self.is_everywhere and worst not in self.telling
             return [self._start("Worst start", worst)] * (not is_plain) + [self._start("Best start", best)]

@@ -12,7 +12,7 @@ from typing import Any
 
 from npe2storm.report.document import result_document
 from npe2storm.report.explorer import explored, explorer_document
-from npe2storm.report.fit import calibration_of, fit_document, fit_verdict
+from npe2storm.report.fit import fit_document, fit_verdict
 from npe2storm.report.packing import compressed, packed
 from npe2storm.report.reproduce import reproduction
 from npe2storm.report.summary import summarise
@@ -34,7 +34,7 @@ def report_html(result: Result, folder: Path) -> str:
         **_explorer(result, fit_document(result)),
         picture=result.on_lattice and _picture(result),
         fit=fit_verdict(result),
-        calibration=calibration_of(result),
+        calibration=result.calibration,
         has_samples=len(result.data) > 0,
         reproduction=reproduction(result, folder),
         settings={
@@ -66,6 +66,7 @@ def _explorer(result: Result, more: dict[str, Any]) -> dict[str, Any]:
     return {
         "on_lattice": result.on_lattice,
         "explored": len(explored(result)),
+        "has_real_runs": any(answer.start and answer.start.plain_runs for answer in explored(result)),
         "has_disturbances": bool(result.data.actions.disturbances),
         "data": packed(explorer_document(result) | more) if explored(result) else "",
         "script": script,

@@ -48,7 +48,13 @@ def plot_bounds(result: Result, name: str | None = None, at: Position = None) ->
     view = _view(result, answer, at)
     lower, upper = view.cut(answer.lower), view.cut(answer.upper)
     unknown = ~view.cut(answer.known) & (lower < upper)
-    least, most = answer.range
+    # An infinite side is drawn a little beyond all finite values.
+    finite = np.concatenate(
+        [side[np.isfinite(side)] for side in (answer.lower, answer.upper, answer.estimate)]
+    )
+    beyond = finite.min() - np.ptp(finite) / 5, finite.max() + np.ptp(finite) / 5
+    least, most = np.where(np.isinf(answer.range), beyond, answer.range).tolist()
+    lower, upper = lower.clip(least), upper.clip(None, most)
     if view.is_line:
         figure, (axes,) = panels(1, view.caption, wide=True)
         lines = view.axes[0].lines

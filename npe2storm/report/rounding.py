@@ -19,7 +19,11 @@ def rounded(value: ArrayLike, is_chance: bool = True) -> str:
 def outwards(lower: ArrayLike, upper: ArrayLike, is_chance: bool = True) -> tuple[Floats, Floats]:
     """A chance keeps enough digits to show its distance from 0 and from 1, and any other value four."""
     low, high = np.asarray(lower, float), np.asarray(upper, float)
-    places = _chance_places(np.minimum(high, 1 - low)) if is_chance else _places(np.maximum(-low, high))
+    places = (
+        _chance_places(np.minimum(high, 1 - low))
+        if is_chance
+        else _places(np.fmax(*np.abs(np.nan_to_num([low, high], posinf=0, neginf=0))))
+    )
     noise = NOISE if is_chance else NOISE * 10.0 ** (3 - places)
     return (
         _unscaled(np.floor((low + noise) * 10.0**places), places),

@@ -35,9 +35,11 @@ def summarise(result: Result) -> Summary:
         if answer.guarantee != guarantee
     )
     others |= dict.fromkeys(
-        f"For the initial set: {answer.own_start.guarantee.statement}"
+        f"For the start: {own.statement}"
         for answer in result.answers.values()
-        if answer.own_start and answer.own_start.guarantee != answer.guarantee
+        if answer.own_start
+        for own in (answer.own_start.lower_guarantee, answer.own_start.upper_guarantee)
+        if own.statement != answer.guarantee.statement
     )
     fit = {"Fit": str(verdict)} if (verdict := fit_verdict(result)) else {}
     return Summary(
@@ -86,13 +88,13 @@ def _untried(result: Result, answer: Answer) -> Iterator[str]:
 
 def _data(result: Result) -> str:
     data, cells = result.data, result.space.n_cells
-    if not len(data):
+    if not (len(data) or "simulator_calls" in result.settings):
         return "none; the transition law is known"
     is_drawn = data.drawn_from is not None or "simulator_calls" in result.settings
     origin = "from the simulator" if is_drawn else "as recorded"
     if data.stretch is not None:
         origin = f"from a log, in {count(len(np.unique(data.stretch)), 'unbroken stretch')}"
-    parts = [f"{count(len(data), 'transition')} {origin}"]
+    parts = [f"{count(result.settings.get('simulator_calls', len(data)), 'transition')} {origin}"]
     if data.skipped_rows:
         parts.append(f"skipped {count(data.skipped_rows, 'row')} with an empty cell")
     if data.started_outside:

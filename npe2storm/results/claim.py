@@ -13,14 +13,16 @@ from npe2storm.abstraction.protocol import Guarantee
 from npe2storm.arrays import Floats
 from npe2storm.pctl.evaluate import verdict_of
 from npe2storm.pctl.syntax import Threshold
+from npe2storm.solvers.forward.runs import Run
 
+Scope = Literal["every point", "on average"]  # of the initial set; over the initial law
 Side = Literal["lower", "upper"]
 # "cells" only sums up the initial cells' bounds; "model" is the value of the start's own state.
 Source = Literal["cells", "model", "plain runs", "fitted runs", "episodes"]
 SOURCES: dict[Source, str] = {
     "cells": "the initial cells",
     "model": "the interval model",
-    "plain runs": "plain runs of the simulator",
+    "plain runs": "plain runs",
     "fitted runs": "runs of a fitted law",
     "episodes": "the recorded episodes",
 }
@@ -54,11 +56,12 @@ class Basis:
 
 @dataclass(frozen=True)
 class PlainRuns:
-    """A proof, from plain runs of the simulator, of what the answer's policy attains from the start."""
+    """A proof, from counting real runs, of what the answer's policy attains from the start."""
 
     runs: int
     lower: float
     upper: float
+    examples: tuple[Run, ...] = field(default=(), repr=False)  # the first few
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,16 +72,19 @@ class Claim:
     box: tuple[Floats, Floats]  # the lowest and the highest corner of the starts
     below: Basis
     above: Basis
-    scope: Literal["every point", "on average"] = "every point"  # of the initial set; over the initial law
+    scope: Scope = "every point"
     range: tuple[float, float] = 0.0, 1.0  # of all the values that it could have
     verdict: str | None = None  # as in `Answer`
     samples_to_decide: int | None = None  # in all, if the estimate stays; None if no number would
-    # Real runs that broke the property, each with a row per state, and with a row per step what they did.
-    counterexamples: list[Floats] = field(default_factory=list, repr=False)
-    counterexample_actions: list[np.ndarray] = field(default_factory=list, repr=False)
+    failures: tuple[Run, ...] = field(default=(), repr=False)  # a few real runs that broke the property
     plain_runs: PlainRuns | None = None
     more_samples: str = ""  # a sentence on where further samples would narrow it most
     notes: tuple[str, ...] = ()
+
+    @property
+    def counterexamples(self) -> list[Floats]:
+        """Each has a row per state, up to the step that decided it."""
+        return [run.states for run in self.failures]
 
     @property
     def lower_guarantee(self) -> Guarantee:
@@ -116,7 +122,10 @@ def join(own: Claim, other: Claim, takes: Side | None = None) -> Claim:
 
     If they contradict each other, a proof stands and takes nothing; any other claim widens to hold both."""
     if max(own.lower, other.lower) <= min(own.upper, other.upper):
-        joined = own if takes is None else _with_side(own, takes, other)
+        joined = own
+        if takes:  # the end of the range needs no guarantee, so it cannot weaken one
+            is_end = getattr(other, takes) == other.range[takes == "upper"]
+            joined = (_widened if is_end else _with_side)(replace(own, range=other.range), takes, other)
         return replace(joined, estimate=float(np.clip(own.estimate, joined.lower, joined.upper)))
     if is_proof(own.guarantee) and not is_proof(other.guarantee):
         joined, outcome = own, "The first are a proof, and the others are set aside."

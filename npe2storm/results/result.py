@@ -1,5 +1,6 @@
 """What a run returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,12 +13,14 @@ from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
 from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.imdp import IntervalMDP
-from npe2storm.laws.learned.system_law import Law
+from npe2storm.laws.calibration import Calibration
+from npe2storm.laws.next_states import AnyLaw
 from npe2storm.problem import Problem
 from npe2storm.results.claim import Claim, strength
 from npe2storm.results.learned import Learned
 from npe2storm.results.progress import Progress
-from npe2storm.space.initial import in_box
+from npe2storm.solvers.forward.runs import Run
+from npe2storm.space.initial import InitialSpace, in_box
 from npe2storm.space.states import StateSpace
 
 
@@ -119,8 +122,12 @@ class Result:
     is_flagged: bool = False  # whether the method's model has no guarantee, as on a log that is not Markov
     # Without a lattice, the result for the variables that matter, whose states `model` has.
     reduced: "Result | None" = None
-    law: Law | None = None  # the default method's, on a lattice
-    on_lattice: bool = True  # if not, the only cell is the initial set
+    law: AnyLaw | None = None  # the default method's, unless plain runs needed none
+
+    @property
+    def on_lattice(self) -> bool:
+        """If not, the only cell is the initial set."""
+        return not isinstance(self.space, InitialSpace)
 
     @property
     def guarantee(self) -> Guarantee:
@@ -130,12 +137,15 @@ class Result:
     def __repr__(self) -> str:
         return f"<Result of {self.problem.name}: {', '.join(self.answers)}; {self.guarantee.kind} guarantee>"
 
-    def __str__(self) -> str:
-        from npe2storm.report import summary_text
+    @property
+    def is_held_out(self) -> bool:
+        """Whether its law is judged on held-out samples. A lattice's local tests serve independent ones."""
+        return self.residuals is not None and (self.data.stretch is not None or not self.on_lattice)
 
-        return summary_text(self)
+    @property
+    def calibration(self) -> Calibration | None:
+        """It costs a fit, which is left to api/shown.py."""
+        return None
 
-    def _repr_html_(self) -> str:
-        from npe2storm.report import notebook_html
-
-        return notebook_html(self)
+    def example_runs(self, answer: Answer) -> Sequence[Run]:
+        return answer.start.plain_runs.examples if answer.start and answer.start.plain_runs else ()

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from npe2storm.arrays import Floats, Ints
+from npe2storm.arrays import Bools, Floats
 from npe2storm.errors import InputError
 from npe2storm.space.axis import Axis
 from npe2storm.space.expression import Expression
@@ -16,6 +17,10 @@ from npe2storm.space.interval_arithmetic import Interval
 from npe2storm.space.regions import Region
 
 PIECES = 20_000  # of the ranges, times the actions, on which a reward's extremes are sought
+FAINTEST = 1e-9  # the least chance of leaving that counts under a known law, whose tails never end
+
+# For each run its action's index; or from a controller, a row of that index (-1 for none) and the inputs.
+Taken = NDArray[Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +31,13 @@ class StepReward:
     variables: int
     fixed: Floats  # (2, actions, quantities) the least and the greatest of each under each action
     range: tuple[float, float]
+    # Whether nothing bounds it below, and above, where runs have left the state ranges.
+    unbounded: tuple[bool, bool] = False, False
+    faintest: float = 0.0  # a share of the steps beyond the ranges that the samples would not have shown
+    # For each of those two sides, (2, variables): how far a step may go towards each lower and upper face of
+    # the ranges, if nothing bounds it beyond that face; and else 0.
+    strides: Floats | None = None
+    is_declared: bool = False  # whether the user's own range bounds it out there
 
     @classmethod
     def parse(
@@ -65,9 +77,45 @@ class StepReward:
         values = values[np.isfinite(values)]
         return replace(self, range=(float(values.min()), float(values.max())))
 
-    def at(self, points: Floats, action: Ints | int) -> tuple[Floats, Floats]:
+    def beyond(self, domain: Grid, x: Floats | None, y: Floats) -> "StepReward":
+        """With what a run may earn past those faces of the ranges that these steps cross. With no steps, as
+        under a known law, that is all faces. Without `x`, the `y` are where runs from the start left."""
+        ends, outwards = np.array([domain.lo, domain.hi]), np.array([[-1.0], [1.0]])
+        crossed = np.array([(y < domain.lo).any(0), (y > domain.hi).any(0)]) | (not len(y))
+        crossed &= [axis.leaves for axis in domain.axes]
+        reward, left = self, y[((y < domain.lo) | (y > domain.hi)).any(1)]
+        for action in range(self.fixed.shape[1] if self.depends_on_action else 1):
+            reward = reward.widened(self.at(left, action))
+        if self.is_declared or not crossed.any():
+            return reward
+        found = np.zeros((2, *ends.shape)) + reward.range[0]
+        for face, index in zip(*np.nonzero(crossed)):
+            box = np.where(crossed, outwards * np.inf, ends)
+            box[1 - face, index] = ends[face, index]
+            least, greatest = self._on_mesh([(lo[None], hi[None]) for lo, hi in box.T])
+            found[:, face, index] = least.min(), greatest.max()
+        is_open = ~np.isfinite(found)
+        strides = np.inf if x is None or not len(y) else np.array([(x - y).max(0), (y - x).max(0)])
+        return replace(
+            reward.widened(found),
+            unbounded=(bool(is_open[0].any()), bool(is_open[1].any())),
+            faintest=0 if x is None else 1 / len(y) if len(y) else FAINTEST,
+            strides=np.where(is_open, strides, 0),
+        )
+
+    def may_escape(self, domain: Grid, lo: Floats, hi: Floats, steps: int) -> Bools:
+        """(2, boxes) whether some policy could get from each to where nothing bounds it below, and above."""
+        if self.strides is None:
+            return np.zeros((2, len(lo)), bool)
+        distance = np.stack([lo - domain.lo, domain.hi - hi], 1)
+        return np.asarray((distance / max(steps, 1) < self.strides[:, None]).any((2, 3)))
+
+    def at(self, points: Floats, action: Taken | int) -> tuple[Floats, Floats]:
         """The least and the greatest for each point, which differ only by a disturbance."""
-        fixed = list(zip(*np.moveaxis(self.fixed[:, action], -1, 1)))
+        is_row = np.ndim(action) == 2
+        fixed = list(zip(*np.moveaxis(self.fixed[:, 0 if is_row else action], -1, 1)))
+        if is_row:
+            fixed[: np.shape(action)[1]] = zip(np.transpose(action), np.transpose(action))
         least, greatest = self.expression.over([*zip(points.T, points.T), *fixed])
         return least + np.zeros(len(points)), greatest + np.zeros(len(points))
 

@@ -11,6 +11,7 @@ from npe2storm.space.regions import Region
 from npe2storm.space.rewards import StepReward
 
 BUILT_IN_LABELS = ("outside", "unknown", "start")
+TERMINATED = "terminated"  # built in too, for an environment
 MAYBE_PREFIX = "maybe_"  # labels the states that are possibly, but not surely, in a region
 
 

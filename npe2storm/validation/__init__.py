@@ -36,7 +36,7 @@ def validate(
     known = subject if isinstance(subject, Result) else None
     problem = subject.problem if isinstance(subject, Result) else load_problem(subject)
     with open_executor(workers, scheduler) as executor:
-        if known is None and problem.simulator and choose_route(problem, None).from_start:
+        if known is None and problem.simulator and choose_route(problem, may_run=True).name != "lattice":
             solved = solve_operators(problem, None, workers=workers, scheduler=scheduler)
             return simulate(solved, problem.simulator, runs, cells, executor)
         data = known.data if known else load_transitions(problem, executor)

@@ -7,12 +7,11 @@ not follow the policy, and what is tested is the chance of landing in each regio
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from npe2storm.abstraction.protocol import NO_GUARANTEE
-from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.arrays import Bools, Ints
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.errors import InputError
 from npe2storm.pctl.syntax import (
@@ -27,6 +26,7 @@ from npe2storm.pctl.syntax import (
 )
 from npe2storm.problem import Problem
 from npe2storm.runtime.progress import track
+from npe2storm.solvers.forward.runs import no_choice, replay
 from npe2storm.validation.comparison import Trial, Validation, compare
 from npe2storm.validation.paths import Solved, asking, solve_operators
 
@@ -149,7 +149,7 @@ def _runs(predictor: Solved, name: str, held: Transitions) -> np.ndarray:
     for key in ("lower", "upper", "estimate"):
         runs[key] = getattr(answer, key).flat[cell]
     runs["surely"], runs["possibly"], took = predictor.judge.follow(
-        formula, held.x[start], partial(_recorded, held.y, stretch)
+        formula, held.x[start], no_choice, replay(held.y, stretch, start)
     )
     informative = (took > 0) & (runs["upper"] - runs["lower"] < 1)
     free_from, kept = [0] * len(BINS), []
@@ -158,13 +158,6 @@ def _runs(predictor: Solved, name: str, held: Transitions) -> np.ndarray:
             free_from[group] = first + steps
             kept.append(first)
     return runs[kept]
-
-
-def _recorded(y: Floats, stretch: Ints, step: int, start: Ints, _: Floats) -> Floats:
-    sample = np.minimum(start + step, len(y) - 1)
-    return np.where(
-        ((sample == start + step) & (stretch[sample] == stretch[start]))[:, None], y[sample], np.nan
-    )
 
 
 def _bin(runs: np.ndarray) -> Ints:

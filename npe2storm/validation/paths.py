@@ -4,7 +4,7 @@ A run can be left open: it leaves the ranges, its log ends, or a nested threshol
 passes. So each has two outcomes, whether the formula surely holds on it and whether it possibly does.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,20 +15,16 @@ from npe2storm.api.run import run
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
-from npe2storm.pctl.evaluate import maximises_policy
-from npe2storm.pctl.monitor import ACCEPTED, REJECTED, Monitor
+from npe2storm.pctl.evaluate import maximises_policy, reward_of
 from npe2storm.pctl.parser import Property
 from npe2storm.pctl.printer import show
-from npe2storm.pctl.syntax import Expectation, Formula, Label, Operator, Probability, horizon, subformulas
+from npe2storm.pctl.syntax import Expectation, Formula, Label, Operator, Probability, subformulas
 from npe2storm.pctl.truth import Truth, truth_of
 from npe2storm.problem import Problem
 from npe2storm.results.result import Result
+from npe2storm.solvers.forward.objective import Earnings, Objective, Scene, atoms_of, chance_of
+from npe2storm.solvers.forward.runs import LONGEST_RUN, Advance, Chooser, follow
 from npe2storm.space.states import StateSpace
-
-LONGEST_RUN = 1000  # steps, for a formula without a horizon
-
-# (step, the runs still going, their states) -> their next states; NaN where there is none.
-Advance = Callable[[int, Ints, Floats], Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,30 +75,26 @@ class Judge:
     space: StateSpace
     verdicts: dict[Operator, np.ndarray | None]
 
-    def follow(self, formula: Operator, x: Floats, advance: Advance) -> tuple[Bools, Bools, Ints]:
-        """Per run from `x`: whether the operator's path formula surely holds, whether it possibly does, and
-        the number of steps that this took."""
-        assert not isinstance(formula, Expectation)
-        monitor, steps = Monitor(formula.path), horizon(formula)
-        memory = np.full((2, len(x)), monitor.start)  # rows: by what surely holds, and by what possibly does
-        going, took = np.arange(len(x)), np.zeros(len(x), int)
+    def follow(
+        self, formula: Operator, x: Floats, choose: Chooser, advance: Advance
+    ) -> tuple[Floats, Floats, Ints]:
+        """Per run from `x`: the least and the greatest value that it shows, and the steps that this took."""
+        domain = self.space.ranges
+        scene = Scene(domain, sides := dict[str, Any](), (domain.lo, domain.hi))
+        objectives: list[Objective] = []
+        for side in (0, 1):
+            if isinstance(formula, Expectation):
+                reward = self.space.rewards[reward_of(formula, self.space.rewards)]
+                objectives.append(Earnings(formula, reward, scene, side))
+                continue
+            own = {f"{side} {bit}": _Side(self, atom, side) for bit, atom in enumerate(atoms_of(formula))}
+            sides |= own
+            holds = np.arange(2 ** len(own)) >> np.arange(len(own))[:, None] & 1
+            objectives.append(chance_of(formula, tuple(own), holds.astype(bool)))
         waits = formula.path.first if isinstance(formula, Probability) else 0
-        last = waits + LONGEST_RUN if steps is None else steps
-        for step in range(last + 1):
-            cell = self.space.ranges.cell_of(x)
-            holds = np.reshape([self.truth(atom, x, cell) for atom in monitor.atoms], (-1, 2, len(x)))
-            memory[:, going] = [monitor.read(memory[side, going], holds[:, side]) for side in (0, 1)]
-            onward = ~np.isin(memory[:, going], (ACCEPTED, REJECTED)).all(0) & (cell >= 0)
-            if step == last or not onward.any():
-                break
-            x = advance(step, going[onward], x[onward])
-            continued = np.isfinite(x).all(1)
-            going, x = going[onward][continued], x[continued]
-            took[going] += 1
-            if not len(x):
-                break
-        surely, possibly = memory[0] == ACCEPTED, memory[1] != REJECTED
-        return (~possibly, ~surely, took) if monitor.complement else (surely, possibly, took)
+        tallies = follow(scene, objectives, x, choose, advance, waits + LONGEST_RUN)
+        values = np.array([tally.objective.values(tally.sure, tally.possible) for tally in tallies])
+        return values[:, 0].min(0), values[:, 1].max(0), np.maximum(*(tally.took for tally in tallies))
 
     def truth(self, formula: Formula, x: Floats, cell: Ints) -> Truth:
         return truth_of(formula, lambda atom: self._atom(atom, x, cell), len(x))
@@ -123,3 +115,15 @@ class Judge:
                 np.where(cell >= 0, self.space.state_of(x), self.space.n_cells)
             ]
         return holds, holds
+
+
+@dataclass(frozen=True, eq=False)
+class _Side:
+    """The region in which an atom surely holds, or possibly does."""
+
+    judge: Judge
+    atom: Formula
+    side: int
+
+    def contains(self, x: Floats) -> Bools:
+        return self.judge.truth(self.atom, x, self.judge.space.ranges.cell_of(x))[self.side]

@@ -10,7 +10,6 @@ import numpy as np
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.simulator import Simulator
 from npe2storm.data.transitions import Disturbance
-from npe2storm.pctl.evaluate import reward_of
 from npe2storm.pctl.syntax import Expectation, Operator
 from npe2storm.results.load_policy import load_policy
 from npe2storm.results.policy import Policy
@@ -19,7 +18,9 @@ from npe2storm.runtime.executors import in_order
 from npe2storm.runtime.progress import track
 from npe2storm.solvers.forward.extremes import spread_starts
 from npe2storm.solvers.forward.objective import Scene
+from npe2storm.solvers.forward.runs import no_choice
 from npe2storm.space.initial import initial_box
+from npe2storm.space.rewards import Taken
 from npe2storm.validation.comparison import Trial, Validation, compare
 from npe2storm.validation.paths import Judge, Solved
 
@@ -40,40 +41,17 @@ class Batch:
 
     def outcomes(self) -> tuple[Bools, Bools] | tuple[Floats, Floats]:
         """The least and the greatest that each run shows."""
-        if isinstance(self.formula, Expectation):
-            return self._totals(self.formula)
-        progress = np.zeros(len(self.starts), int)
+        own = self.policy.chooser() if self.policy else no_choice
 
-        def advance(step: int, going: Ints, x: Floats) -> Floats:
-            chosen = self._chosen(x, step, progress[going])
-            if self.policy and self.policy.progress:
-                progress[going] = self.policy.advanced(x, progress[going])
-            return self._stepped(x, chosen)
+        def choose(step: int, runs: Ints, x: Floats, memory: Ints) -> Taken:
+            return own(step, runs, x, memory).clip(
+                0
+            )  # where the policy has no action, the bounds hold for any
 
-        return self.judge.follow(self.formula, self.starts, advance)[:2]
+        least, greatest, _ = self.judge.follow(self.formula, self.starts, choose, self._stepped)
+        return (least, greatest) if isinstance(self.formula, Expectation) else (least > 0, greatest > 0)
 
-    def _totals(self, formula: Expectation) -> tuple[Floats, Floats]:
-        """A run that has left the ranges earns what the reward's range allows."""
-        space, steps = self.judge.space, formula.steps or 0
-        reward, is_final = space.rewards[reward_of(formula, space.rewards)], formula.kind == "I"
-        totals, going, x = np.zeros((2, len(self.starts))), np.arange(len(self.starts)), self.starts
-        for step in range(steps + is_final):
-            inside = space.ranges.cell_of(x) >= 0
-            going, x = going[inside], x[inside]
-            chosen = self._chosen(x, step, None) if step < steps else np.zeros(len(x), int)
-            if step == steps or not is_final:
-                earned = np.repeat(np.array(reward.range)[:, None], len(self.starts), 1)
-                earned[:, going] = reward.at(x, chosen)
-                totals += earned
-            if step + 1 < steps + is_final:
-                x = self._stepped(x, chosen)
-        return totals[0], totals[1]
-
-    def _chosen(self, x: Floats, step: int, progress: Ints | None) -> Ints:
-        # Where the policy has no action, the bounds hold for any.
-        return self.policy.indices(x, step, progress).clip(0) if self.policy else np.zeros(len(x), int)
-
-    def _stepped(self, x: Floats, chosen: Ints) -> Floats:
+    def _stepped(self, runs: Ints, x: Floats, chosen: Ints) -> Floats:
         y, w = np.empty_like(x), self.weather
         if w is None:
             w = np.array([each.drawn(1, self.rng)[0] for each in self.simulator.actions.disturbances])
@@ -131,7 +109,7 @@ def _starts(
             starts[f"({', '.join(f'{value:.3g}' for value in point)})"] = np.tile(point, (runs, 1))
         return starts
     width = (answer.upper - answer.lower).ravel()
-    telling = np.flatnonzero((width > 0) & (width < np.ptp(answer.range)))
+    telling = np.flatnonzero((width > 0) & (width < answer.range[1] - answer.range[0]))
     if not len(telling):
         telling = np.arange(grid.n_cells)
     ranked = telling[np.argsort(answer.estimate.flat[telling], kind="stable")]

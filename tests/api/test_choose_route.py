@@ -9,35 +9,43 @@ from npe2storm import load_policy, make_problem, run, validate
 from npe2storm.api.choose_route import choose_route
 
 NESTED = 'P=? [ F<=3 P>0.5 [ X "outside" ] ]'
+CHOICE, BOX = {"actions": {"left": -1, "right": 1}}, {"initial": {"x0": 0.5}}
+RECORDED = {"data": {"file": "log.csv"}}
 
 
 @pytest.mark.parametrize(
     ("variables", "cells", "tables", "route"),
     [
-        (2, 5, {}, "lattice"),
-        (2, None, {}, "both"),
-        (2, None, {"initial": {}}, "lattice"),
-        (2, 5, {"estimator": {"route": "start"}}, "start"),
+        (2, 5, {}, "runs"),
+        (12, None, {}, "runs"),
+        (2, 5, {"estimator": {"route": "lattice"}}, "lattice"),
+        (2, 5, {"estimator": {"route": "start"}}, "runs"),
+        (2, 5, {"estimator": {"route": "both"}}, "both"),
         (2, None, {"estimator": {"method": "empirical"}}, "lattice"),
-        (4, 5, {}, "lattice"),
-        (4, None, {}, "start"),
-        (6, 3, {}, "start"),
+        (2, 5, {"properties": {"p": 'P=? [ G<=101 !"outside" ]'}}, "lattice"),
+        (2, 5, {"properties": {"p": 'P=? [ X "outside" ]', "q": NESTED}}, "both"),
+        (4, 5, CHOICE, "both"),
+        (5, 5, CHOICE, "start"),
+        (2, 5, CHOICE | {"properties": {"p": 'P<0.5 [ X "outside" ]'}}, "lattice"),
+        (4, None, BOX, "lattice"),
+        (2, 5, BOX | {"estimator": {"route": "start"}}, "start"),
+        (6, 3, BOX, "start"),
+        (4, None, RECORDED, "lattice"),
+        (5, None, RECORDED, "start"),
+        (2, None, {"initial": {}}, "lattice"),
         (6, 3, {"initial": {}}, "lattice"),
-        (6, 3, {"estimator": {"route": "both"}}, "both"),
         (6, None, {"initial": {}}, "start"),
         (6, None, {"properties": {"p": NESTED}}, "lattice"),
-        (6, None, {"estimator": {"route": "lattice"}}, "lattice"),
-        (12, 2, {}, "start"),
     ],
 )
 def test_the_route(variables, cells, tables, route):
     keys = {
         "state": {f"x{i}": {"range": [0, 1], "cells": cells} for i in range(variables)},
-        "initial": {"x0": 0.5},
+        "initial": {f"x{i}": 0.5 for i in range(variables)},
         "data": {"simulator": walk, "samples": 1000},
         "properties": {"p": 'Pmax=? [ X "outside" ]'},
     }
-    assert choose_route(make_problem(keys | tables), None).name == route
+    assert choose_route(make_problem(keys | tables), may_run=True).name == route
 
 
 def counted_walk(calls, **tables):
@@ -48,7 +56,7 @@ def counted_walk(calls, **tables):
     return walk_problem(state={"x": {"range": [0, 1]}}, data={"simulator": step, "samples": 1500}, **tables)
 
 
-def test_beside_a_lattice_the_start_gets_the_tighter_bounds_for_the_lattices_policy():
+def test_runs_prove_the_side_of_the_lattices_policy_and_the_model_gives_the_other():
     result = run(counted_walk(calls := [], initial={"x": 0.55}), engine="native")
     answer, policy, rng = result.answers["reach"], load_policy(result), np.random.default_rng(0)
     x, won, alive = np.full(100_000, 0.55), np.zeros(100_000, bool), np.ones(100_000, bool)
@@ -56,9 +64,14 @@ def test_beside_a_lattice_the_start_gets_the_tighter_bounds_for_the_lattices_pol
         x = x + 0.2 * policy.indices(x, step) - 0.1 + rng.normal(0, 0.1, len(x))
         alive &= (x >= 0) & (x <= 1)
         won |= alive & (x >= 0.8)
-    (lower, beside), (upper, _) = answer.at([0.55, 0.5501])
+    (lower,), (upper,) = answer.at([0.55])
     assert result.on_lattice and result.model and sum(calls) <= 3000
-    assert beside < lower == answer.start.lower <= won.mean() <= upper < lower + 0.15
+    assert lower == answer.start.lower <= won.mean() <= upper < lower + 0.2
+    assert (answer.start.lower_guarantee.kind, answer.start.upper_guarantee.kind) == (
+        "certified",
+        "approximate",
+    )
+    assert answer.start.guarantee.confidence == 0.95 and lower == answer.start.plain_runs.lower
     assert answer.start.plain_runs.lower <= won.mean() <= answer.start.plain_runs.upper
 
 
@@ -91,8 +104,7 @@ def test_runs_follow_a_lattices_policy_through_a_sequence_and_for_a_reward():
         "properties": {"tour": 'Pmax=? [ F<=2 ("high" & (F<=2 "low")) ]', "off": 'R{"off"}min=? [ C<=3 ]'},
     }
     result = run(counted_walk([], **tables), engine="native")
-    for answer in result.answers.values():
-        cell, start = result.space.initial[0], answer.start
-        assert answer.lower[cell] <= start.lower < start.upper <= answer.upper[cell]
-        assert start.upper - start.lower < answer.upper[cell] - answer.lower[cell]
+    tour, off = (answer.start for answer in result.answers.values())
+    assert tour.lower == tour.plain_runs.lower > 0.35 and off.upper == off.plain_runs.upper
+    assert (off.lower_guarantee.kind, off.upper_guarantee.kind) == ("approximate", "certified")
     assert not validate(result, runs=20_000, cells=0).contradicted

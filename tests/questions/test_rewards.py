@@ -83,9 +83,8 @@ def test_what_is_unknown_counts_against_us_and_its_range_can_be_widened():
         "properties": {"p": 'R{"height"}=? [ C<=3 ]'},
     }
     answer = run(make_problem(keys | {"rewards": {"height": "x"}}), engine="native").answers["p"]
-    assert answer.range == pytest.approx((0, 9), abs=0.3)  # the samples reach 3, beyond the range
-    assert answer.upper[0] == pytest.approx(0.25 + 2 / 3 * answer.range[1]) and answer.lower[0] < 1e-6
-    assert np.ravel(answer.at([5])) == pytest.approx(answer.range) and "wider range" in answer.notes[0]
+    assert answer.range == (0, np.inf) and answer.upper[0] == np.inf and answer.lower[0] < 1e-6
+    assert tuple(np.ravel(answer.at([5]))) == answer.range and "wider range" in answer.notes[0]
     wider = {"height": {"per_step": "x", "range": [-1, 10]}}
     answer = run(make_problem(keys | {"rewards": wider}), engine="native").answers["p"]
     assert (answer.lower[0], answer.upper[0]) == pytest.approx((-2, 20.25), abs=1e-4)

@@ -6,8 +6,9 @@ import pytest
 from small_problems import autoregression, walk, walk_problem
 
 from npe2storm import InputError, check, export, load_policy, make_problem, run, validate
-from npe2storm.pctl.monitor import ACCEPTED, REJECTED, Monitor
+from npe2storm.pctl.automaton import START
 from npe2storm.pctl.parser import parse
+from npe2storm.solvers.forward.objective import objective_of
 
 REGIONS = {"goal": [{"x": [0.7, 0.9]}], "home": [{"x": [0.1, 0.3]}], "near": "(x - 0.55)**2 <= 0.01"}
 TOUR = 'Pmax=? [ !"outside" U ("goal" & (!"outside" U "home")) ]'
@@ -150,10 +151,12 @@ def test_what_no_finite_run_decides_is_refused_before_any_sampling():
         tour_problem(properties={"p": 'Pmax=? [ G F "goal" ]'})
 
 
-def test_a_monitor_decides_runs_as_the_formula_reads():
-    monitor = Monitor(parse('P=? [ (F<=2 "a") & (G<=3 "b") ]').path)
+def test_runs_are_decided_as_the_formula_reads():
+    formula = parse('P=? [ (F<=2 "a") & (G<=3 "b") ]')
+    objective = objective_of(formula, None, {})
     a, b = np.random.default_rng(0).random((2, 4, 300)) < [[[0.4]], [[0.9]]]
-    memory = np.full(300, monitor.start)
+    memory, going, gained = np.full(300, START), np.arange(300), np.zeros(300)
     for step in range(4):
-        memory = monitor.read(memory, np.array([{"a": a, "b": b}[atom.name][step] for atom in monitor.atoms]))
-    assert np.array_equal(memory, np.where(a[:3].any(0) & b.all(0), ACCEPTED, REJECTED))
+        memory, gained[going], decided = objective.read(step, None, (a + 2 * b)[step, going], memory)
+        memory, going = memory[~decided], going[~decided]
+    assert not len(going) and np.array_equal(gained, a[:3].any(0) & b.all(0))

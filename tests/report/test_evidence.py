@@ -5,22 +5,23 @@ import pytest
 from small_problems import answered, autoregression, walk_problem
 
 from npe2storm import run
+from npe2storm.api import shown
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.laws.calibration import LEVELS, calibrate
 from npe2storm.laws.learned.system_law import fit_system
 from npe2storm.laws.scalable.law import fit_scalable
-from npe2storm.report import runs
 from npe2storm.report.fit import WIDENED, fit_verdict
 from npe2storm.results.load_policy import load_policy
+from npe2storm.solvers.forward import runs
 from npe2storm.space.axis import axis_over
 from npe2storm.space.grid import Grid
 
 
 def test_runs_follow_the_policy_and_meet_the_property_as_often_as_is_claimed(monkeypatch):
-    monkeypatch.setattr(runs, "RUNS", 1000)
-    result = run(walk_problem(initial={"x": 0.55}), engine="native")
+    monkeypatch.setattr(shown, "EXAMPLES", 1000)
+    result = run(walk_problem(initial={"x": 0.55}, estimator={"route": "lattice"}), engine="native")
     answer, policy = result.answers["reach"], load_policy(result)
-    drawn = runs.runs_of(result, [answer])["reach"]
+    drawn = result.example_runs(answer)
     for each in drawn:
         x = each.states[:, 0]
         assert x[0] == 0.55 and (x[:-1] < 0.8).all() and (each.outcome == runs.MET) == (0.8 <= x[-1] <= 1)

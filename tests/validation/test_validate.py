@@ -9,6 +9,7 @@ from npe2storm.api.run import run
 from npe2storm.errors import InputError
 from npe2storm.pctl.parser import parse
 from npe2storm.problem import make_problem
+from npe2storm.solvers.forward.runs import no_choice, replay
 from npe2storm.validation import validate
 from npe2storm.validation.comparison import Comparison, Trial
 from npe2storm.validation.paths import Judge
@@ -42,9 +43,8 @@ def test_path_formulas_on_runs_that_can_be_judged_by_hand(path, states, outcome)
     points = [{"a": 0.2, ".": 0.6, "b": 0.9, "o": 1.5}[letter] for letter in states] + [np.nan]
     formula = parse(f"P=? [ {path} ]")
     judge = Judge(walk_problem(regions=REGIONS, properties={}).space(), {parse('P>0.5 [ X "b" ]'): None})
-    surely, possibly, _ = judge.follow(
-        formula, np.array([points[:1]]), lambda step, *_: np.array([[points[step + 1]]])
-    )
+    recorded = replay(np.array(points[1:])[:, None], np.zeros(len(states), int), np.zeros(1, int))
+    surely, possibly, _ = judge.follow(formula, np.array([points[:1]]), no_choice, recorded)
     assert ["fails", "open", "holds"][int(surely[0]) + int(possibly[0])] == outcome
 
 

@@ -16,7 +16,6 @@ from npe2storm.pctl.automaton import START
 from npe2storm.runtime.progress import track
 from npe2storm.solvers.forward.extremes import spread_starts
 from npe2storm.solvers.forward.network import Network
-from npe2storm.solvers.forward.objective import PathFormula
 from npe2storm.solvers.forward.policy import MEMORY_INPUTS, LearnedPolicy, Senses, Stage
 from npe2storm.solvers.forward.rollout import Model
 from npe2storm.solvers.forward.runs import Chooser, exploring, no_choice
@@ -111,8 +110,7 @@ class _Sweep:
 
     @property
     def _has_memory(self) -> bool:
-        objective = self.model.objective
-        return isinstance(objective, PathFormula) and objective.has_memory
+        return self.model.objective.has_memory
 
     def _fresh(self, seen: Floats) -> Network:
         spread = np.where(np.ptp(seen, axis=0) > 0, seen.std(0), 1)
@@ -122,7 +120,7 @@ class _Sweep:
     def _memories(self, step: int) -> Ints:
         """All that a run can have when it chooses at that step."""
         objective, memories = self.model.objective, np.array([START])
-        if not isinstance(objective, PathFormula):
+        if objective.automaton is None:
             return memories
         ends = [objective.automaton.accepting, objective.automaton.rejecting]
         memories = np.setdiff1d(objective.moves, ends) if self.horizon is None else memories

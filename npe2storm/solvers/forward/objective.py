@@ -4,15 +4,18 @@ The property's value is `offset + scale * gain`, with a negative scale where les
 leaves the ranges or the data before it is decided is *open*: it may collect none or all of what remains.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.pctl.automaton import START, Progression
-from npe2storm.pctl.evaluate import maximises_policy
+from npe2storm.pctl.course import LOST, WON, Course
+from npe2storm.pctl.evaluate import maximises_policy, reward_of
+from npe2storm.pctl.product import letters_of
 from npe2storm.pctl.syntax import (
     Expectation,
     Formula,
@@ -20,17 +23,18 @@ from npe2storm.pctl.syntax import (
     Operator,
     PathProbability,
     Probability,
-    Until,
     hopes_for_more,
     labels_of,
 )
+from npe2storm.pctl.task import Task
 from npe2storm.pctl.truth import truth_of
 from npe2storm.space.grid import Grid
+from npe2storm.space.initial import Box, StartLaw
 from npe2storm.space.regions import Boxes, Region
-from npe2storm.space.rewards import StepReward
+from npe2storm.space.rewards import StepReward, Taken
+from npe2storm.space.states import TERMINATED
 
 MOST_LABELS = 12  # in one formula; each doubles its letters
-Box = tuple[Floats, Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,15 +44,22 @@ class Scene:
     domain: Grid
     regions: Mapping[str, Region]
     box: Box  # the initial set
+    law: StartLaw | None = None  # of the start, if the question is about the average
+
+    def starts(self, count: int, rng: np.random.Generator) -> Floats:
+        """By their law, or evenly over the box."""
+        return self.law.draw(count, rng) if self.law else self.domain.drawn(*self.box, count, rng)
 
     def inside(self, x: Floats) -> Bools:
         return np.asarray(((self.domain.lo <= x) & (x <= self.domain.hi)).all(1))
 
-    def letters(self, labels: tuple[str, ...], x: Floats, inside: Bools) -> Ints:
-        """Bit i says whether label i holds."""
+    def letters(self, labels: tuple[str, ...], x: Floats, inside: Bools, ended: bool = False) -> Ints:
+        """Bit i says whether label i holds. `ended` is for states in which an episode has terminated."""
         letters = np.zeros(len(x), int)
         for bit, label in enumerate(labels):
-            if label != "unknown":
+            if label == TERMINATED and label not in self.regions:
+                letters += ended << bit
+            elif label != "unknown":
                 letters += (~inside if label == "outside" else self._region(label).contains(x)) << bit
         return letters
 
@@ -66,20 +77,67 @@ class Scene:
         return Boxes(self.box[0][None], self.box[1][None]) if label == "start" else self.regions[label]
 
 
-class Objective(ABC):
-    labels: tuple[str, ...] = ()
-    horizon: int | None  # by which every run is decided
-    offset: float
-    scale: float
-    is_wanted: bool  # whether who asks hopes for a high gain; not so for a threshold on every policy
-    is_chance: bool  # whether a run's gain is 0 or 1
-    lasts: bool  # whether a run takes the whole horizon unless something goes wrong
+class Objective:
+    """Of an operator with none nested in it. Its stages are those of a `Course` whose states are the letters
+    of `labels`. A run's *memory* is its stage in an automaton; where the stages are steps, it needs none."""
 
-    @abstractmethod
+    def __init__(
+        self, formula: Operator, course: Course, labels: tuple[str, ...], ends: tuple[float, float]
+    ) -> None:
+        """`ends` are the least and the greatest value."""
+        self.formula, self.course, self.labels, self.automaton = formula, course, labels, course.automaton
+        worst, best = ends if maximises_policy(formula) else ends[::-1]
+        self.offset, self.scale = worst, best - worst
+        # Whether who asks hopes for a high gain; not so for a threshold on every policy.
+        self.is_wanted = hopes_for_more(formula) == maximises_policy(formula)
+        self.is_chance = course.earning is None
+        self._entering = np.vstack([course.first, course.moves])[:, course.letter]
+
+    @cached_property
+    def horizon(self) -> int | None:
+        """The step by which every run is decided."""
+        if self.automaton is None:
+            return self.course.decisions
+        stages = np.array([START])
+        for step in range(len(self.course.moves)):
+            if not len(stages := np.setdiff1d(self.course.moves[stages], [WON, LOST])):
+                return step
+        return None
+
+    @property
+    def lasts(self) -> bool:
+        """Whether a run takes the whole horizon unless something goes wrong."""
+        return not self.is_chance or self.course.maximise_policy != maximises_policy(self.formula)
+
+    @property
+    def moves(self) -> Ints:
+        """[memory, letter] in the automaton's own numbers."""
+        assert self.automaton
+        return self.automaton.moves[:, self.course.letter]
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether a run can be in more than one state of an automaton before it is decided."""
+        return self.automaton is not None and len(self.automaton.moves) > 3
+
+    @property
+    def if_never_decided(self) -> float:
+        return float(self.is_chance and not self.course.maximise_policy)
+
     def read(self, step: int, x: Floats, letters: Ints, memory: Ints) -> tuple[Ints, Floats, Bools]:
         """For runs that arrive at `x`: their new memory, what they gain, and whether they are decided."""
+        stage = self._stage(step, letters, memory)
+        return stage if self.automaton else memory, self._won(stage), stage < 0
 
-    def earned(self, x: Floats, action: Ints) -> Floats | float:
+    def at_rest(self, step: int, letters: Ints, memory: Ints) -> Floats:
+        """All that runs gain which arrive and then stay for ever."""
+        stage = self._stage(step, letters, memory)
+        for letter in np.unique(letters[stage >= 0]):
+            own = (letters == letter) & (stage >= 0)
+            stage[own] = self.course.ends_on(self.course.letter[letter])[stage[own]]
+        return self._won(stage)
+
+    def earned(self, x: Floats, action: Taken) -> Floats | float:
         """By the step that starts there."""
         return 0.0
 
@@ -87,129 +145,83 @@ class Objective(ABC):
         """The most that a run can gain after it has earned for so many steps."""
         return 1.0
 
-    @property
-    def if_never_decided(self) -> float:
-        return 0.0
-
-    def values(self, lower: float, upper: float) -> tuple[float, float]:
+    def values(self, lower: Any, upper: Any) -> tuple[Any, Any]:
         """The property's bounds, from those on the gain."""
         ends = self.offset + self.scale * lower, self.offset + self.scale * upper
-        return min(ends), max(ends)
+        return ends if self.scale >= 0 else ends[::-1]
+
+    def _stage(self, step: int, letters: Ints, memory: Ints) -> Ints:
+        row = memory + 1 if self.automaton else min(step, len(self._entering) - 1)
+        return self._entering[row, letters]
+
+    def _won(self, stage: Ints) -> Floats:
+        return (stage == (WON if self.course.maximise_policy else LOST)).astype(float)
 
 
-class _Chance(Objective):
-    is_chance = True
+class Earnings(Objective):
+    """`side` picks the least or the greatest that a step earns, which differ only by a disturbance."""
 
-    def __init__(self, formula: Operator, complement: bool) -> None:
-        self.labels = tuple(sorted(labels_of(formula)))
-        self.offset, self.scale = (0.0, 1.0) if maximises_policy(formula) else (1.0, -1.0)
-        self.is_wanted = hopes_for_more(formula) == maximises_policy(formula)
-        self.wants_acceptance, self.lasts = maximises_policy(formula) != complement, complement
-
-    def _holds(self, formula: Formula) -> Bools:
-        """On each letter."""
-        letters = np.arange(2 ** len(self.labels))
-
-        def atom(label: Formula) -> tuple[Bools, Bools]:
-            assert isinstance(label, Label)
-            holds = (letters >> self.labels.index(label.name) & 1).astype(bool)
-            return holds, holds
-
-        return truth_of(formula, atom, len(letters))[0]
-
-    def _ended(self, accepted: Bools, rejected: Bools) -> tuple[Floats, Bools]:
-        return (accepted if self.wants_acceptance else rejected).astype(float), accepted | rejected
-
-    @property
-    def if_never_decided(self) -> float:
-        return float(not self.wants_acceptance)
-
-
-class BoundedUntil(_Chance):
-    """The step is all the memory that it needs."""
-
-    def __init__(self, formula: Operator, path: Until) -> None:
-        super().__init__(formula, path.negated)
-        self.first, self.horizon = path.first, path.last
-        self.stay, self.goal = self._holds(path.stay), self._holds(path.goal)
+    def __init__(self, formula: Expectation, reward: StepReward, scene: Scene, side: int = 0) -> None:
+        self.reward, self.scene, self.side, self.is_final = reward, scene, side, formula.kind == "I"
+        inside, maximise = np.zeros(1, bool), maximises_policy(formula)
+        course = Course.of_reward("", reward.range, formula.steps or 0, self.is_final, inside, maximise)[0]
+        assert course.earning
+        self.terms = course.earning.steps
+        super().__init__(formula, course, (), tuple(course.earning.total(np.arange(2.0)).tolist()))
 
     def read(self, step: int, x: Floats, letters: Ints, memory: Ints) -> tuple[Ints, Floats, Bools]:
-        accepted = self.goal[letters] & (step >= self.first)
-        return memory, *self._ended(accepted, ~accepted & (~self.stay[letters] | (step == self.horizon)))
-
-
-class PathFormula(_Chance):
-    """The memory is the state of its automaton."""
-
-    def __init__(self, formula: Operator, path: Formula) -> None:
-        progression = Progression(path)
-        super().__init__(formula, progression.complement)
-        holds = np.array([self._holds(atom) for atom in progression.atoms]).reshape(-1, 2 ** len(self.labels))
-        letters, letter = np.unique(holds.T, axis=0, return_inverse=True)
-        self.automaton = progression.automaton([frozenset(np.flatnonzero(row).tolist()) for row in letters])
-        self.moves = self.automaton.moves[:, letter.ravel()]
-        self.horizon, states = None, np.array([START])
-        for step in range(len(self.moves)):
-            states = np.setdiff1d(self.moves[states], [self.automaton.accepting, self.automaton.rejecting])
-            if not len(states):
-                self.horizon = step
-                break
-
-    @property
-    def has_memory(self) -> bool:
-        """Whether a run can be in more than one state before it is decided."""
-        return len(self.moves) > 3
-
-    def read(self, step: int, x: Floats, letters: Ints, memory: Ints) -> tuple[Ints, Floats, Bools]:
-        memory = self.moves[memory, letters]
-        return memory, *self._ended(memory == self.automaton.accepting, memory == self.automaton.rejecting)
-
-
-class _Reward(Objective):
-    is_chance, lasts = False, True
-
-    def __init__(self, formula: Expectation, reward: StepReward, scene: Scene, terms: int) -> None:
-        self.reward, self.scene, self.horizon = reward, scene, formula.steps
-        self._worst, best = reward.range if maximises_policy(formula) else reward.range[::-1]
-        self.is_wanted = hopes_for_more(formula) == maximises_policy(formula)
-        self.offset, self.scale = terms * self._worst, terms * (best - self._worst)
-
-    def _share(self, x: Floats, action: Ints | int) -> Floats:
-        return (self.reward.at(x, action)[0] - self._worst) / (self.scale or 1)
-
-
-class Total(_Reward):
-    def __init__(self, formula: Expectation, reward: StepReward, scene: Scene) -> None:
-        super().__init__(formula, reward, scene, formula.steps or 0)
-
-    def read(self, step: int, x: Floats, letters: Ints, memory: Ints) -> tuple[Ints, Floats, Bools]:
-        return memory, np.zeros(len(x)), np.full(len(x), step == self.horizon)
-
-    def earned(self, x: Floats, action: Ints) -> Floats:
-        return self._share(x, action)
-
-    def remaining(self, steps: int) -> float:
-        return 1 - steps / (self.horizon or 1)
-
-
-class Instant(_Reward):
-    def __init__(self, formula: Expectation, reward: StepReward, scene: Scene) -> None:
-        super().__init__(formula, reward, scene, 1)
-
-    def read(self, step: int, x: Floats, letters: Ints, memory: Ints) -> tuple[Ints, Floats, Bools]:
-        gain, decided = np.zeros(len(x)), np.zeros(len(x), bool)
-        if step == self.horizon:
+        gain, decided = np.zeros(len(x)), np.full(len(x), step == self.horizon)
+        if self.is_final and step == self.horizon:
             decided = self.scene.inside(x)  # beyond the ranges, only the reward's range is claimed
-            gain[decided] = self._share(x[decided], 0)
+            gain[decided] = self._share(self.reward.at(x[decided], 0)[self.side])
         return memory, gain, decided
 
+    def at_rest(self, step: int, letters: Ints, memory: Ints) -> Floats:
+        """They earn nothing more."""
+        return self._share(np.zeros(len(letters))) * self.terms * self.remaining(step)
 
-def objective_of(formula: Formula, scene: Scene, reward: StepReward | None = None) -> Objective:
-    """Of an operator with none nested in it. `reward` is the one that an `R` names."""
-    if isinstance(formula, Expectation):
-        assert reward and formula.kind != "F"
-        return (Total if formula.kind == "C" else Instant)(formula, reward, scene)
-    assert isinstance(formula, Probability | PathProbability)
+    def earned(self, x: Floats, action: Taken) -> Floats | float:
+        return 0.0 if self.is_final else self._share(self.reward.at(x, action)[self.side])
+
+    def remaining(self, steps: int) -> float:
+        return 1.0 if self.is_final else 1 - steps / (self.terms or 1)
+
+    def _share(self, earned: Floats) -> Floats:
+        return (earned - self.offset / (self.terms or 1)) / (self.scale or 1)
+
+
+def atoms_of(formula: Probability | PathProbability) -> list[Formula]:
+    """The formulas without time that its path reads."""
     if isinstance(formula, Probability) and formula.path.last is not None:
-        return BoundedUntil(formula, formula.path)
-    return PathFormula(formula, formula.path)
+        return [formula.path.stay, formula.path.goal]
+    return list(Progression(formula.path).atoms)
+
+
+def chance_of(formula: Probability | PathProbability, labels: tuple[str, ...], holds: Bools) -> Objective:
+    """`holds` has a row for each of its atoms, and a column for each letter of the labels."""
+    maximise = maximises_policy(formula)
+    if isinstance(formula, Probability) and (until := formula.path).last is not None:
+        task = Task(holds[0], holds[1], until.first, until.last, maximise != until.negated, False)
+        return Objective(formula, Course.of_until(task), labels, (0.0, 1.0))
+    progression = Progression(formula.path)
+    letters, letter = letters_of(list(holds), holds.shape[1])
+    course = Course.of_automaton(
+        progression.automaton(letters), letter, maximise != progression.complement, False
+    )
+    return Objective(formula, course, labels, (0.0, 1.0))
+
+
+def objective_of(formula: Formula, scene: Scene, rewards: Mapping[str, StepReward]) -> Objective:
+    if isinstance(formula, Expectation):
+        return Earnings(formula, rewards[reward_of(formula, rewards)], scene)
+    assert isinstance(formula, Probability | PathProbability)
+    labels = tuple(sorted(labels_of(formula)))
+    letters = np.arange(2 ** len(labels))
+
+    def label(atom: Formula) -> tuple[Bools, Bools]:
+        assert isinstance(atom, Label)
+        holds = (letters >> labels.index(atom.name) & 1).astype(bool)
+        return holds, holds
+
+    holds = [truth_of(atom, label, len(letters))[0] for atom in atoms_of(formula)]
+    return chance_of(formula, labels, np.reshape(holds, (-1, len(letters))).astype(bool))

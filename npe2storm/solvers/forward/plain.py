@@ -1,87 +1,104 @@
-"""Plain runs of the simulator from one start. Their bounds are a proof for the policy that they follow: they
-assume nothing but that runs are independent."""
+"""Plain runs of the real system, within a budget of calls."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from npe2storm.arrays import Floats, Ints
 from npe2storm.data.budget import Budget
-from npe2storm.laws.binomial import chernoff_upper, clopper_pearson
+from npe2storm.solvers.forward.counting import Count
 from npe2storm.solvers.forward.objective import Objective, Scene
-from npe2storm.solvers.forward.runs import LONGEST_RUN, Chooser, Tally, follow
+from npe2storm.solvers.forward.runs import LONGEST_RUN, Chooser, Recorder, follow
 from npe2storm.solvers.forward.tuning import TUNING
+from npe2storm.space.rewards import Taken
 
 FEWEST_RUNS = 50  # without a horizon, runs are cut short so that there are so many
 FEWEST_PILOTS = 5
-MOST_RUNS = 1_000_000
-SPARE_ERRORS = 3.0  # of the runs' total length, so that the calls seldom run out
+SPARE_ERRORS = 2.5  # of the runs' total length, so that the calls seldom run out
+STEPS_AT_ONCE = 1_000_000
+BATCHES = 16  # at least, so that if the calls do run out, they cut only the last few runs short
 
-
-@dataclass(frozen=True)
-class PlainBounds:
-    """On the gain."""
-
-    runs: int
-    lower: float
-    upper: float
-    sure: float
-    possible: float
-    leaving: float
+Batch = tuple[list[Count], Ints]  # for each objective; and the steps of each run
 
 
 @dataclass(frozen=True, eq=False)
 class Trials:
-    """Runs of the simulator under one policy, which all these objectives judge."""
+    """Runs under one policy, which all these objectives judge."""
 
     budget: Budget
     scene: Scene
     objectives: Sequence[Objective]
     choose: Chooser
 
-    def prove(self, calls: int, risk: float) -> list[PlainBounds] | None:
+    def count(self, calls: int) -> list[Count] | None:
         """None if not even one run can be afforded. The number of runs is fixed before the first that counts,
         since stopping on their outcomes would void the proof. A run that finds no calls left is open."""
-        start, end, longest = self.scene.box[0], self.budget.left - calls, self._longest(calls)
-        count = calls // longest
-        pilots = max(int(TUNING.pilot_share * count), FEWEST_PILOTS)
-        if not any(each.lasts for each in self.objectives) and count > 4 * pilots:
-            lengths = self._run(np.tile(start, (pilots, 1)), longest, end)[1]
-            calls = self.budget.left - end
-            # One more pilot is taken to have run the longest, since a few may all have been short by luck.
-            lengths = np.r_[lengths, longest]
-            error = lengths.std() * np.sqrt(1 / pilots + 1 / count)
-            count = int(calls / min(lengths.mean() + SPARE_ERRORS * error, longest))
-        if not count:
+        end, longest = self.budget.left - calls, self._longest(calls)
+        length = self._safe_length(calls, longest) if calls > 4 * FEWEST_PILOTS * longest else longest
+        if not (runs := int((self.budget.left - end) / length)):
             return None
-        tallies = self._run(np.tile(start, (min(count, MOST_RUNS), 1)), longest, end)[0]
-        return [_bounds(tally, risk) for tally in tallies]
+        at_once = runs if length == longest else -(-runs // BATCHES)
+        batches = self._batches(runs, at_once, longest, end, self.scene.starts)
+        return [reduce(add, counts) for counts in zip(*(counts for counts, _ in batches))]
 
-    def spend(self, calls: int, starts: Floats) -> None:
-        """On runs from these starts in turn, for their transitions alone."""
-        end, longest, done = self.budget.left - calls, self._longest(calls), 0
+    def spend(self, calls: int, starts: Floats | None = None) -> None:
+        """On runs for their transitions alone, from starts drawn among these."""
+        end, longest = self.budget.left - calls, self._longest(calls)
+        draw = self.scene.starts if starts is None else lambda count, rng: rng.choice(starts, count)
         while (left := self.budget.left - end) > calls / 50:
-            count = max(left // longest, 1)
-            if not self._run(starts[(done + np.arange(count)) % len(starts)], longest, end)[1].any():
+            runs = max(left // longest, 1)
+            if not sum(lengths.sum() for _, lengths in self._batches(runs, runs, longest, end, draw)):
                 return
-            done += count
 
     def _longest(self, calls: int) -> int:
         cut = min(LONGEST_RUN, calls // FEWEST_RUNS)
         return max(1, *(cut if each.horizon is None else each.horizon for each in self.objectives))
 
-    def _run(self, starts: Floats, longest: int, end: int) -> tuple[list[Tally], Ints]:
-        """Until only `end` calls are left. With the runs' lengths."""
-        lengths = np.zeros(len(starts), int)
+    def _safe_length(self, calls: int, longest: int) -> float:
+        """More than the runs will take on average. Pilots are run for as long as they cost less than half of
+        the margin that is left, which is where one more would no longer pay."""
+        end, lengths = self.budget.left - calls, np.zeros(0)
+        while True:
+            more = max(len(lengths) // 2, FEWEST_PILOTS)
+            batches = self._batches(more, more, longest, end, self.scene.starts)
+            lengths = np.concatenate([lengths, *(found.clip(1) for _, found in batches)])
+            # One more pilot is taken to have run the longest, since all may have been short by luck.
+            feared = np.r_[lengths, longest]
+            error = feared.std() * np.sqrt(1 / len(lengths) + feared.mean() / calls)
+            safe = min(feared.mean() + SPARE_ERRORS * error, longest)
+            if lengths.sum() / calls >= (1 - lengths.mean() / safe) / 2:
+                return float(safe)
 
-        def advance(runs: Ints, x: Floats, action: Ints) -> Floats:
-            if self.budget.left - len(x) < end:
-                return np.full(x.shape, np.nan)
-            lengths[runs] += 1
-            return self.budget.step(x, action)
+    def _batches(
+        self,
+        runs: int,
+        at_once: int,
+        longest: int,
+        end: int,
+        draw: Callable[[int, np.random.Generator], Floats],
+    ) -> Iterator[Batch]:
+        """Until only `end` calls are left."""
+        at_once = min(at_once, -(-STEPS_AT_ONCE // longest))
+        for first in range(0, runs, at_once):
+            yield self._batch(draw(min(at_once, runs - first), self.budget.rng), longest, end)
 
-        return follow(self.scene, self.objectives, starts, self.choose, advance, longest), lengths
+    def _batch(self, starts: Floats, longest: int, end: int) -> Batch:
+        def advance(runs: Ints, x: Floats, action: Taken) -> Floats:
+            return (
+                self.budget.step(x, action) if self.budget.left - len(x) >= end else np.full(x.shape, np.nan)
+            )
+
+        recorder = Recorder(starts, advance)
+        tallies = follow(self.scene, self.objectives, starts, self.choose, recorder, longest)
+        return [Count.of(tally, recorder) for tally in tallies], np.max([tally.took for tally in tallies], 0)
+
+
+def sharing_runs(names: Iterable[str], has_choice: bool) -> list[list[str]]:
+    """Without a choice, the same runs serve every property."""
+    return [[name] for name in names] if has_choice else [list(names)]
 
 
 def widened(scene: Scene, visited: Floats, count: int, rng: np.random.Generator) -> Floats:
@@ -93,25 +110,3 @@ def widened(scene: Scene, visited: Floats, count: int, rng: np.random.Generator)
     )
     factor = np.minimum(TUNING.widening - 1, room.min(1)) * rng.uniform(0.5, 1, count)
     return (x + factor[:, None] * away).clip(domain.lo, domain.hi)
-
-
-def _bounds(tally: Tally, risk: float) -> PlainBounds:
-    sure, possible, runs = tally.sure.clip(0, 1), tally.possible.clip(0, 1), len(tally.sure)
-    if tally.objective.is_chance:
-        counts = np.rint([sure.sum(), possible.sum()]).astype(int)
-        (lower, _), (_, upper) = clopper_pearson(counts, np.full(2, runs), risk / 2)
-    else:
-        lower, upper = 1 - _most_mean(1 - sure, risk / 2), _most_mean(possible, risk / 2)
-    leaving = tally.unfollowed[0]
-    return PlainBounds(runs, float(lower), float(upper), float(sure.mean()), float(possible.mean()), leaving)
-
-
-def _most_mean(gains: Floats, risk: float) -> float:
-    """Hoeffding's bound, or Maurer and Pontil's (2009) where gains scatter little; each at half the risk."""
-    runs, level = len(gains), np.log(4 / risk)
-    hoeffding = float(chernoff_upper(gains.mean(keepdims=True), np.array([runs]), risk / 2)[0])
-    if runs < 2:
-        return hoeffding
-    return min(
-        hoeffding, gains.mean() + np.sqrt(2 * gains.var(ddof=1) * level / runs) + 7 * level / 3 / (runs - 1)
-    )

@@ -43,13 +43,10 @@ class Tuning:
     even_share: float = 0.3
     exploring_share: float = 0.2
     exploration: float = 0.15  # the share of those runs' actions that is random
-    # With no choice, this share goes to the runs' own states, moved up to this many times as far from their
-    # middle. Those show the trend's slopes and bends far better than more runs would, and cover a box's
-    # corners. The plain runs' bounds are then at most 1.4 times as wide as with all calls.
+    # From a box with no choice, this share goes to the runs' own states, moved up to this many times as far
+    # from their middle. Those show the trend's slopes and bends far better than more runs would.
     wider_share: float = 0.25
     widening: float = 3.0
-    # Where runs may end long before the horizon, this share is spent on seeing how many can be afforded.
-    pilot_share: float = 0.04
 
 
 TUNING = Tuning()

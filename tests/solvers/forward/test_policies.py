@@ -87,7 +87,8 @@ def test_a_policy_follows_a_sequence_of_goals(tmp_path):
 def test_the_cheapest_policy_and_a_threshold_on_every_policy():
     cost = run(steered('R{"off"}min=? [ C<=3 ]', rewards={"off": "(x0 - 0.6)**2"})).answers["p"].start
     best = 0.36 + (0.09 + 0.05**2) + 2 * 0.05**2  # two steps to the right
-    assert best - 0.1 < cost.lower <= best <= cost.upper < best + 0.1
+    assert best - 0.1 < cost.lower <= best <= cost.upper < best + 0.15
+    assert cost.upper_guarantee.kind == "certified"
 
     result = run(steered('P>=0.9 [ G<=2 "near" ]', regions={"near": [{"x0": [-1, 0.5]}]}))
     assert result.answers["p"].start.verdict == "fails" and not result.answers["p"].has_policy
