@@ -139,8 +139,13 @@ def _columns_of_arrays(data: Data, names: tuple[str, ...], inputs: tuple[str, ..
             "u and [inputs] go together, and u ends with any [disturbances]; give both or neither"
         )
     if _is_list_of_runs(data.x, len(names)):
-        data, run = _joined_runs(data)
-        columns = {RUN: run}
+        indices = [index_columns(run) for run in data.x]
+        columns = {
+            name: np.concatenate([each[name] for each in indices])
+            for name in indices[0]
+            if all(name in each for each in indices)
+        }
+        data, columns[RUN] = _joined_runs(data)
     else:
         columns = index_columns(data.x)
     columns |= {} if data.action is None else {"action": data.action}

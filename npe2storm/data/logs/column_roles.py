@@ -20,7 +20,8 @@ OBVIOUS = {
     "time": r"(time|time_?stamp|date|date[_/]?time)(_?[(\[].*|_(s|ms|sec|min|h))?",
     "episode": r"(episode|run|trial|traj|trajectory)(_?id)?",
 }
-LIKELY_TIME = r"(t|k|(time_?)?step|tick|elapsed(_time)?)(_?[(\[].*|_(s|ms|sec|min|h))?"  # only if it can
+# With one of these it is the time only if it moves like one.
+LIKELY_TIME = r"(t|ts|k|(time_?)?step|tick|elapsed(_time)?|unix_?time)(_?[(\[].*|_(s|ms|sec|min|h))?"
 INDEX = r"|unnamed.*|index|idx|row|#|no\.?|nr\.?|sample|seq(uence)?|frame"
 
 
@@ -67,7 +68,10 @@ def _is_uneven_time(column: pl.Series) -> bool:
     intervals = np.diff(clock.times)
     if not len(intervals) or is_one_step(intervals, usual_step(intervals)).mean() > 0.97:
         return False
-    return bool(column.n_unique() > 0.9 * len(column) if clock.calendar else np.mean(intervals > 0) > 0.9)
+    may_be_shuffled = (
+        clock.calendar or re.fullmatch(INDEX, plain(column.name)) and not np.any(clock.times % 1)
+    )
+    return bool(column.n_unique() > 0.9 * len(column) if may_be_shuffled else np.mean(intervals > 0) > 0.9)
 
 
 def _obvious(role: str, tables: list[Table], taken: Collection[str]) -> list[str]:

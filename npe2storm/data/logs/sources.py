@@ -138,6 +138,8 @@ def _from_json(source: str, text: str, wanted: Collection[str]) -> Table:
             content.get("index", []),
             [dict(zip(content["columns"], row)) for row in content["data"]],
         )
+    elif isinstance(content, dict) and content.keys() == {"schema", "data"}:  # and its "table"
+        content = content["data"]
     elif len(entries) > 1 and not any(isinstance(entry, dict | list) for entry in entries):  # one series
         labels, content = list(content), {next(iter(wanted), "x"): entries}
     elif entries and all(isinstance(entry, dict) for entry in entries):

@@ -141,7 +141,11 @@ def test_a_pandas_index_is_the_time(rng):
         series = pd.Series(x, index)
         for table in (series, series.to_frame("x"), {"x": series}):
             assert is_in_shifts(read(table=table), x)
-        assert is_in_shifts(read(x=series), x)
+        assert is_in_shifts(read(x=series), x) and is_in_shifts(
+            read(x=[series.iloc[:80], series.iloc[80:]]), x
+        )
+        with pytest.raises(InputError, match="Sort the rows"):
+            read(table=series.sample(frac=1, random_state=0))
     assert len(read(table=pl.Series("x", x))) == 159
 
 
