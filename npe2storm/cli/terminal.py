@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from threading import Event, Thread
 from typing import TYPE_CHECKING, Any
@@ -14,14 +14,16 @@ from npe2storm.runtime import progress
 if TYPE_CHECKING:
     from npe2storm.report.summary import Summary
 
-QUIET_SECONDS = 10  # between progress lines, where standard error is no terminal
+# Off a terminal, the first line comes after so long. Each pause is twice the last, up to the longest.
+QUIET_SECONDS, LONGEST_PAUSE = 5, 600
 COLOURS = {"holds": "green", "fails": "red", "undecided": "yellow"}
 
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    """On standard error: bars on a terminal, and otherwise a line now and then."""
-    with _bars() if sys.stderr.isatty() else _lines() as show:
+    """On standard error: one line that moves on a terminal, and otherwise a few plain ones."""
+    work = progress.Work()
+    with _bar(work) if sys.stderr.isatty() else _lines(work) as show:
         token, log, handler = progress.display.set(show), logging.getLogger("npe2storm"), _Announcer()
         log.setLevel(logging.INFO)
         log.addHandler(handler)
@@ -41,68 +43,54 @@ def print_summary(summary: "Summary") -> None:
 
 class _Announcer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr)  # looked up now: the bars redirect it while they show
-
-
-def _total(items: Iterable[Any], total: int | None) -> int | None:
-    return len(items) if total is None and isinstance(items, Sized) else total
+        print(record.getMessage(), file=sys.stderr)  # looked up now: the bar redirects it while it shows
 
 
 @contextmanager
-def _bars() -> Iterator[progress.Display]:
+def _bar(work: progress.Work) -> Iterator[progress.Display]:
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+    from rich.text import Text
 
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeRemainingColumn(),
-    )
-    bars = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    def line() -> Table:
+        table, status = Table.grid(padding=(0, 1)), work.status()
+        if status:
+            bar = ProgressBar(None if status.share is None else 1, status.share or 0, width=20)
+            table.add_row(bar, Text(str(status), no_wrap=True, overflow="ellipsis"))
+        return table
+
+    live = Live(get_renderable=line, console=Console(stderr=True), transient=True, redirect_stdout=False)
 
     def show(items: Iterable[Any], description: str, total: int | None) -> Iterator[Any]:
-        task = bars.add_task(description, total=_total(items, total))
-        bars.start()
+        live.start()
         try:
-            for item in items:
-                yield item
-                bars.advance(task)
+            yield from work.follow(items, description, total)
         finally:
-            bars.remove_task(task)
-            if not bars.tasks:  # so that commands may print between their loops
-                bars.stop()
+            if not work.loops:  # so that commands may print between their loops
+                live.stop()
 
     try:
         yield show
     finally:
-        bars.stop()
+        live.stop()
 
 
 @contextmanager
-def _lines() -> Iterator[progress.Display]:
+def _lines(work: progress.Work) -> Iterator[progress.Display]:
     """A thread of its own prints them, so that one long step is not silent either."""
-    under_way: list[list[Any]] = []  # description, items done, their total
     ended = Event()
 
     def report() -> None:
-        while not ended.wait(QUIET_SECONDS):
-            for description, done, total in under_way[-1:]:
-                of = f" of {total:,}" if total else ""
-                print(f"{description}: {done:,}{of}" if done else f"{description}...", file=sys.stderr)
-
-    def show(items: Iterable[Any], description: str, total: int | None) -> Iterator[Any]:
-        entry: list[Any] = [description, 0, _total(items, total)]
-        under_way.append(entry)
-        try:
-            for item in items:
-                yield item
-                entry[1] += 1
-        finally:
-            under_way[:] = [other for other in under_way if other is not entry]
+        pause = QUIET_SECONDS
+        while not ended.wait(pause):
+            if status := work.status():
+                print(status, file=sys.stderr)
+                pause = min(2 * pause, LONGEST_PAUSE)
 
     Thread(target=report, daemon=True).start()
     try:
-        yield show
+        yield work.follow
     finally:
         ended.set()

@@ -180,7 +180,7 @@ def test_one_long_step_is_not_silent(monkeypatch, capsys):
             if printed := capsys.readouterr().err:
                 break
             time.sleep(0.01)
-    assert printed.startswith("Estimating...")
+    assert printed.startswith("Estimating (")
 
 
 @pytest.mark.parametrize("name", ["policy.csv", "storm.props", "model.umb"])

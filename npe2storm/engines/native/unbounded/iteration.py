@@ -132,9 +132,7 @@ def _keep_leap(states: Ints, low: Floats, rows: Ints, notes: Notes) -> bool:
     holds = True
     for i in range(len(states)):
         holds &= low[states[i]] > notes.tried[i] or notes.tried[i] == notes.old[i]
-    for i in range(0 if holds else len(states)):
-        low[states[i]], rows[states[i]] = notes.old[i], notes.old_rows[i]
-    return holds
+    return _keep_if(holds, states, low, rows, notes)
 
 
 @compiled(_nrt=False)
@@ -165,8 +163,13 @@ def _keep_guess(
         holds &= high[states[i]] <= notes.tried[i] + (
             share * value if share else _NEGLIGIBLE * max(value, 1.0)
         )
+    return _keep_if(holds, states, high, rows, notes)
+
+
+@compiled(inner=True, _nrt=False)
+def _keep_if(holds: bool, states: Ints, bound: Floats, rows: Ints, notes: Notes) -> bool:
     for i in range(0 if holds else len(states)):
-        high[states[i]], rows[states[i]] = notes.old[i], notes.old_rows[i]
+        bound[states[i]], rows[states[i]] = notes.old[i], notes.old_rows[i]
     return holds
 
 
