@@ -70,9 +70,11 @@ class ModelOutput(Output):
 
     def stale(self, written: list[str]) -> list[str]:
         """An earlier model's rewards would pass for the new one's."""
+        if format_of(self.path) != ".tra":
+            return []
         from npe2storm.formats.prism_annotations import reward_files
 
-        found = chain.from_iterable(reward_files(self.path) if format_of(self.path) == ".tra" else ())
+        found = chain.from_iterable(reward_files(self.path))
         stale = [file for file in found if file and file.name not in written]
         for file in stale:
             # A plain file beside a gzipped model belongs to the plain model, which stays.

@@ -12,12 +12,14 @@ from interval_models import (
 )
 
 from npe2storm import check, to_networkx
+from npe2storm.bench import speed_models
 from npe2storm.engines.native.engine import NativeEngine
 from npe2storm.engines.native.graph import Graph
+from npe2storm.engines.native.unbounded import enclose, linear
 from npe2storm.engines.native.unbounded import enclose as unbounded
-from npe2storm.engines.native.unbounded import linear
 from npe2storm.engines.native.unbounded.components import stages
 from npe2storm.engines.native.unbounded.equations import Equations
+from npe2storm.pctl.task import Task
 
 METHODS = ["sweeps", "improve_strategies", "solve_exactly"]
 
@@ -155,3 +157,19 @@ def test_with_point_values_the_hopeless_states_are_those_without_a_path():
     model = build([[{t: 1} for t in rng.choice(60, 2).tolist()] for _ in range(60)], {"goal": [0]})
     never = Graph(model).certainty(np.ones(60, bool), model.labels["goal"], True, False).never
     assert set(np.flatnonzero(~never)) == nx.ancestors(to_networkx(model), 0) | {0}
+
+
+def test_ctrl_c_stops_the_sweeps(monkeypatch):
+    stopped = []
+
+    def interrupt(future):
+        stopped.append(future)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(enclose, "awaited", interrupt)
+    monkeypatch.setattr(enclose, "_VISITS", 10**15)
+    model = speed_models.walk(20_000)  # which would take a billion sweeps
+    with pytest.raises(KeyboardInterrupt):
+        NativeEngine(model).solve(Task(np.ones(20_000, bool), model.labels["goal"], 0, None, True, False))
+    solved, sweeps = stopped[0].result()
+    assert not solved and sweeps < 10**6

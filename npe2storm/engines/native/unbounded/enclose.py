@@ -5,19 +5,19 @@ with certified linear solves would take, and then handed to that; rational arith
 are too ill-conditioned for floats. Each method gives bounds that hold whether or not it converges.
 """
 
-from itertools import count
-
 import numpy as np
 
-from npe2storm.arrays import Bools, Floats
+from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.engines.native.bellman import threads
 from npe2storm.engines.native.graph import Certainty, Graph
 from npe2storm.engines.native.unbounded.components import stages
 from npe2storm.engines.native.unbounded.equations import UNBOUNDED, Enclosure, Equations, game_on, tighten
-from npe2storm.engines.native.unbounded.iteration import Notes, exit_widths, iterate, solve_stages
+from npe2storm.engines.native.unbounded.iteration import Notes, exit_widths, solve_stages
 from npe2storm.engines.native.unbounded.sweeps import lay_out
 from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.task import PRECISION, RewardTask, Solution, Task
-from npe2storm.runtime.progress import track
+from npe2storm.runtime import progress
+from npe2storm.runtime.executors import awaited
 
 # The share of a value by which all cyclic parts together may widen its enclosure.
 _AIM, _SHARP_AIM = 1e-8, 1e-12
@@ -27,7 +27,6 @@ _CERTIFIED_AIM = 1e-9
 # or a twentieth of it where there is no choice; and this many visits to a transition besides.
 _SWEEPS, _VISITS = 30_000, 2_000_000
 _LAST_RESORT_VISITS = 2e10
-_UNINTERRUPTED = 20_000  # transitions that one compiled call takes on; Ctrl-C has to wait for it
 
 
 def enclose_chance(model: IntervalMDP, zero: float, task: Task) -> tuple[Solution, Certainty]:
@@ -75,7 +74,8 @@ def _equations(
 def _solve(
     equations: Equations, enclosure: Enclosure, undecided: Bools, zero: float, sharp: bool
 ) -> Solution:
-    iterations = _Solver(equations, enclosure, undecided, zero, sharp).run() if undecided.any() else 0
+    with progress.stage("Enclosing"):
+        iterations = _Solver(equations, enclosure, undecided, zero, sharp).run() if undecided.any() else 0
     policy = (enclosure.rows - equations.state_start[:-1])[None]
     return Solution(enclosure.low, enclosure.high, policy, iterations)
 
@@ -107,11 +107,11 @@ class _Solver:
         """The sweeps and rounds of the component that took the most."""
         stage = batch = 0
         unbounded_from = len(self.order)
-        for _ in track(count(), "Enclosing"):
-            if stage == len(self.sizes):
-                break
-            stage, stuck = self._sweep_from(stage)
-            if stuck:
+        while stage < len(self.sizes):
+            stage += self._sweep(
+                self.starts[stage:], self.cyclic[stage:], self.shares[stage:], self.most[stage:], True
+            )
+            if stage < len(self.sizes):
                 # Handing over ever more stages keeps the calls few where many small ones are slow.
                 end = max(stage + 1, self._reach(stage, batch))
                 states = self.order[self.starts[stage] : self.starts[end]]
@@ -126,19 +126,18 @@ class _Solver:
         """The end of as many stages from this one as have at most so many transitions."""
         return int(np.searchsorted(self.ends, self.ends[stage] - self.sizes[stage] + transitions, "right"))
 
-    def _sweep_from(self, stage: int) -> tuple[int, bool]:
-        """The first stage that is still unsolved, and whether sweeps have failed on it."""
-        end = self._reach(stage, _UNINTERRUPTED)
-        if end == stage and self.cyclic[stage]:
-            limits = self.shares[stage], self.most[stage], True
-            solved, taken = iterate.py_func(*self.starts[stage : stage + 2], *limits, *self.shared)
-            self.is_open[self.order[self.starts[stage] : self.starts[stage + 1]]] = not solved
-        else:
-            span = slice(stage, max(end, stage + 1))
-            plan = self.starts[stage:], self.cyclic[span], self.shares[span], self.most[span]
-            solved, taken = solve_stages(*plan, *self.shared)
+    def _sweep(self, starts: Ints, cyclic: Bools, shares: Floats, most: Ints, forecasts: bool) -> int:
+        """How many of these stages sweeps solve. They run in a thread, so that this one hears Ctrl-C."""
+        with threads() as pool:
+            try:
+                solved, taken = awaited(
+                    pool.submit(solve_stages, starts, cyclic, shares, most, forecasts, *self.shared)
+                )
+            except BaseException:
+                most[:] = 0
+                raise
         self.iterations = max(self.iterations, taken)
-        return stage + solved, stage + solved < max(end, stage + 1)
+        return solved
 
     def _certify(self, begin: int, end: int) -> None:
         from npe2storm.engines.native.unbounded.exact import solve_exactly  # these load SciPy
@@ -163,5 +162,5 @@ class _Solver:
                 tighten(self.enclosure, game, np.nextafter(values, np.inf) + gap, rows, from_above=True)
         if width() > PRECISION:
             most = int(_LAST_RESORT_VISITS / (game.model.n_transitions + 20_000))
-            iterate.py_func(begin, end, _AIM, most, False, *self.shared)
+            self._sweep(np.array([begin, end]), np.array([True]), np.array([_AIM]), np.array([most]), False)
         self.is_open[states] = False

@@ -33,16 +33,26 @@ class Notes(NamedTuple):
 
 @compiled(_nrt=False)
 def solve_stages(
-    starts: Ints, cyclic: Bools, shares: Floats, most: Ints,
+    starts: Ints, cyclic: Bools, shares: Floats, most: Ints, forecasts: bool,
     equations: Equations, enclosure: Enclosure, layout: Layout, notes: Notes, is_open: Bools,
 ) -> tuple[int, int]:  # fmt: skip
-    """How many of these stages it solved before one took too long, and the most sweeps that any took."""
+    """How many of these stages it solved before one took too long, and the most sweeps that any took.
+    Another thread stops it by setting `most` to 0."""
     longest = 1
     for stage in range(len(cyclic)):
         begin, end = starts[stage], starts[stage + 1]
         if cyclic[stage]:
             solved, taken = iterate(
-                begin, end, shares[stage], most[stage], True, equations, enclosure, layout, notes, is_open
+                begin,
+                end,
+                shares[stage],
+                most[stage:],
+                forecasts,
+                equations,
+                enclosure,
+                layout,
+                notes,
+                is_open,
             )
             longest = max(longest, taken)
             if not solved:
@@ -57,12 +67,11 @@ def solve_stages(
 
 @compiled(inner=True, _nrt=False)
 def iterate(
-    begin: int, end: int, share: float, most: int, forecasts: bool,
+    begin: int, end: int, share: float, most: Ints, forecasts: bool,
     equations: Equations, enclosure: Enclosure, layout: Layout, notes: Notes, is_open: Bools,
 ) -> tuple[bool, int]:  # fmt: skip
     """Encloses these positions, within that `share` of their values beyond their exits' own widths, in about
-    `most` sweeps. Whether it did, and the sweeps taken. All its loops over states are in other functions, so
-    a large component can run it as `py_func`, which hears Ctrl-C."""
+    `most[0]` sweeps. Whether it did, and the sweeps taken."""
     (low, high, rows), states = enclosure, layout.order[begin:end]
     gap, relative_gap = exit_widths(
         states, equations.state_start, equations.row_start, equations.target, low, high, is_open
@@ -70,12 +79,12 @@ def iterate(
     share = wanted = max(share, _FINEST)
     taken, rise, earlier, pace = 0, 1.0, np.inf, 0.0
     _open_window(states, low, notes)
-    while taken < most and rise > 0:
+    while taken < most[0] and rise > 0:
         previous, rise, taken = rise, sweep(begin, end, equations, enclosure, layout, _LOW), taken + 1
         # What a geometric series would still add, at the present rate or at that of the last leap.
         if rise * rise > wanted * (previous - rise) or rise * pace > wanted:
             if forecasts and taken % _FORECAST == 0:
-                if rise * (rise / earlier) ** ((most - taken) / _FORECAST) > wanted:
+                if rise * (rise / earlier) ** ((most[0] - taken) / _FORECAST) > wanted:
                     break
                 earlier = rise
             # Where a component mixes fast but leaks slowly, all gains shrink at nearly one rate, and most of
@@ -93,7 +102,7 @@ def iterate(
         is_proof = False
         for _ in range(taken + 50):
             is_proof, taken = sweep(begin, end, equations, enclosure, layout, _HIGH) == 0, taken + 1
-            if is_proof:
+            if is_proof or not most[0]:
                 break
         if _keep_guess(states, is_proof, share if rise > 0 else 0.0, low, high, rows, notes):
             return True, taken
@@ -101,13 +110,13 @@ def iterate(
     return False, taken
 
 
-@compiled(_nrt=False)
+@compiled(inner=True, _nrt=False)
 def _open_window(states: Ints, low: Floats, notes: Notes) -> None:
     for i in range(len(states)):
         notes.low[i], notes.gained[i] = low[states[i]], 0.0
 
 
-@compiled(_nrt=False)
+@compiled(inner=True, _nrt=False)
 def _close_window(states: Ints, low: Floats, notes: Notes) -> float:
     """The least ratio of a state's gain in this window to that in the one before."""
     rate = 1.0
@@ -119,7 +128,7 @@ def _close_window(states: Ints, low: Floats, notes: Notes) -> float:
     return rate
 
 
-@compiled(_nrt=False)
+@compiled(inner=True, _nrt=False)
 def _leap(states: Ints, windows: float, low: Floats, rows: Ints, notes: Notes) -> None:
     for i in range(len(states)):
         state, gain = states[i], notes.gained[i]
@@ -127,7 +136,7 @@ def _leap(states: Ints, windows: float, low: Floats, rows: Ints, notes: Notes) -
         low[state] = notes.tried[i] = low[state] + (windows * gain if gain > _FINEST * low[state] else 0.0)
 
 
-@compiled(_nrt=False)
+@compiled(inner=True, _nrt=False)
 def _keep_leap(states: Ints, low: Floats, rows: Ints, notes: Notes) -> bool:
     holds = True
     for i in range(len(states)):
@@ -135,7 +144,7 @@ def _keep_leap(states: Ints, low: Floats, rows: Ints, notes: Notes) -> bool:
     return _keep_if(holds, states, low, rows, notes)
 
 
-@compiled(_nrt=False)
+@compiled(inner=True, _nrt=False)
 def _guess(
     states: Ints,
     share: float,
@@ -153,7 +162,7 @@ def _guess(
         high[state] = min(notes.tried[i], high[state])
 
 
-@compiled(_nrt=False)
+@compiled(inner=True, _nrt=False)
 def _keep_guess(
     states: Ints, holds: bool, share: float, low: Floats, high: Floats, rows: Ints, notes: Notes
 ) -> bool:

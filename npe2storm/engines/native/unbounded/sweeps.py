@@ -67,7 +67,7 @@ def _copy(copied: Ints, equations: Equations, layout: Layout) -> None:
 
 
 # Counting references to so many arrays would cost more than a small component's whole sweep.
-@compiled(_nrt=False)
+@compiled(inner=True, _nrt=False)
 def sweep(
     begin: int, end: int, equations: Equations, enclosure: Enclosure, layout: Layout, is_high: bool
 ) -> float:
@@ -162,7 +162,7 @@ def _sweep_intervals(
     return rise
 
 
-@compiled(inline="always")
+@compiled(inner=True, _nrt=False, forceinline=True)
 def _side(begin: int, equations: Equations, enclosure: Enclosure, layout: Layout, is_high: bool) -> tuple:
     """The bound, the rows and whether it sets them, and the signs of rounding and of the policy's aim."""
     low, high, rows = enclosure
