@@ -60,35 +60,29 @@ def judge_log(rows: OrderedRows, measured: Sequence[int], places: Callable[[], I
     views = np.c_[_views(state), rows.choice[read]]
     clocks = [] if rows.seconds is None else list(_timetables(rows.seconds[read]))
     stopped = _visibly_stopped(state, place, ~(is_last | is_skip))
+    is_brief = is_blank | (np.diff(time, append=0) <= SHORT_GAP)
 
-    caused, unexplained = np.zeros_like(is_last), np.zeros_like(is_last)
+    def depends(marked: Bools, among: Bools, age: Ints, is_gap: bool) -> bool:
+        strata = [_capped(age[among], marked[among]), *(clock[among] for clock in clocks)]
+        return _depends(views[among], marked[among], strata, is_gap)
+
     for kind, explained in ((is_blank, place < 0), (is_skip, stopped), (is_last, stopped)):
         if not kind.any():
             continue
-        age = _age(time, kind | is_last)
-        # A run's last row cannot begin a gap.
-        at_risk = ~_is_scheduled(age, kind) & ((kind is is_last) | ~is_last)
+        is_gap, age = kind is not is_last, _age(time, kind | is_last)
+        at_risk = ~_is_scheduled(age, kind) & ~(is_gap & is_last)  # a run's last row cannot begin a gap
         events = kind & at_risk
-
-        def depends(
-            among: Bools, marked: Bools = events, age: Ints = age, in_turn: bool = kind is not is_last
-        ) -> bool:
-            strata = [_capped(age[among], marked[among]), *(clock[among] for clock in clocks)]
-            return _depends(views[among], marked[among], strata, in_turn)
-
-        found = assume or depends(at_risk & ~explained)
-        if not found and kind is not is_last:  # a jump beyond a sensor's limit shows only on the way back
-            brief = events & ~explained & (is_blank | (np.diff(time, append=0) <= SHORT_GAP))
-            back = _age(-time[::-1], np.r_[True, (kind | is_last)[:-1]][::-1])[::-1]
-            found = depends(
-                np.r_[False, ~(is_last | explained | (kind & ~brief))[:-1]], np.roll(brief, 1), back
-            )
+        found = assume or depends(events, at_risk & ~explained, age, is_gap)
+        if is_gap and not found:  # a jump beyond a sensor's limit shows only on the way back
+            brief = events & ~explained & is_brief
+            among = ~(is_last | explained | (kind & ~brief))
+            remaining = _age(-time[::-1], np.roll(kind | is_last, 1)[::-1])[::-1]
+            found = depends(np.roll(brief, 1), np.roll(among, 1), remaining, is_gap)
         if found:
-            caused |= events
-            unexplained |= events & ~explained
-        elif (events & explained).any() and depends(at_risk):
-            caused |= events & explained
-    for_cause[read], lost[read] = caused, unexplained
+            for_cause[read] |= events
+            lost[read] |= events & ~explained
+        elif (events & explained).any() and depends(events, at_risk, age, is_gap):
+            for_cause[read] |= events & explained
     return Breaks(for_cause, lost)
 
 

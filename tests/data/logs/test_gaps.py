@@ -7,6 +7,8 @@ from small_problems import answered
 
 import npe2storm
 from npe2storm.errors import InputError
+from npe2storm.pctl.task import Task
+from npe2storm.solvers.observed.method import ObservedMethod
 
 X = {"x": {"range": [-3, 3], "cells": 12}}
 
@@ -50,18 +52,24 @@ def cut_short(rng):
     return [run for run in runs if len(run) > 2]
 
 
-def flaky(rng, n=20_000):
+def flaky(rng, n=40_000):
     """A slow state, and a few spells in which a third of the readings fail."""
-    return blanked(walk(rng, n, 0.99), np.repeat(rng.random(n // 200) < 0.08, 200) & (rng.random(n) < 0.3))
+    in_spell = np.repeat(rng.random(n // 400) < 0.1, 400)
+    return blanked(walk(rng, n, 0.999) / 10, rng.random(n) < np.where(in_spell, 0.3, 0.03))
 
 
-def nights(rng, n=24 * 200):
+def nights(rng, n=24 * 600):
     hour = np.arange(n) % 24
-    x = walk(rng, n) + np.sin(hour * np.pi / 12)
-    closes = np.repeat(rng.integers(16, 19, n // 24), 24)
-    return timed(
-        x, (hour >= np.repeat(rng.integers(5, 9, n // 24), 24)) & (hour < closes) & (rng.random(n) > 0.03)
-    )
+    x = walk(rng, n) + 2 * np.sin(hour * np.pi / 12)
+    opens = np.repeat(rng.integers(0, 14, n // 24), 24)
+    return timed(x, (hour >= opens) & (hour < 18) & (rng.random(n) > 0.1))
+
+
+def sessions(rng):
+    """A machine starts cold after each long pause."""
+    lengths = rng.geometric(0.03, 200)
+    time = np.arange(lengths.sum()) + np.repeat(np.cumsum(rng.integers(20, 300, 200)), lengths)
+    return {"table": {"time": time, "x": np.concatenate([walk(rng, n, 0.8, -2) for n in lengths])}}
 
 
 FOR_CAUSE = {
@@ -89,6 +97,7 @@ HARMLESS = {
     "missing rows": lambda rng: timed(walk(rng, 5000), rng.random(5000) > 0.1),
     "spells of blanks": lambda rng: {"x": flaky(rng)},
     "nights": nights,
+    "cold starts": sessions,
     "a fixed length": lambda rng: {"x": [walk(rng, 12, 0.8, 2.5) for _ in range(300)]},
     "a fixed length, with blanks": lambda rng: {
         "x": [blanked(walk(rng, 12, 0.8, 2.5), rng.random(12) < 0.05) for _ in range(300)]
@@ -155,6 +164,19 @@ def test_a_run_that_stops_in_a_region_was_not_lost():
 def test_the_user_may_know_of_a_cause_that_does_not_show():
     keys = HARMLESS["blank outcomes"](np.random.default_rng(0))
     assert len(read(keys | {"gaps": "unknown"}).lost) == np.isnan(keys["x_next"]).sum()
+
+
+def test_the_windows_of_a_log_count_them_both_ways():
+    rng = np.random.default_rng(0)
+    runs = [walk(rng, 60) + walk(rng, 60, 0.98) / 3 for _ in range(400)]  # which is not Markov
+    windows = np.concatenate([np.lib.stride_tricks.sliding_window_view(run, 11) for run in runs])
+    truth = np.mean(windows[(windows[:, 0] > 0) & (windows[:, 0] < 0.5)].max(1) <= 0.8)
+    data = {"x": [until(run, run > 0.8) for run in runs if run[0] <= 0.8]}
+    space, history = npe2storm.make_problem({"state": X, "data": data}).space(), read(data).history
+    everywhere = np.ones(space.n_states, bool)
+    task = Task(everywhere, everywhere, 10, 10, True, False)  # to last for ten steps
+    lower, _ = ObservedMethod(space, history, 0.95).bound(task, task)
+    assert truth - 0.3 < lower.low[6] < truth < 0.9
 
 
 def test_a_method_that_cannot_count_them_asks():
