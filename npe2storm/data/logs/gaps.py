@@ -19,6 +19,8 @@ RISK = 0.01  # of a false alarm for each kind of break, by a union bound over in
 LEVELS = np.unique(np.r_[np.arange(1, 32) / 32, 0.5 ** np.arange(6, 15), 1 - 0.5 ** np.arange(6, 15)])
 MOST_RANKED = 100_000  # rows that place the intervals
 FEWEST_AT_RISK = 10  # greater ages are one stratum, or the few gaps of one log could show nothing
+EDGE = 0.1  # of the rows, which then have all but that share of the breaks
+SPELL = 100  # rows over which a logger's failings are taken to be steady
 SHORT_GAP = 10  # steps. After a longer pause a plant starts cold, whatever the cause.
 TIMETABLES = {
     "day": 96,
@@ -58,7 +60,7 @@ def judge_log(rows: OrderedRows, measured: Sequence[int], places: Callable[[], I
     is_skip = is_break[read] & ~is_last & ~is_blank
     state, place = rows.state[read][:, measured], places()[read]
     views = np.c_[_views(state), rows.choice[read]]
-    clocks = [] if rows.seconds is None else list(_timetables(rows.seconds[read]))
+    clocks = list(_timetables(time, None if rows.seconds is None else rows.seconds[read]))
     stopped = _visibly_stopped(state, place, ~(is_last | is_skip))
     is_brief = is_blank | (np.diff(time, append=0) <= SHORT_GAP)
 
@@ -108,7 +110,13 @@ def _capped(age: Ints, is_break: Bools) -> Ints:
     return np.minimum(age, np.sort(age[is_break])[-FEWEST_AT_RISK:].min(initial=len(age)))
 
 
-def _timetables(seconds: Floats) -> Iterator[Ints]:
+def _timetables(time: Floats, seconds: Floats | None) -> Iterator[Ints]:
+    """Strata by the clock; without one, by the period at which the longer gaps recur."""
+    if seconds is None:
+        periods, counts = np.unique(np.rint(np.diff(time[:-1][np.diff(time) > 3])), return_counts=True)
+        if counts.max(initial=0) > max(FEWEST_AT_RISK, counts.sum() / 4):
+            yield (time % periods[counts.argmax()]).astype(int)
+        return
     for name, strata in TIMETABLES.items():
         dial = DIALS[name]
         if np.ptp(seconds) > FEWEST_AT_RISK * dial.unit * dial.length:
@@ -124,35 +132,55 @@ def _views(values: Floats) -> Floats:
 
 
 def _depends(views: Floats, is_break: Bools, strata: list[Ints], in_turn: bool) -> bool:
-    """Whether an interval of a column has too many breaks under each of the `strata`. Rows that come
-    `in_turn` may break off in spells."""
+    """Whether an interval of a column has too many breaks under each of the `strata`."""
     if not is_break.any():
         return False
-    hazards = [(np.bincount(each, is_break) / np.bincount(each).clip(1))[each] for each in strata]
+    hazards, risk = [_means(is_break, each) for each in strata], RISK / views.shape[1]
     for values in views.T:
-        if (known := np.isfinite(values)).all() and not np.ptp(values):
-            continue
-        if not known.all():  # as an action in a run's last row
+        if not (known := np.isfinite(values)).all():  # as an action in a run's last row
             if _depends(values[known, None], is_break[known], [each[known] for each in strata], in_turn):
                 return True
-            continue
-        cuts = np.unique(np.quantile(values[thinned(len(values), MOST_RANKED)], LEVELS, method="higher"))
-        slot, count = np.searchsorted(cuts, values, "right"), len(cuts) + 1
-        # Both tails from every cut, and the narrow and the wider intervals between.
-        inner = np.arange(1, count)
-        lo, hi = np.r_[0 * inner, inner, inner, inner], np.r_[inner, 0 * inner + count, inner + 1, inner + 4]
-        hi = np.minimum(hi, count)
-        sums = np.array(
-            [np.bincount(slot + 1, each, count + 1).cumsum() for each in (None, is_break, *hazards)]
-        )
-        rows, seen, *expected = sums[:, hi] - sums[:, lo]
-        risk, most = RISK / views.shape[1] / len(lo), np.max(expected, axis=0)
+        elif np.ptp(values) and _crowds(values, is_break, hazards, risk, in_turn):
+            return True
+    return False
+
+
+def _crowds(values: Floats, is_break: Bools, hazards: list[Floats], risk: float, in_turn: bool) -> bool:
+    cuts = np.unique(np.quantile(values[thinned(len(values), MOST_RANKED)], LEVELS, method="higher"))
+    slot, inner = np.searchsorted(cuts, values, "right"), np.arange(1, count := len(cuts) + 1)
+    # Both tails from every cut, and the narrow and the wider intervals between.
+    lo = np.r_[0 * inner, inner, inner, inner]
+    hi = np.r_[inner, 0 * inner + count, inner + 1, inner + 4].clip(max=count)
+
+    def sums(weights: Floats | Bools | None) -> Floats:
+        below = np.bincount(slot + 1, weights, count + 1).cumsum()
+        return below[hi] - below[lo]
+
+    rows, seen, expected = sums(None), sums(is_break), np.max([sums(each) for each in hazards], axis=0)
+    found = _tail(seen, expected, rows) < (risk := risk / len(lo))
+    if not (found.any() and in_turn):
+        return bool(found.any())
+
+    # A logger may fail in spells while a slow state happens to lie somewhere. That would not explain breaks
+    # that keep to one end of the range, or that pick their rows within a spell.
+    is_edge = ((lo == 0) | (hi == count)) & (rows < EDGE * len(values)) & (seen > (1 - EDGE) * is_break.sum())
+    if (found & is_edge).any():
+        return True
+    for spell in (np.zeros_like(slot), np.arange(len(slot)) // SPELL):
+        local = _means(is_break, spell)
+        most = np.maximum(expected, sums(local))
         chance = _tail(seen, most, rows)
         for at in np.argsort(chance)[: min(np.sum(chance < risk), 8)]:
-            spell = _dispersion(is_break, (lo[at] <= slot) & (slot < hi[at])) if in_turn else 1
-            if _tail(seen[at] / spell, most[at] / spell, rows[at] / spell) < risk:
+            within = (lo[at] <= slot) & (slot < hi[at])
+            factor = _dispersion(is_break - local, within - _means(within, spell))
+            if _tail(seen[at] / factor, most[at] / factor, rows[at] / factor) < risk:
                 return True
     return False
+
+
+def _means(marked: Bools, group: Ints) -> Floats:
+    """At each row, of its group."""
+    return (np.bincount(group, marked) / np.bincount(group).clip(1))[group]
 
 
 def _tail(seen: Floats, expected: Floats, rows: Floats) -> Floats:
@@ -163,10 +191,10 @@ def _tail(seen: Floats, expected: Floats, rows: Floats) -> Floats:
     return np.where(seen > expected + 1e-9, betainc(np.maximum(seen, 1e-9), rows - seen + 1, share), 1)
 
 
-def _dispersion(a: Bools, b: Bools) -> float:
+def _dispersion(a: Floats, b: Floats) -> float:
     """How much more their overlap varies, as one is shifted in time, than if the rows were independent."""
     from scipy import fft
 
     size = fft.next_fast_len(len(a), real=True)
-    overlap = fft.irfft(fft.rfft(a - a.mean(), size) * fft.rfft(b - b.mean(), size).conj(), size)
+    overlap = fft.irfft(fft.rfft(a, size) * fft.rfft(b, size).conj(), size)
     return max(1.0, float(overlap.var() / max(len(a) * a.var() * b.var(), 1e-300)))

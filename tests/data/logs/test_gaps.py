@@ -72,7 +72,24 @@ def sessions(rng):
     return {"table": {"time": time, "x": np.concatenate([walk(rng, n, 0.8, -2) for n in lengths])}}
 
 
+def undated(keys):
+    return {"table": keys["table"] | {"time": keys["table"]["time"].astype(int)}}
+
+
+def seasonal(rng, period, n=7200):
+    x = walk(rng, n) + np.sin(2 * np.pi * np.arange(n) / period)
+    return timed(blanked(x, x > np.quantile(x, 0.9)), slice(None))
+
+
+def sawtooth(rng):
+    x = np.concatenate([until(x := walk(rng, 40, 1, -2, 1.4) / 7, x > 2, 1) for _ in range(300)])
+    return {"x": blanked(x, x > 2)}
+
+
 FOR_CAUSE = {
+    "a limit that is passed each summer": lambda rng: seasonal(rng, 2000),
+    "a limit that is passed at noon": lambda rng: seasonal(rng, 24),
+    "a limit that is passed like clockwork": sawtooth,
     "a crash": lambda rng: crashes(rng, (3000, 1), lambda x: x[:, 0] > 0.3),
     "a crash in a narrow band": lambda rng: crashes(rng, (5000, 1), lambda x: abs(x[:, 0] - 0.2) < 0.03),
     "a sensor's limit": lambda rng: {"x": blanked(x := walk(rng, 5000), x > 0.7)},
@@ -97,6 +114,7 @@ HARMLESS = {
     "missing rows": lambda rng: timed(walk(rng, 5000), rng.random(5000) > 0.1),
     "spells of blanks": lambda rng: {"x": flaky(rng)},
     "nights": nights,
+    "nights without dates": lambda rng: undated(nights(rng)),
     "cold starts": sessions,
     "a fixed length": lambda rng: {"x": [walk(rng, 12, 0.8, 2.5) for _ in range(300)]},
     "a fixed length, with blanks": lambda rng: {
