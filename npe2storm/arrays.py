@@ -37,3 +37,10 @@ def finite_rows(*arrays: Floats) -> Bools:
     ):  # far faster than `all` along short rows
         found &= np.isfinite(column)
     return found
+
+
+def change_across(values: Floats, axis: int) -> Floats:
+    """How much they change across each entry along an axis, as its neighbours suggest. NaN has no say."""
+    steps = np.abs(np.diff(values, axis=axis, prepend=np.nan, append=np.nan))
+    before, after = np.delete(steps, -1, axis), np.delete(steps, 0, axis)
+    return np.nan_to_num((np.fmin(before, after) + np.fmax(before, after)) / 2)

@@ -5,10 +5,9 @@ from scipy.special import ndtr
 from scipy.stats import norm
 
 from npe2storm.abstraction.assembly import assemble
-from npe2storm.abstraction.layout import Allowed
+from npe2storm.abstraction.layers import Allowed
 from npe2storm.arrays import mesh
 from npe2storm.problem import make_problem
-from npe2storm.runtime.executors import InProcess
 
 SD = 0.3
 PUSHES = {"idle": [0.0], "push": [0.2]}
@@ -69,8 +68,8 @@ def points_in_cells(grid, count, seed=0):
 def dense_bounds(space, abstraction):
     """Of shape (2, cells, actions, states). Building the model also validates its rows."""
     actions = abstraction.supported.shape[1]
-    layout = abstraction.layout(Allowed(0, 10**9, landing=False))
-    model = assemble(layout.states, tuple(f"a{k}" for k in range(actions)), layout.rows(InProcess()))
+    layers = abstraction.layout(Allowed(0, landing=False)).build(None, None)
+    model = assemble(layers, tuple(f"a{k}" for k in range(actions)))
     bounds = np.zeros((2, len(model.row_start) - 1, space.n_states))
     rows = np.repeat(np.arange(len(model.row_start) - 1), np.diff(model.row_start))
     bounds[:, rows, model.target] = model.lower, model.upper

@@ -1,11 +1,10 @@
-"""The adaptive estimate, written out as plainly as it can be: the twin of its tables and transforms."""
+"""The adaptive estimate, written out as plainly as it can be: the twin of its tables."""
 
 import numpy as np
 
 
-def expectation(action, x, function):
-    """At each row of `x`, the mean of `function` over the estimated next state."""
-    law, z = action.law, action.coordinates(x)
+def expectation(law, z, function):
+    """At each row of `z`, the mean of `function` over the estimated next state."""
     nodes, weights = law.noise.nodes.around(z)
     clouds = [law.noise.cloud(node) for node in range(len(law.noise.nodes))]
     return np.array([

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from npe2storm import run
+from npe2storm.abstraction.staged.tuning import TUNING as MODEL_TUNING
 from npe2storm.cli.app import main
 from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.problem import make_problem
@@ -86,5 +87,7 @@ def holds(answer, start, truth, widest, slack=1e-9):
 @contextmanager
 def tuned(**numbers):
     """The default method with some of its numbers changed."""
-    with mock.patch.dict(vars(TUNING), numbers):
+    own = TUNING if numbers.keys() <= vars(TUNING).keys() else MODEL_TUNING
+    assert numbers.keys() <= vars(own).keys()
+    with mock.patch.dict(vars(own), numbers):
         yield

@@ -1,118 +1,52 @@
-"""From blocks of interval rows to a whole interval MDP, in memory or on disk."""
+"""From layers to the interval MDP that is exported: the places, and then the states within a step."""
 
-from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from npe2storm.abstraction.layout import ModelStates
-from npe2storm.abstraction.model_rewards import model_rewards
-from npe2storm.abstraction.rows import SMALLEST_BOUND, Rows
-from npe2storm.arrays import Bools, Ints
-from npe2storm.imdp import SUM_TOLERANCE, IntervalMDP, ModelError
-
-COLUMNS = {"target": np.int32, "lower": np.float64, "upper": np.float64}
+from npe2storm.abstraction.layers import Layers
+from npe2storm.abstraction.rows import SMALLEST_BOUND
+from npe2storm.abstraction.spooling import Spooled, SpooledModel
+from npe2storm.arrays import Bools
+from npe2storm.imdp import IntervalMDP, Reward
+from npe2storm.pctl.names import reward_structure
+from npe2storm.pctl.staging import Staging
 
 
 def assemble(
-    states: ModelStates,
-    actions: tuple[str, ...],
-    blocks: Iterable[Rows],
-    comment: str = "",
-    kept: Bools | None = None,
-    spool: Path | None = None,
+    layers: Layers, actions: tuple[str, ...], comment: str = "", labels: Mapping[str, Bools] | None = None
 ) -> IntervalMDP:
-    """`kept` is as in a `Layout`. With a folder to `spool` to, only a block is in memory at a time; the
-    model then serves for writing, and for as long as the folder is there."""
-    space = states.space
-    kept = np.ones((space.n_cells, len(actions)), bool) if kept is None else kept
-    beyond = np.tile(np.arange(len(actions)) == 0, (space.n_states - space.n_cells, 1))
-    has_row = np.vstack([kept, beyond])[states.owner]
-    columns: dict[str, Any] = {
-        name: Spooled(spool / name, kind) if spool else [] for name, kind in COLUMNS.items()
-    }
-    lengths = []
-    for block in _in_model_order(states, blocks, int(kept.sum())):
-        lengths.append(block.lengths)
-        np.minimum(np.maximum(block.lower, SMALLEST_BOUND, out=block.lower), block.upper, out=block.lower)
-        if spool:
-            _require_feasible(block)
-        for name, column in columns.items():
-            column.append(getattr(block, name))
-    for name in () if spool else COLUMNS:
-        columns[name] = np.concatenate(columns[name])
-    return (SpooledModel if spool else IntervalMDP)(
-        state_start=np.r_[0, np.cumsum(has_row.sum(1))],
-        row_start=np.r_[0, np.cumsum(np.concatenate(lengths))],
-        labels=states.labels,
-        initial=space.initial,
+    """`labels` are further ones, over the places."""
+    states, staging, first = layers.states, Staging(len(layers.rows)), layers.rows[0]
+    ends = np.cumsum([states.count, *map(len, layers.rows[1:])])
+    within, (place, action) = ends[-1] - states.count, np.nonzero(layers.has_row)
+    is_spooled = isinstance(first.target, Spooled)
+    target, lower, upper = first.target, first.lower, first.upper
+    if not is_spooled:
+        shifted = (rows.target + np.int32(shift) for rows, shift in zip(layers.rows, [*ends[:-1], 0]))
+        target = np.concatenate(list(shifted))
+        lower, upper = (np.concatenate([rows.bounds[side] for rows in layers.rows]) for side in (0, 1))
+        np.minimum(np.maximum(lower, SMALLEST_BOUND, out=lower), upper, out=lower)
+
+    rewards = {}
+    for name in states.space.rewards:
+        for is_upper, table in enumerate(states.earnings(name)):
+            # One that reads the state alone is a state reward, so that `I=k` can take it.
+            by_state, by_row = np.zeros(ends[-1]), np.zeros(len(action) + within)
+            if len(table) == 1:
+                by_state[: states.count] = table[0]
+            else:
+                by_row[: len(action)] = table[action, place]
+            rewards[staging.name(reward_structure(name, bool(is_upper)))] = Reward(by_state, by_row)
+
+    return (SpooledModel if is_spooled else IntervalMDP)(
+        np.r_[0, np.cumsum(np.r_[layers.has_row.sum(1), np.ones(within, int)])],
+        np.r_[0, np.cumsum(np.concatenate([rows.lengths for rows in layers.rows]))],
+        target, lower, upper,
+        labels=staging.labels(states.labels | dict(labels or {}), within),
+        initial=states.initial,
         action_names=actions,
-        action=np.nonzero(has_row)[1],
+        action=np.pad(action, (0, within)),
         comment=comment,
-        rewards=model_rewards(states, *np.nonzero(has_row)),
-        **columns,
-    )
-
-
-def _in_model_order(states: ModelStates, blocks: Iterable[Rows], of_cells: int) -> Iterator[Rows]:
-    """After the cells' rows come the single ones that lead from `outside` and `unknown` to `unknown`."""
-    space, done = states.space, 0
-    for block in blocks:
-        yield block if states.landing is None else _renumbered(block, states.of_target)
-        if done < of_cells == (done := done + len(block.lengths)):
-            count = space.n_states - space.n_cells
-            yield Rows(np.ones(count, int), np.full(count, space.unknown, np.int32), *np.ones((2, count)))
-
-
-def _renumbered(block: Rows, number: Ints) -> Rows:
-    starts = np.r_[0, np.cumsum(block.lengths)]
-    order = csr_array(
-        (np.arange(starts[-1]), number[block.target], starts), (len(block.lengths), number.max() + 1)
-    )
-    order.sort_indices()
-    return Rows(
-        block.lengths, order.indices.astype(np.int32), block.lower[order.data], block.upper[order.data]
-    )
-
-
-def _require_feasible(block: Rows) -> None:
-    """What a model in memory checks of itself."""
-    starts = np.cumsum(block.lengths) - block.lengths
-    least, most = np.add.reduceat(block.lower, starts), np.add.reduceat(block.upper, starts)
-    if not (block.lengths.all() and (least <= 1 + SUM_TOLERANCE).all() and (most >= 1 - SUM_TOLERANCE).all()):
-        raise ModelError("a row admits no distribution")
-
-
-class Spooled:
-    """An array in a file, which grows at its end and is read by slices."""
-
-    def __init__(self, path: Path, dtype: type) -> None:
-        self.path, self.dtype, self.length = path, np.dtype(dtype), 0
-
-    def append(self, values: np.ndarray) -> None:
-        with self.path.open("ab") as file:
-            file.write(np.ascontiguousarray(values, self.dtype).data)
-        self.length += len(values)
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __getitem__(self, span: slice) -> np.ndarray:
-        begin, end, _ = span.indices(self.length)
-        return np.fromfile(self.path, self.dtype, end - begin, offset=begin * self.dtype.itemsize)
-
-    def __array__(self, *_: object, **__: object) -> np.ndarray:
-        """For a solver, which needs all of it: the system pages it in and out."""
-        return np.memmap(self.path, self.dtype, "c")
-
-
-class SpooledModel(IntervalMDP):
-    """Its transitions are `Spooled`, and were checked as they came."""
-
-    def __post_init__(self) -> None:
-        pass
-
-    def mapped(self) -> IntervalMDP:
-        return IntervalMDP(**{name: getattr(self, name) for name in self.__dataclass_fields__})
+        rewards=rewards,
+    )  # fmt: skip

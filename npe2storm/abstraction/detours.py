@@ -11,8 +11,7 @@ def hidden_rows(space: StateSpace, data: Transitions, samples: Ints | slice) -> 
     """Per sample and row passed over: whether the step's two ends fail to show that row's labels. They do
     show those of the start, and those of the end if the step keeps them from that row on."""
     assert data.between is not None
-    named = [states for name, states in space.labels.items() if name != "start"]
-    signature = np.unique(np.column_stack(named), axis=0, return_inverse=True)[1].ravel()
+    signature = space.kinds
     between = data.between[samples]
     read = np.isfinite(between).all(2)
     passed = np.full(read.shape, -1)

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from npe2storm.abstraction.assembly import assemble
-from npe2storm.abstraction.layout import ModelStates
+from npe2storm.abstraction.layers import Layers
+from npe2storm.abstraction.on_model import ModelSolver
 from npe2storm.abstraction.protocol import Estimate
-from npe2storm.abstraction.rows import SMALLEST_BOUND, Rows
+from npe2storm.abstraction.rows import Rows
 from npe2storm.arrays import Bools, Floats
-from npe2storm.engines.native.engine import NativeEngine
 from npe2storm.pctl.task import Task
 from npe2storm.space.states import StateSpace
 
@@ -20,23 +19,13 @@ class PointModel:
     any; if not, all of the gap that has no other cause is the grid's."""
 
     def __init__(
-        self, space: StateSpace, actions: tuple[str, ...], rows: Iterable[Rows], sampling_error: bool
+        self, space: StateSpace, supported: Bools, rows: Iterable[Rows], sampling_error: bool
     ) -> None:
-        self.space, self.sampling_error = space, sampling_error
-        model = assemble(ModelStates(space), actions, rows)
-        self.engine = NativeEngine(model, zero=SMALLEST_BOUND, policies=False)
-        own = slice(model.row_start[model.state_start[space.n_cells]])
-        self.complete = not (model.upper[own][model.target[own] == space.unknown] > 0.5).any()
+        self.solver, self.sampling_error = ModelSolver(Layers.flat(space, supported, rows)), sampling_error
 
     def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate:
-        def solve(task: Task) -> Floats:
-            solution = self.engine.solve(task)
-            return (solution.low + solution.high) / 2
-
-        grid = np.full(self.space.n_cells, float(not self.sampling_error))
-        if self.complete and alike(self.space, pessimistic, optimistic):
-            return Estimate(solve(pessimistic)[: len(grid)], 0 * grid, 0 * grid, grid)
-        return estimate_with_causes(self.space, pessimistic, optimistic, solve, grid)
+        found = self.solver.estimate(pessimistic, optimistic)
+        return replace(found, grid=np.full(len(found.grid), float(not self.sampling_error)))
 
 
 def alike(space: StateSpace, one: Task, other: Task) -> bool:

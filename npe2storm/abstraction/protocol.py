@@ -1,13 +1,10 @@
 """What the pipeline needs from each way of abstracting the data."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from npe2storm.abstraction.layout import Allowed, Layout
-from npe2storm.abstraction.stages import Step
+from npe2storm.abstraction.layers import Allowed, Layout
 from npe2storm.arrays import Bools, Floats
-from npe2storm.pctl.course import Course
 from npe2storm.pctl.task import PairSolver, Task
 
 WIDENED = "the bounds are widened there"  # ends a method's notes on what the checks of its fit found
@@ -53,19 +50,12 @@ class Method(Protocol):
 
     guarantee: Guarantee
     supported: Bools  # (cells, actions): whether the data say anything there
-    tighter: PairSolver | None  # bounds without the interval model, where the method has them
+    tighter: PairSolver | None = None  # bounds without the interval model, where the method has them
     follows_courses: bool = False  # whether `tighter` and `estimate` take courses too
 
-    def steps(self, course: Course) -> Callable[[], Step] | None:
-        """What makes a step of the recursion behind `tighter`, if that can serve a shield."""
+    def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate | None:
+        """None if the model's own rows have the best single values."""
         return None
-
-    def study(self) -> PairSolver | None:
-        """For a method without tighter bounds that suits its model to the problem's tasks, what takes
-        them."""
-        return None
-
-    def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate: ...
 
 
 class Abstraction(Method, Protocol):
@@ -73,7 +63,7 @@ class Abstraction(Method, Protocol):
 
     settings: dict[str, Any]  # as resolved, fit for JSON
     notes: list[str]  # sentences for the summary
-    levels: int = 1  # of the disturbances, at each of which every row is worked out
+    coarseness: float = 0.0  # the share of the bounds' width that the model's budget is foreseen to cause
 
     def remarks(self) -> list[str]:
         """Further sentences for the summary, once all is answered."""

@@ -5,12 +5,12 @@ cell. Such losses add up, so the recursion is run again with the worst of the al
 and the tolerance is the largest tried at which that bound stays within the slack in every cell.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from npe2storm.abstraction.stages import Recursion, Seen, Step
+from npe2storm.abstraction.recursion import TIE, Recursion, Seen
+from npe2storm.abstraction.step import Step
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.errors import InputError
 from npe2storm.pctl.course import DONE, LOST, WON, Course, Earning
@@ -21,69 +21,67 @@ TRIALS = 5  # of the tolerance; they find it to within a quarter
 LITTLE = 0.01  # that one rule for all steps may lose, where the slack is less
 FORESEEN = 100  # steps over which the cost of a run without a horizon is weighed
 
-Allowed = Callable[[int], Bools]  # from a stage to (actions, *cells)
-Span = tuple[Floats, Floats]  # a lower and an upper bound per state
+Span = tuple[Floats, Floats]  # a lower and an upper bound per place
 
 
 @dataclass(frozen=True, eq=False)
 class Guarded:
     """Actions, and the bound that every way of choosing among them attains."""
 
-    values: Floats  # per state
-    allowed: Bools  # (stages, actions, *cells)
-    policy: Ints  # (stages, states) the preferred ones
+    values: Floats  # per place
+    allowed: Bools  # (stages, cells, actions)
+    policy: Ints  # (stages, cells) the preferred ones
     cost: Span | None = None  # of that policy, if there is a reward to prefer and a horizon
 
 
 @dataclass(frozen=True, eq=False)
 class Shielded:
-    best: Guarded  # the best action alone
+    best: Guarded  # each cell's best action alone
     by_stage: Guarded
     rule: Guarded | None  # with one stage for all steps, if that loses little
     solution: Solution
 
 
 class Shielding:
-    """`course` is the one whose bound a policy attains. `new_step` makes a step for each recursion."""
+    """`course` is the one whose bound a policy attains. No landing state may span two cells."""
 
-    def __init__(
-        self, new_step: Callable[[], Step], course: Course, slack: float, prefer: str | None
-    ) -> None:
-        self.new_step, self.course, self.slack, self.prefer = new_step, course, slack, prefer
-        step = new_step()
-        self.parts, self.space, shape = step.parts, step.parts.space, (len(course.moves), *step.tried.shape)
-        if np.prod(shape) > MOST_ENTRIES:
+    def __init__(self, step: Step, course: Course, slack: float, prefer: str | None) -> None:
+        self.step, self.course, self.slack, self.prefer = step, course, slack, prefer
+        self.states, self.space = step.layers.states, step.layers.states.space
+        self.cells = slice(self.space.n_cells)
+        self.tried = np.zeros((self.space.n_states, step.layers.tried.shape[1]), bool)
+        np.logical_or.at(self.tried, self.states.owner, step.layers.tried)
+        self.tried = self.tried[self.cells]
+        if np.prod(shape := (len(course.moves), *self.tried.shape)) > MOST_ENTRIES:
             raise InputError(
                 f"a shield is limited to {MOST_ENTRIES:,} steps times actions times cells; use fewer of any"
             )
-        self.tried, self.rounding = step.tried, step.rounding
         self.regret, self.is_apt = np.zeros(shape, np.float32), np.zeros(shape, bool)
-        self.best = Recursion(step, course, watch=self._note).solve()
+        self.best = Recursion(step, course, per_cell=True, watch=self._note).solve()
         assert self.best.policy is not None
-        self.policy = self.best.policy
+        self.policy = self.best.policy[:, self.cells]
         self.chosen = self._one_hot(self.policy)
 
     def solve(self) -> Shielded:
         best = Guarded(self.best.low, self.chosen, self.policy)
-        by_stage = self._widest(best, self.regret, self.is_apt, self.slack, slice(self.space.n_cells))
+        by_stage = self._widest(best, self.regret, self.is_apt, self.slack, self.states.starts)
         rule = self._one_rule() if self.course.automaton is None and len(self.policy) > 1 else None
         if self.prefer:
             by_stage, rule = self._cheapest(by_stage), rule and self._cheapest(rule)
             best = self._with_cost(best)
-        values = by_stage.values
-        return Shielded(
-            best, by_stage, rule, replace(self.best, low=values, high=values, policy=by_stage.policy)
-        )
+        solution = replace(self.best, low=by_stage.values, high=by_stage.values, policy=by_stage.policy)
+        return Shielded(best, by_stage, rule, solution)
 
     def _note(self, seen: Seen) -> None:
-        regret = self.parts.gather(np.maximum, seen.expected - seen.by_action)
-        np.maximum(self.regret[seen.stage], regret, out=self.regret[seen.stage])
+        owner = self.states.owner[seen.places]
+        np.maximum.at(self.regret[seen.stage], owner, seen.expected[:, None] - seen.by_action)
         # Where little is left to lose, every action would pass, and the shield would give up.
-        keeps_half = 2 * self.parts.mean(seen.by_action) > self.parts.mean(seen.expected) + 2 * self.rounding
-        self.is_apt[seen.stage] = self.tried & keeps_half
+        surplus = np.zeros(self.tried.shape)
+        np.add.at(surplus, owner, 2 * seen.by_action - seen.expected[:, None] - TIE)
+        self.is_apt[seen.stage] = self.tried & (surplus > 0)
 
     def _widest(
-        self, narrowest: Guarded, regret: Floats, is_apt: Bools, slack: float, cells: Ints | slice
+        self, narrowest: Guarded, regret: Floats, is_apt: Bools, slack: float, places: Ints
     ) -> Guarded:
         """Bisects the tolerance's logarithm. Even at every step, a loss of its lower end would be within
         the slack."""
@@ -92,10 +90,10 @@ class Shielding:
         refused = np.zeros(0, bool)
         for _ in range(TRIALS if slack else 1):
             tolerance = np.sqrt(low * high)
-            allowed = narrowest.allowed | (is_apt & (regret <= tolerance))
+            allowed = narrowest.allowed | (is_apt & (regret <= tolerance + TIE))
             if not (np.array_equal(allowed, found.allowed) or np.array_equal(allowed, refused)):
                 values = self._attained(self.course, allowed)
-                if self._loss(values, cells) <= slack + steps * self.rounding * (not slack):
+                if self._loss(values, places) <= slack + 2 * steps * TIE * (not slack):
                     found = replace(narrowest, values=values, allowed=allowed)
                 else:
                     refused = allowed
@@ -105,34 +103,29 @@ class Shielding:
     def _one_rule(self) -> Guarded | None:
         """In each cell, the action whose greatest loss over the steps is least; of equals, that of step 0."""
         regret = np.where(self.tried, self.regret.max(0), np.inf)
-        choice = (regret - self.rounding * self.chosen[0]).argmin(0)
-        policy = self.policy[:1].copy()
-        policy[0, : self.space.n_cells] = np.where(self.tried.any(0), choice, -1).ravel()
-        allowed, starts = self._one_hot(policy), self.space.initial
+        policy = np.where(self.tried.any(1), (regret - TIE * self.chosen[0]).argmin(1), -1)[None]
+        allowed, starts = self._one_hot(policy), self.states.initial
         narrowest = Guarded(self._attained(self.course, allowed), allowed, policy)
         if self._loss(narrowest.values, starts) > max(self.slack, LITTLE):
             return None
         return self._widest(narrowest, regret[None], self.is_apt[:1], self.slack, starts)
 
-    def _loss(self, values: Floats, cells: Ints | slice) -> float:
+    def _loss(self, values: Floats, places: Ints) -> float:
         sign = -1 if self.course.maximise_intervals else 1
-        return float((sign * (self.best.low - values))[cells].max())
+        return float((sign * (self.best.low - values))[places].max())
 
     def _attained(self, course: Course, allowed: Bools) -> Floats:
-        return Recursion(self.new_step(), course, _by_stage(allowed), any_choice=True).solve().low
+        return Recursion(self.step, course, allowed, any_choice=True).solve().low
 
     def _one_hot(self, policy: Ints) -> Bools:
-        is_taken = policy[:, None, : self.space.n_cells] == np.arange(len(self.tried))[:, None]
-        return is_taken.reshape(len(policy), *self.tried.shape)
+        return np.asarray(policy[..., None] == np.arange(self.tried.shape[1]))
 
     def _cheapest(self, guarded: Guarded) -> Guarded:
         """By the upper bound on the cost, so that nothing unknown looks cheap."""
-        found = Recursion(self.new_step(), self._costs()[1], _by_stage(guarded.allowed)).solve().policy
+        found = Recursion(self.step, self._costs()[1], guarded.allowed, per_cell=True).solve().policy
         assert found is not None
-        found, cells = found[: len(guarded.policy)], slice(self.space.n_cells)
-        is_allowed = (self._one_hot(found) & guarded.allowed).any(1).reshape(len(found), -1)
-        policy = guarded.policy.copy()
-        policy[:, cells] = np.where(is_allowed, found[:, cells], policy[:, cells])
+        found = found[: len(guarded.policy), self.cells]
+        policy = np.where((self._one_hot(found) & guarded.allowed).any(2), found, guarded.policy)
         return self._with_cost(replace(guarded, policy=policy))
 
     def _with_cost(self, guarded: Guarded) -> Guarded:
@@ -170,7 +163,3 @@ class Shielding:
             for hopeful in (False, True)
         )  # fmt: skip
         return least, greatest
-
-
-def _by_stage(allowed: Bools) -> Allowed:
-    return lambda stage: allowed[min(stage, len(allowed) - 1)]

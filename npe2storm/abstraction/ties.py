@@ -1,10 +1,11 @@
 """Which action a policy takes where several are as good for its property.
 
 First the safest, then the one that the nearest cells take, so that a policy neither gives up where its
-goal is out of reach nor flickers from cell to cell. Arrays have the shape (actions, *cells).
+goal is out of reach nor flickers from cell to cell.
 """
 
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 from scipy.ndimage import distance_transform_edt
@@ -32,16 +33,16 @@ def danger(task: Task, n_cells: int) -> Task:
     )
 
 
-def break_ties(best: Bools, risk: Floats) -> Ints:
-    """Per cell, one of its `best` actions. `risk` is the value of `danger` after each action."""
+def break_ties(best: Bools, risk: Floats, shape: tuple[int, ...]) -> Ints:
+    """Per place, one of its `best` actions. `risk` is the value of `danger` after each. Both are
+    (places, actions), and the first places make a grid of that shape."""
     risk = np.where(best, risk, np.inf)
-    best = best & (risk <= risk.min(0) + AS_SAFE)
-    # The action that is best in most cells serves where no neighbour's does.
-    popularity = best.sum(tuple(range(1, best.ndim)), keepdims=True)
-    choice = (best * (1 + popularity)).argmax(0)
-    tied = best.sum(0) != 1
-    if tied.all() or not tied.any():
-        return choice
-    nearest = distance_transform_edt(tied, return_distances=False, return_indices=True)
-    neighbours = choice[tuple(nearest)]
-    return np.where(np.take_along_axis(best, neighbours[None], 0)[0], neighbours, choice)
+    best = best & (risk <= risk.min(1, keepdims=True) + AS_SAFE)
+    # The action that is best in most places serves where no neighbour's does.
+    choice, count = (best * (1 + best.sum(0))).argmax(1), prod(shape)
+    tied = (best[:count].sum(1) != 1).reshape(shape)
+    if tied.any() and not tied.all():
+        nearest = distance_transform_edt(tied, return_distances=False, return_indices=True)
+        neighbours = choice[np.ravel_multi_index(tuple(nearest), shape).ravel()]
+        choice[:count] = np.where(best[np.arange(count), neighbours], neighbours, choice[:count])
+    return choice

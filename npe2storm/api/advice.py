@@ -12,6 +12,7 @@ MENDS = {
     "no_data": "Samples from the cells and actions that have none would help most: runs reach them.",
     "sampling": "More samples would help most: four times as many would about halve their part of the gap.",
     "grid": "More cells would help most: the answer varies within each of them.",
+    "budget": "A larger model would help most: raise transitions under [model].",
 }
 FOR_EVER = (
     "Finite data cannot show that something holds for ever: a failure too rare to have been seen may "
@@ -20,9 +21,10 @@ FOR_EVER = (
 
 
 def split_gap(
-    width: Floats, size: float, causes: Estimate | None, slack: Floats | None, cells: Ints
+    width: Floats, size: float, causes: Estimate | None, slack: Floats | None, cells: Ints, coarseness: float
 ) -> dict[str, float]:
-    """The mean width of `cells` in parts that add up to it; what no other cause explains is sampling.
+    """The mean width of `cells` in parts that add up to it; what no other cause explains is sampling, but
+    for the share that is the model's `coarseness`.
     The `causes` are shares of `size`, the whole range of values. `slack` is what a shield gives up."""
     if causes is None:
         return {}
@@ -34,7 +36,9 @@ def split_gap(
     for cause, whole in parts.items():
         part = np.clip(whole[cells], 0, rest.clip(0))
         gap[cause], rest = float(part.mean()), rest - part
-    return {cause: gap.get(cause, max(float(rest.mean()), 0)) for cause in MENDS} | gap
+    left = max(float(rest.mean()), 0)
+    gap |= {"sampling": (1 - coarseness) * left} | ({"budget": coarseness * left} if coarseness else {})
+    return {cause: gap[cause] for cause in MENDS if cause in gap} | gap
 
 
 def advise(gap: dict[str, float], size: float, guarantee: str, for_ever: bool) -> str:

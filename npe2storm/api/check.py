@@ -21,6 +21,7 @@ from npe2storm.pctl.names import LANDING_LABEL
 from npe2storm.pctl.on_model import evaluate
 from npe2storm.pctl.parser import Property, Refused
 from npe2storm.pctl.product import Memory, Product
+from npe2storm.pctl.staging import Staging
 from npe2storm.pctl.syntax import (
     Expectation,
     Formula,
@@ -140,6 +141,7 @@ def check(
     if jani:
         model, entries = own_properties(jani, constants, model)
     else:
+        model = Staging.of(model.labels).counting_steps(model)
         entries = parsed_properties(sources, constants, model)
     if not entries:
         raise InputError(f"{jani or props} has no property; {_EXAMPLE}")
@@ -175,7 +177,7 @@ def _checked(
 
 
 def _nests_on_landing_states(formula: Formula, model: IntervalMDP) -> bool:
-    if not {"unknown", LANDING_LABEL} <= model.labels.keys():
+    if not set(map(Staging.of(model.labels).name, ("unknown", LANDING_LABEL))) <= model.labels.keys():
         return False
     operators = (part for part in subformulas(formula) if isinstance(part, Operator))
     within = (inner for outer in operators for operand in operands(outer) for inner in subformulas(operand))
@@ -240,10 +242,10 @@ def _load(path: Path, constants: Constants | None) -> tuple[IntervalMDP, Path | 
 
 def _cautions(model: IntervalMDP, properties: list[Property]) -> Iterable[str]:
     """Where plain PCTL on an exported abstraction says less than one might think."""
-    if not np.any(model.labels.get("unknown")):
+    if not np.any(model.labels.get(unknown := Staging.of(model.labels).name("unknown"))):
         return
     formulas = [entry.formula for entry in properties]
-    if any("unknown" not in labels_of(formula) for formula in formulas):
+    if any(unknown not in labels_of(formula) for formula in formulas):
         yield (
             'The model has a label "unknown" that a property ignores. If that state stands for missing '
             "knowledge, as in an exported abstraction, the values need not bound the real system; "

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from npe2storm.errors import InputError, Unsupported
 from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.on_model import require_answerable
 from npe2storm.pctl.parser import MAX_CHARACTERS, Property, Refused, parse, parse_file, syntax_tree
+from npe2storm.pctl.staging import Staging
 
 Constants = Mapping[str, float]
 Source = tuple[str, str, str]  # its place for messages, its text, and the grammar's rule for it
@@ -51,10 +53,13 @@ def parsed_properties(
                 if rule == "file":  # in a definition, which any of its properties may need
                     raise
                 entries.append(Refused(text, str(error)))
-    for entry in entries:
+    for index, entry in enumerate(entries):
         if isinstance(entry, Property):
+            entries[index] = replace(
+                entry, formula=(formula := Staging.of(model.labels).translated(entry.formula))
+            )
             with _at(entry.text[:200]):
-                require_answerable(entry.formula, model)
+                require_answerable(formula, model)
     return entries
 
 

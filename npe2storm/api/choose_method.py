@@ -6,8 +6,11 @@ Each method's module is imported only when it is asked for, since some take a se
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from npe2storm.abstraction.detours import hidden_rows
 from npe2storm.abstraction.protocol import NO_GUARANTEE, Abstraction
+from npe2storm.abstraction.staged.limits import require_room
 from npe2storm.api import error_budget
 from npe2storm.api.fit import Samples
 from npe2storm.api.resolution import default_cells
@@ -19,8 +22,8 @@ from npe2storm.pctl.syntax import Probability, operands, subformulas
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
 from npe2storm.problem.schema import rules_of
-from npe2storm.solvers.adaptive.subcells.budget import require_room, require_room_for_noise
 from npe2storm.solvers.paper.error_bounds import counted_samples_needed
+from npe2storm.space.initial import initial_box
 from npe2storm.space.states import StateSpace
 
 USING_LIPSCHITZ = ("paper", "point-mdp", "certified")
@@ -33,6 +36,7 @@ class _Job:
     data: Transitions
     lipschitz: float | None
     law: Law | None
+    leak: float
 
 
 def require_memory(problem: Problem) -> None:
@@ -40,11 +44,11 @@ def require_memory(problem: Problem) -> None:
     if problem.estimator.method == "adaptive" and problem.estimator.error is None:
         grid = problem.grid() if problem.cells else problem.domain
         with located(problem.source, "state"):
-            require_room(grid, len(problem.actions) if problem.actions else 1)
+            require_room(grid, len(problem.actions) if problem.actions else 1, problem.keys.model.transitions)
 
 
 def abstract(
-    problem: Problem, samples: Samples, cells: tuple[int, ...] | None = None
+    problem: Problem, samples: Samples, cells: tuple[int, ...] | None = None, leak: float = 0.0
 ) -> tuple[StateSpace, Abstraction]:
     method, error, data = problem.estimator.method, problem.estimator.error, samples.data
     wants_constant = error is not None or method in USING_LIPSCHITZ
@@ -58,7 +62,7 @@ def abstract(
     space = problem.space(cells, data)
     if method == "adaptive":
         with located(problem.source, "state"):  # a log's actions are known only now
-            require_room(space.grid, len(data.actions))
+            require_room(space.grid, len(data.actions), problem.keys.model.transitions)
     elif data.between is not None and hidden_rows(space, data, slice(None)).any():
         raise InputError(
             f"{problem.source}: data.every: the log enters or leaves a region between two steps, and method "
@@ -66,29 +70,27 @@ def abstract(
             "sees only the steps; remove every, or use the default method"
         )
     law = samples.law if method == "adaptive" else None
-    abstraction = BUILDERS[method](_Job(problem, space.separated(), data, lipschitz, law))
+    abstraction = BUILDERS[method](_Job(problem, space.separated(), data, lipschitz, law, leak))
     if error is not None:
         abstraction.settings |= {"error": error, "cells": list(space.grid.shape), "lipschitz": lipschitz}
     if data.stretch is not None and (faults := diagnose(data, samples.residuals, problem.names)):
         abstraction.guarantee = NO_GUARANTEE
         abstraction.notes[:0] = faults
-    else:  # a flagged log's windows count them both ways
+    elif method != "adaptive":  # that counts them both ways, and so do a flagged log's windows
         refuse_lost(data)
     return space, abstraction
 
 
 def _adaptive(job: _Job) -> Abstraction:
-    from npe2storm.solvers.adaptive.method import AdaptiveAbstraction
+    from npe2storm.solvers.adaptive import AdaptiveAbstraction
 
     problem = job.problem
     assert job.law
     with located(problem.source, "data"):
         require_a_fit(job.law, job.data)
-    method = AdaptiveAbstraction(job.space, job.law, job.data, problem.estimator.confidence)
-    with located(problem.source, "state"):
-        require_room(job.space.grid, len(job.data.actions) * method.levels)
-        require_room_for_noise(job.space.grid, method.coverage.actions)
-    return method
+    is_point = problem.initial is not None and np.array_equal(*problem.initial)
+    start = initial_box(problem.domain, problem.initial)[0] if is_point else None
+    return AdaptiveAbstraction(job.space, job.law, job.data, problem.estimator.confidence, start, job.leak)
 
 
 def _paper(job: _Job) -> Abstraction:

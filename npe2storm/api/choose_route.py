@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+from npe2storm.abstraction.staged.limits import MOST_VARIABLES
 from npe2storm.api.job import Job
 from npe2storm.api.lattice_answering import answer_on_lattice
 from npe2storm.api.start_answering import Source, by_fitted_runs, by_model_and_runs, by_plain_runs, samples_of
@@ -18,7 +19,6 @@ from npe2storm.errors import InputError
 from npe2storm.pctl.syntax import Formula, Operator, horizon, is_query, labels_of, subformulas
 from npe2storm.problem import Problem
 from npe2storm.results.result import Result
-from npe2storm.solvers.adaptive.subcells.budget import MOST_VARIABLES
 from npe2storm.solvers.forward.objective import MOST_LABELS
 
 INFORMATIVE = 4  # variables; with more, a lattice that fits in memory is too coarse to say much

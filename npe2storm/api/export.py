@@ -8,7 +8,7 @@ from npe2storm.api.choose_route import choose_route
 from npe2storm.api.fit import LawSource, gather
 from npe2storm.api.job import Job
 from npe2storm.api.lattice_answering import prepare
-from npe2storm.api.model_files import build_model, follow_paths, plan_model, write_exports
+from npe2storm.api.model_files import exported_model, write_exports
 from npe2storm.api.reduction import NotReducible, reduce
 from npe2storm.errors import InputError
 from npe2storm.formats import ModelOutput, format_of
@@ -18,7 +18,6 @@ from npe2storm.runtime.executors import open_executor
 from npe2storm.runtime.outputs import spare_inputs
 from npe2storm.runtime.threads import one_blas_thread
 
-MOST_EXPORTED = 2_000_000_000  # transitions, of 20 bytes each on disk while they are written
 MOST_TRACKED = 100_000_000  # transitions of a model that follows path formulas, which is held in memory
 
 
@@ -55,16 +54,12 @@ def export(
                     "bounds for the initial set"
                 ) from None
             problem, samples = reduction.problem, gather(reduction.problem, executor, reduction.data)
-        prepared = prepare(problem, samples, Job(executor), estimate=False)
-        layout = plan_model(problem, prepared.space, prepared.abstraction, MOST_EXPORTED, needed=True)
-        assert layout
         with TemporaryDirectory(dir=folder) as scratch:
-            spool = None if reduction else Path(scratch)
-            model = build_model(layout, prepared.abstraction, samples.data.actions.names, executor, spool)
-            model = reduction.leaking(model, prepared.space.unknown) if reduction else model
-            exported = follow_paths(problem, layout.states, model, MOST_TRACKED)
-            write_exports(problem, exported, folder, (path.name,), props)
-        write_states(exported.states, folder / table)
+            prepared = prepare(problem, samples, Job(executor), reduction, Path(scratch))
+            exported = exported_model(problem, prepared, MOST_TRACKED)
+            assert exported
+            write_exports(exported, folder, (path.name,), props)
+        write_states(exported.layers.states, folder / table, len(exported.layers.rows))
         written = [path.parent / file.name for file in sorted(folder.iterdir())]
         spare_inputs(written, sources)
     return written

@@ -13,7 +13,7 @@ from npe2storm.runtime.progress import stage
 STAGES = {
     "data": "Gathering the samples",
     "estimation": "Estimating",
-    "tighter bounds": "Bounding",
+    "solving": "Solving",
     "abstraction": "Building the interval model",
     "export": "Writing the interval model",
     "checking": "Checking the interval model",
@@ -25,7 +25,7 @@ STAGES = {
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    executor: Executor
+    executor: Executor | None
     folder: Path | None = None
     engine: EngineChoice = "native"
     format: str | None = None

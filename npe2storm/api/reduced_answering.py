@@ -27,7 +27,7 @@ def with_reduced_model(result: Result, job: Job) -> Result:
             law: Any = result.law or fit_scalable(result.problem.domain, result.data)
             reduction = reduce(result.problem, law)
         samples = gather(reduction.problem, job.executor, reduction.data)
-        reduced = answer_on_lattice(reduction.problem, samples, job, reduction.leaking)
+        reduced = answer_on_lattice(reduction.problem, samples, job, reduction)
         if reduced.model is None:
             raise NotReducible("a model of the variables that matter would be too large")
     except (NotReducible, InputError) as error:

@@ -11,11 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from npe2storm.abstraction.rows import SMALLEST_BOUND
 from npe2storm.api.error_budget import longest_horizon
 from npe2storm.arrays import Bools, Floats
 from npe2storm.data.transitions import Transitions
-from npe2storm.imdp import IntervalMDP
 from npe2storm.laws.scalable.law import ScalableLaw
 from npe2storm.laws.scalable.tube import Prober, Tube
 from npe2storm.pctl.names import fresh_name
@@ -45,15 +43,6 @@ class Reduction:
     data: Transitions
     leak: float
     sentence: str
-
-    def leaking(self, model: IntervalMDP, unknown: int) -> IntervalMDP:
-        """Every row of the default method has an entry for `unknown`."""
-        is_leak = model.target == unknown
-        lower = np.where(is_leak, model.lower, (model.lower - self.leak).clip(SMALLEST_BOUND))
-        upper = (model.upper + self.leak * is_leak).clip(max=1)
-        return replace(
-            model, lower=np.minimum(lower, upper), upper=upper, comment=f"{model.comment}\n{self.sentence}"
-        )
 
 
 def reduce(problem: Problem, law: ScalableLaw) -> Reduction:

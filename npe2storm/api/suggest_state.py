@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from npe2storm.api.choose_method import abstract
 from npe2storm.api.fit import gather
-from npe2storm.api.log_answering import answerer_for
+from npe2storm.api.job import Job
+from npe2storm.api.lattice_answering import prepare
 from npe2storm.arrays import Floats
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
@@ -44,13 +44,7 @@ def suggest_state(problem: Problem, data: Transitions) -> Entries:
 
 
 def _passes(problem: Problem) -> bool:
-    samples = gather(problem, None)
-    space, method = abstract(problem, samples)
-    answerer = answerer_for(problem, space, samples.data, method)
-    for entry in problem.properties.values():
-        if method.guarantee.kind != "none":
-            answerer.prepare(entry, estimate=False)
-    return method.guarantee.kind != "none"
+    return prepare(problem, gather(problem, None), Job(None)).abstraction.guarantee.kind != "none"
 
 
 def _entry(problem: Problem, candidate: Candidate) -> tuple[str, dict[str, Any]]:

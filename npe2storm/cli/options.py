@@ -11,7 +11,7 @@ ProblemArgument = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
 Force = Annotated[bool, typer.Option("--force", help="Also replace files that are not as we wrote them.")]
-Workers = Annotated[int, typer.Option(min=1, max=1024, help="Local processes for sampling and building.")]
+Workers = Annotated[int, typer.Option(min=1, max=1024, help="Local processes for sampling.")]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="A dask scheduler to use instead of local processes.")
 ]
@@ -23,6 +23,9 @@ Transitions = Annotated[
 ]
 Landing = Annotated[
     bool | None, typer.Option("--landing/--no-landing", help="Whether the model may have landing states.")
+]
+Flat = Annotated[
+    bool | None, typer.Option("--flat/--staged", help="Whether each step must be one step of the model.")
 ]
 Actions = Annotated[
     Literal["auto", "all", "useful"] | None,

@@ -11,6 +11,7 @@ import typer
 from npe2storm.cli.options import (
     Actions,
     Engine,
+    Flat,
     Force,
     Json,
     Landing,
@@ -41,6 +42,7 @@ def run(
     law: Law = None,
     transitions: Transitions = None,
     landing: Landing = None,
+    flat: Flat = None,
     actions: Actions = None,
     workers: Workers = 1,
     scheduler: Scheduler = None,
@@ -53,7 +55,7 @@ def run(
     from npe2storm.report.summary import exit_status, summarise
     from npe2storm.report.text import fact_text
 
-    asked = _with_model(problem, transitions=transitions, landing=landing, actions=actions)
+    asked = _with_model(problem, transitions=transitions, landing=landing, flat=flat, actions=actions)
     result = run(
         asked, out, engine=engine, format=format, law=law, workers=workers, scheduler=scheduler, force=force
     )
@@ -77,6 +79,7 @@ def export(
     law: Law = None,
     transitions: Transitions = None,
     landing: Landing = None,
+    flat: Flat = None,
     actions: Actions = None,
     workers: Workers = 1,
     scheduler: Scheduler = None,
@@ -86,7 +89,7 @@ def export(
     """Write the interval MDP, its properties and its table of states."""
     from npe2storm.api.export import export
 
-    asked = _with_model(problem, transitions=transitions, landing=landing, actions=actions)
+    asked = _with_model(problem, transitions=transitions, landing=landing, flat=flat, actions=actions)
     _print_written(export(asked, out, law=law, workers=workers, scheduler=scheduler, force=force), json)
 
 

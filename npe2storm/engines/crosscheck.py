@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from npe2storm.arrays import Floats
+from npe2storm.arrays import Floats, Ints
 from npe2storm.errors import InputError, suggest
 from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.task import PRECISION, RewardTask, Solution, Task
@@ -80,6 +80,23 @@ class CrossCheckEngine:
     def expect(self, task: RewardTask) -> Solution:
         return self._answer(task, task.last is not None)
 
+    def confirm(self, task: Task | RewardTask, ours: Solution, states: Ints, sweeps: int = 0) -> None:
+        """Holds Storm's values against a native solution for these states, which was found elsewhere.
+        `sweeps` is as for `StormEngine.values`."""
+        self._note(ours)
+        low, high = np.zeros((2, self.model.n_states))
+        low[states], high[states] = ours.low, ours.high
+        if (theirs := self._ask_storm(task, Solution(low, high), sweeps)) is None:
+            self._record.unchecked = True
+        else:
+            compared = np.zeros(self.model.n_states)
+            compared[states] = theirs[states]
+            self._compare(task, Solution(low, high), compared)
+
+    def skip(self, remark: str) -> None:
+        self._record.unchecked = True
+        self._record.remarks.append(remark)
+
     def for_model(self, model: IntervalMDP) -> "CrossCheckEngine":
         other = CrossCheckEngine(model, None, self.choice, self.zero, self.native.policies)
         other._record = self._record
@@ -115,8 +132,10 @@ class CrossCheckEngine:
         return replace(ours, low=theirs, high=theirs) if storm_answers else ours
 
     def _ask_native(self, task: Task | RewardTask) -> Solution:
+        return self._note(self.native.solve(task) if isinstance(task, Task) else self.native.expect(task))
+
+    def _note(self, solution: Solution) -> Solution:
         self._record.versions["native"] = version("npe2storm")
-        solution = self.native.solve(task) if isinstance(task, Task) else self.native.expect(task)
         self._record.width = max(self._record.width, float(np.max(solution.widths / _scale(solution))))
         return solution
 
@@ -125,12 +144,12 @@ class CrossCheckEngine:
         assert self.storm
         return self.storm.StormEngine(self.model, self.file, self.zero)
 
-    def _ask_storm(self, task: Task | RewardTask, ours: Solution | None) -> Floats | None:
+    def _ask_storm(self, task: Task | RewardTask, ours: Solution | None, sweeps: int = 0) -> Floats | None:
         if not self.storm:
             return None
         try:
             if isinstance(task, Task):
-                values = self._storm_engine.values(task, aim=ours.low if ours else None)
+                values = self._storm_engine.values(task, ours.low if ours else None, sweeps)
             else:
                 values = self._storm_engine.totals(task)
             self._record.versions["storm"] = self._storm_engine.storm.version()

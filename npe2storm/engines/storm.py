@@ -35,15 +35,16 @@ class StormEngine:
         self.edges_can_close = bool(model.lower.min() <= zero)
         self._is_loaded = False
 
-    def values(self, task: Task, aim: Floats | None = None) -> Floats:
+    def values(self, task: Task, aim: Floats | None = None, sweeps: int = 0) -> Floats:
         """Exact up to rounding for a bounded task. For an unbounded one they are a lower bound that
-        may stop far short; Storm stops early once they have reached `aim`."""
+        may stop far short; Storm stops early once they have reached `aim`. With `sweeps`, its graph
+        analysis is known to do no harm, and so many iterations are enough."""
         self._load()
         if task.last is not None:
             return self._check(task, task.last)
         budget = self._budget
-        if not self.edges_can_close and not task.first:
-            return self._check(task, None, budget)
+        if (sweeps or not self.edges_can_close) and not task.first:
+            return self._check(task, None, min(budget, sweeps or budget))
         # Storm's graph analysis takes every edge as open, so here it gets a long horizon instead.
         steps = 100
         while True:

@@ -164,6 +164,10 @@ class Order:
         blocks = (members[each] for each in sorter.static_order())
         return [(block, len(block) > 1 or block[0] in self.successors[block[0]]) for block in blocks]
 
+    @property
+    def repeats(self) -> bool:
+        return any(loops for _, loops in self.blocks)
+
     def sweeps(self, per_loop: int) -> int:
         """The steps of a recursion, if a stage that repeats takes so many."""
         return sum(len(block) * (per_loop if loops else 1) for block, loops in self.blocks)

@@ -10,6 +10,7 @@ from npe2storm.arrays import Bools
 from npe2storm.pctl.evaluate import AbstractionEvaluator, maximises_policy, reward_of
 from npe2storm.pctl.names import fresh_name, nearest_valid_name, reward_structure
 from npe2storm.pctl.printer import show
+from npe2storm.pctl.staging import Staging
 from npe2storm.pctl.syntax import (
     TRUE,
     And,
@@ -33,7 +34,6 @@ PROPERTY_FILES = STORM_FILE, PRISM_FILE = "storm.props", "prism.props"
 class PropertyFiles:
     storm: str
     prism: str
-    labels: dict[str, Bools]  # solved nested operators, which the exported model must carry
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,13 @@ def property_files(
     model_files: Sequence[str] = ("model.drn", "model.prism"),
     names: tuple[str, str] = PROPERTY_FILES,
     ends: Mapping[object, Mapping[str, Bools]] | None = None,
+    stages: int = 1,
+    start: int = 0,
 ) -> PropertyFiles:
     """The `evaluator` solves nested operators only. The file names go into the instructions. `ends` has, by
-    the key of each course that the model follows, its labels where that is lost and where it is won."""
+    the key of each course that the model follows, its labels where that is lost and where it is won. A step
+    takes so many `stages`, and Storm's script prints the values of the state `start`."""
     rewriter = _Rewriter(evaluator, ends or {})
-    start = int(evaluator.labels["start"].argmax()) if "start" in evaluator.labels else 0
     storm, prism = [_storm_header(model_files, names[0], start)], [_prism_header(model_files, names[1])]
     taken: set[str] = set()
     for name, formula in properties.items():
@@ -73,9 +75,19 @@ def property_files(
                         f"// imdp_{side}: the model would be too large if it followed this formula."
                     )
                 continue
+            query = Staging(stages).formula(query)
             storm.append(_storm_entry(stem, side, query, complement))
             prism.append(_prism_entry(stem, side, query, complement))
-    return PropertyFiles("\n".join(storm) + "\n", "\n".join(prism) + "\n", rewriter.extra_labels)
+    return PropertyFiles("\n".join(storm) + "\n", "\n".join(prism) + "\n")
+
+
+def nested_labels(properties: Mapping[str, Formula], evaluator: AbstractionEvaluator) -> dict[str, Bools]:
+    """The solved nested operators, which the exported model must carry."""
+    rewriter = _Rewriter(evaluator, {})
+    for formula in properties.values():
+        for is_upper in (False, True):
+            rewriter.query(formula, is_upper)
+    return rewriter.extra_labels
 
 
 class _Rewriter:

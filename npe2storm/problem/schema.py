@@ -384,6 +384,7 @@ class Estimator(Section):
 class Model(Section):
     transitions: Annotated[Whole, Field(le=2_000_000_000)] | None = None  # the budget for landing states
     landing: bool = True
+    flat: bool = False
     actions: Annotated[Literal["auto", "all", "useful"], _one_of("auto", "all", "useful")] = "auto"
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from npe2storm.arrays import Floats
 from npe2storm.data.usercode import UserCode
+from npe2storm.pctl.staging import Staging
 from npe2storm.problem.schema import METHODS_USING, Section
 from npe2storm.report.cells import extreme_cells, holds_initially, verdict_counts
 from npe2storm.report.summary import remarks
@@ -56,7 +57,8 @@ def result_document(result: Result) -> dict[str, Any]:
         "model": model
         and {
             "states": model.n_states,
-            "landing_states": len(result.model_states.cell_of_landing),
+            "landing_states": result.model_states.landing.n_cells if result.model_states.landing else 0,
+            "stages": Staging.of(model.labels).stages,
             "copied_states": len(result.model_states.copied),
             "transitions": model.n_transitions,
             "files": result.model_files,
@@ -86,6 +88,8 @@ def _answer(result: Result, answer: Answer) -> dict[str, Any]:
         "initial_verdicts": verdict_counts(result, answer),
         "tighter_than_model": answer.tighter,
         "policy_steps": None if answer.policy is None else len(answer.policy),
+        "landing_policy": (finer := answer.landing_policy)
+        and {"grid": [axis.document() for axis in finer.grid.axes], "start": finer.start},
         "learned_policy": answer.learned is not None,
         "start": answer.start and _claim(answer.start),
         "range": answer.range,

@@ -20,6 +20,7 @@ GAP_PARTS = {
     "sampling": "sampling error",
     "grid": "the size of the cells",
     "no_data": "places without data",
+    "budget": "the size of the model",
     "leaving": "runs that leave the ranges",
     "disturbances": "what the disturbances may do",
     "slack": "the shield's slack",

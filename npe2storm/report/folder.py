@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from npe2storm.pctl.staging import Staging
 from npe2storm.report.counterexamples import write_counterexamples
 from npe2storm.report.document import result_document
 from npe2storm.report.page import report_html
@@ -17,6 +18,7 @@ def write_results(result: Result, folder: Path) -> None:
     if any(answer.policy is not None for answer in result.answers.values()):
         write_policy(result, folder / POLICY_FILE)
     write_counterexamples(result, folder / COUNTEREXAMPLES_FILE)
-    write_states(result.model_states, folder / "model.states.csv")
+    stages = Staging.of(result.model.labels).stages if result.model else 1
+    write_states(result.model_states, folder / "model.states.csv", stages)
     (folder / "report.html").write_text(report_html(result, folder), encoding="utf-8")
     write_result_file(result_document(result), folder)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from npe2storm.pctl.staging import Staging
 from npe2storm.problem.writing import entry_line
 from npe2storm.report.cells import holds_initially
 from npe2storm.report.finding import Finding, findings, guarantee_text
@@ -121,6 +122,8 @@ def _model(result: Result) -> str:
     text = f"{grid}; an interval MDP with {count(model.n_transitions, 'transition')}"
     if states.landing is not None:
         text += f" and {count(states.landing.n_cells, 'landing state')}"
+    if (stages := Staging.of(model.labels).stages) > 1:
+        text += f", in which a step takes {stages} stages"
     is_pruned = model.state_start[result.space.n_cells] < result.supported.size
     return text + ", without the actions that these properties never need" * bool(is_pruned)
 

@@ -9,31 +9,32 @@ import numpy as np
 import polars as pl
 
 from npe2storm.abstraction.layout import ModelStates
-from npe2storm.arrays import Bools, Ints, chunks
+from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Actions
+from npe2storm.pctl.staging import Staging
 from npe2storm.results.policy_file import RULE_FILE
 from npe2storm.results.result import Answer, Result
 from npe2storm.runtime.progress import track
 from npe2storm.runtime.spreadsheet import as_text
 from npe2storm.space.axis import ValueAxis
 from npe2storm.space.grid import Grid
+from npe2storm.space.states import StateSpace
 
 ROWS_AT_ONCE = 500_000
 
 
-def write_states(states: ModelStates, path: Path) -> None:
-    """Each state's box, empty for `outside` and `unknown`; its labels; the cell that it lies in; and what
+def write_states(states: ModelStates, path: Path, stages: int = 1) -> None:
+    """Each place's box, empty for `outside` and `unknown`; its labels; the cell that it lies in; and what
     remains there of each formula that the model follows."""
     space = states.space
-    parts = [_cells(space.grid), pl.DataFrame({"state": np.arange(space.n_cells, space.n_states)})]
+    parts = [_cells(space.grid), pl.DataFrame({"state": states.beyond})]
     if states.landing is not None:
-        listed = [
-            own if isinstance(own, ValueAxis) else fine
-            for own, fine in zip(space.grid.axes, states.landing.axes)
-        ]
-        parts.append(_cells(Grid(tuple(listed))).with_columns(pl.col("state") + space.n_states))
+        parts.append(_boxes(space, states.landing))
+    if states.start is not None:
+        parts.append(_start(space, states.start, states.originals - 1))
     boxes = pl.concat(parts, how="diagonal")[states.original].with_columns(state=np.arange(states.count))
-    carried = (pl.when(pl.Series(holds)).then(pl.lit(name)) for name, holds in states.labels.items())
+    labels = {Staging(stages).name(name): holds for name, holds in states.labels.items()}
+    carried = (pl.when(pl.Series(holds)).then(pl.lit(name)) for name, holds in labels.items())
     with path.open("wb") as file:
         boxes.with_columns(
             labels=pl.concat_str(carried, separator=" ", ignore_nulls=True).replace("", None),
@@ -89,27 +90,54 @@ def _write_rules(result: Result, path: Path) -> None:
 
 
 def _policy_rows(answer: Answer, cells: pl.DataFrame, actions: Actions) -> Iterator[pl.DataFrame]:
+    """A policy on landing states has rows for the cells at step 0 alone."""
     assert answer.policy is not None
-    table, progress = answer.policy.reshape(len(answer.policy), len(cells)), answer.progress
+    space, progress, finer = answer.space, answer.progress, answer.landing_policy
+    table, after = answer.policy.reshape(len(answer.policy), len(cells)), progress.after if progress else None
     allowed = answer.shield.allowed.reshape(*table.shape, -1) if answer.shield else None
+    stationary, first = len(table) - 1 if answer.horizon is None else -1, 0
+    name = pl.lit(as_text(answer.name))
+    if finer and len(table):
+        rows = [cells.hstack(_taken(actions, table[0]))]
+        if finer.start:
+            point = _start(space, finer.start[0], space.n_states + finer.grid.n_cells)
+            rows.append(point.hstack(_taken(actions, np.array([finer.start[1]]))))
+        yield pl.concat(rows).with_columns(step=0, property=name)
+        cells, table, first = _boxes(space, finer.grid), finer.table, int(not progress and stationary != 0)
+        after = None if after is None else after[:, np.r_[space.grid.cell_of(finer.grid.centres), -1]]
     if progress:  # leaving the ranges moves it too
-        cells = pl.concat([cells, pl.DataFrame({"state": [len(cells)]})], how="diagonal")
+        cells = pl.concat([cells, pl.DataFrame({"state": [space.n_cells]})], how="diagonal")
         table = np.pad(table, [(0, 0), (0, 1)], constant_values=-1)
         allowed = None if allowed is None else np.pad(allowed, [(0, 0), (0, 1), (0, 0)])
-    stationary, at_once = len(table) - 1 if answer.horizon is None else -1, max(1, ROWS_AT_ONCE // len(cells))
-    for block in track(list(chunks(len(table), at_once)), "Writing the policy"):
-        row, cell = np.divmod(np.arange(table[block].size) + block.start * len(cells), len(cells))
-        rows = cells[cell].hstack(_taken(actions, table[block].ravel()))
-        if progress:
-            names = pl.Series([as_text(name) for name in progress.names])
-            rows = rows.with_columns(
-                progress=names.gather(row), next_progress=names.gather(progress.after[row, cell])
+    at_once = max(1, ROWS_AT_ONCE // len(cells))
+    for begin in track(range(first, len(table), at_once), "Writing the policy"):
+        block = slice(begin, begin + at_once)
+        row, cell = np.divmod(np.arange(table[block].size) + begin * len(cells), len(cells))
+        found = cells[cell].hstack(_taken(actions, table[block].ravel()))
+        if progress and after is not None:
+            names = pl.Series([as_text(each) for each in progress.names])
+            found = found.with_columns(
+                progress=names.gather(row), next_progress=names.gather(after[row, cell])
             )
         else:
-            rows = rows.with_columns(step=pl.Series(row).replace(stationary, None))
+            found = found.with_columns(step=pl.Series(row).replace(stationary, None))
         if allowed is not None:
-            rows = rows.with_columns(allowed=_listed(actions, allowed[block]))
-        yield rows.with_columns(property=pl.lit(as_text(answer.name)))
+            found = found.with_columns(allowed=_listed(actions, allowed[block]))
+        yield found.with_columns(property=name)
+
+
+def _boxes(space: StateSpace, landing: Grid) -> pl.DataFrame:
+    """The landing states. An axis of values shows them, as it does for the cells."""
+    pairs = zip(space.grid.axes, landing.axes)
+    listed = (own if isinstance(own, ValueAxis) and own.cells == fine.cells else fine for own, fine in pairs)
+    return _cells(Grid(tuple(listed))).with_columns(pl.col("state") + space.n_states)
+
+
+def _start(space: StateSpace, point: Floats, state: int) -> pl.DataFrame:
+    cell = _cells(space.grid)[int(space.grid.cell_of(point[None])[0])]
+    ranged = [(axis.name, x) for axis, x in zip(space.grid.axes, point) if not isinstance(axis, ValueAxis)]
+    sides = (pl.lit(x).alias(f"{name}_{end}") for name, x in ranged for end in ("lo", "hi"))
+    return cell.with_columns(*sides, state=pl.lit(state, pl.Int64))
 
 
 def _taken(actions: Actions, chosen: Ints) -> list[pl.Series]:

@@ -8,7 +8,7 @@ from typing import Any
 from npe2storm.runtime.outputs import Output, checksum
 
 RESULT_FILE = "result.json"  # lists the files of a result, with their checksums
-RESULT_FORMAT, RESULT_VERSION = "npe2storm result", 2
+RESULT_FORMAT, RESULT_VERSION = "npe2storm result", 3
 COUNTEREXAMPLES_FILE = "counterexamples.csv"
 ALWAYS_WRITTEN = (RESULT_FILE, "bounds.csv", "model.states.csv", "report.html")
 # Earlier releases kept no checksum of result.json itself. An edit shows only in its layout, or as a new key.

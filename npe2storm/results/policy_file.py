@@ -1,8 +1,11 @@
 """Reading a policy's table back from the folder that a run wrote."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,6 +15,7 @@ from npe2storm.data.transitions import Actions
 from npe2storm.errors import InputError
 from npe2storm.results.progress import Progress
 from npe2storm.runtime.spreadsheet import as_text
+from npe2storm.space.grid import Grid
 
 POLICY_FILE, RULE_FILE = "policy.csv", "rule.csv"
 
@@ -27,9 +31,43 @@ def read_table(
     path: Path, name: str, actions: Actions, shape: tuple[int, int], progress: list[str] | None, shield: bool
 ) -> Stored:
     """`shape` has the numbers of rows and of cells. Rows go by step, or by the names of the `progress`."""
-    try:
-        rows = pl.scan_csv(path, infer_schema=False, glob=False).filter(pl.col("property") == as_text(name))
+    with _rows_of(path, name) as rows:
         return _read(rows, path.name == RULE_FILE, actions, shape, progress, shield)
+
+
+def read_landing_table(
+    path: Path, name: str, actions: Actions, cells: Grid, landing: Grid, entry: dict[str, Any]
+) -> tuple[Stored, Ints]:
+    """What the policy does at the cells, and its table over the landing states. `entry` is the property's in
+    result.json."""
+    count, progress, state = entry["policy_steps"], entry["progress"], pl.col("state").cast(pl.Int64)
+    box = landing.cell_of(cells.centres)
+    with _rows_of(path, name) as rows:
+        is_first = (pl.col("step") == "0").fill_null(False)
+        first = _read(
+            rows.filter(is_first & (state < cells.n_cells)), True, actions, (1, cells.n_cells), None, False
+        )
+        # The state after the cells is for leaving the ranges; the landing states have the highest numbers.
+        number = (
+            pl.when(state == cells.n_cells)
+            .then(landing.n_cells)
+            .otherwise(state - state.max() + landing.n_cells - 1)
+        )
+        later = rows.filter(~is_first).with_columns(state=number)
+        # A policy by steps has no row for the landing states at step 0.
+        later = later.with_columns(step=pl.col("step").cast(pl.Int64) - 1) if progress is None else later
+        skipped = int(progress is None and (entry["horizon"] is not None or count > 1))
+        stored = _read(later, False, actions, (count - skipped, landing.n_cells), progress, False)
+    table = np.pad(stored.table, [(skipped, 0), (0, 0)], constant_values=-1)
+    at_cells = np.vstack([first.table, table[1:, box]])
+    after = stored.progress and Progress(stored.progress.names, stored.progress.after[:, np.r_[box, -1]])
+    return Stored(at_cells, None, after), table
+
+
+@contextmanager
+def _rows_of(path: Path, name: str) -> Iterator[pl.LazyFrame]:
+    try:
+        yield pl.scan_csv(path, infer_schema=False, glob=False).filter(pl.col("property") == as_text(name))
     except (pl.exceptions.PolarsError, IndexError, FileNotFoundError, ValueError, TypeError):
         raise InputError(
             f"{path} lacks one row of a known action for each step and cell; run the problem again"

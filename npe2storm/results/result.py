@@ -20,6 +20,7 @@ from npe2storm.results.claim import Claim, strength
 from npe2storm.results.learned import Learned
 from npe2storm.results.progress import Progress
 from npe2storm.solvers.forward.runs import Run
+from npe2storm.space.grid import Grid
 from npe2storm.space.initial import InitialSpace, in_box
 from npe2storm.space.states import StateSpace
 
@@ -49,6 +50,16 @@ class Shield:
 
 
 @dataclass(frozen=True, eq=False)
+class LandingPolicy:
+    """After step 0 a policy goes by the model's landing states, and `Answer.policy` only shows what it does
+    at each cell's centre."""
+
+    grid: Grid
+    table: Ints  # as `Answer.policy`, with the landing states in one axis
+    start: tuple[Floats, int] | None  # a start that is a point, and its own action at step 0
+
+
+@dataclass(frozen=True, eq=False)
 class Answer:
     """One property's result. Arrays have the grid's shape."""
 
@@ -62,7 +73,7 @@ class Answer:
     imdp_upper: Floats | None
     verdict: NDArray[np.str_] | None  # "holds", "fails" or "undecided"; None for a query, or if none is given
     horizon: int | None  # None: unbounded, or no probability operator on top
-    tighter: bool  # whether lower and upper come from the sub-cell recursion rather than the model
+    tighter: bool  # whether lower and upper are other than the model's, as a shield's or a certificate's are
     # policy[step, *cell] indexes the actions; -1 where the data support none. Without a horizon
     # the last step applies from then on. None with a single action. With `progress`, that takes the
     # place of the step.
@@ -78,6 +89,7 @@ class Answer:
     progress: Progress | None = None  # for the policy of a formula with several temporal operators
     shield: Shield | None = None  # under [policy]
     start: Claim | None = None  # None on a lattice without an initial set
+    landing_policy: LandingPolicy | None = None  # where it is finer than the cells
     learned: Learned | None = None  # without a lattice, it takes the place of `policy`
 
     @property

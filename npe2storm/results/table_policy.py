@@ -12,8 +12,8 @@ from npe2storm.arrays import Bools, Ints
 from npe2storm.data.recall import Recall
 from npe2storm.data.transitions import Actions
 from npe2storm.results.policy import Policy
-from npe2storm.results.policy_file import POLICY_FILE, RULE_FILE, read_table
-from npe2storm.results.result import Answer
+from npe2storm.results.policy_file import POLICY_FILE, RULE_FILE, read_landing_table, read_table
+from npe2storm.results.result import Answer, LandingPolicy
 from npe2storm.space.axis import axis_from
 from npe2storm.space.grid import Grid
 
@@ -24,10 +24,19 @@ class TablePolicy(Policy):
     # applies from then on.
     table: Ints
     shield: Bools | None = None  # (steps, cells, actions) those that are allowed
+    landing: LandingPolicy | None = None  # which takes the table's place after step 0
 
     def indices(self, states: ArrayLike, step: int, progress: str | Ints | None = None) -> Ints:
-        cell = self.grid.cell_of(self.grid.states(states))
-        return np.where(cell >= 0, self.table[self._row(step, progress), cell], -1)
+        points, row = self.grid.states(states), self._row(step, progress)
+        cell = self.grid.cell_of(points)
+        chosen = self.table[row, cell]
+        if self.landing:
+            first = chosen
+            if self.landing.start:
+                first = np.where((points == self.landing.start[0]).all(1), self.landing.start[1], chosen)
+            later = self.landing.table[row, self.landing.grid.cell_of(points)]
+            chosen = np.where((step == 0) & np.equal(row, 0), first, later)
+        return np.where(cell >= 0, chosen, -1)
 
     def advanced(self, states: ArrayLike, progress: str | Ints) -> Ints:
         assert self.progress
@@ -51,6 +60,7 @@ def table_of(answer: Answer, actions: Actions, recalls: tuple[Recall, ...], time
         answer.space.grid, actions, None if answer.progress else answer.horizon, recalls, time_unit,
         answer.progress,
         table=answer.policy.reshape(steps, cells),
+        landing=answer.landing_policy,
         shield=None if shield is None else shield.allowed.reshape(steps, cells, -1),
     )  # fmt: skip
     if not (shield and shield.rule):
@@ -64,10 +74,16 @@ def stored_table(
     """`document` is the folder's result.json."""
     entry, grid = document["properties"][name], Grid(tuple(map(axis_from, document["grid"])))
     shape, shield = (entry["policy_steps"], grid.n_cells), entry.get("shield")
-    stored = read_table(folder / POLICY_FILE, name, actions, shape, entry.get("progress"), bool(shield))
+    landing = None
+    if finer := entry.get("landing_policy"):
+        boxes, start = Grid(tuple(map(axis_from, finer["grid"]))), finer["start"]
+        stored, table = read_landing_table(folder / POLICY_FILE, name, actions, grid, boxes, entry)
+        landing = LandingPolicy(boxes, table, start and (np.array(start[0], float), int(start[1])))
+    else:
+        stored = read_table(folder / POLICY_FILE, name, actions, shape, entry.get("progress"), bool(shield))
     policy = TablePolicy(
         grid, actions, None if stored.progress else entry["horizon"], recalls, document["data"]["time_unit"],
-        stored.progress, table=stored.table, shield=stored.allowed,
+        stored.progress, table=stored.table, shield=stored.allowed, landing=landing,
     )  # fmt: skip
     if not (shield and shield["rule"]):
         return policy

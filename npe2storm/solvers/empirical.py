@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from npe2storm.abstraction.counts import Counts, require_exact_actions
-from npe2storm.abstraction.layout import Allowed, Layout, ModelStates
+from npe2storm.abstraction.layers import Allowed, Layout
 from npe2storm.abstraction.point_model import PointModel
 from npe2storm.abstraction.protocol import Abstraction, Estimate, Guarantee
 from npe2storm.abstraction.rows import Rows
@@ -16,7 +16,7 @@ from npe2storm.arrays import Floats, Ints
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError, suggest
 from npe2storm.laws.binomial import chebyshev_margin, clopper_pearson
-from npe2storm.pctl.task import PairSolver, Task
+from npe2storm.pctl.task import Task
 from npe2storm.space.states import StateSpace
 
 SCOPES = {"chebyshev": "Each interval on its own holds", "clopper-pearson": "All intervals at once hold"}
@@ -25,8 +25,6 @@ SCOPES = {"chebyshev": "Each interval on its own holds", "clopper-pearson": "All
 class EmpiricalAbstraction(Abstraction):
     """The share of a cell's samples that lands in each state, with Chebyshev's margin (5.2) per entry,
     or with Clopper-Pearson intervals and a union bound over all entries."""
-
-    tighter: PairSolver | None = None
 
     def __init__(
         self, space: StateSpace, data: Transitions, confidence: float = 0.95, margin: str = "chebyshev"
@@ -47,12 +45,12 @@ class EmpiricalAbstraction(Abstraction):
         self.notes: list[str] = []
 
     def layout(self, allowed: Allowed) -> Layout:
-        return Layout(ModelStates(self.space), self.expected_transitions(), self.rows)
+        return Layout.flat(self.space, self.supported, self.expected_transitions(), self.rows)
 
     def expected_transitions(self) -> int:
         return self.counts.n_entries + int(np.count_nonzero(~self.supported))
 
-    def rows(self, executor: Executor) -> Iterable[Rows]:
+    def rows(self, executor: Executor | None) -> Iterable[Rows]:
         return self.counts.rows(self._bounds)
 
     def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate:
@@ -60,7 +58,7 @@ class EmpiricalAbstraction(Abstraction):
 
     @cached_property
     def _frequencies(self) -> PointModel:
-        return PointModel(self.space, self.actions, [self.counts.shares()], sampling_error=True)
+        return PointModel(self.space, self.supported, [self.counts.shares()], sampling_error=True)
 
     def _bounds(self, rows: Ints, counts: Ints, trials: Ints) -> tuple[Floats, Floats]:
         if self.margin == "clopper-pearson":

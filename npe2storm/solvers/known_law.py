@@ -9,27 +9,22 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain
 from math import prod
 from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
 
-from npe2storm.abstraction.assembly import assemble
 from npe2storm.abstraction.cell_extremes import cell_extremes
-from npe2storm.abstraction.landing import with_landing_states
-from npe2storm.abstraction.layout import Allowed, Layout, ModelStates
+from npe2storm.abstraction.layers import Allowed, Layout
 from npe2storm.abstraction.point_model import PointModel
-from npe2storm.abstraction.profile import Profile
 from npe2storm.abstraction.protocol import Abstraction, Estimate, Guarantee
 from npe2storm.abstraction.row_builder import RowBuilder, interleave
 from npe2storm.abstraction.rows import Rows
 from npe2storm.arrays import Floats, Ints, mesh
 from npe2storm.data.known_law import Law, Marginal, components
 from npe2storm.data.transitions import Actions
-from npe2storm.imdp import IntervalMDP
-from npe2storm.pctl.task import PairSolver, Solution, Task
+from npe2storm.pctl.task import Task
 from npe2storm.runtime.executors import in_order
 from npe2storm.runtime.progress import track
 from npe2storm.space.axis import Axis
@@ -41,8 +36,6 @@ CDF_COST = 20  # of a slot's masses along one axis, in products
 MOST_PIECES = 8  # per axis
 BLOCK = 2**21  # products at a time
 MOST_TURNS = 8  # around a wrapped axis; what goes further goes to `unknown`
-MOST_STUDIED = 7_500_000  # transitions; a larger model has no room for landing states
-LANDING_LOSS = 0.05  # of the width without them, that they may leave
 INTERVALS = Guarantee(
     "model-based",
     None,
@@ -62,58 +55,26 @@ class KnownLawAbstraction(Abstraction):
     Its landing states are finer than the cells, and their rows hold for every point too: that a run
     spreads evenly over a landing state cannot be proved."""
 
-    tighter: PairSolver | None = None
-
     def __init__(self, space: StateSpace, actions: Actions, law: Law, centres: bool = False) -> None:
         self.space, self.actions, self.law, self.centres = space, actions, law, centres
         self.guarantee = POINTS if centres else INTERVALS
         self.supported = np.ones((space.n_cells, len(actions)), bool)
         self.plain = _Sources(space.grid, space, actions, law, centres)
-        self.profile = Profile(space.grid, len(actions))
         self.settings: dict[str, Any] = {"method": "point-mdp"}
         if not centres:
             self.settings = {"method": "model-based", "pieces_per_axis": self.plain.pieces}
         self.notes: list[str] = []
 
-    def study(self) -> PairSolver | None:
-        return None if self.centres or self.plain.transitions > MOST_STUDIED else self._study
-
     def layout(self, allowed: Allowed) -> Layout:
-        plain = Layout(ModelStates(self.space), self.plain.transitions, self.plain.rows)
-        no_cuts = [np.zeros(0)] * len(self.space.grid.axes)
-        enough = LANDING_LOSS * self.profile.width
-        return with_landing_states(
-            plain, self._landed, allowed, self.profile, lambda *_: 1.0, enough, no_cuts
-        )
+        return Layout.flat(self.space, self.supported, self.plain.transitions, self.plain.rows)
 
     def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate:
         return self._centres.estimate(pessimistic, optimistic)
 
-    def _landed(self, landing: Grid) -> Layout:
-        states = ModelStates(self.space, landing)
-        sources = [
-            _Sources(grid, states.targets, self.actions, self.law) for grid in (self.space.grid, landing)
-        ]
-
-        def rows(executor: Executor) -> Iterable[Rows]:
-            return chain.from_iterable(each.rows(executor) for each in sources)
-
-        return Layout(states, sum(each.transitions for each in sources), rows)
-
-    def _study(self, *tasks: Task) -> tuple[Solution, Solution]:
-        """The model without landing states shows where they are needed."""
-        worst, best = (self.profile.watch(self._plain_model, task) for task in tasks)
-        self.profile.width += float(np.mean((best.high - worst.low)[: self.space.n_cells]))
-        return worst, best
-
-    @cached_property
-    def _plain_model(self) -> IntervalMDP:
-        return assemble(ModelStates(self.space), self.actions.names, self.plain.rows(None))
-
     @cached_property
     def _centres(self) -> PointModel:
         rows = _Sources(self.space.grid, self.space, self.actions, self.law, centres=True).rows(None)
-        return PointModel(self.space, self.actions.names, rows, sampling_error=False)
+        return PointModel(self.space, self.supported, rows, sampling_error=False)
 
 
 class _Sources:

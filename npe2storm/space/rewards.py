@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from npe2storm.arrays import Bools, Floats
 from npe2storm.errors import InputError
 from npe2storm.space.axis import Axis
-from npe2storm.space.expression import Expression
+from npe2storm.space.expression import RELATIONS, Expression
 from npe2storm.space.grid import Grid
 from npe2storm.space.inequality import Inequality
 from npe2storm.space.interval_arithmetic import Interval
@@ -119,19 +120,38 @@ class StepReward:
         least, greatest = self.expression.over([*zip(points.T, points.T), *fixed])
         return least + np.zeros(len(points)), greatest + np.zeros(len(points))
 
-    def over(self, cells: Grid, parts: Grid) -> tuple[Floats, Floats]:
-        """The least and the greatest on each of the `parts` of the cells, for (actions, *parts).
-        An axis that it does not depend on has one entry."""
-        sides = []
+    def over(
+        self, cells: Grid, parts: Grid, roughness: Sequence[Floats] | None = None
+    ) -> tuple[Floats, Floats]:
+        """The least and the greatest on each of the `parts`, for (actions, *parts). An axis that it does
+        not depend on has one entry. With `roughness`, it is the mean for a run that is spread over the part:
+        on each axis, that share of its width says how far its mean place may lie from the middle."""
+        sides: list[Any] = []
         for whole, axis in zip(cells.axes, parts.axes):
             # Only the cells know which of their sides carry probability.
-            least, greatest = (
-                ends[whole.slot(axis.centres).clip(1, whole.cells)] for ends in whole.slot_ends
+            inset = np.diff(axis.lines) * 1e-3
+            first, last = (
+                whole.slot(x).clip(1, whole.cells) for x in (axis.lines[:-1] + inset, axis.lines[1:] - inset)
             )
-            lo, hi = (ends[1:-1].clip(least, greatest) for ends in axis.slot_ends)
-            sides.append((lo, hi))
+            ends = whole.slot_ends[0][first], whole.slot_ends[1][last]
+            sides.append(tuple(end[1:-1].clip(*ends) for end in axis.slot_ends))
         least, greatest = self._on_mesh(sides)
+        if roughness is not None and self._is_continuous:
+            # The mean of a bent reward lies off the middle too, by a quarter of its range at a kink.
+            own = [np.ix_(np.zeros(1), *roughness)[1 + k] for k in self._read if k < self.variables]
+            share = reduce(np.maximum, own, np.zeros(1))
+            middle = self._on_mesh([((lo + hi) / 2,) * 2 for lo, hi in sides])
+            bend = np.abs(least + greatest - sum(middle)) / 2
+            least = np.maximum(least, middle[0] + share * (least - middle[0]) - bend)
+            greatest = np.minimum(greatest, middle[1] + share * (greatest - middle[1]) + bend)
         return np.fmax(least, self.range[0]), np.fmin(greatest, self.range[1])
+
+    @property
+    def _is_continuous(self) -> bool:
+        """Within a part; each comparison of a variable with a number is a grid line."""
+        program = self.expression.program
+        jumps = sum(item in RELATIONS if isinstance(item, str) else not np.isscalar(item) for item in program)
+        return jumps == len(self.expression.steps)
 
     def _on_mesh(self, sides: Sequence[Interval]) -> tuple[Floats, Floats]:
         variables = list(zip(*(np.ix_([0], *ends)[1:] for ends in zip(*sides))))

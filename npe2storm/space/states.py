@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -50,6 +51,12 @@ class StateSpace:
     def initial(self) -> Ints:
         return np.flatnonzero(self.labels["start"])
 
+    @cached_property
+    def kinds(self) -> Ints:
+        """A number for each state, the same for those whose labels are."""
+        named = [states for name, states in self.labels.items() if name != "start"]
+        return np.unique(np.column_stack(named), axis=0, return_inverse=True)[1].ravel()
+
     def state_of(self, points: Floats) -> Ints:
         return self.state_of_slot[tuple(axis.slot(x) for axis, x in zip(self.grid.axes, points.T))]
 
@@ -69,9 +76,11 @@ class StateSpace:
         """The same states, on a grid whose lines carry no probability."""
         return replace(self, grid=self.grid.separated(), unseparated=self.unseparated or self.grid)
 
-    def earnings(self, reward: str, parts: Grid) -> tuple[Floats, Floats]:
-        """As `StepReward.over`, for a grid that divides the cells."""
-        return self.rewards[reward].over(self.unseparated or self.grid, parts)
+    def earnings(
+        self, reward: str, parts: Grid, roughness: tuple[Floats, ...] | None = None
+    ) -> tuple[Floats, Floats]:
+        """As `StepReward.over`, for another grid over the ranges."""
+        return self.rewards[reward].over(self.unseparated or self.grid, parts, roughness)
 
 
 def state_space(

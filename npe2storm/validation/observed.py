@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from npe2storm.api.tracked_model import evaluator_of
+from npe2storm.abstraction.on_model import evaluator_of
 from npe2storm.results.result import Result
 from npe2storm.runtime.progress import track
 from npe2storm.solvers.observed.method import ObservedMethod

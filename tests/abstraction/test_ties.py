@@ -19,7 +19,7 @@ def step(x, u, rng):
 def test_the_safest_of_the_best_is_taken_and_then_the_neighbours():
     best = np.array([[1, 1, 1, 1, 1, 0, 1], [0, 1, 1, 1, 1, 1, 1]], bool)
     risk = np.array([[0.9, 0, 0.5, 0, 0, 0, 0], [0, 0, 0.1, 1e-5, 0, 0.9, 0]])
-    assert break_ties(best, risk)[[0, 2, 3, 4, 5, 6]].tolist() == [0, 1, 1, 1, 1, 1]
+    assert break_ties(best.T, risk.T, (7,))[[0, 2, 3, 4, 5, 6]].tolist() == [0, 1, 1, 1, 1, 1]
 
 
 @pytest.mark.parametrize("method", ["adaptive", "certified", "model-based"])

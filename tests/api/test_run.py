@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 from small_problems import WALK_FILE, command, walk_problem, write_walk
 
-from npe2storm import InputError, check, export, make_problem, run
+from npe2storm import InputError, check, export, load_policy, make_problem, run
 from npe2storm.cli import terminal
 from npe2storm.engines import crosscheck
 from npe2storm.engines.native.engine import NativeEngine
-from npe2storm.pctl.task import Solution
 from npe2storm.runtime.progress import stage
 
 needs_storm = pytest.mark.skipif(not crosscheck.import_storm(), reason="stormpy is not installed")
@@ -118,9 +117,9 @@ def test_a_model_too_large_to_build_still_gives_bounds(tmp_path, capsys, monkeyp
 
 
 def test_an_export_too_large_is_refused_with_a_grid_that_fits(tmp_path, monkeypatch):
-    monkeypatch.setattr("npe2storm.api.export.MOST_EXPORTED", 5000)
-    problem = write_walk(tmp_path, WALK_FILE.replace("cells = 10", "cells = 200"))
-    with pytest.raises(InputError, match=r"\d+ cells should fit") as refusal:
+    monkeypatch.setattr("npe2storm.abstraction.staged.limits.MOST_BUILT", 5000)
+    problem = write_walk(tmp_path, WALK_FILE.replace("cells = 10", "cells = 2000"))
+    with pytest.raises(InputError, match=r"\d+ cells would fit") as refusal:
         export(problem, tmp_path / "walk.drn")
     assert not (tmp_path / "walk.drn").exists()
     write_walk(tmp_path, WALK_FILE.replace("cells = 10", f"cells = {str(refusal.value).split()[-4]}"))
@@ -141,25 +140,14 @@ def test_a_problem_that_cannot_fit_is_refused_before_any_sample_is_drawn():
         run(problem)
 
 
-def test_a_recursion_that_is_cut_short_says_so(monkeypatch):
-    data = {"simulator": lambda x, u, rng: x + rng.normal(0, 0.07, x.shape), "samples": 1000}
-    problem = walk_problem(actions={"wait": 0}, data=data, properties={"p": 'P=? [ !"outside" U "goal" ]'})
-    assert not run(problem, engine="native").answers["p"].notes
-    monkeypatch.setattr("npe2storm.abstraction.stages.SWEEP_WORK", 0)
-    assert "reached its limit of work after 61 steps" in " ".join(str(run(problem, engine="native")).split())
-
-
-def test_bounds_that_contradict_each_other_are_reported_and_both_held(monkeypatch):
-    right = run(walk_problem(), engine="native").answers["reach"]
-
-    def wrong(method, *_):
-        states = method.space.n_states
-        return [Solution(*np.zeros((2, states)), np.zeros((3, states), int))] * 2
-
-    monkeypatch.setattr("npe2storm.solvers.adaptive.method.AdaptiveAbstraction._bound", wrong)
-    answer = run(walk_problem(), engine="native").answers["reach"]
-    assert "contradict each other" in answer.notes[0]
-    assert answer.lower[7] == 0 < right.lower[7] and answer.upper[7] >= right.upper[7]
+def test_an_unbounded_value_is_the_same_by_iterates_and_by_enclosure(monkeypatch):
+    problem = walk_problem(properties={"p": 'Pmax=? [ !"outside" U "goal" ]'})
+    iterated = run(problem).answers["p"]
+    monkeypatch.setattr("npe2storm.abstraction.on_model.PATIENCE", 1)
+    result = run(problem)
+    assert result.cross_check.agree and load_policy(result).action([0.3], 5) == "right"
+    assert result.answers["p"].lower == pytest.approx(iterated.lower, abs=1e-6)
+    assert result.answers["p"].upper == pytest.approx(iterated.upper, abs=1e-6)
 
 
 def test_a_result_prints_its_summary_and_answers_at_points(tmp_path, capsys):

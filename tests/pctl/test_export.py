@@ -8,7 +8,7 @@ from interval_models import bound, pair_solver, random_model
 from npe2storm import check, convert
 from npe2storm.engines.native.engine import NativeEngine
 from npe2storm.pctl.evaluate import AbstractionEvaluator
-from npe2storm.pctl.export import property_files
+from npe2storm.pctl.export import nested_labels, property_files
 from npe2storm.pctl.parser import parse
 
 PROPERTIES = {
@@ -34,7 +34,11 @@ def exported(file):
         for name, formula in formulas.items()
         for side in ("lower", "upper")
     }
-    return replace(model, labels=labels | files.labels), files, expected
+    return (
+        replace(model, labels=labels | nested_labels(formulas, AbstractionEvaluator(*setting))),
+        files,
+        expected,
+    )
 
 
 def test_plain_pctl_in_the_prism_file_gives_the_bounds(tmp_path):

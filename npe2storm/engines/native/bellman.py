@@ -85,14 +85,18 @@ class Step:
         return result
 
 
-def row_values(model: IntervalMDP, values: Floats, maximise: bool) -> Floats:
-    """The greatest or least expectation of each row, with no choice among actions."""
-    sign, rows, longest = 1.0 if maximise else -1.0, model.n_rows, int(np.diff(model.row_start).max())
-    result, nothing = np.zeros(rows), np.zeros(0)
+def row_values(
+    start: Ints, target: Ints, lower: Floats, upper: Floats,
+    values: Floats, maximise: bool, rows: Ints, pivots: Ints,
+) -> Floats:  # fmt: skip
+    """The greatest or least expectation of each of the `rows`, and 0 for the others. `pivots` are kept from
+    call to call, and start as 0."""
+    sign, count, longest = 1.0 if maximise else -1.0, len(pivots), int(np.diff(start).max())
+    result, nothing = np.zeros(count), np.zeros(0)
     _sweep(  # as if each row were a state
-        np.arange(rows), np.arange(rows + 1), model.row_start, model.target, model.lower, model.upper,
+        rows, np.arange(count + 1), start, target, lower, upper,
         nothing, sign * values, nothing, sign, 1.0,
-        np.zeros(rows, np.int32), np.zeros(rows, np.int32), result,
+        pivots, np.zeros(count, np.int32), result,
         np.empty(longest), np.empty(longest), np.empty(longest),
     )  # fmt: skip
     return result

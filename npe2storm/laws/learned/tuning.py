@@ -136,6 +136,8 @@ class Tuning:
     # Where jumps are uneven, they are counted in windows of this share of the samples. Smaller ones would
     # follow the rate better, but each must allow for a few jumps that it did not see.
     uneven_share: float = 1 / 8
+    # Where there are many, a window need hold only about this many.
+    window_events: int = 30
     # A shortfall takes this share of the usual standard errors, since it is the worst of many windows'.
     check_errors: float = 0.75
     # A log's time is cut into this many bins, and gets this share of the level.
@@ -147,58 +149,15 @@ class Tuning:
     # A place that always behaves differently is found once it holds about this many samples.
     fewest_visible: int = 3
     # The check is repeated once the value function has moved by this share of the scatter of one step.
-    check_again: float = 0.2
+    check_again: float = 0.3
 
     # From the law to bounds
 
-    # The risk is split between the two sides, and half of it is kept for the choice of the fit itself.
-    subcell_risk_share: float = 1 / 4
-    # An interval model's widths add up along a row, which leaves reserve enough.
-    entry_risk_share: float = 1 / 2
-    # Noise sees a value that varies across a sub-cell as its mean, less this share of the way to its least
-    # for each grain of width. Shifting a Gaussian by one deviation moves 0.38 of its mass.
-    roughness: float = 0.6
-    # Within a landing state the best action may change from point to point, which gains at most half of
-    # the way from a value's mean to its extreme. So with several actions the share is at least this.
-    switching_roughness: float = 0.5
-    # Landing states are made finer until they are foreseen to add this share of the tighter bounds' width.
-    landing_loss: float = 0.15
-    # A landing state's entries need this for each grain of width. They add up as if the value varied in the
-    # worst way, and noise, even with a sharp edge, strays from even across the state by about a fifth.
-    landing_roughness: float = 0.3
-    # A chance that falls by the share f within a landing state lies in the noise's tail, and runs that come
-    # by that tail crowd the state's other side. For Gaussian noise, the mean over the probes is then too high
-    # by 2/3 f^2. So a lower end goes at least this times f of the way to its least.
-    tail_roughness: float = 2 / 3
-    # An entry that is alone of its kind in a row, as `outside` often is, has no widths to add up with. Its
-    # lower end takes this many times the sampling error, which is the sub-cells' reserve and smoothing bias.
-    lone_reserve: float = 1.5
-    # Landing states within this many grains share their sampling error. The narrowest hump of a value
-    # function is the noise's own, and up to 3.5 grains the shares still add up to that hump's error.
-    shared_grains: float = 3.0
-    # Sub-cells in a grain, for one or two variables and for more. What they lose then is well below the
-    # sampling error.
-    subcells_per_grain: tuple[int, int] = (8, 4)
-    # A trend's interval of more grains than this is no small error: the worst point within it counts.
-    large_box: float = 2.5
-    # Probes of a cell lie so near that their images are this many grains apart; between them a chance is
-    # nearly a parabola.
-    probe_spacing: float = 0.7
-    # Levels of a disturbance lie so near that the trend strays this many grains from the line between them.
-    # What it strays is allowed for, and costs a chance at most 0.4 of that.
-    level_bulge: float = 0.005
     # Hat weights smooth over a kink of the law. This share of the difference between neighbouring nodes is
     # allowed for that, and twice as much at the samples' edge, where a steady change biases them too.
     bias_share: float = 0.25
     # After the start, noise spreads a run over places whose biases differ in sign, so this much of it does.
     later_bias: float = 0.5
-    # At the start, an expectation may dip between lattice points by this share of its mean second
-    # difference there: the most that a kink can, which noise with a sharp edge leaves.
-    kink_depth: float = 0.5
-    # Bounds the error of the single-precision transforms.
-    rounding: float = 1e-6
-    # Actions count as equally good within this share of the distance to 0 or 1, far below any margin.
-    tie: float = 1e-3
 
 
 TUNING = Tuning()

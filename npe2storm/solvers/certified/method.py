@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from npe2storm.abstraction.counts import Counts, require_exact_actions
-from npe2storm.abstraction.layout import Allowed, Layout, ModelStates
+from npe2storm.abstraction.layers import Allowed, Layout
 from npe2storm.abstraction.protocol import Abstraction, Estimate, Guarantee
 from npe2storm.abstraction.rows import Rows
 from npe2storm.arrays import Floats, Ints
@@ -65,12 +65,12 @@ class CertifiedAbstraction(Abstraction):
         self.notes: list[str] = []
 
     def layout(self, allowed: Allowed) -> Layout:
-        return Layout(ModelStates(self.space), self.expected_transitions(), self.rows)
+        return Layout.flat(self.space, self.supported, self.expected_transitions(), self.rows)
 
     def expected_transitions(self) -> int:
         return self.counts.n_entries + int(np.count_nonzero(self.counts.trials == 0))
 
-    def rows(self, executor: Executor) -> Iterable[Rows]:
+    def rows(self, executor: Executor | None) -> Iterable[Rows]:
         return self.counts.rows(self._bounds)
 
     def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate:

@@ -158,20 +158,20 @@ class Certificate:
         """Plain estimates, and a policy with one action per cell and step. Neither carries a claim."""
         n, cells, sign = self.fine.n_cells, self.space.n_cells, 1 if task.maximise_policy else -1
         policy = np.zeros((_steps(task), self.space.n_states), int)
-        means_of, risk = self._plain_step(windows), np.zeros((len(windows), *self.space.grid.shape))
+        means_of, risk = self._plain_step(windows), np.zeros((len(windows), cells))
 
         def per_cell(means: Floats) -> Floats:
             return np.array([np.bincount(self.cell, row) for row in means]) / np.bincount(self.cell)
 
         def safest(values: Floats, time: int) -> Floats:
-            risk[:] = per_cell(means := means_of(values)).reshape(risk.shape)
+            risk[:] = per_cell(means := means_of(values))
             return means.min(0)[None]
 
         def step(values: Floats, time: int) -> Floats:
             merit = np.where(self.supported.T, sign * per_cell(means := means_of(values)), -np.inf)
             decided = (~task.stay | (task.goal & (time >= task.first)))[:cells]
             best = self.supported.T & (decided | (merit == merit.max(0)))
-            policy[time, :cells] = break_ties(best.reshape(risk.shape), risk).ravel()
+            policy[time, :cells] = break_ties(best.T, risk.T, self.space.grid.shape)
             return means[policy[time, self.cell], np.arange(n)][None]
 
         if len(windows) > 1:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npe2storm.abstraction.layout import Allowed, Layout, ModelStates
+from npe2storm.abstraction.layers import Allowed, Layout
 from npe2storm.abstraction.point_model import PointModel
 from npe2storm.abstraction.protocol import Abstraction, Estimate, Guarantee
 from npe2storm.abstraction.row_builder import interleave
@@ -82,13 +82,13 @@ class PaperAbstraction(Abstraction):
         return [Design(s.weight.sum(), lengths, s.h_x, s.h_y, self.kernel) for s in self.smoothers]
 
     def layout(self, allowed: Allowed) -> Layout:
-        return Layout(ModelStates(self.space), self.expected_transitions(), self.rows)
+        return Layout.flat(self.space, self.supported, self.expected_transitions(), self.rows)
 
     def expected_transitions(self) -> int:
         probed = self.smoothers[:: len(self.smoothers) // 4 + 1]
         return round(self.supported.size * np.mean([smoother.mean_row_length() for smoother in probed]))
 
-    def rows(self, executor: Executor) -> Iterable[Rows]:
+    def rows(self, executor: Executor | None) -> Iterable[Rows]:
         by_action = in_order(executor, Smoother.rows, self.smoothers)
         return [interleave(list(track(by_action, "Smoothing", len(self.smoothers))))]
 
@@ -98,7 +98,7 @@ class PaperAbstraction(Abstraction):
     @cached_property
     def _centres(self) -> PointModel:
         rows = interleave([smoother.rows(centres=True) for smoother in self.smoothers])
-        return PointModel(self.space, self.actions, [rows], sampling_error=False)
+        return PointModel(self.space, self.supported, [rows], sampling_error=False)
 
     def _apart(self, data: Transitions, x_rule: Rule, y_rule: Rule) -> Iterable[Smoother]:
         for action, name in enumerate(self.actions):

@@ -16,4 +16,6 @@ def test_each_row_gets_the_optimum_of_its_linear_program(maximise):
         for state in range(model.n_states)
         for targets, lower, upper in rows_of(model, state)
     ]
-    assert row_values(model, values, maximise) == pytest.approx(expected, abs=1e-12)
+    rows = model.row_start, model.target, model.lower, model.upper
+    found = row_values(*rows, values, maximise, np.arange(model.n_rows), np.zeros(model.n_rows, np.int32))
+    assert found == pytest.approx(expected, abs=1e-12)

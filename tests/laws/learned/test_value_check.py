@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from scipy.stats import poisson
 
+from npe2storm.laws.learned.rates import local_rate
 from npe2storm.laws.learned.value_check import ValueCheck, upper_error
 from npe2storm.laws.learned.windows import Field, View
 
-WORTH = np.array([1.0, 0.0])  # of going on, and of failing
+PLACES = np.linspace(0, 1, 21)
 
 
 @pytest.mark.parametrize("side", [1, 2, 4, 16])
@@ -41,34 +42,46 @@ def test_the_error_of_a_count_is_about_that_of_the_exact_bound(count):
     assert 0.015 < poisson.cdf(count, count + upper_error(np.float64(count), 1, 1.96)) < 0.04
 
 
-def shortfall(rate, seed, n=5000, as_log=False):
-    """Failures at `rate(x, time)`, against a law that spreads them evenly; at 21 places."""
+def failures(rate, seed, n=5000):
+    """At `rate(x, time)`."""
     rng = np.random.default_rng(seed)
-    x, time = rng.random((n, 1)), np.arange(n)
-    failed = rng.random(n) < rate(x[:, 0], time / n)
-    outcomes = np.column_stack([failed, *(rng.permutation(failed) for _ in range(16))])
-    check = ValueCheck(x, time if as_log else None, outcomes, 2.24)
-    places = (np.linspace(0, 1, 21),) * 2
-    found = [each.value.greatest([places]) for each in check.shortfalls(WORTH, outcomes.astype(np.int32))]
-    return failed.mean() + np.max(
-        [np.zeros(21), *np.broadcast_arrays(places[0], *found)[1:]], axis=0
-    ), failed.mean()
+    x = rng.random((n, 1))
+    return x, rng.random(n) < rate(x[:, 0], np.arange(n) / n)
+
+
+def greatest(fields):
+    return np.max(
+        np.broadcast_arrays(0 * PLACES, *(each.greatest([(PLACES, PLACES)]) for each in fields)), axis=0
+    )
 
 
 def test_a_dozen_failures_in_one_fifth_of_the_range_are_put_there():
-    rates = np.array([shortfall(lambda x, time: 0.012 * (x > 0.8), seed)[0] for seed in range(30)])
+    found = (local_rate(*failures(lambda x, time: 0.012 * (x > 0.8), seed), 1.96) for seed in range(30))
+    rates = np.array([greatest(rate.above) for rate in found])
     assert np.mean(rates[:, 17:] >= 0.012) > 0.9
-    assert rates[:, 17:].mean() < 0.04 and rates[:, :10].mean() < 0.006
+    assert rates[:, 17:].mean() < 0.04 and rates[:, :10].mean() < 0.007
+
+
+def test_a_rate_lies_within_its_bounds_even_in_a_narrow_place():
+    def rate(x, time):
+        return 0.02 * x + 0.5 * (np.abs(x - 0.5) < 0.005)
+
+    found, truth = [local_rate(*failures(rate, seed), 1.96) for seed in range(20)], rate(PLACES, 0)
+    lower = -np.array([greatest(Field(f.view, f.table + 1) for f in each.below) - 1 for each in found])
+    held = (lower <= truth + 1e-12) & (truth <= np.array([greatest(each.above) for each in found]))
+    assert held.mean() > 0.9 and held[:, 10].mean() > 0.7
 
 
 def test_failures_that_happen_everywhere_alike_are_seldom_suspected():
-    found = [shortfall(lambda x, time: 0.02, seed) for seed in range(40)]
-    assert sum((rates > pooled).any() for rates, pooled in found) <= 6
+    found = [local_rate(*failures(lambda x, time: 0.02, seed), 1.96) for seed in range(40)]
+    assert sum(not rate.is_even for rate in found) <= 6
 
 
 def test_a_bad_season_counts_at_every_place():
-    def rate(x, time):
-        return 0.005 + 0.05 * (np.abs(time - 0.4) < 0.06)
-
-    assert (shortfall(rate, 0, as_log=True)[0] >= 0.055).all()
-    assert (shortfall(rate, 0)[0] < 0.02).all()
+    x, failed = failures(lambda x, time: 0.005 + 0.05 * (np.abs(time - 0.4) < 0.06), 0)
+    rng = np.random.default_rng(0)
+    values = 1.0 - np.array(
+        [failed, *(rng.permutation(failed) for _ in range(16))]
+    )  # the law spreads them evenly
+    as_log, as_table = (ValueCheck(x, time, 2.24).shortfalls(values) for time in (np.arange(len(x)), None))
+    assert (failed.mean() + greatest(as_log) >= 0.055).all() and not as_table

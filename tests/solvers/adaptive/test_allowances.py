@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from small_problems import answered, tuned
 
-from npe2storm import fit, run
+from npe2storm import run
 from npe2storm.bench.accuracy import Truth
 from npe2storm.bench.accuracy.random_systems import draw
 from npe2storm.bench.accuracy.systems import LINE, SYSTEMS
@@ -43,7 +43,6 @@ def coverage(system, samples, seeds):
         ({"piecewise_reserve": 1}, BUMP, 5000, 20),
         ({"false_shift": 1e-99}, BUMP, 500, 20),
         ({"joint_gain": np.inf}, FAINT_WAVE, 5000, 10),
-        ({"subcell_risk_share": 4}, PLAIN, 1000, 8),
     ],
     ids=lambda value: "".join(value) if isinstance(value, dict) else "",
 )
@@ -56,38 +55,6 @@ def test_coverage_falls_short_without(without, system, samples, seeds):
 def largest_miss(answer, starts, truth):
     lower, upper = answer.at(starts)
     return np.maximum(lower - truth, truth - upper).max()
-
-
-def test_a_chance_with_a_kink_dips_between_the_points_of_the_lattice(monkeypatch):
-    """Uniform noise as wide as the goal makes the chance a triangle, whose tip lies between two points."""
-    monkeypatch.setattr("npe2storm.solvers.adaptive.subcells.lattice.FEWEST_PER_AXIS", {})
-    system = System(
-        lambda x, u: 0.93 * x + 0.31, lambda x: 0.2, stats.uniform(-1, 2), LINE, 20, 1, goal=[(0.4, 0.8)]
-    )
-    problem, starts = system.problem(100_000, 0), np.linspace(-1, 0.399, 3000)
-    law, truth = fit(problem), (1 - np.abs(system.mean(starts, 0) - 0.6) / 0.4).clip(0)
-
-    def miss():
-        return largest_miss(run(problem, engine="native", law=law).answers["task"], starts, truth)
-
-    assert miss() < 0.002
-    with tuned(kink_depth=0):
-        assert miss() > 0.01
-
-
-def test_noise_that_is_small_against_a_sub_cell_does_not_average_over_it(monkeypatch):
-    """All runs land in the part of a cell from which the next step leaves."""
-    monkeypatch.setattr("npe2storm.solvers.adaptive.subcells.budget.VERTICES_PER_SAMPLE", 0)
-    data = {"simulator": lambda x, u, rng: x + 0.36 + rng.normal(0, 0.002, x.shape), "samples": 2000}
-    starts = np.linspace(0, 0.6, 601)
-
-    def miss():
-        _, answer = answered({"x": {"range": [0, 1], "cells": 10}}, data, 'P=? [ G<=2 !"outside" ]')
-        return largest_miss(answer, starts, stats.norm.cdf((0.28 - starts) / (0.002 * 2**0.5)))
-
-    assert miss() <= 0
-    with tuned(roughness=0):
-        assert miss() > 0.1
 
 
 def test_what_was_never_seen_may_still_happen():

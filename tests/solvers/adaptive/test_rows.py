@@ -5,12 +5,10 @@ import numpy as np
 import pytest
 from plain_estimate import expectation, widening
 
-from npe2storm.abstraction.layout import Allowed
+from npe2storm.abstraction.layers import Allowed
 from npe2storm.api.choose_method import abstract
 from npe2storm.api.fit import gather
-from npe2storm.arrays import mesh
 from npe2storm.laws.learned import residual_law as noise
-from npe2storm.solvers.adaptive.matrix.planner import blocks
 
 EDGES = [("leave",), ("wrap",), ("clip",), ("leave", "leave"), ("wrap", "clip"), ("leave",) * 3]
 
@@ -25,10 +23,10 @@ def test_intervals_contain_the_estimate_at_dense_random_points(edges, monkeypatc
     monkeypatch.setattr(noise, "CLOUD_POINTS", 12_000)  # keeps the plain twin quick
     problem = linear.problem("adaptive", edges, cells=4, data={"simulator": widening, "samples": 3000})
     space, abstraction, lower, upper = abstracted(problem)
-    assert len(abstraction.coverage.actions[0].law.noise.nodes) > 1
+    assert len(abstraction.motion.mixtures[0].law.noise.nodes) > 1
     one_hot = np.eye(space.n_states, dtype=bool)
     for x in linear.points_in_cells(space.grid, 30):
-        chances = expectation(abstraction.coverage.actions[0], x, lambda y: one_hot[space.state_of(y)])
+        chances = expectation(abstraction.motion.mixtures[0].law, x, lambda y: one_hot[space.state_of(y)])
         assert (lower <= chances + 1e-9).all()
         # What exceeds an entry, or was dropped, must fit in the allowance of `unknown`.
         assert ((chances - upper).clip(0).sum(1) <= upper[:, -1]).all()
@@ -48,7 +46,7 @@ def test_rows_are_sparse_when_the_noise_is_local_and_their_number_is_foreseen():
     data = {"simulator": lambda x, u, rng: x + rng.normal(0, 0.02, x.shape), "samples": 5000}
     _, abstraction, _, upper = abstracted(linear.problem("adaptive", ("leave",) * 2, cells=20, data=data))
     assert np.count_nonzero(upper, axis=1).max() <= 30
-    assert abstraction.layout(Allowed(0, 10**9, landing=False)).transitions == pytest.approx(
+    assert abstraction.layout(Allowed(0, landing=False)).transitions == pytest.approx(
         np.count_nonzero(upper), rel=0.2
     )
 
@@ -59,11 +57,3 @@ def test_a_cell_without_data_goes_to_unknown():
     problem = linear.problem("adaptive", data={"x": x, "x_next": linear.step(x, (), rng)})
     _, _, lower, _ = abstracted(problem)
     assert (lower[:, -1] == 1).tolist() == [False, False, True, True, True, True]
-
-
-@pytest.mark.parametrize("most", [1, 3, 7, 20, 1000])
-def test_blocks_cover_the_cells_in_order(most):
-    shape = (3, 4, 5)
-    runs = [np.ravel_multi_index(tuple(mesh(block).T), shape) for block in blocks(shape, most)]
-    assert np.concatenate(runs).tolist() == list(range(60))
-    assert max(map(len, runs)) <= most

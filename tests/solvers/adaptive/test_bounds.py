@@ -1,4 +1,4 @@
-"""The bounds of the sub-cell recursion against closed forms, quadrature and simulation."""
+"""The bounds of the default method against closed forms, quadrature and simulation."""
 
 from dataclasses import replace
 
@@ -13,8 +13,6 @@ from npe2storm import load_policy, make_problem, run, validate
 from npe2storm.bench.accuracy import Truth
 from npe2storm.bench.accuracy.systems import SYSTEMS
 from npe2storm.bench.accuracy.truth import System
-from npe2storm.solvers.adaptive.matrix import noise_cdf as noise_table
-from npe2storm.solvers.adaptive.subcells import budget
 
 
 def answered(problem):
@@ -23,11 +21,11 @@ def answered(problem):
 
 
 @pytest.mark.parametrize("name", ["dead-zone", "skewed", "double-well", "bounded", "odd-patch"])
-def test_bounds_hold_the_truth_and_beat_the_interval_model(name):
-    result, answer = answered(SYSTEMS[name].problem(5000, seed=100).changed(model={"landing": False}))
+def test_bounds_hold_the_truth_and_are_the_models(name):
+    result, answer = answered(SYSTEMS[name].problem(5000, seed=100))
     score = Truth(SYSTEMS[name]).score(result)
     assert score["coverage"] >= 0.95 and score["error"] < 0.03
-    assert np.mean(answer.upper - answer.lower) < 0.75 * np.mean(answer.imdp_upper - answer.imdp_lower)
+    assert np.array_equal([answer.lower, answer.upper], [answer.imdp_lower, answer.imdp_upper])
 
 
 @pytest.mark.parametrize("d", [1, 2, 3, 4])
@@ -44,12 +42,12 @@ def test_one_step_on_an_uneven_grid_holds_the_closed_form_at_every_point(d):
 
 
 @pytest.mark.parametrize("d", [2, 5])
-def test_bounds_hold_where_sub_cells_and_noise_tables_are_coarse(d, monkeypatch):
-    monkeypatch.setattr(budget, "VERTICES_PER_SAMPLE", 0)
-    monkeypatch.setitem(noise_table.KNOTS, d, 5)
+def test_bounds_hold_where_the_landing_states_are_coarse(d):
     line = System(lambda x, u: 0.8 * x, lambda x: 0.45, norm(), [(-1, 1)], cells=2, steps=6)
     worst, best = line.quadrature(np.array([[1.0], [0.0]]), 200).probability() ** d  # independent axes
-    _, answer = answered(replace(line, ranges=line.ranges * d).problem(5000, 0))
+    _, answer = answered(
+        replace(line, ranges=line.ranges * d).problem(5000, 0).changed(model={"transitions": 0})
+    )
     assert answer.lower.max() <= worst and best <= answer.upper.min()
 
 
@@ -101,7 +99,7 @@ def test_a_lagged_copy_without_noise_is_not_smoothed():
     assert not validate(result).contradicted
 
 
-def test_rounding_in_the_transforms_never_proves_the_impossible():
+def test_rounding_never_proves_the_impossible():
     data = {"simulator": lambda x, u, rng: x + u + rng.uniform(-0.05, 0.05, x.shape), "samples": 2000}
     state, properties = {"x": {"range": [0, 1], "cells": 1000}}, {"can": 'Pmax>0 [ X "goal" ]'}
     _, answer = answered(walk_problem(state=state, data=data, properties=properties))

@@ -1,0 +1,1 @@
+"""A law that was learned from samples, as the staged model reads it."""

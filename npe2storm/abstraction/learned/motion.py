@@ -1,0 +1,288 @@
+"""The steps of a learned law from boxes of states, with all that is uncertain about them.
+
+| what is uncertain | where the model allows for it |
+|---|---|
+| the trend | its image, by the trend's confidence interval |
+| the law of the noise | the widths of each draw |
+| how that changes from place to place | the weights of its nodes, and the rate of its jumps |
+| outcomes too rare to have been seen, lost ones, and what the value check finds | a leak to `unknown` |
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from npe2storm.abstraction.learned.noise import SampledNoise
+from npe2storm.abstraction.learned.parts import Mixture
+from npe2storm.abstraction.staged.chances import Ruler, chances
+from npe2storm.abstraction.staged.images import Boxes, disturbed, slabs_of
+from npe2storm.abstraction.staged.motion import Branch, Fork, Image, Leaf, Scales, Sources, Steps
+from npe2storm.abstraction.staged.tables import Table
+from npe2storm.arrays import Bools, Floats, Ints, thinned
+from npe2storm.data.transitions import Transitions
+from npe2storm.laws.learned.law import Part
+from npe2storm.laws.learned.system_law import Law, coordinates_of
+from npe2storm.laws.learned.trend.piecewise import Split
+from npe2storm.laws.learned.tuning import TUNING
+from npe2storm.space.axis import SLIVER
+from npe2storm.space.states import StateSpace
+
+# The draws' widths already shift a Gaussian's median by this many standard errors of its mean. The trend's
+# error is independent of that, so it adds only what makes up their root sum of squares.
+MEDIAN_ERRORS = 1.25
+FEWEST_FOR_A_GRAIN = 100  # samples of a node
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """What is known of some steps, each under one slab of the disturbances."""
+
+    image: Image
+    errors: Floats  # (steps, 2, d) how far the trend may lie below and above that
+    hull: Floats  # and beyond which it does not
+    leak: Floats
+    jumps: Floats  # (steps, 3) bounds on their chance, and its best value
+    coordinates: Image  # on which the noise depends
+    bias: Floats
+
+    def take(self, steps: Ints | Bools) -> "_Rows":
+        fields: Iterator[Any] = (each[steps] for each in vars(self).values())
+        return _Rows(*fields)
+
+    @classmethod
+    def joined(cls, blocks: Sequence["_Rows"]) -> "_Rows":
+        columns = zip(*(vars(each).values() for each in blocks))
+        fields: Iterator[Any] = (
+            Image.joined(c) if isinstance(c[0], Image) else np.concatenate(c) for c in columns
+        )
+        return cls(*fields)
+
+
+class LearnedMotion:
+    """A `Motion`. `data` are the law's samples as the problem has them: within its ranges, under its actions.
+    Every step may go to `unknown` with a further `leak`."""
+
+    is_proved = False
+
+    def __init__(self, space: StateSpace, law: Law, data: Transitions, sigmas: float, leak: float) -> None:
+        self.leak = leak
+        self.grid, self.actions, self.sigmas = space.grid, data.actions, sigmas
+        self.n_actions, self.is_disturbed = len(data.actions), bool(data.actions.disturbances)
+        self.among_samples = data.drawn_from is not None  # we drew them ourselves, all over the ranges
+        parts = [part for part in law.parts if part.action in (None, *data.actions.names)]
+        total = sum(len(part.samples) for part in parts)
+        self.mixtures = [
+            Mixture(part, law.data, space, _lost(law, part), len(part.samples) / total, sigmas)
+            for part in parts
+        ]
+
+    @cached_property
+    def cuts(self) -> list[Floats]:
+        """Noise does not spread a run that has stopped on a saturation, so that gets landing states of its
+        own. So does the band in which the trend may jump, and none spans a guard's switch."""
+        laws, sliver = [each.law for each in self.mixtures], SLIVER * (self.grid.hi - self.grid.lo)
+        lines = [law.limits + side * sliver for law in laws for side in (-1, 1)]
+        found = list(np.concatenate([*lines, *(law.guard.lo for law in laws if law.guard)]).T)
+        for split in (split for law in laws for trend in law.trends for split in _splits(trend)):
+            (axes,), normal = np.nonzero(split.border.normal), split.border.normal
+            if len(axes) == 1 and (axis := axes[0]) < len(found):
+                band = np.sort(np.array(split.border.band) / normal[axis]) + sliver[axis] * np.array([-1, 1])
+                found[axis] = np.r_[found[axis], band]
+        return [each[np.isfinite(each)] for each in found]
+
+    @cached_property
+    def scales(self) -> Scales:
+        noises = [node for each in self.mixtures for node in each.nodes if node]
+        sure = [node for node in noises if node.samples >= FEWEST_FOR_A_GRAIN] or noises
+        grains = np.array([[each.grain for each in node.marginals] for node in sure])
+        reach = np.mean([[np.ptp(each.reach()) for each in node.marginals] for node in noises], axis=0)
+        errors, slopes = [], []
+        for law in (each.law for each in self.mixtures):
+            z, d = law.noise.z[thinned(len(law.noise.z), 100)], len(reach)
+            steps = np.eye(z.shape[1])[:d] * 1e-5 * (self.grid.hi - self.grid.lo)[:, None]
+            forecast = law.forecast(z, self.sigmas)
+            moved = np.array([[trend(z + step) - trend(z) for step in steps] for trend in law.trends])
+            slopes.append(np.quantile(np.abs(moved), 0.6, axis=2) / steps.max(1))
+            errors.append(np.median(forecast.hi - forecast.lo, axis=0) / 2)
+        sampling = MEDIAN_ERRORS * np.median(np.sqrt([[node.unseen] for node in sure]) * grains, axis=0)
+        corners = [2 ** sum(count > 1 for count in each.law.noise.nodes.counts) for each in self.mixtures]
+        branches = np.mean([own + bool(each.jumps) for own, each in zip(corners, self.mixtures)])
+        # A node's draws reach beyond the places that lead to it.
+        fits = len({each.part.action for each in self.mixtures})
+        return Scales(
+            np.quantile(grains, 0.1, axis=0),
+            reach,
+            np.hypot(np.mean(errors, axis=0), sampling),
+            np.mean(slopes, axis=0),
+            branches * np.prod([len(slabs_of(each)[0]) for each in self.actions.disturbances]),
+            fits * branches * (1 + (max(corners) > 1)),
+            sorted({axis for node in noises for axis in node.dependent}),
+        )
+
+    def supported(self) -> Bools:
+        """(cells, actions) whether the data speak for all of the cell."""
+        found = np.zeros((self.grid.n_cells, self.n_actions), bool)
+        for mixture in self.mixtures:
+            for boxes, actions in self._boxes(mixture.part, [Sources.of(self.grid, np.arange(len(found)))]):
+                place, inputs = boxes.steps
+                found[place, actions[inputs]] = self._known(mixture, boxes)
+        return found
+
+    def steps(self, sources: Sequence[Sources]) -> list[Steps]:
+        found = []
+        for mixture in self.mixtures:
+            places, taken, blocks, slabs = [], [], [], 1
+            for boxes, actions in self._boxes(mixture.part, sources):
+                if (known := self._known(mixture, boxes)).any():
+                    (place, inputs), slabs, rows = boxes.steps, boxes.slabs, self._rows(mixture, boxes)
+                    places.append(place[known])
+                    taken.append(actions[inputs[known]])
+                    blocks.append(rows if known.all() else rows.take(known.repeat(slabs)))
+            if blocks:
+                law = self._mixed(mixture, _Rows.joined(blocks))
+                found.append(
+                    disturbed(np.concatenate(places), np.concatenate(taken), slabs, law, self.is_disturbed)
+                )
+        return found
+
+    def _boxes(self, part: Part, sources: Sequence[Sources]) -> Iterator[tuple[Boxes, Ints]]:
+        """Those in the part's mode, with its actions."""
+        names, inputs = self.actions.names, self.actions.inputs
+        actions = np.arange(len(names)) if part.action is None else np.array([names.index(part.action)])
+        for each in sources:
+            own = [
+                np.flatnonzero(np.isnan(mode) | (axis.snapped(lo) == mode))
+                for axis, (lo, _), mode in zip(self.grid.axes, each.spans, part.mode)
+            ]
+            if all(map(len, own)):
+                spans = tuple((lo[at], hi[at]) for (lo, hi), at in zip(each.spans, own))
+                rough = each.roughness and tuple(r[at] for r, at in zip(each.roughness, own))
+                some = Sources(spans, each.places.reshape(each.shape)[np.ix_(*own)].ravel(), rough)
+                levels = inputs if part.action is None else np.zeros((1, 0))
+                yield Boxes(self.grid, some, levels, self.actions.disturbances), actions
+
+    def _known(self, mixture: Mixture, boxes: Boxes) -> Bools:
+        """Under all the disturbances."""
+        law = mixture.law
+        if self.among_samples and not law.patches:
+            return np.ones(len(boxes) // boxes.slabs, bool)
+        known = boxes.everywhere(lambda z: law.knows(z, self.among_samples))
+        z, row = boxes.containing(law.landmarks)
+        if len(z):
+            known[row[~law.knows(z, self.among_samples)]] = False
+        return np.asarray(known.reshape(-1, boxes.slabs).all(1))
+
+    def _rows(self, mixture: Mixture, boxes: Boxes) -> _Rows:
+        law, noise, lengths = mixture.law, mixture.law.noise, self.grid.hi - self.grid.lo
+        widths = np.array([np.median(hi - lo) for lo, hi in boxes.sources.spans])
+        smooth = np.maximum(self.scales.grain, 1.5 * widths)
+        image, least, greatest = boxes.image(lambda z: np.column_stack([f(z) for f in law.trends]), smooth)
+
+        # The axes' errors are independent, but a model adds them up: by root d too much for a value that
+        # changes along all d axes. After the start, runs meet values of all directions.
+        noisy = max(int(np.sum(self.scales.reach > 1e3 * mixture.tiny)), 1)
+        sigmas = self.sigmas / (1 if boxes.sources.roughness is None else noisy**0.25)
+
+        def ends(z: Floats) -> Floats:
+            own = law.forecast(z, sigmas)
+            trend = np.column_stack([f(z) for f in law.trends]) if law.patches else own.mean
+            return np.c_[trend - own.lo, own.hi - trend, -own.lo, own.hi, own.mean - trend]
+
+        is_abrupt = bool(law.patches) or any(isinstance(trend, Split) for trend in law.trends)
+        found = boxes.bounding(ends, is_abrupt)
+        z, row = boxes.containing(law.landmarks)
+        if len(z):
+            np.maximum.at(found, row, ends(z))
+        errors, hull = found[:, : 4 * len(lengths)].reshape(len(found), 2, 2, -1).swapaxes(0, 1)
+        hull = np.maximum(hull, np.stack([-least, greatest], 1)) if is_abrupt else np.full(hull.shape, np.inf)
+        nominal = image.nominal + (boxes.bounding(ends, False)[:, 4 * len(lengths) :] if law.patches else 0)
+        # A box that stays where it is would otherwise touch its neighbours, by the residuals' rounding.
+        inset = np.minimum(4 * TUNING.resolution * lengths, (image.hi - image.lo) / 2)
+        image = replace(image.widened(-inset, -inset), nominal=nominal)
+
+        def most(fields: Sequence) -> Floats:
+            return boxes.greatest(lambda spans: reduce(np.maximum, (each.greatest(spans) for each in fields)))
+
+        doubted: list[Sequence[Any]] = [mixture.doubts, *mixture.leaks]
+        leak = sum((most(fields) for fields in doubted if fields), np.full(len(image), self.leak))
+        jumps = np.zeros((len(image), 0))
+        if mixture.jumps:
+            rate = mixture.jumps.rate
+            jumps = np.c_[-most(rate.below), most(rate.above), most([rate.best])]
+        bias: Floats = jumps[:, :0]
+        coordinates = Image.around(bias)
+        if len(noise.nodes) > 1:
+            coordinates = Image.joined(
+                list(map(boxes.coordinate, range(len(noise.nodes.counts)))), np.column_stack
+            )
+            later = 1 if boxes.sources.roughness is None else TUNING.later_bias
+            bias = later * noise.nodes.bias_share(coordinates.nominal)
+        return _Rows(image, errors, hull, leak.clip(0, 1), jumps, coordinates, bias)
+
+    def _mixed(self, mixture: Mixture, rows: _Rows) -> Leaf | Fork:
+        steps, lattice = np.arange(len(rows.leak)), mixture.law.noise.nodes
+        usual: Leaf | Fork
+        if len(lattice) == 1 and mixture.nodes[0]:
+            usual = self._leaf(mixture, mixture.nodes[0], rows)
+        else:
+            step, node, bounds = steps, 0 * steps, np.ones((3, len(steps)))
+            varying = [index for index, count in enumerate(lattice.counts) if count > 1]
+            for index in varying:
+                count, first, last = lattice.counts[index], lattice.lo[index], lattice.hi[index]
+                own = rows.coordinates[:, index].rescaled(first, (last - first) / (count - 1))
+                hats = chances(Table.even(1.0), own, Ruler.even(0, count, 1.0))
+                before = (hats := hats.take(step)).row
+                step, node, bounds = (
+                    step[before],
+                    node[before] * count + hats.target,
+                    bounds[:, before] * hats.bounds,
+                )
+            if varying:  # among more nodes, several move their share at once
+                bounds[:2] += np.outer([-1, 1], rows.bias[step] / np.sqrt(2) ** (len(varying) - 1))
+            order = np.argsort(node.astype(np.int16), kind="stable")
+            branches = []
+            for noise, rank in zip(mixture.nodes, np.split(order, np.bincount(node).cumsum())):
+                if len(rank):
+                    lower, upper, chance = bounds[:, rank].clip(0, 1)
+                    leaf = noise and self._leaf(mixture, noise, rows.take(step[rank]))
+                    branches.append(Branch(step[rank], lower, upper, chance, leaf))
+            usual = Fork(len(steps), branches)
+        if not mixture.jumps:
+            return usual
+        # What a jump may do unseen is among what any step may.
+        jump = replace(self._leaf(mixture, mixture.jumps.noise, rows), leak=rows.leak)
+        lower, upper, best = rows.jumps.T
+        best = best.clip(lower, upper)
+        return Fork(
+            len(steps),
+            [Branch(steps, 1 - upper, 1 - lower, 1 - best, usual), Branch(steps, lower, upper, best, jump)],
+        )
+
+    def _leaf(self, mixture: Mixture, noise: SampledNoise, rows: _Rows) -> Leaf:
+        shared = MEDIAN_ERRORS * np.sqrt(noise.unseen) * np.array([each.grain for each in noise.marginals])
+        errors = np.where(rows.errors > 0, np.hypot(rows.errors, shared) - shared, 0)
+        image = rows.image.widened(errors[:, 0], errors[:, 1]).clipped(-rows.hull[:, 0], rows.hull[:, 1])
+        return Leaf(
+            image, noise, (rows.leak + noise.unseen).clip(max=1), mixture.law.limits, mixture.law.guard
+        )
+
+
+def _splits(trend: object) -> Iterator[Split]:
+    if isinstance(trend, Split):
+        yield from (trend, *_splits(trend.below), *_splits(trend.above))
+
+
+def _lost(law: Law, part: Part) -> Floats:
+    """The coordinates of the part's steps whose outcome is missing."""
+    if (lost := law.data.lost) is None:
+        return np.zeros((0, 0))
+    own = (
+        np.ones(len(lost), bool)
+        if part.action is None
+        else lost.action == lost.actions.names.index(part.action)
+    )
+    own &= (np.isnan(part.mode) | (law.domain.snapped(lost.x) == part.mode)).all(1)
+    return coordinates_of(lost, own)

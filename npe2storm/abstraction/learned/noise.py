@@ -1,0 +1,145 @@
+"""A cloud of residuals as distribution functions: one for each axis, and for axes that depend on each other,
+one for each interval that the earlier of them may have drawn."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations, product
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtri, ndtr, ndtri
+from scipy.stats import rankdata
+
+from npe2storm.abstraction.staged.motion import Span
+from npe2storm.abstraction.staged.tables import Table
+from npe2storm.arrays import Floats, Ints, thinned
+
+KNOTS = 300  # of one axis; the table then errs by less than a million samples do
+JOINT_KNOTS = {2: 120, 3: 36, 4: 14}  # of each of so many axes; with more, 6
+MOST_SORTED, MOST_TESTED = 100_000, 30_000
+# Axes count as dependent if chance alone would show so much once in this many times. What goes unseen then
+# moves an expectation by less than its margin for sampling error.
+FALSE_DEPENDENCE = 1e-3
+
+
+def knots_for(values: Floats, count: int, tiny: float) -> Floats:
+    """At quantiles that are even in normal score, evenly through the bulk, and on both sides of the widest
+    gaps and of each point mass."""
+    ordered = np.sort(values[thinned(len(values), MOST_SORTED)]).astype(float)
+    ordered[[0, -1]] = values.min(), values.max()
+    levels = ndtr(np.linspace(-1, 1, count * 2 // 3) * ndtri(1 - 0.5 / len(ordered)))
+    quantiles = ordered[np.unique((levels * len(ordered)).astype(int))]
+    gaps = np.diff(ordered)
+    widest = np.argsort(gaps * np.sqrt(np.minimum(np.arange(len(gaps)), np.arange(len(gaps))[::-1]) + 1))
+    widest = widest[len(widest) - count // 12 :]
+    atoms = quantiles[1:][np.diff(quantiles) < tiny]
+    bulk = np.linspace(ordered[len(ordered) // 500], ordered[-1 - len(ordered) // 500], count // 6)
+    after = np.r_[ordered[widest], atoms, ordered[-1]] + tiny
+    knots = np.unique(
+        np.r_[ordered[0] - tiny, quantiles, bulk, after, ordered[widest + 1] - tiny, atoms - tiny]
+    )
+    return knots[np.diff(knots, prepend=-np.inf) > tiny / 4]
+
+
+def dependent_axes(groups: Sequence[tuple[Floats, Floats | None]], noisy: Ints) -> list[int]:
+    """Those whose ranks, or their distances from the middle, go together within these weighted groups of
+    residuals: in each by itself, or in all alike."""
+    found = []
+    for residuals, weights in groups if len(noisy) > 1 else ():
+        some = thinned(len(residuals), max(MOST_TESTED // len(groups), 2000))
+        weights = np.ones(len(residuals))[some] if weights is None else weights[some].astype(float)
+        if weights.sum() ** 2 > 10 * (weights @ weights):
+            scores = ndtri(rankdata(residuals[some][:, noisy], axis=0) / (len(weights) + 1))
+            scores = np.c_[scores, np.abs(scores)]
+            scores -= np.average(scores, 0, weights)
+            scores /= np.sqrt(np.average(scores**2, 0, weights)).clip(1e-9)
+            found.append((scores.T * weights) @ scores / np.linalg.norm(weights))
+    errors, linked = np.array(found), set[int]()
+    pairs = list(combinations(range(len(noisy)), 2)) if found else []
+    for a, b in pairs:
+        own, risk = errors[:, a :: len(noisy), b :: len(noisy)], FALSE_DEPENDENCE / len(pairs)
+        # Neighbouring groups share about half of their samples.
+        alike = (own.sum(0) ** 2).sum() / len(own) / (1 + (len(own) > 1))
+        if (own**2).sum() > chdtri(own.size, risk) * (1 + 0.1 * (len(own) > 1)) or alike > chdtri(4, risk):
+            linked |= {int(noisy[a]), int(noisy[b])}
+    return sorted(linked)
+
+
+@dataclass(frozen=True, eq=False)
+class SampledNoise:
+    """A `Noise`. `tiny` is, per axis, what counts as no distance at all."""
+
+    cloud: Floats
+    weights: Floats | None
+    samples: float  # that it is worth
+    unseen: float
+    knots: Sequence[Floats]
+    tiny: Floats
+    dependent: Sequence[int]
+
+    @cached_property
+    def marginals(self) -> list[Table]:
+        found = []
+        for knots, column, tiny in zip(self.knots, self.cloud.T, self.tiny):
+            levels = np.bincount(np.searchsorted(knots, column), self.weights, len(knots)).cumsum()
+            levels = levels / levels[-1]
+            found.append(
+                Table(knots, levels[None], max(_grain(knots, levels, self.samples), tiny), self.unseen)
+            )
+        return found
+
+    @cached_property
+    def coupling(self) -> Floats:
+        some = thinned(len(self.cloud), MOST_TESTED)
+        covariance = np.cov(self.cloud[some].T, aweights=None if self.weights is None else self.weights[some])
+        return np.abs(covariance) / covariance.diagonal().clip(self.tiny**2)
+
+    def given(self, axis: int, earlier: dict[int, Span]) -> Table:
+        """Each interval is taken to the knots around it; one without samples gets the law of all."""
+        knots, joint = self._joint
+        table = joint[tuple(slice(None) if k == axis or k in earlier else -1 for k in self.dependent)]
+        others = sorted(earlier)
+        table, ends = np.moveaxis(table, sorted([axis, *others]).index(axis), -1), []
+        for k in others:
+            middles = (knots[k][1:] + knots[k][:-1]) / 2
+            lo, hi = (np.searchsorted(middles, end) for end in earlier[k])
+            lo = lo.clip(max=len(middles) - 1)
+            ends += [lo, np.maximum(hi, lo + 1)]
+        sizes = np.repeat(table.shape[:-1], 2)
+        distinct, which = np.unique(np.ravel_multi_index(ends, sizes), return_inverse=True)
+        ends = list(np.unravel_index(distinct, sizes))
+        mass: Any = sum(
+            (-1) ** (len(others) - sum(corner))
+            * table[tuple(ends[2 * k + side] for k, side in enumerate(corner))]
+            for corner in product((0, 1), repeat=len(others))
+        )
+        whole = table[(-1,) * len(others)]
+        mass = np.where(mass[:, -1:] > 1e-9 * whole[-1], np.maximum.accumulate(mass.clip(0), axis=1), whole)
+        levels = np.round(mass / mass[:, -1:], 9)
+        grain = _grain(knots[axis], levels[np.bincount(which).argmax()], 0)
+        grain = float(np.clip(grain, self.tiny[axis], self.marginals[axis].grain))
+        return Table(knots[axis], levels, grain, self.unseen, which)
+
+    @cached_property
+    def _joint(self) -> tuple[dict[int, Floats], Floats]:
+        """The knots of the dependent axes, and the mass below each point of their mesh."""
+        count = JOINT_KNOTS.get(len(self.dependent), 6)
+        knots = {k: knots_for(self.cloud[:, k], count, self.tiny[k]) for k in self.dependent}
+        shape = [len(each) for each in knots.values()]
+        bins = np.ravel_multi_index(
+            [np.searchsorted(own, self.cloud[:, k]) for k, own in knots.items()], shape
+        )
+        joint = np.bincount(bins, self.weights, int(np.prod(shape))).astype(float).reshape(shape)
+        for axis in range(len(shape)):
+            joint = joint.cumsum(axis)
+        return knots, joint
+
+
+def _grain(knots: Floats, levels: Floats, samples: float) -> float:
+    """A Gaussian's deviation, judged by the narrowest stretch with some of the mass. That sees through
+    mixtures and point masses, the smaller ones the more samples there are."""
+    share = float(np.clip(400 / max(samples, 1), 0.05, 0.3))
+    starts = np.linspace(1e-9, 1 - share - 1e-9, 60)
+    narrowest = (np.interp(starts + share, levels, knots) - np.interp(starts, levels, knots)).min()
+    return float(narrowest / (2 * ndtri(0.5 + share / 2)) * 1.05)  # the least of many falls short

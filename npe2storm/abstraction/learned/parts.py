@@ -1,0 +1,139 @@
+"""One fit as a mixture of noises, with what its own samples say against it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from npe2storm.abstraction.detours import hidden_rows
+from npe2storm.abstraction.layout import ModelStates
+from npe2storm.abstraction.learned.noise import KNOTS, SampledNoise, dependent_axes, knots_for
+from npe2storm.arrays import Bools, Floats, Ints, thinned
+from npe2storm.data.transitions import Transitions
+from npe2storm.laws.learned.law import Part
+from npe2storm.laws.learned.rates import Rate, local_rate
+from npe2storm.laws.learned.system_law import coordinates_of
+from npe2storm.laws.learned.tuning import TUNING
+from npe2storm.laws.learned.value_check import Shortfall, ValueCheck
+from npe2storm.laws.learned.windows import Field
+from npe2storm.space.states import StateSpace
+
+MOST_CHECKED, MOST_DRAWS = 100_000, 400_000  # over all fits
+DRAWS = 4, 16  # for each sample; K of them add 1/K to the variance of the check
+# Jumps that are rarer than this, and so many times as far as the usual noise, would lengthen every row.
+RARE, FAR = 0.02, 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Jumps:
+    rate: Rate
+    noise: SampledNoise
+
+
+class Mixture:
+    """`share` is the part's share of the work, and `lost` has the coordinates of its steps without outcome."""
+
+    def __init__(
+        self, part: Part, data: Transitions, space: StateSpace, lost: Floats, share: float, sigmas: float
+    ) -> None:
+        self.part, self.law, self.data, self.share, self.sigmas = part, part.law, data, share, sigmas
+        self.tiny = TUNING.resolution * (space.grid.hi - space.grid.lo) / 100
+        self.doubts: list[Field | Shortfall] = []  # the greatest of them may go to `unknown`
+        self.leaks: list[list[Field]] = []  # and so may the greatest of each of these
+        if len(lost):
+            z = np.vstack([coordinates_of(data, part.samples), lost])
+            self.leaks.append(local_rate(z, np.arange(len(z)) >= len(part.samples), sigmas, False).above)
+        if data.between is not None and (detours := hidden_rows(space, data, part.samples).any(axis=1)).any():
+            # A leak takes from all outcomes alike, so the steps that end as they began must have their own rate.
+            z, kind = coordinates_of(data, part.samples), space.kinds
+            alike = kind[space.state_of(data.x[part.samples])] == kind[space.state_of(data.y[part.samples])]
+            some = [slice(None), *([alike] if alike.sum() > len(alike) / 10 else [])]
+            rates = (local_rate(z[own], np.asarray(detours)[own], sigmas, False) for own in some)
+            self.leaks.append([field for rate in rates for field in rate.above])
+
+    @cached_property
+    def jumps(self) -> Jumps | None:
+        """They get a noise of their own if their rate is uneven, or if that makes the model smaller."""
+        noise = self.law.noise
+        if not (is_jump := noise.is_jump(noise.residuals)).any() or is_jump.all():
+            return None
+        rate, cloud = local_rate(noise.z, is_jump, self.sigmas), noise.residuals[is_jump]
+        is_far = np.ptp(noise.residuals, axis=0) > FAR * np.ptp(noise.residuals[~is_jump], axis=0)
+        if rate.is_even and not (len(self.tiny) > 1 and is_jump.mean() < RARE and is_far.any()):
+            return None
+        linked = dependent_axes([(cloud, None)], self._noisy(cloud))
+        return Jumps(rate, self._noise(cloud, None, len(cloud), self._knots(cloud), linked))
+
+    @cached_property
+    def nodes(self) -> list[SampledNoise | None]:
+        """None for one without samples."""
+        noise = self.law.noise
+        usual = ~noise.is_jump(noise.residuals) if self.jumps else np.ones(len(noise.z), bool)
+        members = [(own[usual[own]], w[usual[own]]) for own, w in noise.nodes.members(noise.z)]
+        groups = [(noise.residuals[own], w) for own, w in members]
+        linked = dependent_axes(groups, self._noisy(noise.residuals[usual]))
+        smoothed = noise.cloud()[0].reshape(-1, *noise.residuals.shape)
+        knots, found = (
+            self._knots(smoothed[:, usual].reshape(-1, len(self.tiny))),
+            list[SampledNoise | None](),
+        )
+        for own, weights in members:
+            cloud, weights = smoothed[:, own].reshape(-1, len(knots)), weights.astype(float)
+            samples = weights.sum() ** 2 / max(weights @ weights, 1e-300)
+            tiled = np.tile(weights, len(smoothed)) if len(members) > 1 else None
+            found.append(
+                self._noise(cloud, tiled, samples, knots, linked) if samples > self.sigmas**2 else None
+            )
+        return found
+
+    def check(self, states: ModelStates, functions: Sequence[np.ndarray], tests: int = 1) -> None:
+        """Holds value functions, which are per place, against the samples."""
+        check, outcomes = self._evidence
+        places = states.place_of(np.vstack(list(outcomes))).reshape(len(outcomes), -1)
+        before = np.zeros(places.shape[1], np.float32)
+        for values in functions:
+            values = values.astype(np.float32)[places]
+            if np.std(values[0] - before) > TUNING.check_again * np.std(values[0] - values[1]):
+                self.doubts += check.shortfalls(values, tests)
+                before = values[0]
+
+    @property
+    def has_uneven_jumps(self) -> bool:
+        return bool(self.jumps and not self.jumps.rate.is_even)
+
+    @property
+    def checked(self) -> int:
+        return min(len(self.part.samples), int(MOST_CHECKED * self.share) + 1)
+
+    @cached_property
+    def _evidence(self) -> tuple[ValueCheck, Floats]:
+        """With (K + 1, samples, d): where each sample went, and then the law's draws."""
+        law, some = self.law, thinned(len(self.part.samples), self.checked)
+        rows = self.part.samples[some]
+        z = coordinates_of(self.data, rows)
+        tested: Bools = (
+            ~law.noise.is_jump(law.residuals[some]) if self.has_uneven_jumps else np.ones(len(z), bool)
+        )
+        if law.patches:  # there the trend's box already allows for all that was seen
+            tested[law.patches.at(z)[0]] = False
+        rows, z = (rows[tested], z[tested]) if tested.any() else (rows, z)
+        draws = int(np.clip(MOST_DRAWS * self.share / len(z), *DRAWS))
+        drawn, is_jump = law.draw(z, draws, np.random.default_rng(0))
+        if self.has_uneven_jumps:  # their rate is allowed for apart
+            drawn = np.where(is_jump[..., None], drawn[np.arange(len(z)), is_jump.argmin(1), None], drawn)
+        outcomes = np.concatenate([self.data.y[None, rows], drawn.swapaxes(0, 1)])
+        return ValueCheck(z, None if self.data.stretch is None else rows, self.sigmas), outcomes
+
+    def _noisy(self, residuals: Floats) -> Ints:
+        return np.flatnonzero(np.ptp(residuals, axis=0) > TUNING.noise_free * 100 * self.tiny)
+
+    def _knots(self, cloud: Floats) -> list[Floats]:
+        return [knots_for(column, KNOTS, tiny) for column, tiny in zip(cloud.T, self.tiny)]
+
+    def _noise(
+        self, cloud: Floats, weights: Floats | None, samples: float, knots: list[Floats], linked: list[int]
+    ) -> SampledNoise:
+        return SampledNoise(
+            cloud, weights, samples, min(self.sigmas**2 / samples, 1), knots, self.tiny, linked
+        )

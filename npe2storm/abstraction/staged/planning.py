@@ -1,0 +1,146 @@
+"""From a law and a budget to its model: small pilot models show where the landing states are needed."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from npe2storm.abstraction.layers import Allowed, Layers, Layout
+from npe2storm.abstraction.layout import ModelStates
+from npe2storm.abstraction.on_model import evaluator_of
+from npe2storm.abstraction.recursion import Recursion, Seen
+from npe2storm.abstraction.staged.builder import build_layers
+from npe2storm.abstraction.staged.grading import Graded, Grader, Slopes
+from npe2storm.abstraction.staged.limits import MOST_BUILT, most_built, too_large
+from npe2storm.abstraction.staged.motion import Motion, Sources
+from npe2storm.abstraction.step import Step
+from npe2storm.abstraction.tracking import TooLarge
+from npe2storm.arrays import Floats
+from npe2storm.pctl.course import Question, as_course
+from npe2storm.pctl.syntax import Operator, horizon, subformulas
+from npe2storm.pctl.task import Solution
+from npe2storm.space.states import StateSpace
+
+# By default a model has at most so many transitions, and so many times the steps that Storm takes on it.
+BUDGET, CHECKED_WORK = 12_000_000, 300_000_000
+PRICE = 1e-10  # the width that is not worth one more transition at one more of those steps
+FEWEST = 200_000  # however long the horizon
+UNBOUNDED_STEPS = 40  # that a run without a horizon is taken to last
+PILOTS = 0.005, 0.02, 0.08  # their shares of the budget
+SMALL_PILOT = 30_000  # transitions that cost next to nothing
+PILOT_SWEEPS = 24
+MOST_FUNCTIONS = 6  # of a recursion, that are held against the samples
+PRUNED_TO = 3  # actions that a place is foreseen to keep
+
+# Takes a pilot's states, and some of the value functions of a lower bound on them.
+Check = Callable[[ModelStates, list[Floats]], None]
+
+
+class Planner:
+    def __init__(self, space: StateSpace, motion: Motion, start: Floats | None, allowed: Allowed) -> None:
+        self.space, self.motion, self.start, self.allowed = space, motion, start, allowed
+        # With one axis to draw, stages have nothing to split.
+        self.flat = allowed.flat or not allowed.landing or sum(not a.is_mode for a in space.grid.axes) < 2
+        parts = {
+            part
+            for formula in allowed.formulas
+            for part in subformulas(formula)
+            if isinstance(part, Operator)
+        }
+        self.steps = sum(UNBOUNDED_STEPS if horizon(part) is None else horizon(part) or 0 for part in parts)
+        is_nested = any(isinstance(p, Operator) for f in allowed.formulas for p in list(subformulas(f))[1:])
+        self.grader = Grader(space, motion, self.flat, allowed.within_cells or is_nested)
+        self.loss = 1.0
+
+    def layout(self, check: Check | None = None) -> Layout:
+        slopes, gain, price = (
+            None,
+            1.0,
+            PRICE * self.steps * self.allowed.copies * (self.allowed.budget is None),
+        )
+
+        def room(graded: Graded) -> float:
+            """However many the cells take, landing states get some."""
+            budget = self._budget(graded)
+            wanted = min(budget * gain, max(budget, MOST_BUILT / 4))
+            return max(wanted - graded.from_cells, wanted / 3)
+
+        def fits(share: float, graded: Graded) -> bool:
+            return graded.transitions <= max(share * room(graded), SMALL_PILOT * (share < 1))
+
+        for share in PILOTS:
+            pilot = self.grader.graded(slopes, partial(fits, share), price / share)
+            slopes, layers = Slopes(pilot.states), self._built(pilot.states, with_starts=False)
+            self.grader.scale *= 1 if self.flat else layers.transitions / pilot.transitions
+            self._study(layers, slopes, check if share == PILOTS[-1] else None)
+        graded = self.grader.graded(slopes, partial(fits, 1), price / gain)
+        is_crowded = graded.from_cells > self._budget(graded) / 2 and self.motion.n_actions > PRUNED_TO
+        wanted = self.allowed.actions
+        if prunes := bool(self.allowed.formulas) and (
+            wanted == "useful" or (wanted == "auto" and is_crowded)
+        ):
+            gain = max(self.motion.n_actions / (PRUNED_TO - 1), 1)
+            graded = self.grader.graded(slopes, partial(fits, 1), price / gain)
+        states, self.loss = (
+            replace(graded.states, start=self.start),
+            graded.loss / max(graded.loss + graded.other, 1e-300),
+        )
+        if not self.allowed.landing:
+            states, self.loss = ModelStates(self.space, start=self.start), 0.0
+        return Layout(
+            round(graded.transitions + graded.from_cells), lambda *_: self._final(states), prunes, np.inf
+        )  # it has its own limit
+
+    def _budget(self, graded: Graded) -> float:
+        usual = np.clip(CHECKED_WORK / max(self.steps * graded.stages, 1), FEWEST, BUDGET)
+        return float(usual if self.allowed.budget is None else self.allowed.budget) / self.allowed.copies
+
+    def _final(self, states: ModelStates) -> Layers:
+        layers = self._built(states, with_starts=True)
+        return layers.flattened() if self.flat else layers
+
+    def _built(self, states: ModelStates, with_starts: bool) -> Layers:
+        sources = (
+            [] if states.landing is None else [Sources.of(states.landing, states.arrivals, states.roughness)]
+        )
+        if with_starts:
+            sources.append(Sources.of(self.space.grid, np.arange(self.space.n_cells)))
+        if states.start is not None:
+            sources.append(Sources(tuple((x[None], x[None]) for x in states.start), states.starts[-1:]))
+        try:
+            return build_layers(states, self.motion, sources, self.flat, most_built(self.allowed.budget))
+        except TooLarge:
+            raise too_large(self.space.grid, self.motion.n_actions, self.allowed.budget) from None
+
+    def _study(self, layers: Layers, slopes: Slopes, check: Check | None) -> None:
+        """Both bounds show where they lose. Where they have lost all, only the estimate shows what matters."""
+        bound, states = Step(layers), layers.states
+
+        def solved(question: Question, step: Step) -> Solution:
+            stages, course = list[Seen](), as_course(question)
+            stride, last = len(course.moves) // MOST_FUNCTIONS + 1, np.zeros(states.count)
+
+            def watch(seen: Seen) -> None:
+                if seen.stage % stride == 0 or course.automaton or not stages:
+                    stages.append(replace(seen, weight=max(seen.weight, stride)))
+                last[seen.places] = seen.expected
+
+            recursion = Recursion(step, course, watch=watch, chooses=False, sweeps=PILOT_SWEEPS)
+            values = recursion.solve(from_starts=False).low
+            slopes.add(step, stages)
+            if check and step.is_bound:
+                check(states, [seen.values for seen in stages[:: len(stages) // MOST_FUNCTIONS + 1]])
+            # A nested threshold needs values at the cells, and a pilot has no rows for those.
+            at_cells = last[states.place_of(self.space.grid.centres)]
+            is_open = course.first[course.letter[: len(at_cells)]] >= 0
+            values[: len(at_cells)][is_open] = (1 - at_cells if recursion.flipped else at_cells)[is_open]
+            return Solution(values[: self.space.n_states], values[: self.space.n_states])
+
+        def both(pessimistic: Question, optimistic: Question) -> tuple[Solution, Solution]:
+            solved(pessimistic, bound.estimating())
+            return solved(pessimistic, bound), solved(optimistic, bound)
+
+        evaluator = evaluator_of(self.space, both)
+        for formula in self.allowed.formulas:
+            evaluator.bounds(formula)

@@ -1,0 +1,83 @@
+"""The chance of a rare event at each place: a trip, a lost reading, a detour between two steps.
+
+A few events cannot show that they happen everywhere alike, so the test for that is eager. If they pass it, the
+rate is Wilson's interval for all samples. If not, each place relies on the window around it, and on any
+smaller one that contradicts that (Lepski's method).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import bdtr, bdtrc
+
+from npe2storm.arrays import Bools, Floats
+from npe2storm.laws.learned.tuning import TUNING
+from npe2storm.laws.learned.windows import Field, View, views_of
+
+
+@dataclass(frozen=True, eq=False)
+class Rate:
+    """Its bounds are the greatest of some fields; the lower one, of fields that hold its negative."""
+
+    best: Field
+    below: list[Field]
+    above: list[Field]
+    is_even: bool
+
+
+def local_rate(z: Floats, events: Bools, sigmas: float, may_be_even: bool = True) -> Rate:
+    views, total = views_of(z), max(int(events.sum()), 1)
+    counted = {view: view.binned(np.array([np.ones(len(z)), events])) for view in views}
+    level = min(max((TUNING.few_jumps / total) ** 2, TUNING.check_level), 0.5) / len(views)
+
+    def surprise(view: View) -> float:
+        windows, pooled = (view.window_sums(counted[view], side) for side in view.sides), total / len(z)
+        return min(_surprise(count, seen, pooled, pooled, len(z)).min() for count, seen in windows)
+
+    chances = {view: surprise(view) for view in views}
+    view = min(views, key=chances.__getitem__)
+    is_even = may_be_even and bool(chances[view] >= level)
+    # Smaller windows would follow the rate better, but each must allow for a few events that it did not see.
+    wanted = 1 if is_even else min(TUNING.uneven_share, 2 * TUNING.window_events / total)
+    base = min(view.sides[::-1], key=lambda side: abs(np.log(view.share(side) / wanted)))
+    count, seen = view.window_sums(counted[view], base)
+    best, (lower, upper) = (
+        seen / count.clip(1),
+        (view.centred(end, base) for end in wilson(seen, count, sigmas)),
+    )
+    if not is_even:  # beside a step of the rate, only a window to one side tells it
+        is_whole = view.window_sums(np.ones((1, *view.shape)), base)[0] == np.minimum(base, view.shape).prod()
+        least, most = wilson(seen, count, TUNING.check_errors * sigmas)
+        lower = np.minimum(lower, -view.worst_around(np.where(is_whole, -least, -1), base))
+        upper = np.maximum(upper, view.worst_around(most * is_whole, base))
+    rate = Rate(Field(view, view.centred(best, base)), [Field(view, -lower)], [Field(view, upper)], is_even)
+
+    allowed = np.array([lower, upper]).reshape(2, -1)[:, view.bin]
+    for other in () if is_even else views:
+        expected = other.binned(allowed)
+        for side in other.sides:
+            count, seen = other.window_sums(counted[other], side)
+            least, most = other.window_sums(expected, side) / count.clip(1)
+            if (odd := _surprise(count, seen, least, most, len(z)) < TUNING.check_level / len(views)).any():
+                lower, upper = wilson(seen, count, sigmas)
+                rate.below.append(Field(other, other.worst_around(np.where(odd, -lower, -1), side)))
+                rate.above.append(Field(other, other.worst_around(np.where(odd, upper, 0), side)))
+    return rate
+
+
+def wilson(seen: Floats, count: Floats, sigmas: float) -> tuple[Floats, Floats]:
+    half = sigmas * np.sqrt((seen * (1 - seen / count.clip(1))).clip(0) + sigmas**2 / 4)
+    lower, upper = ((seen + sigmas**2 / 2 + side * half) / (count + sigmas**2) for side in (-1, 1))
+    return lower.clip(0), upper.clip(max=1)
+
+
+def _surprise(
+    count: Floats, seen: Floats, least: Floats | float, most: Floats | float, samples: int
+) -> Floats:
+    """The chance of so many or so few at those rates, times what the window's size is charged."""
+    least, most = (np.broadcast_to(each, count.shape).clip(0, 1) for each in (least, most))
+    found, odd = np.full(count.shape, np.inf), (seen > count * most) | (seen + 2 < count * least)
+    count, seen = (np.rint(each[odd]).astype(int) for each in (count, seen))
+    chance = np.minimum(bdtrc(seen - 1, count, most[odd]), bdtr(seen, count, least[odd]))
+    found[odd] = chance / (count.clip(1) / samples) ** TUNING.check_power
+    return found

@@ -1,1 +1,0 @@
-"""The default method's recursion on sub-cells."""
