@@ -1,9 +1,9 @@
 """The *places* of a model: the states in which a run is between two steps of the system.
 
-The cells come first, then `outside` and `unknown`, as in the `StateSpace`. *Landing states* may follow: a grid
-of their own, to which every step leads. Then comes the start, if that is a point. A cell's rows hold for each
-of its points, since a run may start at any. A landing state's need only hold for a run that noise has just
-put there.
+The cells come first, then `outside` and `unknown`, as in the `StateSpace`. *Landing states* may follow: a
+grid of their own, to which every step leads. Then comes the start, if that is a point. A cell's rows hold for
+each of its points, since a run may start at any. A landing state's need only hold for a run that noise has
+just put there.
 """
 
 from collections.abc import Mapping

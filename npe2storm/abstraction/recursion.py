@@ -117,8 +117,8 @@ class Recursion:
 
     def _fixed_point(self, block: list[int]) -> None:
         last = self._iterate(block, keeps_choice=False)
-        # A place changes its action only for a better one, so its last attains the value. A cell's may be worse
-        # for some of its places, and must prove its value anew.
+        # A place changes its action only for a better one, so its last attains the value. A cell's may be
+        # worse for some of its places, and must prove its value anew.
         if self.commits and self.per_cell:
             last = self._iterate(block, keeps_choice=True)
         for seen in last:

@@ -1,4 +1,4 @@
-"""One step of the system on a model's layers: from the values of entering each place to those of each action."""
+"""One step of the system on a model's layers: from the values of places to those of actions."""
 
 from collections.abc import Callable
 from functools import cached_property

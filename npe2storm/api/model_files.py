@@ -1,4 +1,4 @@
-"""An abstraction's interval model: its size, the form in which it is exported, its files, and Storm's check."""
+"""An abstraction's interval model: its size, its exported form, its files, and Storm's check."""
 
 import logging
 from collections.abc import Mapping
@@ -218,7 +218,8 @@ def confirmed(exported: Exported, file: Path | None, engine: EngineChoice) -> Cr
         else:
             checker.skip("The exported model does not follow every formula, so some are unchecked.")
             continue
-        # Where every step may leak, no run lasts for ever, so it is harmless that Storm takes every edge as open.
+        # Where every step may leak, no run lasts for ever, so it is harmless that Storm takes every edge
+        # as open.
         checker.confirm(task, ours, places, (found.iterations + 1) * layers.leaks)
     return checker.summary()
 
@@ -272,9 +273,12 @@ def _header(layers: Layers, prepared: Prepared, is_pruned: bool) -> str:
     outside = f"State {first} is" if first == last else f"States {first} to {last} are"
     lines = [
         f"Written by npe2storm. Guarantee: {guarantee.kind}. {guarantee.statement}",
-        f"States 0 to {first - 1} are the cells of a {shape_text(space.grid.shape)} grid, in row-major order.",
-        f'{outside} "{name("outside")}": the run has left the state ranges. It moves on to "{name("unknown")}".',
-        f'State {space.unknown} is "{name("unknown")}": the data say nothing of the run, so any label may or may '
+        f"States 0 to {first - 1} are the cells of a {shape_text(space.grid.shape)} grid, in row-major "
+        "order.",
+        f'{outside} "{name("outside")}": the run has left the state ranges. It moves on to '
+        f'"{name("unknown")}".',
+        f'State {space.unknown} is "{name("unknown")}": the data say nothing of the run, so any label may '
+        "or may "
         "not hold.",
     ]
     if states.landing is not None:
@@ -288,13 +292,16 @@ def _header(layers: Layers, prepared: Prepared, is_pruned: bool) -> str:
         lines.append(f'State {states.originals - 1} is "start": the initial state itself.')
     if len(states.copied):
         lines.append(
-            f"States {states.originals} to {states.count - 1} are copies, for runs that have come further in a "
+            f"States {states.originals} to {states.count - 1} are copies, for runs that have come further "
+            "in a "
             "formula. An original stands for a run that starts there."
         )
     if staging.stages > 1:
         lines.append(
-            f"The model is staged: each step of the system takes {staging.stages} steps here, through the states "
-            f'from {states.count} on, which are "{staging.within}". So labels and rewards begin with {PREFIX}. '
+            f"The model is staged: each step of the system takes {staging.stages} steps here, through the "
+            "states "
+            f'from {states.count} on, which are "{staging.within}". So labels and rewards begin with '
+            f"{PREFIX}. "
             "Use the exported properties, or `npe2storm check`, or export with --flat."
         )
     for reward, earns in space.rewards.items():

@@ -69,7 +69,8 @@ class AdaptiveAbstraction(Abstraction):
         """What the tests of the fit found, and what they could not have."""
         fewest = min(each.checked for each in self.motion.mixtures)
         remarks = [
-            f"A place that holds under {percent(TUNING.fewest_visible / fewest)} of the samples could go unseen "
+            f"A place that holds under {percent(TUNING.fewest_visible / fewest)} of the samples could go "
+            "unseen "
             "however it behaves; a larger one, if it differs only a little or only now and then."
         ]
         if misfit := max(summary["misfit_share"] for summary in self.settings["fit"].values()):

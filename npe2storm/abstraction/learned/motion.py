@@ -247,7 +247,7 @@ class LearnedMotion:
             for noise, rank in zip(mixture.nodes, np.split(order, np.bincount(node).cumsum())):
                 if len(rank):
                     lower, upper, chance = bounds[:, rank].clip(0, 1)
-                    leaf = noise and self._leaf(mixture, noise, rows.take(step[rank]))
+                    leaf = self._leaf(mixture, noise, rows.take(step[rank])) if noise else None
                     branches.append(Branch(step[rank], lower, upper, chance, leaf))
             usual = Fork(len(steps), branches)
         if not mixture.jumps:

@@ -32,7 +32,7 @@ class Jumps:
 
 
 class Mixture:
-    """`share` is the part's share of the work, and `lost` has the coordinates of its steps without outcome."""
+    """`share` is the part's share of the work; `lost` has the coordinates of its steps without outcome."""
 
     def __init__(
         self, part: Part, data: Transitions, space: StateSpace, lost: Floats, share: float, sigmas: float
@@ -45,7 +45,8 @@ class Mixture:
             z = np.vstack([coordinates_of(data, part.samples), lost])
             self.leaks.append(local_rate(z, np.arange(len(z)) >= len(part.samples), sigmas, False).above)
         if data.between is not None and (detours := hidden_rows(space, data, part.samples).any(axis=1)).any():
-            # A leak takes from all outcomes alike, so the steps that end as they began must have their own rate.
+            # A leak takes from all outcomes alike, so the steps that end as they began must have their own
+            # rate.
             z, kind = coordinates_of(data, part.samples), space.kinds
             alike = kind[space.state_of(data.x[part.samples])] == kind[space.state_of(data.y[part.samples])]
             some = [slice(None), *([alike] if alike.sum() > len(alike) / 10 else [])]

@@ -4,8 +4,8 @@
 
 **Sharpening.** Taking a run to be spread evenly over its landing state, of width w, adds the variance w^2/6
 to a step, and hat weights between aims h apart add h^2/6. So that much is taken out of the noise beforehand:
-with G for F blurred by it, the probit of F becomes 2 probit F - probit G. What is left is of fourth order, and
-each entry is widened by a share of its correction.
+with G for F blurred by it, the probit of F becomes 2 probit F - probit G. What is left is of fourth order,
+and each entry is widened by a share of its correction.
 
 **Sampling error.** With u = c^2/n, F is known to within sqrt(u F (1 - F)), and an entry's width is what that
 changes by across it. So the widths on either side of any threshold add up to its error, however many entries

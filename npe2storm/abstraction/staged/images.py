@@ -186,7 +186,7 @@ class Boxes:
 
 
 def slabs_of(each: Disturbance) -> tuple[Floats, Floats, Floats]:
-    """Their ends, and the value that stands for each in an estimate. Two let it take either end of the range."""
+    """Their ends, and the value that stands for each in an estimate. Two let it take either end."""
     if each.values:
         return (np.array(each.values),) * 3
     count = max(each.levels - 1, 2)

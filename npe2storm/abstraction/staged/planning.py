@@ -114,7 +114,7 @@ class Planner:
             raise too_large(self.space.grid, self.motion.n_actions, self.allowed.budget) from None
 
     def _study(self, layers: Layers, slopes: Slopes, check: Check | None) -> None:
-        """Both bounds show where they lose. Where they have lost all, only the estimate shows what matters."""
+        """Both bounds show where they lose. Where they have lost all, the estimate shows what matters."""
         bound, states = Step(layers), layers.states
 
         def solved(question: Question, step: Step) -> Solution:

@@ -50,7 +50,7 @@ class Rulers:
         if axis.wraps:
             first, last = ((np.array(reached) - axis.lo) // axis.length).clip(-MOST_TURNS, MOST_TURNS)
             turns = np.arange(first, last + 1)[:, None]
-            lines = (axis.lines[:-1] + turns * axis.length).ravel()[1:]
+            lines: Floats = (axis.lines[:-1] + turns * axis.length).ravel()[1:]
             edges, variance = np.tile(edges[:-1], len(turns))[1:], np.tile(variance[:-1], len(turns))[1:]
             slot = np.tile(np.arange(axis.cells) + 1, len(turns))
         else:  # all mass beyond a limit belongs to the slot that holds the limit

@@ -35,5 +35,5 @@ TUNING = Tuning()
 
 
 def roughness(grains: Floats) -> Floats:
-    """For a landing state of that width, how far a run's mean place may lie from its middle towards a side."""
+    """In a landing state so wide, how far a run's mean place may lie from its middle towards a side."""
     return (grains / TUNING.whole_width).clip(max=1) ** 3

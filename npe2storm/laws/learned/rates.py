@@ -1,7 +1,7 @@
 """The chance of a rare event at each place: a trip, a lost reading, a detour between two steps.
 
-A few events cannot show that they happen everywhere alike, so the test for that is eager. If they pass it, the
-rate is Wilson's interval for all samples. If not, each place relies on the window around it, and on any
+A few events cannot show that they happen everywhere alike, so the test for that is eager. If they pass it,
+the rate is Wilson's interval for all samples. If not, each place relies on the window around it, and on any
 smaller one that contradicts that (Lepski's method).
 """
 

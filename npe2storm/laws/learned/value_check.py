@@ -12,8 +12,9 @@ three moments, which is exact for rare failures and becomes Gaussian for frequen
 
 A window that fails gives a *shortfall*: the upper confidence bound on its mean of -r. Small windows go
 first, and their samples are then set aside, so that a sharp feature does not condemn all around it.
-This is Lepski's choice of a bandwidth, with the fitted law in the place of the widest one. A shortfall is shared out by how much
-V scatters at each place, and given as the probability that must go to `unknown` to explain it.
+This is Lepski's choice of a bandwidth, with the fitted law in the place of the widest one. A shortfall is
+shared out by how much V scatters at each place, and given as the probability that must go to `unknown` to
+explain it.
 """
 
 from collections.abc import Sequence
