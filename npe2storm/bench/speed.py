@@ -100,6 +100,7 @@ def _unbounded(name: str, model: IntervalMDP) -> Iterator[Row]:
     steps = Reward(np.zeros(model.n_states), np.ones(model.n_rows))
     queries: dict[str, Task | RewardTask] = {
         'Pmax=? [ F "goal" ]': Task(np.ones_like(goal), goal, 0, None, True, False),
+        'Pmin=? [ F "goal" ]': Task(np.ones_like(goal), goal, 0, None, False, False),
         'Rmin=? [ F "goal" | "fail" ]': RewardTask(steps.action, steps.state, None, ends, False, True),
     }
     for query, task in queries.items():
