@@ -7,48 +7,64 @@ import numpy as np
 from npe2storm.arrays import Floats, Ints
 from npe2storm.engines.native.bellman import fill_to_pivot, vectorised
 from npe2storm.engines.native.unbounded.equations import UNBOUNDED, Enclosure, Equations
+from npe2storm.imdp import spans
 from npe2storm.runtime.compiled import compiled
 
 _ULP = 2.3e-16
 _TINY = 1e-290  # covers underflow, and keeps a total of 0 from passing for a strict gain
+_LONG_ROW = 8  # transitions, whose bounds fill a line of the cache wherever they lie
 _ENDS_ROW, _ENDS_STATE = 1, 2
 
 
 class Layout(NamedTuple):
-    """The undecided states in the order of solving. Point probabilities are copied in that order, which
-    makes a sweep five times as fast, and scaled so that a self-loop is solved outright."""
+    """The undecided states in the order of solving, and their rows. Those are copied in that order, which
+    makes a sweep five times as fast, unless they are long rows of intervals. Point probabilities are scaled
+    so that a self-loop is solved outright."""
 
     order: Ints
-    starts: Ints  # [position]: its first row and its first transition in the copy
+    starts: Ints  # [position]: its first row, and its first transition; with intervals, the end of its rows
     origin: Ints  # per row: its number in the model
     earned: Floats
     target: Ints
-    weight: Floats
-    ends: Ints  # per transition: what it is the last of
-    pivots: Ints  # with intervals instead: one per row of the model, and three times the longest row
-    scratch: Floats
+    weight: Floats  # with intervals, the upper bound
+    ends: Ints  # without intervals, per transition: what it is the last of
+    row_start: Ints  # this and the rest are for intervals
+    lower: Floats
+    pivots: Ints
+    scratch: Floats  # three times the longest row
 
 
 def lay_out(order: Ints, equations: Equations) -> Layout:
-    state_start, row_start = equations.state_start, equations.row_start
-    copied = order[:0] if equations.has_intervals else order
-    starts = np.zeros((len(copied) + 1, 2), np.int64)
-    for column, offsets in enumerate((state_start, row_start[state_start])):
-        starts[1:, column] = np.diff(offsets)[copied].cumsum()
-    (rows, size), lengths = starts[-1], np.diff(row_start) if equations.has_intervals else np.zeros(1, int)
-    layout = Layout(
-        order, starts, np.empty(rows, np.int32), np.zeros(rows),
-        np.empty(size, np.uint32), np.empty(size), np.zeros(size, np.uint8),
-        np.zeros(len(lengths), np.int32), np.empty((3, lengths.max())),
+    state_start, row_start, target, lower, upper, earned = equations[:6]
+    lengths, counts = np.diff(row_start), np.diff(state_start)[order]
+    is_copied = not equations.has_intervals or lengths.mean() < _LONG_ROW
+    rows = spans(state_start, order) if is_copied else np.arange(len(lengths))
+    first, origin = np.r_[0, counts.cumsum()], rows.astype(np.int32)
+    if is_copied:
+        row_start = np.r_[0, lengths[rows].cumsum()]
+    if not equations.has_intervals:
+        size, nothing = row_start[-1], np.zeros(0)
+        layout = Layout(
+            order, np.c_[first, row_start[first]], origin, np.zeros(len(rows)),
+            np.empty(size, np.uint32), np.empty(size), np.zeros(size, np.uint8),
+            np.zeros(0, np.int64), nothing, np.zeros(0, np.int32), np.empty((3, 1)),
+        )  # fmt: skip
+        _copy(order, equations, layout)
+        return layout
+    if is_copied:
+        kept, earned = spans(equations.row_start, rows), earned[rows] if len(earned) else earned
+        target, lower, upper = target[kept], lower[kept], upper[kept]
+    first = first[:-1] if is_copied else state_start[order]
+    return Layout(
+        order, np.c_[first, first + counts], origin, earned, target.view(np.uint32), upper, np.zeros(0, np.uint8),
+        row_start, lower, np.zeros(len(rows), np.int32), np.empty((3, lengths.max())),
     )  # fmt: skip
-    _copy(copied, equations, layout)
-    return layout
 
 
 @compiled(_nrt=False)
 def _copy(copied: Ints, equations: Equations, layout: Layout) -> None:
     state_start, row_start, target, _, upper, earned = equations[:6]
-    (origin, scaled, successor, weight, ends), r, j = layout[2:7], 0, 0
+    (scaled, successor, weight, ends), r, j = layout[3:7], 0, 0
     for state in copied:
         for row in range(state_start[state], state_start[state + 1]):
             leaving = 0.0
@@ -62,7 +78,7 @@ def _copy(copied: Ints, equations: Equations, layout: Layout) -> None:
                 j += 1
             if len(earned):
                 scaled[r] = min(earned[row] / leaving, UNBOUNDED) if leaving else UNBOUNDED
-            origin[r], ends[j - 1], r = row, _ENDS_ROW, r + 1
+            ends[j - 1], r = _ENDS_ROW, r + 1
         ends[j - 1] = _ENDS_STATE
 
 
@@ -110,15 +126,15 @@ def _sweep_points(
 def _sweep_intervals(
     begin: int, end: int, equations: Equations, enclosure: Enclosure, layout: Layout, is_high: bool
 ) -> float:
-    state_start, row_start, target, lower, upper, earned = equations[:6]
+    order, starts, origin, earned, target, upper, _, row_start, lower = layout[:9]
     x, rows, keeps_rows, outwards, sign = _side(begin, equations, enclosure, layout, is_high)
     pivots, near, kept, kept_gap = layout.pivots, layout.scratch[0], layout.scratch[1], layout.scratch[2]
     is_total, aim, rise = len(earned) > 0, 1.0 if equations.maximise_intervals else -1.0, 0.0
     one = np.uint64(1)
-    for state in layout.order[begin:end]:
-        best, best_row = -np.inf, 0
-        for row in range(state_start[state], state_start[state + 1]):
-            first, length = np.uint64(row_start[row]), np.uint64(row_start[row + 1] - row_start[row])
+    for position in range(np.uint64(begin), np.uint64(end)):
+        state, best, best_row = np.uint32(order[position]), -np.inf, np.uint64(0)
+        for row in range(np.uint64(starts[position, 0]), np.uint64(starts[position, 1])):
+            first, length = np.uint64(row_start[row]), np.uint64(row_start[row + one] - row_start[row])
             gain = earned[row] if is_total else 0.0
             if length == 1 and target[first] == state:
                 value = UNBOUNDED * is_total
@@ -158,7 +174,7 @@ def _sweep_intervals(
         if is_high or value > x[state]:
             x[state] = value
             if keeps_rows:
-                rows[state] = best_row
+                rows[state] = origin[best_row]
     return rise
 
 
