@@ -59,4 +59,4 @@ def test_the_cover():
 def test_the_speed():
     gains = table("speed-step")["speed-up"]
     assert f"{floor(gains.min())} to {floor(gains.max())} times as fast" in README
-    assert f"the worst takes {table('speed-unbounded')['intervals, Rmin'].max():g} times" in README
+    assert f"the worst takes {table('speed-unbounded')['intervals, Pmax'].max():g} times" in README

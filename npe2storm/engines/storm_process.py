@@ -102,7 +102,8 @@ def _stop(process: subprocess.Popen) -> None:
 
 
 @atexit.register
-def _stop_idle() -> None:
+def stop_idle() -> None:
+    """Only then does its work count as that of our children."""
     while _idle:
         (process := _idle.pop()).kill()  # a forked child may hold its input open
         _stop(process)

@@ -3,6 +3,7 @@
 import os
 import pickle
 import queue
+import signal
 import sys
 import threading
 from array import array
@@ -102,6 +103,7 @@ def _serve() -> None:
     """Requests and replies are pickles on the standard streams, whose other ends only our parent has."""
     replies, storm = os.fdopen(os.dup(1), "wb"), Storm()
     os.dup2(2, 1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is our parent's to handle
     requests: queue.SimpleQueue[tuple[str, tuple]] = queue.SimpleQueue()
 
     def listen() -> None:

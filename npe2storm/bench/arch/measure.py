@@ -4,9 +4,9 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from time import process_time
 from typing import Any, TypeVar
 
+from npe2storm.engines.storm_process import stop_idle
 from npe2storm.runtime.executors import awaited
 
 T = TypeVar("T")
@@ -18,10 +18,13 @@ def in_fresh_process(job: Callable[..., T], *arguments: Any) -> T:
 
 
 def cost(work: Callable[[], T]) -> tuple[T, float, float]:
-    """The result, the CPU seconds that it took on all cores, and this process's peak memory so far in GB."""
+    """The result, the CPU seconds on all cores, and the peak memory so far in GB, with Storm's."""
     import resource  # not on Windows, where the other suites still run
 
-    start = process_time()
-    result = work()
-    seconds, unit = process_time() - start, 1 if sys.platform == "darwin" else 1024
-    return result, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    def used() -> tuple[float, float]:
+        stop_idle()
+        both = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+        return sum(each.ru_utime + each.ru_stime for each in both), sum(each.ru_maxrss for each in both)
+
+    (start, _), result, (end, peak) = used(), work(), used()
+    return result, end - start, peak * (1 if sys.platform == "darwin" else 1024) / 1e9

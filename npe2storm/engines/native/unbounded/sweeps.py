@@ -56,8 +56,8 @@ def lay_out(order: Ints, equations: Equations) -> Layout:
         target, lower, upper = target[kept], lower[kept], upper[kept]
     first = first[:-1] if is_copied else state_start[order]
     return Layout(
-        order, np.c_[first, first + counts], origin, earned, target.view(np.uint32), upper, np.zeros(0, np.uint8),
-        row_start, lower, np.zeros(len(rows), np.int32), np.empty((3, lengths.max())),
+        order, np.c_[first, first + counts], origin, earned, target.view(np.uint32), upper,
+        np.zeros(0, np.uint8), row_start, lower, np.zeros(len(rows), np.int32), np.empty((3, lengths.max())),
     )  # fmt: skip
 
 
@@ -167,7 +167,7 @@ def _sweep_intervals(
                 error = 2 * _ULP * (length + 4) * max(top, value)  # what is left for the pivot is inexact
                 value = min(value + outwards * (error + _TINY), UNBOUNDED if is_total else top)
             if sign * value > best:
-                best, best_row = sign * value, row
+                best, best_row = sign * value, np.uint64(row)
         value = sign * best
         if value - x[state] > rise * abs(value):
             rise = (value - x[state]) / value
