@@ -25,6 +25,12 @@ def thinned(count: int, most: int) -> Ints | slice:
     )
 
 
+def extremes(rows: Floats) -> tuple[Floats, Floats]:
+    """Each column's least and greatest. NumPy is far slower down a narrow array than along its copy."""
+    columns = np.ascontiguousarray(rows.T)
+    return columns.min(1), columns.max(1)
+
+
 def chunks(count: int, size: int = CHUNK) -> list[slice]:
     return [slice(start, start + size) for start in range(0, max(count, 1), size)]
 

@@ -12,11 +12,11 @@ from npe2storm.api.model_files import exported_model, write_exports
 from npe2storm.api.reduction import NotReducible, reduce
 from npe2storm.errors import InputError
 from npe2storm.formats import ModelOutput, format_of
-from npe2storm.laws.scalable.law import fit_scalable
 from npe2storm.problem import Problem, load_problem
 from npe2storm.runtime.executors import open_executor
 from npe2storm.runtime.outputs import spare_inputs
 from npe2storm.runtime.threads import one_blas_thread
+from npe2storm.solvers.forward.pools import fit_pools
 
 MOST_TRACKED = 100_000_000  # transitions of a model that follows path formulas, which is held in memory
 
@@ -47,7 +47,7 @@ def export(
         samples, reduction = gather(problem, executor, law=law), None
         if not (problem.cells or choose_route(problem, samples.data).lattice):
             try:
-                reduction = reduce(problem, fit_scalable(problem.domain, samples.data))
+                reduction = reduce(problem, fit_pools(problem.domain, samples.data, samples.given))
             except NotReducible as reason:
                 raise InputError(
                     f"{problem.source}: there is no model to export, since {reason}; `run` still gives "

@@ -32,15 +32,16 @@ class Samples:
     def __init__(
         self, domain: Grid, data: Transitions, law: Law | None = None, rows: Bools | None = None
     ) -> None:
-        self.domain, self.data, self._law, self._rows = domain, data, law, rows
+        self.domain, self.data, self.given, self._rows = domain, data, law, rows
 
     @cached_property
     def law(self) -> Law:
-        return self._law or fit_system(self.domain, self.data)
+        """As an interval model takes it."""
+        return self.given.resizing(False) if self.given else fit_system(self.domain, self.data, resizes=False)
 
     @property
     def residuals(self) -> Floats:
-        return self.law.residuals[self._rows] if self._law else self.law.residuals
+        return self.law.residuals[self._rows] if self.given else self.law.residuals
 
 
 def fit(
@@ -55,7 +56,7 @@ def fit(
     with open_executor(workers, scheduler) as executor, one_blas_thread():
         if data is None and problem.estimator.method in KNOWN_LAW_METHODS:
             raise InputError(f'{problem.source}: method "{problem.estimator.method}" has no samples to fit')
-        law = gather(problem, executor, data).law
+        law = fit_system(problem.domain, gather(problem, executor, data).data)
     with located(problem.source, "data"):
         require_a_fit(law, law.data)
     return law

@@ -1,7 +1,6 @@
 """For an answer without a lattice, a model over the variables that matter, and what Storm finds on it."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -11,11 +10,11 @@ from npe2storm.api.lattice_answering import answer_on_lattice
 from npe2storm.api.reduction import NotReducible, reduce
 from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.errors import InputError
-from npe2storm.laws.scalable.law import fit_scalable
 from npe2storm.pctl.evaluate import verdict_of
 from npe2storm.pctl.syntax import Operator
 from npe2storm.results.claim import Basis, join
 from npe2storm.results.result import Answer, Result
+from npe2storm.solvers.forward.pools import fit_pools
 
 
 def with_reduced_model(result: Result, job: Job) -> Result:
@@ -24,7 +23,7 @@ def with_reduced_model(result: Result, job: Job) -> Result:
         if result.guarantee.kind == "none":
             raise NotReducible("the log does not bear out a Markov model")
         with job.timed("reduction"):
-            law: Any = result.law or fit_scalable(result.problem.domain, result.data)
+            law = fit_pools(result.problem.domain, result.data, result.law)
             reduction = reduce(result.problem, law)
         samples = gather(reduction.problem, job.executor, reduction.data)
         reduced = answer_on_lattice(reduction.problem, samples, job, reduction)

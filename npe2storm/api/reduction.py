@@ -14,11 +14,11 @@ import numpy as np
 from npe2storm.api.error_budget import longest_horizon
 from npe2storm.arrays import Bools, Floats
 from npe2storm.data.transitions import Transitions
-from npe2storm.laws.scalable.law import ScalableLaw
-from npe2storm.laws.scalable.tube import Prober, Tube
 from npe2storm.pctl.names import fresh_name
 from npe2storm.pctl.syntax import Expectation, labels_of, subformulas
 from npe2storm.problem import Problem, make_problem
+from npe2storm.solvers.forward.pools import Pools
+from npe2storm.solvers.forward.tube import Prober, Tube
 from npe2storm.space.axis import ROUNDING, Axis, ValueAxis
 from npe2storm.space.expression import Expression
 from npe2storm.space.grid import Grid
@@ -45,7 +45,7 @@ class Reduction:
     sentence: str
 
 
-def reduce(problem: Problem, law: ScalableLaw) -> Reduction:
+def reduce(problem: Problem, law: Pools) -> Reduction:
     regions, rewards = _needed(problem, law.data)
     prober, names = Prober(law, 1 - problem.estimator.confidence), np.array(problem.names)
     shapes = [*map(problem.regions.__getitem__, regions), *(each.expression for each in rewards.values())]

@@ -8,9 +8,8 @@ import numpy as np
 
 from npe2storm.arrays import Floats, Ints
 from npe2storm.laws.calibration import Calibration, calibrate
-from npe2storm.laws.learned.system_law import fit_system
-from npe2storm.laws.next_states import AnyLaw, next_states
-from npe2storm.laws.scalable.law import fit_scalable
+from npe2storm.laws.learned.system_law import Law
+from npe2storm.laws.next_states import next_states
 from npe2storm.pctl.syntax import Operator, labels_of, subformulas
 from npe2storm.results.load_policy import load_policy
 from npe2storm.results.result import Answer, Result
@@ -44,7 +43,7 @@ class ShownResult(Result):
         if not self.is_held_out:
             return None
         with one_blas_thread():
-            return calibrate(self.problem.domain, self.data, fit_system if self.on_lattice else fit_scalable)
+            return calibrate(self.problem.domain, self.data)
 
     def example_runs(self, answer: Answer) -> Sequence[Run]:
         """Real ones if there are any. Otherwise they are drawn from the law, with disturbances at random."""
@@ -82,7 +81,7 @@ def _telling_starts(answer: Answer, rng: np.random.Generator) -> Floats:
     return np.column_stack([axis.snapped(axis.centres[own]) for axis, own in zip(grid.axes, positions)])
 
 
-def _advanced(result: Result, law: AnyLaw, x: Floats, action: Ints, rng: np.random.Generator) -> Floats:
+def _advanced(result: Result, law: Law, x: Floats, action: Ints, rng: np.random.Generator) -> Floats:
     """NaN where the law has no data."""
     actions = result.data.actions
     z = np.column_stack(

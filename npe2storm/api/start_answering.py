@@ -20,7 +20,6 @@ from npe2storm.data.transitions import Transitions
 from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.errors import InputError, Unsupported
 from npe2storm.laws.markov_test import diagnose
-from npe2storm.laws.scalable.law import ScalableLaw
 from npe2storm.pctl.evaluate import reward_of
 from npe2storm.pctl.syntax import Expectation, horizon
 from npe2storm.problem import Problem
@@ -28,6 +27,7 @@ from npe2storm.problem.definition import located
 from npe2storm.results.claim import Basis
 from npe2storm.results.load_policy import load_policy
 from npe2storm.results.result import Answer, Result
+from npe2storm.solvers.forward.pools import Pools
 from npe2storm.space.initial import initial_space
 
 Source = Samples | Budget  # recorded, or still to be drawn
@@ -92,7 +92,9 @@ def by_model_and_runs(problem: Problem, source: Source, job: Job, names: Iterabl
         elif names:
             try:
                 method = questions.method(given)
-                findings = method.from_simulator(budget) if budget else method.from_data(result.data)
+                findings = (
+                    method.from_simulator(budget) if budget else method.from_data(result.data, result.law)
+                )
                 starts = {
                     name: questions.fitted(name, findings[name], result.space.rewards) for name in names
                 }
@@ -112,7 +114,7 @@ def by_fitted_runs(problem: Problem, source: Source, job: Job) -> Result:
                 proofs = questions.proved(source, {name: method.chooser(name) for name in problem.properties})
             findings = method.from_simulator(source)
         else:
-            findings = method.from_data(source.data)
+            findings = method.from_data(source.data, source.given)
     assert method.law
     data = source.data
     faults, rewards, starts = diagnose(data, method.law.residuals, problem.names), problem.rewards(data), {}
@@ -152,9 +154,7 @@ def _beside(result: Result, questions: Questions, starts: Mapping[str, Start]) -
     return replace(result, answers=answers)
 
 
-def _alone(
-    questions: Questions, starts: Mapping[str, Start], data: Transitions, law: ScalableLaw | None
-) -> Result:
+def _alone(questions: Questions, starts: Mapping[str, Start], data: Transitions, law: Pools | None) -> Result:
     """The initial set is the only cell."""
     problem, box, answers = questions.problem, questions.scene.box, {}
     space = initial_space(problem.domain, problem.regions, box, problem.rewards(data if len(data) else None))
@@ -195,7 +195,7 @@ def _alone(
         settings={"law": law.summary()} if law else {},
         notes=(),
         timings={},
-        law=law,
+        law=law.law if law else None,
     )  # fmt: skip
 
 

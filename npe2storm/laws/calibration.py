@@ -6,16 +6,14 @@ The next state's rank among K draws is uniform if the law is right, so it lies i
 ranks with probability p. A tie is spread evenly over the ranks that it could have.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from npe2storm.arrays import Floats, thinned
 from npe2storm.data.transitions import Transitions
-from npe2storm.errors import InputError
-from npe2storm.laws.learned.system_law import coordinates_of
-from npe2storm.laws.next_states import AnyLaw, next_states
+from npe2storm.laws.learned.system_law import coordinates_of, fit_system
+from npe2storm.laws.next_states import next_states
 from npe2storm.laws.rules import rules_of
 from npe2storm.space.grid import Grid
 
@@ -38,9 +36,7 @@ class Calibration:
     unpredicted: int  # held out, but starting where the others have too few data
 
 
-def calibrate(
-    domain: Grid, data: Transitions, fit: Callable[[Grid, Transitions], AnyLaw]
-) -> Calibration | None:
+def calibrate(domain: Grid, data: Transitions) -> Calibration | None:
     """None if too few of the held-out transitions can be predicted."""
     free = [index for index in range(len(domain.axes)) if index not in rules_of(data)]
     split = int(len(data) * (1 - HELD_OUT))
@@ -50,10 +46,7 @@ def calibrate(
     later = order[split:][thinned(len(data) - split, MOST_TESTED)]
     if not free or len(later) < FEWEST_TESTED:
         return None
-    try:
-        law = fit(domain, data.only(earlier))
-    except InputError:  # too few samples
-        return None
+    law = fit_system(domain, data.only(earlier))
     drawn = next_states(law, coordinates_of(data, later), data.action[later], DRAWS, np.random.default_rng(0))
     known = ~np.isnan(drawn[:, 0, 0])
     if known.sum() < FEWEST_TESTED:

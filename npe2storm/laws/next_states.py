@@ -1,43 +1,67 @@
 """Next states drawn from a system's law, each from the fit of its action and mode."""
 
+from collections.abc import Iterator, Sequence
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
-from npe2storm.arrays import Floats, Ints
-from npe2storm.laws.learned.system_law import Law
-from npe2storm.laws.scalable.law import ScalableLaw
+from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.laws.learned.sampler import Sampler
+from npe2storm.laws.learned.system_law import Law, coordinates_of
+from npe2storm.space.axis import midway
+from npe2storm.space.grid import Grid
 
-AnyLaw = Law | ScalableLaw
+_samplers: WeakKeyDictionary[Law, tuple[Sampler, ...]] = WeakKeyDictionary()
 
 
-def next_states(law: AnyLaw, z: Floats, action: Ints, copies: int, rng: np.random.Generator) -> Floats:
+def next_states(law: Law, z: Floats, action: Ints, copies: int, rng: np.random.Generator) -> Floats:
     """(points, copies, d), NaN where the data say nothing. `z` is the state, then any
     inputs and disturbances, and `action` indexes the law's own actions."""
-    if isinstance(law, Law):
-        return _of_parts(law, z, action, copies, rng)
-    return _of_pools(law, z, action, copies, rng)
+    part = law.part_of(z, action)
+    part[~supported(law, z, part)] = -1
+    return step(law.domain, samplers_of(law), z, part, rng.random((len(z), copies)))[0]
 
 
-def _of_pools(law: ScalableLaw, z: Floats, action: Ints, copies: int, rng: np.random.Generator) -> Floats:
-    x, inputs = np.hsplit(z, [len(law.domain.axes)])
-    if law.data.u is not None:
-        law, action = law.at_inputs(inputs)
-    drawn = law.step(x, action, rng.random((len(z), copies)))[0]
-    return np.where(law.knows(x, action)[:, None, None], drawn, np.nan)
+def samplers_of(law: Law) -> tuple[Sampler, ...]:
+    if law not in _samplers:
+        _samplers[law] = tuple(Sampler(part, coordinates_of(law.data, part.samples)) for part in law.parts)
+    return _samplers[law]
 
 
-def _of_parts(law: Law, z: Floats, action: Ints, copies: int, rng: np.random.Generator) -> Floats:
-    axes, names = law.domain.axes, law.data.actions.names
-    drawn = np.full((len(z), copies, len(axes)), np.nan)
-    for part in law.parts:
-        own = np.ones(len(z), bool) if part.action is None else action == names.index(part.action)
-        for index in np.flatnonzero(~np.isnan(part.mode)).tolist():
-            own &= axes[index].snapped(z[:, index]) == part.mode[index]
+def supported(law: Law, z: Floats, part: Ints) -> Bools:
+    known = part >= 0
+    for number, rows in _rows_of(part, len(law.parts)):
+        known[rows] = law.parts[number].law.support(z[rows])
+    return known
+
+
+def step(
+    domain: Grid, samplers: Sequence[Sampler], z: Floats, sampler: Ints, luck: Floats, boost: float = 1
+) -> tuple[Floats, Ints]:
+    """As `Sampler.step`, by the numbered one for each point; NaN for -1. The slots of all lie end to end."""
+    firsts = np.cumsum([0, *(len(each.urns.sample) for each in samplers)])
+    groups = list(_rows_of(sampler, len(samplers)))
+    if groups and isinstance(groups[0][1], slice):
+        y, slots = samplers[groups[0][0]].step(z, luck, boost)
+        slots += firsts[groups[0][0]]
+    else:
+        y, slots = np.full((*luck.shape, len(domain.axes)), np.nan), np.zeros(luck.shape, int)
+        for number, rows in groups:
+            y[rows], own = samplers[number].step(z[rows], luck[rows], boost)
+            slots[rows] = own + firsts[number]
+    for index, axis in enumerate(domain.axes):
+        if not axis.leaves:
+            y[..., index] = axis.fold(y[..., index])
+        if axis.values is not None:  # a count half a step beyond its last value is that value
+            column, (lo, hi) = y[..., index], midway(axis.values)[[0, -1]]
+            y[..., index] = np.where((lo <= column) & (column <= hi), axis.snapped(column), column)
+    return y, slots
+
+
+def _rows_of(numbers: Ints, count: int) -> Iterator[tuple[int, Ints | slice]]:
+    for number in range(count):
+        if (own := numbers == number).all():
+            yield number, slice(None)
+            return
         if own.any():
-            own[own] = part.law.knows(z[own])
-        if own.any():
-            drawn[own] = part.law.draw(z[own], copies, rng)[0]
-    for index, axis in enumerate(axes):
-        column = axis.fold(drawn[..., index])
-        within = (axis.borders[0] <= column) & (column <= axis.borders[-1])
-        drawn[..., index] = np.where(within, axis.snapped(column), column)
-    return drawn
+            yield number, np.flatnonzero(own)

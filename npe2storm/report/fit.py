@@ -32,7 +32,7 @@ def fit_verdict(result: Result) -> FitVerdict | None:
     """None where no law was fitted."""
     if result.residuals is None:
         return None
-    findings = [_local_tests(result.law, result.notes)] if isinstance(result.law, Law) else []
+    findings = [_local_tests(result.law, result.notes)] if result.law else []
     if result.is_held_out:
         findings.append(_held_out(result.calibration, is_log=result.data.stretch is not None))
     if all(answer.guarantee.kind == "observed" for answer in result.answers.values()):

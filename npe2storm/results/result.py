@@ -14,7 +14,7 @@ from npe2storm.data.transitions import Transitions
 from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.imdp import IntervalMDP
 from npe2storm.laws.calibration import Calibration
-from npe2storm.laws.next_states import AnyLaw
+from npe2storm.laws.learned.system_law import Law
 from npe2storm.problem import Problem
 from npe2storm.results.claim import Claim, strength
 from npe2storm.results.learned import Learned
@@ -134,7 +134,7 @@ class Result:
     is_flagged: bool = False  # whether the method's model has no guarantee, as on a log that is not Markov
     # Without a lattice, the result for the variables that matter, whose states `model` has.
     reduced: "Result | None" = None
-    law: AnyLaw | None = None  # the default method's, unless plain runs needed none
+    law: Law | None = None  # the default method's, unless plain runs needed none
 
     @property
     def on_lattice(self) -> bool:

@@ -6,6 +6,7 @@ one step, under the recorded action.
 
 from collections import defaultdict
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 from scipy.special import ndtri
@@ -13,12 +14,12 @@ from scipy.special import ndtri
 from npe2storm.arrays import Floats, thinned
 from npe2storm.data.transitions import Transitions
 from npe2storm.laws.markov_test import diagnose
-from npe2storm.laws.scalable.law import ScalableLaw, fit_scalable
 from npe2storm.pctl.syntax import labels_of
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
 from npe2storm.runtime.progress import track
 from npe2storm.solvers.forward.objective import Scene
+from npe2storm.solvers.forward.pools import Pools, fit_pools
 from npe2storm.space.initial import initial_box
 from npe2storm.validation.comparison import Validation, compare
 from npe2storm.validation.held_out import BINS, RUN, by_prediction
@@ -37,7 +38,7 @@ def hold_out_steps(problem: Problem, data: Transitions, folds: int) -> Validatio
     steps: dict[str, list[np.ndarray]] = defaultdict(list)
     for fold in track(range(folds), "Holding out blocks"):
         with located(problem.source, f"with one block of {folds} held out"):
-            law = fit_scalable(problem.domain, data.only(block != fold))
+            law = fit_pools(problem.domain, data.only(block != fold))
         rows = np.flatnonzero(block == fold)
         held = data.only(np.isin(np.arange(len(data)), rows[thinned(len(rows), MOST_STEPS)]))
         for label, found in zip(
@@ -47,7 +48,7 @@ def hold_out_steps(problem: Problem, data: Transitions, folds: int) -> Validatio
     trials = [trial for name, found in steps.items() for trial in by_prediction(name, np.concatenate(found))]
     faults = []
     if data.stretch is not None:
-        faults = diagnose(data, fit_scalable(problem.domain, data).residuals, problem.names)
+        faults = diagnose(data, fit_pools(problem.domain, data).residuals, problem.names)
     blocks = "random" if data.stretch is None else "consecutive"
     description = (
         f"Each of {folds} {blocks} blocks of the {len(data):,} transitions is predicted from the others."
@@ -56,7 +57,7 @@ def hold_out_steps(problem: Problem, data: Transitions, folds: int) -> Validatio
 
 
 def _predicted(
-    law: ScalableLaw,
+    law: Pools,
     scene: Scene,
     labels: tuple[str, ...],
     held: Transitions,
@@ -74,13 +75,13 @@ def _predicted(
         letters = scene.letters(labels, points, scene.inside(points)).reshape(y.shape[:-1])
         return np.array([letters >> bit & 1 for bit in range(len(labels))], float)
 
-    def chances(luck: Floats, replica: int = 0) -> Floats:
-        return holding(law.step(held.x, held.action, luck, replica)[0]).mean(2)
+    def chances(law: Pools, luck: Floats) -> Floats:
+        return holding(law.step(held.x, held.action, luck)[0]).mean(2)
 
     # Steps are grouped by other draws than those that predict, or each group would regress to the mean.
     grouping, luck = rng.random((2, len(held), DRAWS))
-    groups = np.searchsorted(BINS[1:-1], chances(grouping), side="right")
-    replicas = np.array([chances(luck, replica) for replica in range(REPLICAS + 1)])
+    groups = np.searchsorted(BINS[1:-1], chances(law, grouping), side="right")
+    replicas = np.array([chances(each, luck) for each in (law, *islice(law.replicas(), REPLICAS))])
     unseen, found = ndtri((1 - confidence) / 4) ** 2 / len(law.data), []
     for group, own, outcome in zip(groups, replicas.swapaxes(0, 1), holding(held.y)):
         means = np.array([np.bincount(group, each) / np.bincount(group).clip(1) for each in own])

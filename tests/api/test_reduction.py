@@ -8,7 +8,7 @@ from npe2storm import InputError, check, export, load_problem, load_transitions,
 from npe2storm.api.reduction import NotReducible, reduce
 from npe2storm.api.resolution import default_cells
 from npe2storm.laws.learned.system_law import fit_system
-from npe2storm.laws.scalable.law import fit_scalable
+from npe2storm.solvers.forward.pools import fit_pools
 
 NAMES = ["a", "b", "c", "d", "e"]
 
@@ -33,7 +33,7 @@ def five(simulator=leaning, steps=3, **tables):
 
 
 def reduced(problem):
-    return reduce(problem, fit_scalable(problem.domain, load_transitions(problem)))
+    return reduce(problem, fit_pools(problem.domain, load_transitions(problem)))
 
 
 def test_the_checked_bounds_hold_at_the_corners_of_the_initial_set(tmp_path):

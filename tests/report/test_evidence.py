@@ -8,8 +8,6 @@ from npe2storm import run
 from npe2storm.api import shown
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.laws.calibration import LEVELS, calibrate
-from npe2storm.laws.learned.system_law import fit_system
-from npe2storm.laws.scalable.law import fit_scalable
 from npe2storm.report.fit import WIDENED, fit_verdict
 from npe2storm.results.load_policy import load_policy
 from npe2storm.solvers.forward import runs
@@ -37,20 +35,19 @@ def log_of(x):
     return Transitions(x[:-1, None], x[1:, None], Actions.named(), steps, stretch=steps)
 
 
-@pytest.mark.parametrize("fit", [fit_system, fit_scalable])
 @pytest.mark.parametrize("edge", ["leave", "wrap", "clip"])
-def test_a_steady_log_is_calibrated(edge, fit):
+def test_a_steady_log_is_calibrated(edge):
     axis, shocks = axis_over("x", -1, 1, edge), np.random.default_rng(0).normal(0, 0.3, 4000)
     x = np.zeros(len(shocks))
     for t in range(1, len(x)):
         x[t] = axis.fold((1 if axis.wraps else 0.9) * x[t - 1 : t] + shocks[t])[0]
-    assert calibrate(Grid((axis,)), log_of(x), fit).held[0] == pytest.approx(LEVELS, abs=0.05)
+    assert calibrate(Grid((axis,)), log_of(x)).held[0] == pytest.approx(LEVELS, abs=0.05)
 
 
 def test_the_calibration_is_out_of_sample():
     """The noise doubles in the last quarter, so a 90% interval holds as much as 0.82 deviations do."""
     shocks = np.random.default_rng(0).normal(0, 0.1, 4000) * np.repeat([1, 2], [3000, 1000])
-    found = calibrate(Grid((axis_over("x", -2, 2),)), log_of(autoregression(0.5, shocks)), fit_system)
+    found = calibrate(Grid((axis_over("x", -2, 2),)), log_of(autoregression(0.5, shocks)))
     assert found.held[0, LEVELS.index(0.9)] == pytest.approx(0.59, abs=0.05)
 
 

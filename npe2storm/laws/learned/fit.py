@@ -2,7 +2,8 @@
 
 1. Saturation and wrapping are undone.
 2. A trend is fitted to each coordinate, and small patches where the residuals misbehave are set aside.
-3. The residuals' law is split into nodes, as far as that predicts them better.
+3. The residuals are resized by the noise's scale, if that is asked for.
+4. Their law is split into nodes, as far as that predicts them better.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,15 +11,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npe2storm.arrays import Bools, Floats, Ints, thinned
+from npe2storm.arrays import Bools, Floats, Ints, chunks, thinned
 from npe2storm.laws.learned import local_test
 from npe2storm.laws.learned.guard import find_guard
 from npe2storm.laws.learned.law import AdaptiveLaw
-from npe2storm.laws.learned.local_test import Patches, Scan
+from npe2storm.laws.learned.local_test import Patches, Scan, find_patches
+from npe2storm.laws.learned.noise_scale import NoiseScale, fit_scale
 from npe2storm.laws.learned.residual_law import HatLattice, blurred, choose_nodes, fit_noise
 from npe2storm.laws.learned.saturation import NO_LIMITS, undo_edges
 from npe2storm.laws.learned.support import Support
-from npe2storm.laws.learned.trend.piecewise import fit_mode_trend, fit_trend
+from npe2storm.laws.learned.trend.joint import JointTrend
+from npe2storm.laws.learned.trend.piecewise import SEARCH_SAMPLES, fit_mode_trend, fit_trend, searched
 from npe2storm.laws.learned.trend.protocol import Trend
 from npe2storm.laws.learned.trend.ruled import Ruled
 from npe2storm.laws.learned.tuning import TUNING
@@ -37,6 +40,7 @@ def fit_law(
     axes: Sequence[Axis],
     modes: Ints = NO_MODES,
     rules: Mapping[int, Rule] | None = None,
+    resizes: bool = False,
 ) -> AdaptiveLaw:
     """The first columns of `z` are the state. Those in `modes` are the same in all samples."""
     guard = find_guard(z, y, modes) if len(modes) else None
@@ -54,25 +58,26 @@ def fit_law(
             columns[axis] = y[:, axis] - period * np.rint((y[:, axis] - known) / period)
         else:
             columns[axis], limits[:, axis] = y[:, axis], NO_LIMITS
-    samples = _Samples(z, columns, least_scale, modes, rules)
+    many = len(axes) > TUNING.few_variables
+    samples = _Samples(z, columns, least_scale, modes, rules, many, resizes)
     scanned = thinned(len(z), local_test.MOST_SAMPLES)
-    scan = Scan(z[scanned])
+    scans = Scan.all_of(seen := z[scanned], many)
 
     # Set a small patch aside first, or it would bend the trend and split the pool everywhere. The next
     # fit may no longer follow what is left of the patch, so the test is repeated.
     kept: Bools | slice = slice(None)
-    trusted = np.ones(len(scan.z), bool)
+    trusted = np.ones(len(seen), bool)
     for refits in range(MOST_REFITS + 1):
         fit = samples.fitted(kept)
-        patches = scan.test(fit.blurred[scanned], HatLattice.single(z), trusted, least_scale)
+        patches = find_patches(scans, seen, fit.blurred[scanned], HatLattice.single(z), trusted, least_scale)
         has_grown = np.sum(patches.flagged & trusted) > 0.1 * np.sum(~trusted)
         if refits == MOST_REFITS or not (has_grown and _is_patch(patches.flagged | ~trusted)):
             break
         trusted &= ~patches.flagged
         kept = _outside(patches, z) if isinstance(kept, slice) else _outside(patches, z) & kept
-    nodes = choose_nodes(z[kept], fit.blurred[kept], least_scale)
+    nodes = choose_nodes(z[kept], fit.blurred[kept], least_scale, many)
     if len(nodes) > 1:
-        patches = scan.test(fit.blurred[scanned], nodes, trusted, least_scale)
+        patches = find_patches(scans, seen, fit.blurred[scanned], nodes, trusted, least_scale)
     # The law of the noise takes all that passes the last test, and no small patch that fails it.
     if _is_patch(patches.flagged):
         kept = _outside(patches, z)
@@ -80,15 +85,16 @@ def fit_law(
         kept |= _outside(patches, z)
 
     # Residuals are smaller than the noise by what the fit absorbed.
-    inflated = fit.residuals[kept] / np.sqrt(1 - fit.absorbed.clip(max=0.5)).astype(np.float32)
+    inflated = fit.resized[kept] / np.sqrt(1 - fit.absorbed.clip(max=0.5)).astype(np.float32)
     return AdaptiveLaw(
         fit.trends,
-        fit_noise(z[kept], inflated, nodes, least_scale, followers),
+        fit_noise(z[kept], inflated, nodes, least_scale, followers, fit.scale),
         limits,
         patches if patches.flagged.any() else None,
-        Support(z),
-        _landmarks(fit.trends, patches)[:, : len(axes)],
+        Support(z, many),
+        _landmarks(fit.trends, patches, seen)[:, : len(axes)],
         fit.residuals,
+        np.ones(len(z), bool) if isinstance(kept, slice) else kept,
         guard,
     )
 
@@ -118,11 +124,10 @@ def _outside(patches: Patches, z: Floats) -> Bools:
     """Which of all the samples lie in no patch; the test may have seen only some of them."""
     if len(patches.flagged) == len(z) or not patches.flagged.any():
         return np.resize(~patches.flagged, len(z))
-    return ~np.isin(np.arange(len(z)), patches.at(z)[0])
+    return ~np.isin(np.arange(len(z)), patches.nearest(z)[0])
 
 
-def _landmarks(trends: Sequence[Trend], patches: Patches) -> Floats:
-    z = patches.scan.z
+def _landmarks(trends: Sequence[Trend], patches: Patches, z: Floats) -> Floats:
     every_piece = (index for trend in trends for _, index in trend.pieces(z))
     small = [index for index in every_piece if len(index) < TUNING.small_piece * len(z)]
     marked = np.unique(np.concatenate([np.flatnonzero(patches.flagged), *small]))
@@ -134,6 +139,8 @@ class _Fit:
     trends: tuple[Trend, ...]
     absorbed: Floats  # per axis, parameters per sample
     residuals: Floats
+    scale: NoiseScale | None
+    resized: Floats
     blurred: Floats
 
 
@@ -144,22 +151,30 @@ class _Samples:
     least_scale: Floats
     modes: Ints
     rules: Mapping[int, Rule]
+    many: bool
+    resizes: bool
 
     def fitted(self, kept: Bools | slice) -> _Fit:
         """Trends from the `kept` samples, and the residuals of all."""
         residuals = np.empty((len(self.z), len(self.columns)), np.float32)
+        design = searched(z := self.z[kept], self.many)
+        design.dictionary(TUNING.max_degree)  # once, before the threads share it
 
         def fit(axis: int) -> Trend:
             fitter = fit_mode_trend if axis in self.modes else fit_trend
-            trend = fitter(self.z[kept], self.columns[axis][kept], self.least_scale[axis])
-            residuals[:, axis] = self.columns[axis] - trend(self.z)
-            return trend
+            return fitter(z, np.ascontiguousarray(self.columns[axis][kept]), self.least_scale[axis], design)
 
         free = [axis for axis in range(len(self.columns)) if axis not in self.rules]
         found = dict(zip(free, in_threads(fit, free)))
         for axis, rule in sorted(self.rules.items(), key=lambda item: item[1].follows is not None):
             found[axis] = Ruled(rule, None if rule.follows is None else found[rule.follows])
-            residuals[:, axis] = self.columns[axis] - found[axis](self.z)
         trends = tuple(found[axis] for axis in sorted(found))
         absorbed = np.array([trend.parameters for trend in trends]) / len(self.z)
-        return _Fit(trends, absorbed, residuals, blurred(residuals, absorbed))
+        joint, scale = JointTrend(trends), None
+        for part in chunks(len(self.z)):
+            residuals[part] = np.column_stack([column[part] for column in self.columns]) - joint(self.z[part])
+        resized = residuals
+        some = residuals[kept][thinned(len(z), SEARCH_SAMPLES)]
+        if self.resizes and (scale := fit_scale(design, some, self.least_scale, self.modes)):
+            resized = scale.undone(self.z, residuals)
+        return _Fit(trends, absorbed, residuals, scale, resized, blurred(resized, absorbed))

@@ -44,11 +44,11 @@ class Guard:
         meets[np.arange(len(lo)), self.leaf_of((lo + hi) / 2)] = True
         return meets
 
-    def switched(self, y: Floats, rng: np.random.Generator) -> Floats:
-        """`y` with its modes drawn."""
+    def switched(self, y: Floats, luck: Floats) -> Floats:
+        """`y` with its modes drawn, by a number in [0, 1) for each row."""
         below = self.chances.cumsum(1)[self.leaf_of(y), :-1]
         y = y.copy()
-        y[:, self.axes] = self.modes[(rng.random((len(y), 1)) > below).sum(1)]
+        y[:, self.axes] = self.modes[(luck[:, None] >= below).sum(1)]
         return y
 
 

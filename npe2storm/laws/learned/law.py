@@ -17,6 +17,7 @@ from npe2storm.laws.learned.guard import Guard
 from npe2storm.laws.learned.local_test import Patches
 from npe2storm.laws.learned.residual_law import ResidualLaw
 from npe2storm.laws.learned.support import Support
+from npe2storm.laws.learned.trend.joint import JointTrend
 from npe2storm.laws.learned.trend.protocol import Trend
 from npe2storm.laws.learned.tuning import TUNING
 
@@ -39,6 +40,7 @@ class AdaptiveLaw:
     support: Support
     landmarks: Floats  # samples in places so small that a lattice of points could step over them
     residuals: Floats  # of every sample, in order
+    pooled: Bools  # which of them the law of the noise has
     guard: Guard | None = None  # with one, the trend keeps the mode, and the guard then switches it
 
     def forecast(self, z: Floats, sigmas: float) -> Forecast:
@@ -54,14 +56,25 @@ class AdaptiveLaw:
     def draw(self, z: Floats, copies: int, rng: np.random.Generator) -> tuple[Floats, Bools]:
         """(points, copies, d) next states, and which of them are jumps. They take no account of the
         patches."""
-        mean, residuals = (
-            np.column_stack([trend(z) for trend in self.trends]),
-            self.noise.draw(z, copies, rng),
+        residuals = self.noise.draw(z, copies, rng)
+        return self.landed(z, residuals.astype(float), rng.random((len(z), copies))), self.noise.is_jump(
+            residuals
         )
-        y = (mean[:, None] + residuals).clip(*self.limits)
-        if self.guard:
-            y = self.guard.switched(y.reshape(-1, y.shape[2]), rng).reshape(y.shape)
-        return y, self.noise.is_jump(residuals)
+
+    def landed(self, z: Floats, residuals: Floats, luck: Floats) -> Floats:
+        """The next states for (points, copies, d) residuals, which are overwritten. `luck` is the guard's."""
+        y = residuals
+        if scale := self.noise.scale:
+            y[..., scale.axes] *= scale(z)[:, None]
+        y += self.trend(z)[:, None]
+        y = y.clip(*self.limits) if np.isfinite(self.limits).any() else y
+        return (
+            self.guard.switched(y.reshape(-1, y.shape[2]), luck.ravel()).reshape(y.shape) if self.guard else y
+        )
+
+    @cached_property
+    def trend(self) -> JointTrend:
+        return JointTrend(self.trends)
 
     def knows(self, z: Floats, among_samples: bool = False) -> Bools:
         """Whether the law fits at each point, and the point lies among the samples, unless that is given."""

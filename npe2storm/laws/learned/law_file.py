@@ -22,12 +22,14 @@ from npe2storm.errors import InputError
 from npe2storm.laws.learned.guard import Guard
 from npe2storm.laws.learned.law import AdaptiveLaw, Part
 from npe2storm.laws.learned.local_test import Patches, Scan
+from npe2storm.laws.learned.noise_scale import NoiseScale
 from npe2storm.laws.learned.residual_law import HatLattice, ResidualLaw
 from npe2storm.laws.learned.support import Support
 from npe2storm.laws.learned.trend.borders import Border
 from npe2storm.laws.learned.trend.piecewise import Split
 from npe2storm.laws.learned.trend.polynomial import Polynomial
 from npe2storm.laws.learned.trend.ruled import Ruled
+from npe2storm.laws.learned.trend.terms import Frame
 from npe2storm.laws.rules import Rule
 from npe2storm.runtime.outputs import Output
 from npe2storm.space.axis import Axis, ClippedAxis, ValueAxis, WrappedAxis
@@ -52,11 +54,13 @@ FITTED: dict[str, Any] = {
     "part": Part,
     "fit": AdaptiveLaw,
     "polynomial": Polynomial,
+    "frame": Frame,
     "split": Split,
     "ruled": Ruled,
     "rule": Rule,
     "border": Border,
     "noise": ResidualLaw,
+    "scale": NoiseScale,
     "nodes": HatLattice,
     "patches": Patches,
     "scan": Scan,

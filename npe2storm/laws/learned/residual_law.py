@@ -12,11 +12,14 @@ from itertools import combinations
 from math import prod
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import chdtrc, ndtr
 
-from npe2storm.arrays import Bools, Floats, Ints, thinned
-from npe2storm.laws.learned.trend.polynomial import robust_scale
+from npe2storm.arrays import Bools, Floats, Ints, extremes, thinned
+from npe2storm.laws.learned.noise_scale import NoiseScale
+from npe2storm.laws.learned.trend.robust import robust_scale
+from npe2storm.laws.learned.trend.terms import Frame
 from npe2storm.laws.learned.tuning import TUNING
+from npe2storm.laws.learned.urns import Urns
 
 NODE_COUNTS = (1, 3, 5, 7, 9, 13, 17, 25, 33)
 MOST_NODES = {
@@ -57,6 +60,17 @@ class HatLattice:
                 weight = np.vstack([weight * (1 - part), weight * part])
         return index, weight
 
+    def drawn(self, z: Floats, luck: Floats) -> tuple[Ints, Floats]:
+        """The nodes that (points, copies) numbers in [0, 1) pick, and what is left of those numbers."""
+        if len(self) == 1:
+            return np.zeros(luck.shape, np.int32), luck
+        corner, weight = self.around(z)
+        ends = np.c_[np.zeros(len(z)), weight.T.cumsum(1, float)]
+        ends /= ends[:, -1:]
+        passed = (luck[..., None] >= ends[:, None, 1:-1]).sum(2)
+        start, end = (np.take_along_axis(ends, passed + side, 1) for side in (0, 1))
+        return np.take_along_axis(corner.T, passed, 1), (luck - start) / (end - start)
+
     def members(self, z: Floats) -> list[tuple[Ints, Floats]]:
         """Per node, the points that it is a corner of, and its weights there."""
         index, weight = self.around(z)
@@ -82,7 +96,8 @@ class ResidualLaw:
     z: Floats
     residuals: Floats
     grain: Floats  # per axis, the shift over which the law changes as a Gaussian's does over one sd
-    jitter: Floats  # (d, d) root of the smoothing kernel's covariance
+    kernel: Floats  # (d, d) root of the smoothing kernel's covariance, at Scott's bandwidth
+    scale: NoiseScale | None = None  # with one, all of the above are in its units
 
     @cached_property
     def _members(self) -> list[tuple[Ints, Floats]]:
@@ -96,6 +111,13 @@ class ResidualLaw:
         return np.array([w.sum() ** 2 / max(w @ w, 1e-12) for w in weights])
 
     @cached_property
+    def jitter(self) -> Floats:
+        """The `kernel`, narrowed as each axis needs."""
+        ordered = np.sort(np.ascontiguousarray(self.residuals[thinned(len(self.z), SELECTION_SAMPLES)].T))
+        widths = np.linalg.norm(self.kernel, axis=1)
+        return self.kernel * np.array([*map(_narrowing, ordered, widths)])[:, None]
+
+    @cached_property
     def _smoothed(self) -> Floats:
         """(copies, samples, d)"""
         pairs = min(CLOUD_POINTS // len(self.z), 40) // 2
@@ -107,6 +129,7 @@ class ResidualLaw:
 
     def cloud(self, node: int | None = None) -> tuple[Floats, Floats | None]:
         """A node's law, or the pooled one, as points and their relative weights (None if equal)."""
+        assert self.scale is None, "a model takes `Law.resizing(False)`"
         if node is None or len(self.nodes) == 1:
             return self._smoothed.reshape(-1, len(self.grain)), None
         index, weight = self._members[node]
@@ -128,42 +151,48 @@ class ResidualLaw:
         return far_below - down, far_above + up
 
     def draw(self, z: Floats, copies: int, rng: np.random.Generator) -> Floats:
-        """(points, copies, d) residuals. Each is used as evenly as its weight allows, so that a rare one
-        comes up as often as it should."""
-        corner, weight = self.nodes.around(z)
-        passed = rng.random((len(z), copies, 1), np.float32) > weight.T.cumsum(1)[:, None, :-1]
-        node = np.take_along_axis(corner.T, passed.sum(2), 1).ravel().astype(np.int16)
-        askers = np.split(np.argsort(node, kind="stable"), np.cumsum(np.bincount(node))[:-1])
-        sample = rng.integers(len(self.z), size=len(node))  # stays so for a node without samples
-        for asking, (index, weights) in zip(askers, self._members):
-            if len(asking) and weights.any():
-                total = weights.cumsum(dtype=float)
-                levels = (np.arange(len(asking)) + rng.random()) * total[-1] / len(asking)
-                sample[asking] = rng.permutation(index[np.searchsorted(total[:-1], levels)])
+        """(points, copies, d) smoothed residuals. Each is used as evenly as its weight allows, so that a rare
+        one comes up as often as it should."""
+        node = self.nodes.drawn(z, rng.random((len(z), copies)))[0].ravel().astype(np.int16)
+        luck = np.empty(len(node))
+        for asking in np.split(np.argsort(node, kind="stable"), np.cumsum(np.bincount(node))[:-1]):
+            luck[asking] = (rng.permutation(len(asking)) + rng.random()) / max(len(asking), 1)
         smoothing = rng.integers(len(self._smoothed), size=len(node))
-        return self._smoothed[smoothing, sample].reshape(len(z), copies, -1)
+        urns = Urns(self.urns)
+        return self._smoothed[smoothing, urns.sample[urns.drawn(node, luck)]].reshape(len(z), copies, -1)
+
+    @cached_property
+    def urns(self) -> list[tuple[Ints, Floats]]:
+        """Each node's residuals and their weights. A node without any takes some of all."""
+        some = np.arange(len(self.z))[thinned(len(self.z), 2000)]
+        return [own if own[1].any() else (some, np.ones(len(some))) for own in self._members]
 
 
 def fit_noise(
-    z: Floats, residuals: Floats, nodes: HatLattice, least_scale: Floats, followers: Sequence[int] = ()
+    z: Floats,
+    residuals: Floats,
+    nodes: HatLattice,
+    least_scale: Floats,
+    followers: Sequence[int] = (),
+    size: NoiseScale | None = None,
 ) -> ResidualLaw:
     """The noise of the `followers` is a share of another axis's."""
     some = residuals[thinned(len(z), SELECTION_SAMPLES)]
-    ordered = np.sort(some, axis=0)
-    scale = np.array([robust_scale(column - np.median(column)) for column in some.T]).clip(least_scale)
-    grain = np.minimum([_narrowest(column) for column in ordered.T], scale)
+    ordered = np.sort(np.ascontiguousarray(some.T))
+    middle = (ordered[:, len(some) // 2] + ordered[:, (len(some) - 1) // 2]) / 2
+    scale = np.array([robust_scale(row) for row in ordered - middle[:, None]]).clip(least_scale)
+    grain = np.minimum([_narrowest(row) for row in ordered], scale)
 
-    standard = ((some - np.median(some, axis=0)) / scale).clip(-3, 3)
+    standard = ((some - middle) / scale).clip(-3, 3)
     covariance = standard.T @ standard / len(some) + 1e-9 * np.eye(len(scale))
     correlation = covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
-    bandwidth = np.array([_bandwidth(column, width, len(scale)) for column, width in zip(ordered.T, grain)])
+    kernel = (grain * len(some) ** (-1 / (len(scale) + 4)))[:, None] * np.linalg.cholesky(correlation)
     # Strongly correlated noise is a thin ridge, and as rough as the ridge is thin. But a follower's
     # ridge is no roughness of the law: a move of the start shifts both axes along it, and across it by a
     # known rule.
     own = np.delete(np.arange(len(scale)), list(followers))
     grain[own] /= np.sqrt(np.linalg.inv(correlation[np.ix_(own, own)]).diagonal())
-    jitter = bandwidth[:, None] * np.linalg.cholesky(correlation)
-    return ResidualLaw(nodes, z, residuals, grain.clip(least_scale), jitter)
+    return ResidualLaw(nodes, z, residuals, grain.clip(least_scale), kernel, size)
 
 
 def blurred(residuals: Floats, absorbed: Floats) -> Floats:
@@ -183,30 +212,34 @@ def _narrowest(ordered: Floats) -> float:
     return float((ordered[fifth:] - ordered[:-fifth]).min() / NARROWEST_FIFTH)
 
 
-def _bandwidth(ordered: Floats, grain: float, dimension: int) -> float:
-    """The widest kernel, up to Scott's, that moves the distribution function by less than its sampling
+def _narrowing(ordered: Floats, scott: float) -> float:
+    """The greatest share of Scott's bandwidth that moves the distribution function by less than its sampling
     error. So a sharp edge or a point mass is not smoothed."""
     n = len(ordered)
     ranks = np.unique((ndtr(np.linspace(-3.5, 3.5, 29)) * (n - 1)).astype(int))
     level = (ranks + 0.5) / n
     allowed = TUNING.smoothing_errors * np.sqrt(level * (1 - level) / n) + 1.5 / n  # and a step's height
-    scott = grain * n ** (-1 / (dimension + 4))
-    for bandwidth in scott * 0.75 ** np.arange(10 if grain else 0):
+    for bandwidth in scott * 0.75 ** np.arange(10 if scott else 0):
         starts, ends = np.searchsorted(ordered, ordered[ranks] + [[-4 * bandwidth], [4 * bandwidth]])
         smoothed = [
             a + ndtr((ordered[r] - ordered[a:b]) / bandwidth).sum() for r, a, b in zip(ranks, starts, ends)
         ]
         if (np.abs(np.array(smoothed) / n - level) <= allowed).all():
-            return float(bandwidth)
+            return float(bandwidth / scott)
     return 0.0
 
 
-def choose_nodes(z: Floats, residuals: Floats, least_scale: Floats) -> HatLattice:
+def choose_nodes(z: Floats, residuals: Floats, least_scale: Floats, many: bool = False) -> HatLattice:
     """The nodes per axis that best predict each residual from the others."""
-    lo, hi = z.min(0), z.max(0)
+    lo, hi = extremes(z)
     most = min(len(z) // TUNING.samples_per_node, MOST_NODES.get(residuals.shape[1], 27))
     some = thinned(len(z), SELECTION_SAMPLES)
     z, classes = z[some], _classes(residuals[some], least_scale)
+    axes: Ints = np.flatnonzero(hi > lo)
+    if many:
+        axes, classes = _dependent(z, classes)
+    above_median = [label > len(TUNING.node_classes) // 2 for label in classes]
+    classes += [(a == b).astype(int) for a, b in combinations(above_median, 2)]  # which shows a correlation
     scores: dict[tuple[int, ...], float] = {}
 
     def score(counts: tuple[int, ...]) -> float:
@@ -218,7 +251,7 @@ def choose_nodes(z: Floats, residuals: Floats, least_scale: Floats) -> HatLattic
     best = (1,) * z.shape[1]
     while classes:
         rivals = [best]
-        for axis in np.flatnonzero(hi > lo):
+        for axis in axes:
             for count in NODE_COUNTS:
                 rival = (*best[:axis], count, *best[axis + 1 :])
                 well_beyond = count > max(best[axis], 5)
@@ -226,7 +259,7 @@ def choose_nodes(z: Floats, residuals: Floats, least_scale: Floats) -> HatLattic
                     break
                 rivals.append(rival)
         # Two axes at once, for a law that changes along a diagonal and to trade nodes between axes.
-        for first, second in combinations(np.flatnonzero(hi > lo), 2):
+        for first, second in combinations(axes, 2):
             for count in NODE_COUNTS[1:]:
                 rival = tuple(count if axis in (first, second) else old for axis, old in enumerate(best))
                 if prod(rival) <= most and count <= max(*best, 3):
@@ -238,16 +271,28 @@ def choose_nodes(z: Floats, residuals: Floats, least_scale: Floats) -> HatLattic
 
 
 def _classes(residuals: Floats, least_scale: Floats) -> list[Ints]:
-    """Coarse views of the residuals: each noisy axis by quantile, and each pair by agreement in sign."""
+    """Coarse views of the residuals: each noisy axis by quantile."""
     noisy = [
         column
         for column, least in zip(residuals.T, least_scale)
         if np.ptp(column) > TUNING.noise_free * least
     ]
-    levels = TUNING.node_classes
-    classes = [np.searchsorted(np.quantile(column, levels), column) for column in noisy]
-    above_median = [label > len(levels) // 2 for label in classes]
-    return classes + [(a == b).astype(int) for a, b in combinations(above_median, 2)]
+    levels = (np.quantile(np.sort(column), TUNING.node_classes)[:, None] for column in noisy)
+    return [(column > own).sum(0, np.uint8).astype(int) for column, own in zip(noisy, levels)]
+
+
+def _dependent(z: Floats, classes: list[Ints]) -> tuple[Ints, list[Ints]]:
+    """Of many coordinates and classes, the few that depend on each other, by Pearson's test."""
+    kinds, fifths = len(TUNING.node_classes) + 1, ((Frame.around(z)(z) + 1) * 2.5).astype(int).clip(0, 4)
+    chances = np.ones((z.shape[1], len(classes)))
+    for row, place in zip(chances, fifths * kinds if classes else ()):
+        seen = np.array([np.bincount(place + label, minlength=5 * kinds) for label in classes])
+        seen = seen.reshape(-1, 5, kinds)
+        expected = seen.sum(1, keepdims=True) * seen.sum(2, keepdims=True) / len(z)
+        row[:] = chdtrc(4 * (kinds - 1), ((seen - expected) ** 2 / expected.clip(1)).sum((1, 2)))
+    depends = chances * chances.size < TUNING.false_pattern
+    axes, own = (np.argsort(chances.min(side, initial=1))[: depends.any(side).sum()][:4] for side in (1, 0))
+    return axes, [classes[index] for index in own]
 
 
 def _held_out_score(nodes: HatLattice, z: Floats, classes: list[Ints]) -> float:

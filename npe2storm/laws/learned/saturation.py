@@ -5,12 +5,14 @@ there, and the trend is fitted again (stochastic EM). Predictions are clamped to
 """
 
 from collections.abc import Sequence
+from functools import cache, partial
 
 import numpy as np
 
 from npe2storm.arrays import Floats, Ints, thinned
-from npe2storm.laws.learned.trend.piecewise import SEARCH_SAMPLES
+from npe2storm.laws.learned.trend.piecewise import SEARCH_SAMPLES, searched
 from npe2storm.laws.learned.trend.polynomial import fit_polynomial
+from npe2storm.laws.learned.trend.terms import Design
 from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.space.axis import MOST_MODES, Axis
 
@@ -22,20 +24,22 @@ def undo_edges(
     z: Floats, y: Floats, axes: Sequence[Axis], least_scale: Floats, modes: Ints
 ) -> tuple[Floats, list[Floats]]:
     """The limits, (2, d) and infinite where there is none; and the columns of `y` without them."""
+    design = cache(partial(searched, z, len(axes) > TUNING.few_variables))
     limits, columns = np.tile(NO_LIMITS, (len(axes), 1)), list(y.T)
     for index, (axis, least) in enumerate(zip(axes, least_scale)):
         if index in modes:
             continue
         if axis.wraps:
-            columns[index] = unwrapped(z, index, y[:, index], axis.length, least)
+            columns[index] = unwrapped(z, design(), index, y[:, index], axis.length, least)
             continue
         half_step = 0.0 if axis.values is None else np.diff(axis.values).min() / 2
         limits[index] = find_limits(y[:, index])
         if half_step:
-            limits[index] = _unpassed(z, y[:, index], limits[index], half_step, least)
+            limits[index] = _unpassed(design(), y[:, index], limits[index], half_step, least)
         if axis.clips:
             limits[index] = limits[index].clip(axis.lo, axis.hi)
-        columns[index] = unsaturated(z, y[:, index], limits[index], half_step, least)
+        if np.isfinite(limits[index]).any():
+            columns[index] = unsaturated(z, design(), y[:, index], limits[index], half_step, least)
     return limits.T, columns
 
 
@@ -52,18 +56,20 @@ def find_limits(y: Floats) -> tuple[float, float]:
     return values[0] if repeats(counts) else -np.inf, values[-1] if repeats(counts[::-1]) else np.inf
 
 
-def _unpassed(z: Floats, y: Floats, limits: Floats, half_step: float, least_scale: float) -> Floats:
+def _unpassed(design: Design, y: Floats, limits: Floats, half_step: float, least_scale: float) -> Floats:
     """`limits`, and the extremes of a count that its usual steps would often have passed, as 0 is for a
     queue."""
-    some = thinned(len(z), SEARCH_SAMPLES)
-    fit = fit_polynomial(z[some], y[some], least_scale, 1)(z[some])
+    some = thinned(len(y), SEARCH_SAMPLES)
+    fit = fit_polynomial(design, y[some], least_scale, 1)(design.z)
     residuals = np.sort(y[some] - fit)
     below = np.searchsorted(residuals, y.min() - half_step - fit).mean()
     above = len(fit) - np.searchsorted(residuals, y.max() + half_step - fit).mean()
     return np.where(np.array([below, above]) > TUNING.saturation_missing, [y.min(), y.max()], limits)
 
 
-def unsaturated(z: Floats, y: Floats, limits: Floats, half_step: float, least_scale: float) -> Floats:
+def unsaturated(
+    z: Floats, design: Design, y: Floats, limits: Floats, half_step: float, least_scale: float
+) -> Floats:
     """`y` with each saturated value redrawn. A rounded one may have come from `half_step` short of its
     limit."""
     low, high = y <= limits[0], y >= limits[1]
@@ -73,7 +79,7 @@ def unsaturated(z: Floats, y: Floats, limits: Floats, half_step: float, least_sc
     rng = np.random.default_rng(0)
     some = thinned(len(z), SEARCH_SAMPLES)
     # Starting linear carries the trend on through the saturated part instead of bending it there.
-    fit = fit_polynomial(z[some][free[some]], y[some][free[some]], least_scale, 1)(z)
+    fit = fit_polynomial(Design(design.z[free[some]]), y[some][free[some]], least_scale, 1)(z)
     filled = y.copy()
     for degree in (1, 1, 1, 3, 3, TUNING.max_degree, TUNING.max_degree, None):
         for sign, cut in ((1, high), (-1, low)) * 2:
@@ -85,11 +91,11 @@ def unsaturated(z: Floats, y: Floats, limits: Floats, half_step: float, least_sc
                 steps = np.rint(sign * (filled - y)[cut] / (2 * half_step)).clip(0)
                 filled[cut] = y[cut] + sign * 2 * half_step * steps
         if degree:
-            fit = fit_polynomial(z[some], filled[some], least_scale, degree)(z)
+            fit = fit_polynomial(design, filled[some], least_scale, degree)(z)
     return filled
 
 
-def unwrapped(z: Floats, axis: int, y: Floats, period: float, least_scale: float) -> Floats:
+def unwrapped(z: Floats, design: Design, axis: int, y: Floats, period: float, least_scale: float) -> Floats:
     """`y` moved by whole periods to lie nearest its trend. The first guess at that is to follow the
     present value, or else to stay in one place."""
     x, some = z[:, axis], thinned(len(z), SEARCH_SAMPLES)
@@ -101,5 +107,5 @@ def unwrapped(z: Floats, axis: int, y: Floats, period: float, least_scale: float
         moved = y - np.round((y - anchor) / period) * period
         if previous is not None and np.array_equal(moved, previous):
             break
-        previous, anchor = moved, fit_polynomial(z[some], moved[some], least_scale, 3)(z)
+        previous, anchor = moved, fit_polynomial(design, moved[some], least_scale, 3)(z)
     return moved

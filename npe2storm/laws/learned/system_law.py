@@ -1,7 +1,7 @@
 """The law of a whole system: a fit for each named action and each mode. Numeric inputs share their fit."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from npe2storm.errors import InputError
 from npe2storm.laws.learned.fit import fit_law
 from npe2storm.laws.learned.law import Part
 from npe2storm.laws.learned.law_file import read_law, write_law
+from npe2storm.laws.learned.residual_law import ResidualLaw
 from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.laws.rules import rules_of
 from npe2storm.runtime.progress import track
@@ -38,6 +39,29 @@ class Law:
         """Write the law, with its samples, for `load_law`."""
         return write_law(Path(path), force, self.domain, self.data, self.parts)
 
+    def resizing(self, resizes: bool) -> "Law":
+        """Noise that varies may be resized by a scale, before nodes follow what is left. Runs gain by that,
+        and an interval model cannot follow it. Only the fits in which it matters are made anew."""
+
+        def matters(noise: ResidualLaw) -> bool:
+            return noise.scale is None and len(noise.nodes) > 1 if resizes else noise.scale is not None
+
+        if not any(matters(part.law.noise) for part in self.parts):
+            return self
+        refit = partial(fit_part, self.domain, self.data, resizes=resizes)
+        parts = tuple(refit(part.samples) if matters(part.law.noise) else part for part in self.parts)
+        return Law(self.domain, self.data, parts)
+
+    def part_of(self, x: Floats, action: Ints) -> Ints:
+        """The number of the part that speaks for each step; -1 if its action or mode has none."""
+        is_pooled, firsts = self.data.u is not None, [part.samples[0] for part in self.parts]
+        own = _codes(self.domain, self.data.x[firsts], self.data.action[firsts] * (not is_pooled))
+        codes = _codes(self.domain, x, action * (not is_pooled))
+        if len(own) < 2:
+            return np.where(codes == own[0], 0, -1) if len(own) else np.full(len(x), -1)
+        found = np.searchsorted(own, codes).clip(max=len(own) - 1)
+        return np.where(own[found] == codes, found, -1)
+
     def title_of(self, part: Part) -> str:
         modes = [
             axis.value_text(value) for axis, value in zip(self.domain.axes, part.mode) if not np.isnan(value)
@@ -60,32 +84,40 @@ def load_law(path: Path | str) -> Law:
         return fit_system(domain, data) if parts is None else Law(domain, data, parts)
 
 
-def fit_system(domain: Grid, data: Transitions) -> Law:
+def fit_system(domain: Grid, data: Transitions, resizes: bool | None = None) -> Law:
+    """`resizes` is as in `Law.resizing`; by default, as suits the route that so many variables take."""
     domain = Grid(tuple(map(with_values_found, domain.axes, data.x.T, data.y.T)))
-    modes = mode_axes(domain)
+    resizes = len(domain.axes) > TUNING.few_variables if resizes is None else resizes
     group = _groups(domain, data)
     fitted = np.flatnonzero(np.bincount(group) >= fewest_samples(data))
-    parts, rules = [], rules_of(data)
-    for number in track(fitted, "Estimating", len(fitted)):
-        samples = np.flatnonzero(group == number).astype(np.int32)
-        rows = (
-            slice(None) if len(samples) == len(data) else samples
-        )  # no copy of what may be millions of rows
-        z, mode = coordinates_of(data, rows), np.full(len(domain.axes), np.nan)
-        for index in modes:
-            z = z.copy()
-            z[:, index] = mode[index] = domain.axes[index].snapped(z[:1, index])[0]
-        action = None if data.u is not None else data.actions.names[data.action[samples[0]]]
-        parts.append(Part(action, mode, fit_law(z, data.y[rows], domain.axes, modes, rules), samples))
+    parts = (
+        fit_part(domain, data, np.flatnonzero(group == number).astype(np.int32), resizes)
+        for number in track(fitted, "Estimating", len(fitted))
+    )
     return Law(domain, data, tuple(parts))
+
+
+def fit_part(domain: Grid, data: Transitions, samples: Ints, resizes: bool) -> Part:
+    """The samples have one action, unless inputs are pooled, and one mode."""
+    rows = slice(None) if len(samples) == len(data) else samples  # no copy of what may be millions of rows
+    z, mode, modes = coordinates_of(data, rows), np.full(len(domain.axes), np.nan), mode_axes(domain)
+    for index in modes:
+        z = z.copy()
+        z[:, index] = mode[index] = domain.axes[index].snapped(z[:1, index])[0]
+    action = None if data.u is not None else data.actions.names[data.action[samples[0]]]
+    return Part(action, mode, fit_law(z, data.y[rows], domain.axes, modes, rules_of(data), resizes), samples)
 
 
 def _groups(domain: Grid, data: Transitions) -> Ints:
     """Samples with the same number share a fit."""
-    group = np.zeros(len(data), int) if data.u is not None else data.action
-    for index in mode_axes(domain):
-        group = group * np.int64(MOST_MODES) + domain.axes[index].nearest(data.x[:, index])
+    group = _codes(domain, data.x, np.zeros(len(data), int) if data.u is not None else data.action)
     return np.unique(group, return_inverse=True)[1] if len(mode_axes(domain)) else group
+
+
+def _codes(domain: Grid, x: Floats, action: Ints) -> Ints:
+    for index in mode_axes(domain):
+        action = action * np.int64(MOST_MODES) + domain.axes[index].nearest(x[:, index])
+    return action
 
 
 def mode_axes(domain: Grid) -> Ints:

@@ -19,6 +19,8 @@ class Tuning:
     noise_free: float = 20.0
     # A fit needs this many samples for each coefficient of a linear trend: the usual rule for regression.
     samples_per_coordinate: int = 10
+    # With more variables than this, there are too many terms, nodes and neighbours to try them all.
+    few_variables: int = 4
 
     # Saturation
 
@@ -72,6 +74,23 @@ class Tuning:
     # its borders, nor that pieces only approximate a smooth bump.
     piecewise_reserve: float = 1.5
 
+    # The trend among many variables
+
+    # A term is tried in earnest if it gains this deviance alone. That is half of what it must gain in the
+    # end, since correlated coordinates hide a part of it.
+    screened_gain: float = 7.0
+    # A polynomial that needs this many products of coordinates may be imitating a function of one direction.
+    terms_for_a_ridge: int = 3
+    # So may one whose residuals explain this many times what chance does along a direction.
+    ridge_sign: float = 3.0
+    # A ridge must gain this deviance for each parameter. Schwarz's log n would leave out a faint saturation
+    # in every coordinate, and together those bias the answer by several standard errors.
+    ridge_charge: float = 3.0
+    # A polynomial of this degree may be a way round a jump or a kink, so a border is sought.
+    intricate_degree: int = 6
+    # The chance that a coordinate is looked into for nothing, which only costs time.
+    false_pattern: float = 0.01
+
     # The local test of the residuals, which finds places where the trend is off
 
     # Samples in a window; each size is three times the last, so that one of them suits any patch.
@@ -86,6 +105,8 @@ class Tuning:
     most_slack: float = 0.5
     # The tails that are counted. Rarer outcomes are left to the check on the value function.
     tails: tuple[float, ...] = (0.1,)
+    # A residual of more robust deviations than this is a jump, and three side by side show a faulty place.
+    jump_deviations: float = 5.0
     # Noise that is too narrow shows as too many residuals among this central share.
     centre: float = 0.3
     # A misfit on more of the samples than this is no patch, but noise that varies, and stays in the pool.
@@ -113,6 +134,12 @@ class Tuning:
     # Smoothing may move the distribution function by this many of its standard errors, which adds a
     # sixth to its error at worst. So a sharp edge or a point mass is not smoothed.
     smoothing_errors: float = 0.6
+    # Sizes of residuals are compared as log(|e| + this many deviations), which keeps the many small ones from
+    # drowning what the large ones say; a jump counts as no larger than the least one.
+    size_offset: float = 0.3
+    # The noise's scale is taken to be no less than at this share of the samples. Where noise vanishes, the
+    # trend's own error would otherwise be blown up into outliers.
+    least_scale_share: float = 0.02
 
     # Where the data lie
 
@@ -126,6 +153,9 @@ class Tuning:
     # the samples' range: where they are even but few, and where they thin out.
     widest_margin: float = 0.15
     thin_margin: float = 0.02
+    # Among many variables, a point may be this many times as far from the landmarks as the remotest usual
+    # sample. The corner of an evenly sampled box is at 1.2 in 20 dimensions.
+    remoteness: float = 1.5
 
     # The check on the value function
 

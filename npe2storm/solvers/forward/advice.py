@@ -3,8 +3,8 @@
 import numpy as np
 
 from npe2storm.arrays import Floats
-from npe2storm.laws.scalable.law import ScalableLaw
 from npe2storm.solvers.forward.point_bounds import PointBounds
+from npe2storm.solvers.forward.pools import Pools
 from npe2storm.solvers.forward.rollout import Steps
 
 MOST_NAMED = 3  # variables
@@ -15,7 +15,7 @@ ALREADY_THERE = (
 )
 
 
-def where_to_sample(law: ScalableLaw, bounds: PointBounds, gap: dict[str, float]) -> str:
+def where_to_sample(law: Pools, bounds: PointBounds, gap: dict[str, float]) -> str:
     if gap["no_data"] > gap["sampling"] and bounds.lost and len(bounds.lost[0]):
         place = _place(law, bounds.lost, always=True)
         return f"Runs reach states without data, with {place}; samples there would narrow the answer most."
@@ -26,7 +26,7 @@ def where_to_sample(law: ScalableLaw, bounds: PointBounds, gap: dict[str, float]
     return ALREADY_THERE
 
 
-def _place(law: ScalableLaw, steps: Steps, always: bool) -> str:
+def _place(law: Pools, steps: Steps, always: bool) -> str:
     """By the variables in which the samples are scarcest there, and the action if one prevails."""
     (x, action), data = steps, law.data
     lo, hi = np.quantile(x, CLOUD, axis=0)

@@ -5,16 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from npe2storm.arrays import Floats
-from npe2storm.laws.scalable.checks import find_misfit
 from npe2storm.pctl.automaton import START
+from npe2storm.solvers.forward.checks import find_misfit
 from npe2storm.solvers.forward.extremes import extreme_start, spread_starts
 from npe2storm.solvers.forward.foresight import bound_every_policy
 from npe2storm.solvers.forward.point_bounds import MOST_MENDS, PointBounds, bound_point
 from npe2storm.solvers.forward.policy import LearnedPolicy
 from npe2storm.solvers.forward.rollout import WATCHED_RUNS, Model, Trace, joined
 from npe2storm.solvers.forward.tuning import TUNING
-
-NOT_WORTH_A_SEARCH = 0.995  # an upper bound above this is simply 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +31,9 @@ def bound_box(model: Model, risk: float, rng: np.random.Generator) -> BoxBounds:
     if (lo == hi).all():
         bounds = bound_point(model, lo, risk, seed)
         return BoxBounds(bounds, bounds, lo, lo)
-    worst_start, best_start = extreme_starts(model, rng)
-    worst = bound_point(model, worst_start, risk, seed)
-    best = bound_point(model, best_start, risk, seed)
+    worst_start, best_start = extreme_starts(model, rng, thorough=True)
+    worst = bound_point(model, worst_start, risk, seed, side=0)
+    best = bound_point(model, best_start, risk, seed, side=1)
     # A search could miss a sliver of the box in which the property is decided at once.
     letters = model.scene.letters_at_start(model.objective.labels)
     corners, memory = np.tile(lo, (len(letters), 1)), np.full(len(letters), START)
@@ -47,9 +45,10 @@ def bound_box(model: Model, risk: float, rng: np.random.Generator) -> BoxBounds:
     return BoxBounds(worst, best, worst_start, best_start)
 
 
-def extreme_starts(model: Model, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def extreme_starts(model: Model, rng: np.random.Generator, thorough: bool = False) -> tuple[Floats, Floats]:
+    """The worst and the best. A rough search will do for choosing where to sample."""
     model = _focused(model, rng)
-    return extreme_start(model, True, rng), extreme_start(model, False, rng)
+    return extreme_start(model, True, thorough, rng), extreme_start(model, False, thorough, rng)
 
 
 def _focused(model: Model, rng: np.random.Generator) -> Model:
@@ -64,11 +63,11 @@ def _focused(model: Model, rng: np.random.Generator) -> Model:
 
 
 def upper_for_every_policy(
-    model: Model, bounds: BoxBounds, values: LearnedPolicy, risk: float, rng: np.random.Generator
+    model: Model, bounds: BoxBounds, values: LearnedPolicy | None, risk: float, rng: np.random.Generator
 ) -> float:
     """The best policy's sampling error is taken to be like that of ours."""
     ours = bounds.best
-    if ours.upper >= NOT_WORTH_A_SEARCH or ours.possible < TUNING.least_signal:
+    if values is None or ours.upper >= TUNING.near_the_top or ours.possible < TUNING.least_signal:
         return 1.0
     if ours.was_mended:  # only where our own policy goes, and may be as wrong elsewhere
         return 1.0

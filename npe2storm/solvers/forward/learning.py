@@ -31,7 +31,7 @@ MOST_CONSTANT = 16  # policies that always take one action are tried too, if the
 @dataclass(frozen=True, eq=False)
 class Lesson:
     policy: LearnedPolicy  # the one that did best
-    values: LearnedPolicy  # the last that was trained
+    values: LearnedPolicy | None  # the last that was trained; None if nothing was left to gain
 
 
 def learn(model: Model, rounds: int, rng: np.random.Generator, earlier: Lesson | None = None) -> Lesson:
@@ -46,11 +46,16 @@ def learn(model: Model, rounds: int, rng: np.random.Generator, earlier: Lesson |
     tried = [LearnedPolicy.always(k, actions, variables) for k in range(actions * (actions <= MOST_CONSTANT))]
     gains = {policy: gain(policy) for policy in tried + ([earlier.policy] if earlier else [])}
     values = earlier.values if earlier else None
+    before = np.inf  # what the best policy lost before the last round
     for _ in track(range(rounds), "Learning a policy"):
+        # Near the top no bound needs the values, so a round must halve the loss to be worth another.
+        loss = 1 - max(gains.values(), default=0)
+        if loss < 1 / len(starts) or before / 2 < loss < 1 - TUNING.near_the_top:
+            break
+        before = loss
         scout = exploring(values or no_choice, actions, TUNING.exploration if values else 1, rng)
         values = _Sweep(model, _visits(model, scout, starts[:SCOUTS], rng), rng).policy(values)
         gains[values] = gain(values)
-    assert values
     return Lesson(max(gains, key=gains.__getitem__), values)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from npe2storm.arrays import Floats
 from npe2storm.data.budget import Budget
 from npe2storm.data.transitions import Transitions
-from npe2storm.laws.scalable.law import ScalableLaw, fit_scalable
+from npe2storm.laws.learned.system_law import Law
 from npe2storm.solvers.forward.advice import where_to_sample
 from npe2storm.solvers.forward.box_bounds import (
     BoxBounds,
@@ -21,6 +21,7 @@ from npe2storm.solvers.forward.learning import Lesson, learn
 from npe2storm.solvers.forward.objective import Objective, Scene
 from npe2storm.solvers.forward.plain import Trials, sharing_runs, widened
 from npe2storm.solvers.forward.policy import LearnedPolicy
+from npe2storm.solvers.forward.pools import Pools, fit_pools
 from npe2storm.solvers.forward.rollout import Model
 from npe2storm.solvers.forward.runs import Chooser, exploring, likely, no_choice
 from npe2storm.solvers.forward.tuning import TUNING
@@ -61,11 +62,11 @@ class ForwardMethod:
     ) -> None:
         self.scene, self.objectives, self.risk = scene, objectives, 1 - confidence
         self.rng, self.given = np.random.default_rng(seed), given or {}
-        self.law: ScalableLaw | None = None
+        self.law: Pools | None = None
         self._lessons: dict[str, Lesson] = {}
 
-    def from_data(self, data: Transitions) -> dict[str, Finding]:
-        self.law = fit_scalable(self.scene.domain, data)
+    def from_data(self, data: Transitions, law: Law | None = None) -> dict[str, Finding]:
+        self.law = fit_pools(self.scene.domain, data, law)
         self._learn(ROUNDS)
         return {name: self._finding(name) for name in self.objectives}
 
@@ -97,7 +98,7 @@ class ForwardMethod:
     def _fit(self, budget: Budget) -> None:
         if not len(budget.data):  # every run was decided where it started
             budget.draw_evenly(budget.left // 4)
-        self.law = fit_scalable(self.scene.domain, budget.data)
+        self.law = fit_pools(self.scene.domain, budget.data)
 
     def chooser(self, name: str) -> Chooser:
         return self._lessons[name].policy if name in self._lessons else self.given.get(name, no_choice)

@@ -51,7 +51,10 @@ class Scene:
         return self.law.draw(count, rng) if self.law else self.domain.drawn(*self.box, count, rng)
 
     def inside(self, x: Floats) -> Bools:
-        return np.asarray(((self.domain.lo <= x) & (x <= self.domain.hi)).all(1))
+        inside = np.ones(len(x), bool)
+        for column, axis in zip(x.T, self.domain.axes):  # `all` along short rows is several times slower
+            inside &= (axis.lo <= column) & (column <= axis.hi)
+        return inside
 
     def letters(self, labels: tuple[str, ...], x: Floats, inside: Bools, ended: bool = False) -> Ints:
         """Bit i says whether label i holds. `ended` is for states in which an episode has terminated."""

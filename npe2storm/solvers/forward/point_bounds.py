@@ -21,8 +21,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from npe2storm.arrays import Floats, Ints
-from npe2storm.laws.scalable.checks import Alarm, find_misfit, find_uneven_worth
-from npe2storm.laws.scalable.tuning import TUNING as LAW_TUNING
+from npe2storm.solvers.forward.checks import Alarm, find_misfit, find_uneven_worth
 from npe2storm.solvers.forward.rollout import Model, Steps, Trace, joined
 from npe2storm.solvers.forward.tuning import TUNING
 
@@ -57,17 +56,24 @@ class _Trial:
 
     @cached_property
     def _uses(self) -> tuple[Ints, Ints]:
-        return np.concatenate(self.trace.runs), np.concatenate(self.trace.donors)
+        return np.concatenate(self.trace.runs), np.concatenate(self.trace.slots)
 
     @cached_property
     def worth(self) -> Floats:
         """(2, samples), for the sure gain and the possible one."""
-        (runs, donors), law = self._uses, self.model.law
+        (runs, drawn), slots = self._uses, self.model.law.slots
         shares = (self.gains - self.means[:, None]) / self.gains.shape[1]
-        worth = np.array([np.bincount(donors, own[runs], len(law.data)) for own in shares], float)
-        for pool in law.pools:
-            worth[:, pool.samples] -= worth[:, pool.samples].mean(1, keepdims=True)
-        return worth
+        worths = (np.bincount(drawn, own[runs], len(slots.urn)) for own in shares)
+        # What it is worth to come to an urn at all is none of its samples' doing.
+        return np.array([self._by_sample(worth - self._evenly(worth)) for worth in worths])
+
+    def _evenly(self, of_slots: Floats | Ints) -> Floats:
+        """Each urn's total, shared by its chances."""
+        slots = self.model.law.slots
+        return slots.chance * np.bincount(slots.urn, of_slots)[slots.urn]
+
+    def _by_sample(self, of_slots: Floats) -> Floats:
+        return np.bincount(self.model.law.slots.sample, of_slots, len(self.model.law.data)).astype(float)
 
     @cached_property
     def variance(self) -> Floats:
@@ -80,14 +86,15 @@ class _Trial:
     @property
     def exposure(self) -> Floats:
         """What a chance of 1/n at each step could take from the sure gain, and add to the possible one."""
-        runs, donors = self._uses
-        each = np.bincount(runs, 1 / self.model.law.pool_sizes[donors], self.gains.shape[1])
+        runs, drawn = self._uses
+        each = np.bincount(runs, 1 / self.model.law.slots.size[drawn], self.gains.shape[1])
         return np.array([each @ self.gains[0], each @ (1 - self.gains[1])]) / len(each)
 
     def alarm(self) -> Alarm | None:
         visited = joined(self.trace.watched)
         law = self.model.law
-        return find_misfit(law, *visited) or find_uneven_worth(law, self.worth.sum(0), *visited)
+        uses = self._by_sample(self._evenly(np.bincount(self._uses[1], minlength=len(law.slots.urn))))
+        return find_misfit(law, *visited) or find_uneven_worth(law, self.worth.sum(0), uses, *visited)
 
 
 def runs_for(model: Model, starts: Floats) -> int:
@@ -96,8 +103,13 @@ def runs_for(model: Model, starts: Floats) -> int:
     return int(min(wanted, MOST_STEPS / length))
 
 
-def bound_point(model: Model, start: Floats, risk: float, seed: int) -> PointBounds:
+def bound_point(model: Model, start: Floats, risk: float, seed: int, side: int | None = None) -> PointBounds:
+    """With a `side`, 0 for the lower and 1 for the upper, only that bound is wanted."""
     runs = runs_for(model, start[None])
+    if side is not None:
+        pilot = _Trial(model, start, min(runs, FEWEST_RUNS // 2), seed)
+        if abs(pilot.means[side] - side) < 1 / runs:  # no margin could add to that
+            return _bounds(pilot, 0, 1, False)
     first = _Trial(model, start, runs, seed)
     if not first.trace.steps:  # it is decided at once, or nothing is known there
         return _bounds(first, first.means[0], first.means[1], False)
@@ -131,11 +143,13 @@ def _mended(first: _Trial, start: Floats, seed: int) -> tuple[_Trial, list[Float
 
 def _trend_variance(model: Model, start: Floats, runs: int, seed: int) -> Floats:
     starts = np.tile(start, (runs, 1))
-    tallies = (model.run(starts, seed, replica=k, heed_support=False) for k in range(LAW_TUNING.replicas + 1))
+    tallies = (
+        model.under(law).run(starts, seed, heed_support=False) for law in (model.law, *model.law.replicas())
+    )
     gains = np.array([[tally.sure, tally.possible] for tally in tallies])
     changes = gains[1:] - gains[0]
     # The runs' own noise is taken out, but for the error with which it is known.
-    noise = changes.var(2).mean(0) / runs * (1 - np.sqrt(2 / LAW_TUNING.replicas))
+    noise = changes.var(2).mean(0) / runs * (1 - np.sqrt(2 / len(changes)))
     return TUNING.trend_reserve**2 * ((changes.mean(2) ** 2).mean(0) - noise).clip(0)
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from npe2storm.arrays import Floats, Ints
-from npe2storm.laws.scalable.law import ScalableLaw
 from npe2storm.solvers.forward.objective import Objective, Scene
+from npe2storm.solvers.forward.pools import Pools
 from npe2storm.solvers.forward.runs import Chooser, Tally, follow
 
 WATCHED_RUNS = 1000  # whose states are kept
@@ -19,7 +19,7 @@ class Trace:
     """What runs did on their way, step by step."""
 
     runs: list[Ints] = field(default_factory=list)
-    donors: list[Ints] = field(default_factory=list)  # the samples whose residuals they took
+    slots: list[Ints] = field(default_factory=list)  # that they drew
     watched: list[Steps] = field(default_factory=list)
     lost: list[Steps] = field(default_factory=list)  # where the law knows nothing
 
@@ -36,12 +36,12 @@ def joined(steps: list[Steps]) -> Steps:
 class Model:
     """A law, what is asked of it, and the policy."""
 
-    law: ScalableLaw
+    law: Pools
     scene: Scene
     objective: Objective
     choose: Chooser
 
-    def under(self, law: ScalableLaw) -> "Model":
+    def under(self, law: Pools) -> "Model":
         return replace(self, law=law)
 
     def run(
@@ -50,7 +50,6 @@ class Model:
         seed: int,
         trace: Trace | None = None,
         *,
-        replica: int = 0,
         boost: float = 1,
         heed_support: bool = True,
         period: int | None = None,
@@ -60,12 +59,12 @@ class Model:
         rng, lucks = np.random.default_rng(seed), period or len(starts)
 
         def advance(runs: Ints, x: Floats, action: Ints) -> Floats:
-            y, donors = self.law.step(x, action, rng.random((lucks, 1))[runs % lucks], replica, boost)
-            known = self.law.knows(x, action) if heed_support else self.law.first_pool(x, action) >= 0
+            y, slots = self.law.step(x, action, rng.random((lucks, 1))[runs % lucks], boost)
+            known = self.law.knows(x, action, heed_support)
             y[~known] = np.nan
             if trace is not None:
                 trace.runs.append(runs[known].astype(np.int32))
-                trace.donors.append(donors[known, 0])
+                trace.slots.append(slots[known, 0])
                 watched = np.flatnonzero(known[: np.searchsorted(runs, WATCHED_RUNS)])
                 trace.watched.append((x[watched], action[watched]))
                 lost = np.flatnonzero(~known)[:WATCHED_RUNS]

@@ -25,9 +25,31 @@ class Tuning:
     # samples do. So the answer may be off by this share of what the new pools moved it, either way.
     step_bias: float = 0.2
 
+    # The chance of a false alarm from the residuals near the runs, which costs a refit on fewer samples;
+    misfit_level: float = 0.02
+    # and from the residuals' worth, which costs a smaller pool. That test is eager, since a few failures
+    # cannot show that they happen everywhere alike.
+    uneven_level: float = 0.1
+    # Above this level an alarm may be false, so the answer from before it must stay within the bounds.
+    sure_level: float = 1e-3
+    # A residual whose worth is this many deviations off is a jump, and jumps are counted apart.
+    jump_deviations: float = 5.0
+    # A combination of axes with less than this share of the greatest variance has no noise of its own. Its
+    # residuals are the trend's error alone, and would fail any test however small they are.
+    own_noise: float = 0.1
+    # A window has at least this many samples for each coordinate.
+    window_samples: int = 40
+    # Worths are tested on the samples that are used at least this share as often as the usual one.
+    least_use: float = 0.25
+
     # The search for an extreme start learns from the runs that end that way. If less than this share does,
     # it boosts the noise.
     telling_share: float = 0.02
+    # One start leads another if it does by this many standard errors.
+    lead_errors: float = 2.5
+
+    # An upper bound above this is simply 1, with no search among the policies.
+    near_the_top: float = 0.995
 
     # A policy is trained as if this share of its actions were random. That makes it prefer a safe margin, and
     # an early goal, where all actions seem as good.

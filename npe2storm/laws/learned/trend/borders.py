@@ -13,10 +13,13 @@ import numpy as np
 from scipy.special import expit
 
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.laws.learned.trend.polynomial import Polynomial, huber_influence
+from npe2storm.laws.learned.trend.polynomial import Polynomial
+from npe2storm.laws.learned.trend.robust import huber_influence
+from npe2storm.laws.learned.trend.terms import Design
 from npe2storm.laws.learned.tuning import TUNING
 
 PROPOSAL_SAMPLES = 10_000  # enough to choose among directions
+MOST_SUSPECTS = 4
 PROPOSALS = 48  # places tried across each direction
 # Of the slanted planes that are proposed, by the number of coordinates; `tilt` then finds the exact one.
 SLOPES = dict.fromkeys((2, 3), (-2, -1, -0.5, 0.5, 1, 2)) | {4: (-1, 1)}
@@ -37,10 +40,11 @@ class Border:
 class BorderSearch:
     """Looks for a plane on whose sides two polynomials fit clearly better than `whole` does."""
 
-    def __init__(self, z: Floats, y: Floats, whole: Polynomial, slanted: bool) -> None:
+    def __init__(self, design: Design, y: Floats, whole: Polynomial, slanted: bool) -> None:
         """Unless `slanted`, the plane lies across one axis."""
+        z, self.design = design.z, design
         self.z, self.y, self.whole, self.slanted = z, y, whole, slanted and z.shape[1] > 1
-        self.linear = np.vstack([np.ones(len(z)), ((z - whole.centre) / whole.half_width).T])
+        self.linear = design.dictionary(1).basis
         self.fewest = TUNING.samples_per_piece_term * len(self.linear)
         self.residual = y - whole(z)
         influence, self.variance = huber_influence(self.residual, whole.scale)
@@ -59,19 +63,33 @@ class BorderSearch:
         """The border across which the fit seems to change most, unless a simple fit shows no change."""
         if len(self.z) < 3 * self.fewest:
             return None
-        axes = np.diag(1 / self.whole.half_width)
-        gain, border = self.best_of(list(axes), self.whole.parameters)
+        axes: Floats = np.diag(1 / self.whole.frame.half_width)
         # Many terms may be a polynomial's way round a jump, which then no longer shows in its residuals.
         intricate = self.whole.parameters > len(self.linear) + 1
+        if self.design.many:
+            axes = self.suspects()
+            intricate = self.whole.terms[: self.whole.parameters].max() >= TUNING.intricate_degree
+        gain = -np.inf if intricate else self.best_of(list(axes), self.whole.parameters)[0]
         if gain < TUNING.border_gain + 2 * len(self.linear) and not intricate:
             return None
         slopes = SLOPES.get(len(axes), ()) if self.slanted else ()
         normals = [*axes, *(a + slope * b for a, b in combinations(axes, 2) for slope in slopes)]
         return self.best_of(normals, min(self.whole.parameters, len(self.linear) + 3))[1]
 
+    def suspects(self) -> Floats:
+        """Of many directions, the few in which the fit bends most, or leaves a pattern in its residuals."""
+        frame, terms = self.whole.frame, self.whole.terms[: self.whole.parameters]
+        normals = np.vstack([np.eye(self.z.shape[1]), frame.ridges[:, :-1] * self.slanted]) / frame.half_width
+        bending = np.nonzero(terms[terms.sum(1) > 1])[1]  # in the order in which they were chosen
+        patterned = self.design.patterned(self.robust_y - self.y + self.residual)
+        found = normals[list(dict.fromkeys([*patterned[:2], *bending]))]
+        return found[found.any(1)][:MOST_SUSPECTS]
+
     def best_of(self, normals: list[Floats], terms: int) -> tuple[float, Border | None]:
         """The border that adds most to the first `terms` terms of the fit, and the deviance it saves."""
-        many_directions = len(normals) > self.z.shape[1]
+        many_directions = len(normals) > self.z.shape[1] or self.design.many
+        if not normals:
+            return -np.inf, None
         some = slice(None, None, len(self.z) // PROPOSAL_SAMPLES + 1 if many_directions else 1)
         basis = self.whole.basis(self.z[some], terms)
         orthonormal = np.linalg.inv(np.linalg.cholesky(basis @ basis.T + 1e-9 * np.eye(terms))) @ basis
@@ -118,7 +136,9 @@ class BorderSearch:
         saving, best = self.place(border.normal, advantage, upper_fit - lower_fit)
         if self.slanted:
             tilted_saving, tilted = self.place(self.tilt(advantage), advantage, upper_fit - lower_fit)
-            if tilted_saving > saving + self.price * (np.count_nonzero(border.normal) == 1):
+            freed = self.z.shape[1] - np.count_nonzero(border.normal)
+            price = freed if self.design.many else np.count_nonzero(border.normal) == 1
+            if tilted_saving > saving + self.price * price:
                 saving, best = tilted_saving, tilted
         return best, saving - advantage[border.below(self.z)].sum()
 
@@ -140,7 +160,8 @@ class BorderSearch:
         savings = np.cumsum(advantage[order])[counts - 1]
         count = counts[savings.argmax()]
         # A slanted border's direction is uncertain too.
-        plausible = counts[savings >= savings.max() - TUNING.band_deviance * np.count_nonzero(normal) ** 2]
+        slant = int(np.count_nonzero(normal))
+        plausible = counts[savings >= savings.max() - TUNING.band_deviance * slant * min(slant, 6)]
         # Pieces that cross within the band meet in a kink, whose place their own errors account for.
         if _changes_sign(jump[order[plausible[0] - 1 : plausible[-1] + 1]]):
             plausible = counts[savings >= savings.max() - TUNING.kink_deviance]
@@ -159,7 +180,7 @@ class BorderSearch:
             plane += np.linalg.solve(
                 curvature + 1e-3 * np.eye(len(plane)), self.linear @ (weight * (above - chance))
             )
-        return plane[1:] / max(np.abs(plane[1:]).max(), 1e-12) / self.whole.half_width
+        return plane[1:] / max(np.abs(plane[1:]).max(), 1e-12) / self.whole.frame.half_width
 
 
 def _changes_sign(values: Floats) -> bool:

@@ -14,6 +14,7 @@ from npe2storm.arrays import Floats, Ints, thinned
 from npe2storm.laws.learned.trend.borders import Border, BorderSearch
 from npe2storm.laws.learned.trend.polynomial import Polynomial, fit_polynomial
 from npe2storm.laws.learned.trend.score_steps import refined
+from npe2storm.laws.learned.trend.terms import Design
 from npe2storm.laws.learned.tuning import TUNING
 
 SEARCH_SAMPLES = 50_000  # the pieces are found on at most this many; all samples then refine them
@@ -53,31 +54,47 @@ class Split:
             out[1, near], out[2, near] = np.minimum(out[1, near], lo), np.maximum(out[2, near], hi)
         return out
 
+    def replicas(self, z: Floats, residual: Floats, signs: Floats) -> list["Split"]:
+        """The border lies anywhere in its band."""
+        below = self.border.below(z)
+        sides = (
+            side.replicas(z[own], residual[own], signs[own])
+            for side, own in ((self.below, below), (self.above, ~below))
+        )
+        places = np.linspace(*self.border.band, 2 * signs.shape[1] + 1)[1::2]
+        places = places[np.argsort(residual[below] @ signs[below])]  # in an order of its own
+        return [Split(replace(self.border, offset=place), *pair) for place, *pair in zip(places, *sides)]
+
 
 Piecewise = Polynomial | Split
 
 
-def fit_trend(z: Floats, y: Floats, least_scale: float) -> Piecewise:
-    """One coordinate of the next state, as a function of the state and the inputs."""
-    some = thinned(len(z), SEARCH_SAMPLES)
-    searched = z[some], y[some]
-    whole = fit_polynomial(*searched, least_scale)
-    trend = _Grower(least_scale, slanted=True).grow(whole, *searched, TUNING.max_depth)
+def searched(z: Floats, many: bool = False) -> Design:
+    """Of the samples on which the pieces are found."""
+    return Design(z[thinned(len(z), SEARCH_SAMPLES)], many)
+
+
+def fit_trend(z: Floats, y: Floats, least_scale: float, design: Design | None = None) -> Piecewise:
+    """One coordinate of the next state, as a function of the state and the inputs. `design` is `searched(z)`,
+    which the coordinates share."""
+    design, some = design or searched(z), y[thinned(len(z), SEARCH_SAMPLES)]
+    whole = fit_polynomial(design, some, least_scale)
+    trend = _Grower(least_scale, True, design.many).grow(whole, design, some, TUNING.max_depth)
     # A greedy slant may have cut the corner off a box.
     if _is_slanted(trend) and len(list(trend.pieces(z[:0]))) > 2:
-        upright = _Grower(least_scale, slanted=False).grow(whole, *searched, TUNING.max_depth)
-        trend = min(trend, upright, key=partial(_cost, BorderSearch(*searched, whole, slanted=False)))
-    return _each_piece(trend, z, y, refined)
+        upright = _Grower(least_scale, False, design.many).grow(whole, design, some, TUNING.max_depth)
+        trend = min(trend, upright, key=partial(_cost, BorderSearch(design, some, whole, slanted=False)))
+    return _each_piece(trend, z, y, partial(refined, whole_guard=design.many))
 
 
-def fit_mode_trend(z: Floats, y: Floats, least_scale: float) -> Piecewise:
+def fit_mode_trend(z: Floats, y: Floats, least_scale: float, design: Design) -> Piecewise:
     """A next mode has a trend only where the start decides it. Any other would put it between the modes,
     so its chances are left to the residuals' law."""
     if np.ptp(y) > 0:
-        trend = fit_trend(z, y, least_scale)
+        trend = fit_trend(z, y, least_scale, design)
         if np.mean(np.abs(y - trend(z)) > TUNING.noise_free * least_scale) < TUNING.mode_misses:
             return trend
-    return fit_polynomial(z, np.full(len(z), np.quantile(y, 0.5, method="lower")), least_scale, 0)
+    return fit_polynomial(design, np.full(len(design.z), np.quantile(y, 0.5, method="lower")), least_scale, 0)
 
 
 def _each_piece(
@@ -97,13 +114,19 @@ def _each_piece(
 class _Grower:
     least_scale: float
     slanted: bool
+    many: bool
 
-    def grow(self, whole: Polynomial, z: Floats, y: Floats, depth: int) -> Piecewise:
-        search = BorderSearch(z, y, whole, self.slanted)
+    def fitted(self, z: Floats, y: Floats) -> Polynomial:
+        return fit_polynomial(Design(z, self.many), y, self.least_scale)
+
+    def grow(self, whole: Polynomial, design: Design, y: Floats, depth: int) -> Piecewise:
+        z, search = design.z, BorderSearch(design, y, whole, self.slanted)
         trend = self.divide(search, strips=True) if depth else whole
         if isinstance(trend, Polynomial):
             return whole
-        grown = _each_piece(trend, z, y, partial(self.grow, depth=depth - 1))
+        grown = _each_piece(
+            trend, z, y, lambda piece, z, y: self.grow(piece, Design(z, self.many), y, depth - 1)
+        )
         assert isinstance(grown, Split)
         if grown.parameters == trend.parameters:
             return grown
@@ -112,7 +135,7 @@ class _Grower:
         moved = replace(grown, border=border)
         if saved < search.price or min(len(index) for _, index in moved.pieces(z)) < search.fewest:
             return grown
-        return _each_piece(moved, z, y, lambda _, z, y: fit_polynomial(z, y, self.least_scale))
+        return _each_piece(moved, z, y, lambda _, z, y: self.fitted(z, y))
 
     def divide(self, search: BorderSearch, strips: bool) -> Piecewise:
         """The best of one piece, two and, with `strips`, three."""
@@ -131,11 +154,11 @@ class _Grower:
         z, y = search.z, search.y
         for _ in range(4):
             below = border.below(z)
-            first = fit_polynomial(z[below], y[below], self.least_scale)
-            above = fit_polynomial(z[~below], y[~below], self.least_scale)
+            first, design = self.fitted(z[below], y[below]), Design(z[~below], self.many)
+            above = fit_polynomial(design, y[~below], self.least_scale)
             second: Piecewise = above
             if divide_above:
-                second = self.divide(BorderSearch(z[~below], y[~below], above, self.slanted), strips=False)
+                second = self.divide(BorderSearch(design, y[~below], above, self.slanted), strips=False)
             border, saved = search.improved(border, first(z), second(z))
             if saved < 2:  # no more than chance gives
                 break

@@ -26,6 +26,14 @@ class Ruled:
         ends = self.followed.interval(z, sigmas, samples) if self.followed else np.zeros((3, 1))
         return self._known(z) + self.rule.share * ends
 
+    def replicas(self, z: Floats, residual: Floats, signs: Floats) -> list["Ruled"]:
+        """A follower's residuals are a share of those that it follows."""
+        if self.followed is None:
+            return [self] * signs.shape[1]
+        return [
+            Ruled(self.rule, each) for each in self.followed.replicas(z, residual / self.rule.share, signs)
+        ]
+
     def pieces(self, z: Floats) -> Iterator[tuple[Trend, Ints]]:
         yield self, np.arange(len(z))
 

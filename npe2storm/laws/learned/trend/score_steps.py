@@ -11,7 +11,8 @@ import numpy as np
 from scipy.special import huber
 
 from npe2storm.arrays import Floats, chunks
-from npe2storm.laws.learned.trend.polynomial import Polynomial, huber_influence
+from npe2storm.laws.learned.trend.polynomial import Polynomial
+from npe2storm.laws.learned.trend.robust import huber_influence
 from npe2storm.laws.learned.tuning import TUNING
 
 # The quantiles of the residuals at which the score may bend.
@@ -32,8 +33,11 @@ class Score:
         return np.r_[0, np.diff(self.values) / np.diff(self.knots), 0][np.searchsorted(self.knots, residual)]
 
 
-def refined(piece: Polynomial, z: Floats, y: Floats) -> Polynomial:
-    """On all of a piece's samples, of which it may have been fitted to only some."""
+def refined(piece: Polynomial, z: Floats, y: Floats, whole_guard: bool = False) -> Polynomial:
+    """On all of a piece's samples, of which it may have been fitted to only some. With `whole_guard`, all
+    the guard's terms become its own."""
+    if whole_guard:
+        piece = replace(piece, coefficients=piece.guard_coefficients)
     if len(z) > piece.samples:  # then every guard term deserves its place
         ends = TUNING.huber * piece.scale * np.array([-1.0, 1.0])
         stepped = _stepped(replace(piece, coefficients=piece.guard_coefficients), z, y, Score(ends, ends))

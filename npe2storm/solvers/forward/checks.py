@@ -16,9 +16,10 @@ import numpy as np
 from scipy.special import bdtrc, chdtrc, gammainc, gammaincc
 
 from npe2storm.arrays import Floats, Ints
-from npe2storm.laws.scalable.law import ScalableLaw, View, Window
-from npe2storm.laws.scalable.robust import Residuals
-from npe2storm.laws.scalable.tuning import TUNING
+from npe2storm.laws.learned.trend.robust import huber_influence, robust_scale
+from npe2storm.laws.learned.tuning import TUNING as LAW_TUNING
+from npe2storm.solvers.forward.pools import Pools, View, Window
+from npe2storm.solvers.forward.tuning import TUNING
 
 SLICES = 16  # of a view, which windows are made of
 FEWEST_VISITS = 20
@@ -35,14 +36,14 @@ class Alarm:
         return self.chance < TUNING.sure_level
 
 
-def find_misfit(law: ScalableLaw, x: Floats, action: Ints) -> Alarm | None:
+def find_misfit(law: Pools, x: Floats, action: Ints) -> Alarm | None:
     """`x` and `action` are steps of the runs."""
-    tests = []
+    tests, least_scale = [], LAW_TUNING.resolution * (law.domain.hi - law.domain.lo)
     for number, visited in _visited_pools(law, x, action):
         pool = law.pools[number]
-        z, view = pool.fit.z[pool.rows], _around(visited, pool.fit.z)
+        z, view = pool.z[pool.rows], _around(visited, pool.z)
         distance = np.abs(view(z))
-        order, scores = np.argsort(distance), _scores(pool.fit.noise()[pool.rows], pool.fit.least_scale)
+        order, scores = np.argsort(distance), _scores(pool.residuals[pool.rows], least_scale)
         count = len(z) // 2
         while scores.size and count >= _fewest(z) and (reach := distance[order[count]]) < distance.max():
             if (np.abs(view(visited)) <= reach).mean() * len(visited) > len(
@@ -54,13 +55,16 @@ def find_misfit(law: ScalableLaw, x: Floats, action: Ints) -> Alarm | None:
     return _strongest(tests, TUNING.misfit_level, refit=True)
 
 
-def find_uneven_worth(law: ScalableLaw, worth: Floats, x: Floats, action: Ints) -> Alarm | None:
-    """`worth` has an entry for each sample."""
+def find_uneven_worth(law: Pools, worth: Floats, uses: Floats, x: Floats, action: Ints) -> Alarm | None:
+    """Each sample has a `worth`, and is expected to have so many `uses`. Those differ between nodes, so the
+    worth of one use is tested, among the samples that the runs draw on."""
     tests = []
     for number, visited in _visited_pools(law, x, action):
         pool = law.pools[number]
-        z, own = pool.fit.z[pool.rows], worth[pool.samples] - worth[pool.samples].mean()
-        if not own.any():
+        used = uses[pool.part.samples[pool.rows]]
+        rows = pool.rows[used > TUNING.least_use * (used @ used) / max(used.sum(), 1e-300)]
+        z, own = pool.z[rows], worth[pool.part.samples[rows]] / uses[pool.part.samples[rows]]
+        if len(own) < 2 * _fewest(z) or not (own := own - own.mean()).any():
             continue
         axes = np.eye(z.shape[1])
         for view in [*(View(np.zeros(len(axis)), axis[:, None]) for axis in axes), _around(visited, z)]:
@@ -70,7 +74,7 @@ def find_uneven_worth(law: ScalableLaw, worth: Floats, x: Floats, action: Ints) 
     return _strongest(tests, TUNING.uneven_level, refit=False)
 
 
-def _visited_pools(law: ScalableLaw, x: Floats, action: Ints) -> Iterator[tuple[int, Floats]]:
+def _visited_pools(law: Pools, x: Floats, action: Ints) -> Iterator[tuple[int, Floats]]:
     z = law.coordinates(x, action)
     pool_of = law.pool_of(z, action)
     for number in np.flatnonzero(np.bincount(pool_of) >= FEWEST_VISITS):
@@ -99,10 +103,11 @@ def _strongest(tests: list[tuple[float, Window]], level: float, refit: bool) -> 
 
 def _scores(noise: Floats, least_scale: Floats) -> Floats:
     """Of the axes that have noise: the residuals with their tails drawn in, and their sizes; standardised."""
-    each = [Residuals(column, least) for column, least in zip(noise.T, least_scale)]
-    drawn_in = np.array([own.influence for own in each if own.scale > own.least_scale]).reshape(
-        -1, len(noise)
-    )
+    columns = np.ascontiguousarray(noise.T, float)
+    # The upper quantile stands in where most residuals are 0.
+    scales = [max(robust_scale(column), np.quantile(np.abs(column), 0.9) / 1.645 / 2) for column in columns]
+    each = [huber_influence(own, sd)[0] for own, sd, least in zip(columns, scales, least_scale) if sd > least]
+    drawn_in = np.reshape(each, (-1, len(noise)))
     scores = np.vstack([drawn_in, np.abs(drawn_in)]).T
     return (scores - scores.mean(0)) / scores.std(0).clip(1e-300)
 

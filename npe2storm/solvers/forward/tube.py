@@ -6,12 +6,13 @@ samples showed. The boxes are nested, so the last holds them all.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
-from npe2storm.laws.scalable.law import ScalableLaw
+from npe2storm.solvers.forward.pools import Pools
 
 PROBES, PASSES, STOPS = 600, 2, 5  # of the search: its starts, and its passes over each coordinate's stops
 COPIES = 16  # draws of the noise by which a search judges a point
@@ -23,8 +24,8 @@ UNKNOWN_SHARE = 0.02  # of a box's points that may lack data; its far corners al
 
 Box = tuple[Floats, Floats]
 Score = Callable[
-    [Floats, Ints, Floats, int], Floats
-]  # states, actions, luck, replica -> (points, copies, scores)
+    [Pools, Floats, Ints, Floats], Floats
+]  # law, states, actions, luck -> (points, copies, scores)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +39,13 @@ class Tube:
 
 
 class Prober:
-    def __init__(self, law: ScalableLaw, risk: float) -> None:
+    def __init__(self, law: Pools, risk: float) -> None:
         self.law, self.domain, self.rng = law, law.domain, np.random.default_rng(0)
-        self.residuals = min(min(len(pool.rows) for pool in law.pools), MOST_RESIDUALS)
+        self.draws = min(max(len(pool.urns.sample) for pool in law.pools), MOST_RESIDUALS)
+        self.replicas = list(islice(law.replicas(), REPLICAS))
         # So much may lie beyond the most extreme of that many.
-        self.unseen = 1 - risk ** (1 / self.residuals)
+        fewest = min(pool.urn_sizes[: len(pool.fit.noise.nodes)].min() for pool in law.pools)
+        self.unseen = 1 - risk ** (1 / min(fewest, self.draws))
 
     def tube(self, start: Box, kept: Bools, steps: int | None) -> Tube:
         """The `kept` variables may be anywhere in their ranges at every step."""
@@ -76,14 +79,14 @@ class Prober:
         """(samples, copies, kept) what the other variables add to the next value of each kept one, against
         the box's middle. Copies differ where the others also change the noise."""
         law, action = (self.law, data.action) if data.u is None else self.law.at_inputs(data.u)
-        return self._effect(law, box, kept)(data.x, action, self._luck(len(data), 4), 0)
+        return self._effect(box, kept)(law, data.x, action, self._luck(len(data), 4))
 
     def range_of_effects(self, box: Box, kept: Bools) -> Box:
-        return self._range(self._effect(self.law, box, kept), box)
+        return self._range(self._effect(box, kept), box)
 
-    def _effect(self, law: ScalableLaw, box: Box, kept: Bools) -> Score:
-        def effect(x: Floats, action: Ints, luck: Floats, replica: int) -> Floats:
-            own, middle = (law.step(at, action, luck, replica)[0] for at in (x, self._centred(x, box, kept)))
+    def _effect(self, box: Box, kept: Bools) -> Score:
+        def effect(law: Pools, x: Floats, action: Ints, luck: Floats) -> Floats:
+            own, middle = (law.step(at, action, luck)[0] for at in (x, self._centred(x, box, kept)))
             moved = own - middle
             for index, axis in enumerate(self.domain.axes):
                 if axis.wraps:
@@ -95,8 +98,8 @@ class Prober:
     def _centred(self, x: Floats, box: Box, kept: Bools) -> Floats:
         return np.where(kept, x, self.domain.snapped((box[0] + box[1])[None] / 2))
 
-    def _next_states(self, x: Floats, action: Ints, luck: Floats, replica: int) -> Floats:
-        return self.law.step(x, action, luck, replica)[0]
+    def _next_states(self, law: Pools, x: Floats, action: Ints, luck: Floats) -> Floats:
+        return law.step(x, action, luck)[0]
 
     def _luck(self, points: int, copies: int) -> Floats:
         return np.tile((np.arange(copies) + 0.5) / copies, (points, 1))
@@ -107,7 +110,7 @@ class Prober:
         actions, d = len(self.law.data.actions), len(self.domain.axes)
 
         def judged(x: Floats, action: Ints) -> Floats:
-            found = score(x, action, self._luck(len(x), COPIES), 0)
+            found = score(self.law, x, action, self._luck(len(x), COPIES))
             return np.where(self.law.knows(x, action)[:, None], np.c_[-found.min(1), found.max(1)], -np.inf)
 
         def improved(trials: Floats, tried: Ints) -> tuple[Floats, Ints]:
@@ -131,10 +134,10 @@ class Prober:
         aims, sign = np.arange(len(x)), np.repeat([-1, 1], len(x) // 2)
         reach = np.empty(len(x))
         for aim in aims:  # one at a time, since each takes every residual
-            found = score(x[[aim]], action[[aim]], self._luck(1, self.residuals), 0)
+            found = score(self.law, x[[aim]], action[[aim]], self._luck(1, self.draws))
             reach[aim] = (sign[aim] * found[..., aim % found.shape[2]]).max()
         means = np.array(
-            [score(x, action, self._luck(len(x), COPIES), each).mean(1) for each in range(REPLICAS + 1)]
+            [score(law, x, action, self._luck(len(x), COPIES)).mean(1) for law in (self.law, *self.replicas)]
         )
         errors = sign * (means - means[0])[:, aims, aims % means.shape[2]]
         least, greatest = np.split(sign * (reach + errors.max(0)), 2)
