@@ -6,20 +6,30 @@ checks, but costs (range / noise)^d. Runs of a fitted law cost little in any dim
 """
 
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
 
 from npe2storm.abstraction.staged.limits import MOST_VARIABLES
 from npe2storm.api.job import Job
-from npe2storm.api.lattice_answering import answer_on_lattice
-from npe2storm.api.start_answering import Source, by_fitted_runs, by_model_and_runs, by_plain_runs, samples_of
-from npe2storm.data.budget import FEWEST_CALLS, Budget
+from npe2storm.api.start_answering import (
+    Source,
+    by_episodes,
+    by_fitted_runs,
+    by_model,
+    by_model_and_runs,
+    by_plain_runs,
+    by_playing,
+)
+from npe2storm.data.budget import FEWEST_CALLS, Budget, Calls, Episodes
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
 from npe2storm.pctl.syntax import Formula, Operator, horizon, is_query, labels_of, subformulas
 from npe2storm.problem import Problem
+from npe2storm.problem.definition import names_no_policy
 from npe2storm.results.result import Result
 from npe2storm.solvers.forward.objective import MOST_LABELS
+from npe2storm.solvers.forward.playing import is_table
 
 INFORMATIVE = 4  # variables; with more, a lattice that fits in memory is too coarse to say much
 FEWEST_RUNS = 10  # with fewer, not even runs that all succeed prove a chance of 0.7
@@ -42,6 +52,18 @@ class Case:
         return {name: obstacle for name, obstacle in found.items() if obstacle}
 
     @property
+    def as_recorded(self) -> list[str]:
+        """The properties that ask how the recorded episodes fared."""
+        problem = self.problem
+        return [
+            name
+            for name, entry in problem.properties.items()
+            if problem.starts_as_recorded
+            and not (problem.controller or _obstacle(problem, entry.formula, False))
+            and (names_no_policy(entry.formula) or not self.has_choice)
+        ]
+
+    @property
     def beside_a_model(self) -> list[str]:
         """There, runs judge the model's policy. A threshold on all policies has none."""
         return [
@@ -54,7 +76,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Solver:
-    name: str  # as `route` has it, or "runs"
+    name: str  # as `route` has it, or "runs" or "episodes"
     lattice: bool
     refuses: Callable[[Case], str]  # the reason; "" if it takes the case
     solve: Callable[[Problem, Source, Job], Result]
@@ -85,36 +107,53 @@ def _is_not_worth_a_lattice(case: Case) -> str:
     return "" if is_wanted else _is_too_large(case)
 
 
-def _by_model(problem: Problem, source: Source, job: Job) -> Result:
-    if isinstance(source, Budget):
-        with job.timed("data"):
-            source.draw_evenly(source.left)
-    return answer_on_lattice(problem, samples_of(problem, source), job)
+def _is_no_table(case: Case) -> str:
+    problem = case.problem
+    return "its states are no table" * bool(
+        problem.environment and not is_table(problem.domain, len(problem.actions or ()))
+    )
+
+
+def _has_no_episodes(case: Case) -> str:
+    return "nothing is asked of recorded episodes" * (not case.as_recorded)
 
 
 def _by_both(problem: Problem, source: Source, job: Job) -> Result:
     return by_model_and_runs(problem, source, job, _case(problem, source.data).beside_a_model)
 
 
+def _by_episodes(problem: Problem, source: Source, job: Job) -> Result:
+    return by_episodes(problem, source, job, _case(problem, source.data).as_recorded)
+
+
+COUNTED = Solver("episodes", False, _has_no_episodes, _by_episodes)
 PLAIN_RUNS = Solver(
     "runs",
     False,
     lambda case: _needs_a_lattice(case) or _cannot_be_counted(case) or "there is a choice" * case.has_choice,
     partial(by_plain_runs, lattice=False),
 )
-MODEL = Solver("lattice", True, lambda case: "", _by_model)
+MODEL = Solver("lattice", True, lambda case: "", by_model)
 BOTH = Solver("both", True, lambda case: "runs answer none of it" * (not case.beside_a_model), _by_both)
+PLAYING = Solver(
+    "start",
+    False,
+    lambda case: _needs_a_lattice(case) or "it is no environment" * (not case.problem.environment),
+    by_playing,
+)
 FITTED_RUNS = Solver("start", False, _needs_a_lattice, by_fitted_runs)
 SOLVERS = {
     "auto": (
+        COUNTED,
         replace(PLAIN_RUNS, lattice=True, solve=partial(by_plain_runs, lattice=True)).only_if(_is_too_large),
         PLAIN_RUNS,
-        BOTH.only_if(_cannot_be_counted).only_if(_is_too_large),
-        MODEL.only_if(_is_not_worth_a_lattice),
+        BOTH.only_if(_cannot_be_counted).only_if(_is_too_large).only_if(_is_no_table),
+        MODEL.only_if(_is_not_worth_a_lattice).only_if(_is_no_table),
+        PLAYING,
         FITTED_RUNS,
         MODEL,
     ),
-    "start": (PLAIN_RUNS, FITTED_RUNS),
+    "start": (COUNTED, PLAIN_RUNS, PLAYING, FITTED_RUNS),
     "both": (BOTH, MODEL),
     "lattice": (MODEL,),
 }
@@ -123,22 +162,30 @@ SOLVERS = {
 def choose_route(problem: Problem, data: Transitions | None = None, may_run: bool = False) -> Solver:
     """`data` are the samples, once they are known. Without `may_run`, a simulator only gives even ones."""
     settings, case = problem.estimator, _case(problem, data, may_run)
-    if settings.method != "adaptive" or settings.error is not None or settings.route == "lattice":
-        return MODEL
-    if (reason := _needs_a_lattice(case)) and (
-        settings.route == "start" or len(problem.names) > MOST_VARIABLES
-    ):
+    is_given = settings.method != "adaptive" or settings.error is not None or settings.route == "lattice"
+    reason = "" if is_given else _needs_a_lattice(case)
+    if reason and not case.as_recorded and (settings.route == "start" or len(problem.names) > MOST_VARIABLES):
         mend = (
             'remove route = "start"'
             if settings.route == "start"
             else f"one takes at most {MOST_VARIABLES} variables"
         )
         raise InputError(f"{problem.source}: {reason}; {mend}")
-    return next(solver for solver in SOLVERS[settings.route] if not solver.refuses(case))
+    solver = MODEL if is_given else next(each for each in SOLVERS[settings.route] if not each.refuses(case))
+    if problem.is_closed and problem.log:
+        raise InputError(f"{problem.source}: controller: it takes a simulator or an environment")
+    if problem.controller and solver.name != "runs" and problem.controller.has_memory:
+        raise InputError(
+            f"{problem.source}: controller: one with a memory can only be run, since no state "
+            f"holds that, and {PLAIN_RUNS.refuses(case) or 'the route or the method asks for a model'}"
+        )
+    return solver
 
 
 def is_live(problem: Problem) -> bool:
     """Whether a solver may spend the simulator's calls as it likes. A cache keeps only even samples."""
+    if problem.environment:
+        return True
     if problem.simulator is None or problem.cache or problem.disturbances:
         return False
     return problem.estimator.method == "adaptive" and problem.calls >= FEWEST_CALLS
@@ -147,13 +194,18 @@ def is_live(problem: Problem) -> bool:
 def wants_a_budget(problem: Problem, solver: Solver) -> bool:
     """A lattice that the problem gives has its samples drawn as `sample` draws them."""
     is_given = problem.cells is not None or problem.estimator.error is not None
-    return is_live(problem) and not (solver.name == "lattice" and is_given)
+    return is_live(problem) and not (solver.name == "lattice" and is_given and problem.simulator)
 
 
 def route_notes(problem: Problem, solver: Solver) -> list[str]:
     """Sentences for the summary, unless all is as the problem says."""
     count, notes = len(problem.names), []
-    if not solver.lattice and problem.estimator.route == "auto" and count > INFORMATIVE:
+    if (
+        solver.name in ("runs", "start")
+        and not solver.lattice
+        and problem.estimator.route == "auto"
+        and count > INFORMATIVE
+    ):
         notes.append(
             f"With {count} variables a lattice would say little, so the bounds come from runs, and hold for "
             "the initial set alone."
@@ -169,9 +221,24 @@ def route_notes(problem: Problem, solver: Solver) -> list[str]:
     )
 
 
+def open_budget(problem: Problem, executor: Executor | None) -> Budget:
+    if problem.simulator:
+        return Calls(problem.simulator, problem.calls, problem.seed, executor)
+    assert problem.environment and problem.actions
+    return Episodes(
+        problem.environment, problem.domain, problem.actions, problem.calls, problem.seed, executor
+    )
+
+
+def followed_by_runs(problem: Problem) -> list[str]:
+    return [
+        name for name, entry in problem.properties.items() if not _obstacle(problem, entry.formula, False)
+    ]
+
+
 def _case(problem: Problem, data: Transitions | None, may_run: bool = False) -> Case:
     actions = problem.actions if data is None else data.actions
-    return Case(problem, len(actions or ()) > 1, may_run and is_live(problem))
+    return Case(problem, len(actions or ()) > 1 and not problem.is_closed, may_run and is_live(problem))
 
 
 def _obstacle(problem: Problem, formula: Formula, has_choice: bool) -> str:

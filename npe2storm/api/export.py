@@ -1,18 +1,23 @@
 """The command `export`: the interval model alone, of any size."""
 
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from npe2storm.api.choose_method import require_memory
-from npe2storm.api.choose_route import choose_route
+from npe2storm.api.choose_route import INFORMATIVE, choose_route, open_budget
+from npe2storm.api.episodes import with_recorded_starts
 from npe2storm.api.fit import LawSource, gather
 from npe2storm.api.job import Job
 from npe2storm.api.lattice_answering import prepare
 from npe2storm.api.model_files import exported_model, write_exports
 from npe2storm.api.reduction import NotReducible, reduce
+from npe2storm.api.start_answering import surveyed
+from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
 from npe2storm.formats import ModelOutput, format_of
 from npe2storm.problem import Problem, load_problem
+from npe2storm.problem.closed_loop import open_loop
 from npe2storm.runtime.executors import open_executor
 from npe2storm.runtime.outputs import spare_inputs
 from npe2storm.runtime.threads import one_blas_thread
@@ -33,9 +38,9 @@ def export(
     """Write the interval model in the format of the suffix, with its property files and state table."""
     from npe2storm.report import write_states
 
-    problem, path = load_problem(problem), Path(path)
+    problem, path = open_loop(load_problem(problem)), Path(path)
     output = ModelOutput(path, force)
-    if problem.cells or choose_route(problem).lattice:
+    if problem.cells or _takes_a_lattice(problem, None):
         require_memory(problem)
     stem, sources = path.name[: path.name.lower().rindex(format_of(path))], problem.files
     props, table = (f"{stem}.storm.props", f"{stem}.prism.props"), f"{stem}.states.csv"
@@ -44,8 +49,14 @@ def export(
         open_executor(workers, scheduler) as executor,
         one_blas_thread(),
     ):
-        samples, reduction = gather(problem, executor, law=law), None
-        if not (problem.cells or choose_route(problem, samples.data).lattice):
+        if problem.environment and law is None:
+            with closing(problem.environment):
+                problem, samples = surveyed(problem, open_budget(problem, executor), Job(executor))
+        else:
+            samples = gather(problem, executor, law=law)
+            problem = with_recorded_starts(problem, samples.data)
+        reduction = None
+        if not (problem.cells or _takes_a_lattice(problem, samples.data)):
             try:
                 reduction = reduce(problem, fit_pools(problem.domain, samples.data, samples.given))
             except NotReducible as reason:
@@ -63,3 +74,9 @@ def export(
         written = [path.parent / file.name for file in sorted(folder.iterdir())]
         spare_inputs(written, sources)
     return written
+
+
+def _takes_a_lattice(problem: Problem, data: Transitions | None) -> bool:
+    """Otherwise the model has only the variables that matter."""
+    is_small = len(problem.names) <= INFORMATIVE and problem.estimator.route != "start"
+    return choose_route(problem, data).lattice or is_small

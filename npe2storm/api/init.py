@@ -1,4 +1,4 @@
-"""A first problem file: a shipped example's, or one drafted from a data file."""
+"""A first problem file: a shipped example's, or one drafted from a data file or an environment."""
 
 import os
 import shutil
@@ -20,25 +20,28 @@ def init(
     within: str | int | None = None,
 ) -> Path:
     """Copy the example named `source` to the folder `out`, or draft the problem file `out` for the data
-    file `source`. Returns the problem file's path. Nothing is overwritten. A draft asks whether the column
-    `target` stays `below` or `above` a limit for `within` steps, or for a time such as "24h"."""
+    file or the Gymnasium id `source`. Returns the problem file's path. Nothing is overwritten. A draft asks
+    whether the column `target` stays `below` or `above` a limit for `within` steps, or a time as in "24h"."""
     if target is None and (below, above, within) != (None, None, None):
         raise InputError("--below, --above and --within ask about a column; name it with --target")
     data = Path(source).expanduser()
-    if data.is_file():
-        from npe2storm.api.draft import draft
-        from npe2storm.api.draft_question import Question
-
-        path = Path(out or f"{data.stem}.toml")
+    name = example_name(str(source))
+    if data.is_file() or name is None:
+        path = Path(out or f"{data.stem if data.is_file() else data.name}.toml")
         path = path / PROBLEM_FILE if path.is_dir() or not path.suffix else path
-        _require_new([path])
-        text = draft(data, path.parent, None if target is None else Question(target, below, above, within))
+        if data.is_file():
+            from npe2storm.api.draft import draft
+            from npe2storm.api.draft_question import Question
+
+            _require_new([path])
+            text = draft(
+                data, path.parent, None if target is None else Question(target, below, above, within)
+            )
+        else:
+            text = _of_environment(str(source), path, target)
         with staged(path.parent) as scratch:
             (scratch / path.name).write_text(text, encoding="utf-8")
         return path
-    if (name := example_name(str(source))) is None:
-        mend = "check its path" if data.suffix else suggest(str(source), examples())
-        raise InputError(f"{source} is neither a data file nor a shipped example; {mend}")
     if target is not None:
         raise InputError(f"{name} is a shipped example, which has its question; --target needs a data file")
     folder, files = Path(out or name), [file for file in example_folder(name).iterdir() if file.is_file()]
@@ -47,6 +50,20 @@ def init(
         for file in files:
             shutil.copyfile(file, scratch / file.name)
     return folder / PROBLEM_FILE
+
+
+def _of_environment(source: str, path: Path, target: str | None) -> str:
+    from npe2storm.api.draft_environment import draft_environment, is_environment
+
+    if not is_environment(source):
+        mend = "check its path" if Path(source).suffix else suggest(source, examples())
+        raise InputError(
+            f"{source} is neither a data file nor a shipped example, nor an id of Gymnasium; {mend}"
+        )
+    if target is not None:
+        raise InputError(f"{source} is an environment; --target needs a data file")
+    _require_new([path])
+    return draft_environment(source)
 
 
 def _require_new(paths: Iterable[Path]) -> None:

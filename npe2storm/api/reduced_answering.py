@@ -20,6 +20,8 @@ from npe2storm.solvers.forward.pools import fit_pools
 def with_reduced_model(result: Result, job: Job) -> Result:
     """The model's bounds over all the initial cells stand beside the answers', and check them."""
     try:
+        if result.problem.environment:
+            raise NotReducible("an environment's states are too many for a table")
         if result.guarantee.kind == "none":
             raise NotReducible("the log does not bear out a Markov model")
         with job.timed("reduction"):

@@ -1,11 +1,22 @@
 """The main job: from a problem to its answers, and to the files that Storm and PRISM read."""
 
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import closing, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from npe2storm.api.choose_method import require_memory
-from npe2storm.api.choose_route import Solver, choose_route, route_notes, wants_a_budget
+from npe2storm.api.choose_route import (
+    Solver,
+    choose_route,
+    followed_by_runs,
+    open_budget,
+    route_notes,
+    wants_a_budget,
+)
+from npe2storm.api.comparing import compared
+from npe2storm.api.episodes import with_recorded_failures, with_recorded_starts
 from npe2storm.api.fit import LawSource, gather
 from npe2storm.api.job import Job
 from npe2storm.api.model_files import default_files
@@ -19,6 +30,7 @@ from npe2storm.engines.crosscheck import EngineChoice
 from npe2storm.errors import InputError
 from npe2storm.pctl.export import PROPERTY_FILES
 from npe2storm.problem import Problem, load_problem
+from npe2storm.problem.closed_loop import open_loop
 from npe2storm.results.folder import ALWAYS_WRITTEN, COUNTEREXAMPLES_FILE, ResultFolder
 from npe2storm.results.learned import LEARNED_FILE, save_learned
 from npe2storm.results.policy_file import POLICY_FILE
@@ -51,32 +63,45 @@ def run(
         )
     output = None if out is None else ResultFolder(Path(out), force)
     _refuse_early(output, format, problem.actions)
-    is_own = data is None and law is None
-    if (solver := choose_route(problem, may_run=is_own)).lattice:
+    if problem.environment and not (data is None and law is None):
+        raise InputError(f"{problem.source}: an environment is played anew; leave out data and law")
+    if choose_route(open_loop(problem), may_run=data is None and law is None).lattice:
         require_memory(problem)
     with (
         output.writing() if output else nullcontext() as folder,
         open_executor(workers, scheduler) as executor,
         one_blas_thread(),
+        closing(problem.environment) if problem.environment else nullcontext(),
     ):
         job = Job(executor, folder, engine, format)
-        with job.timed("data"):
-            source: Source
-            if is_own and problem.simulator and wants_a_budget(problem, solver):
-                source = Budget(problem.simulator, problem.calls, problem.seed, executor)
-            else:
-                source = gather(problem, executor, data, law)
-                if problem.actions is None:
-                    _refuse_early(output, format, source.data.actions)
-                solver = choose_route(problem, source.data)
-        result = solver.solve(problem, source, job)
-        if is_own and result.is_flagged and can_search(problem):
-            with job.timed("state search"):
-                result = replace(result, suggested_state=suggest_state(problem, result.data))
-        result = shown(_completed(result, solver, source, job))
+        answer = partial(_answered, data=data, law=law, refuse=partial(_refuse_early, output, format))
+        is_compared = problem.controller and not problem.is_closed
+        result = shown(compared(problem, job, answer) if is_compared else answer(problem, job))
         if folder:
             _write(result, folder)
     return result
+
+
+def _answered(
+    problem: Problem, job: Job, data: Transitions | None, law: LawSource, refuse: Callable[[Actions], None]
+) -> Result:
+    is_own = data is None and law is None
+    solver = choose_route(problem, may_run=is_own)
+    with job.timed("data"):
+        source: Source
+        if is_own and wants_a_budget(problem, solver):
+            source = open_budget(problem, job.executor)
+        else:
+            source = gather(problem, job.executor, data, law)
+            if problem.actions is None:
+                refuse(source.data.actions)
+            problem = with_recorded_starts(problem, source.data)
+            solver = choose_route(problem, source.data)
+    result = with_recorded_failures(solver.solve(problem, source, job), followed_by_runs(problem))
+    if is_own and result.is_flagged and can_search(problem):
+        with job.timed("state search"):
+            result = replace(result, suggested_state=suggest_state(problem, result.data))
+    return _completed(result, solver, source, job)
 
 
 def _completed(result: Result, solver: Solver, source: Source, job: Job) -> Result:

@@ -53,7 +53,9 @@ class ShownResult(Result):
                 for run in real
             ]
         problem, law, rng = self.problem, self.law, np.random.default_rng(0)
-        scene = Scene(problem.domain, problem.regions, initial_box(problem.domain, problem.initial))
+        scene = Scene(
+            problem.domain, problem.regions, initial_box(problem.domain, problem.initial), problem.starts
+        )
         objective = objective_of(problem.properties[answer.name].formula, scene, self.space.rewards)
         choose = load_policy(self, answer.name).chooser() if answer.has_policy else no_choice
         starts = scene.starts(EXAMPLES, rng) if answer.start else _telling_starts(answer, rng)
@@ -70,6 +72,7 @@ def _can_draw_runs(result: Result, answer: Answer) -> bool:
         and [part for part in subformulas(formula) if isinstance(part, Operator)] == [formula]
         and len(labels_of(formula)) <= MOST_LABELS
         and answer.horizon != 0
+        and not (result.problem.controller and result.problem.log and not answer.has_policy)
         and (len(result.data.actions) == 1 or answer.has_policy)
     )
 

@@ -9,25 +9,34 @@ from npe2storm.abstraction.layout import ModelStates
 from npe2storm.abstraction.protocol import NO_GUARANTEE
 from npe2storm.api.advice import FOR_EVER, MENDS, NEGLIGIBLE
 from npe2storm.api.answering import WORTH
+from npe2storm.api.averaging import on_average
+from npe2storm.api.environments import modelled
+from npe2storm.api.episodes import counted_episodes
 from npe2storm.api.fit import Samples
 from npe2storm.api.job import Job
 from npe2storm.api.lattice_answering import answer_on_lattice
 from npe2storm.api.open_sides import UNBOUNDED
 from npe2storm.api.reduced_answering import with_reduced_model
 from npe2storm.api.start_claims import Questions, Start
-from npe2storm.data.budget import Budget
+from npe2storm.data.budget import Budget, Calls, Episodes
 from npe2storm.data.transitions import Transitions
 from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.errors import InputError, Unsupported
 from npe2storm.laws.markov_test import diagnose
 from npe2storm.pctl.evaluate import reward_of
+from npe2storm.pctl.parser import parse
 from npe2storm.pctl.syntax import Expectation, horizon
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
 from npe2storm.results.claim import Basis
 from npe2storm.results.load_policy import load_policy
 from npe2storm.results.result import Answer, Result
+from npe2storm.solvers.forward.method import NO_SEARCH
+from npe2storm.solvers.forward.objective import Scene, objective_of
+from npe2storm.solvers.forward.plain import Trials
+from npe2storm.solvers.forward.playing import survey
 from npe2storm.solvers.forward.pools import Pools
+from npe2storm.solvers.forward.runs import LONGEST_RUN
 from npe2storm.space.initial import initial_space
 
 Source = Samples | Budget  # recorded, or still to be drawn
@@ -63,27 +72,67 @@ def by_plain_runs(problem: Problem, budget: Source, job: Job, lattice: bool) -> 
         budget.kept = min(SPARE_SAMPLES / budget.calls, 1)
         starts = questions.proved(budget, {})
         budget.kept = 1
-        budget.draw_evenly(min(budget.left, SPARE_SAMPLES))
+        if isinstance(budget, Calls) and not (problem.controller and problem.controller.has_memory):
+            budget.draw_evenly(min(budget.left, SPARE_SAMPLES))
     result = _alone(questions, starts, data := budget.data, None)
-    if not lattice:
-        return with_reduced_model(result, job)
     try:
-        checked = answer_on_lattice(_spare(problem), Samples(problem.domain, data), job)
+        if problem.controller and problem.controller.has_memory:
+            raise InputError("the controller has a memory, which is not a part of the state")
+        own, samples = modelled(problem, budget)
+        if not lattice:
+            return with_reduced_model(result, job)
+        checked = _on_lattice(problem, _spare(own), samples, job)
     except InputError as error:
-        note = f"Nothing was exported, since {str(error).removeprefix(f'{problem.source}: ')}."
-        return replace(result, cross_check=CrossCheck({}, None, None, (note,)), notes=(note,))
-    return _beside(replace(checked, problem=problem, notes=(SPARE.format(len(data)),)), questions, starts)
+        return _without_a_model(result, str(error).removeprefix(f"{problem.source}: ").partition("; ")[0])
+    return _beside(replace(checked, notes=(SPARE.format(len(data)),)), questions, starts)
+
+
+def by_episodes(problem: Problem, samples: Source, job: Job, names: list[str]) -> Result:
+    """Those properties are counted. A model is made if the others need one, or if the problem gives cells."""
+    assert isinstance(samples, Samples)
+    questions = Questions(problem, names, samples.data, as_run=True)
+    with job.timed("runs"):
+        starts = counted_episodes(questions, samples.data)
+    if len(names) == len(problem.properties) and (problem.cells is None or len(samples.data.actions) > 1):
+        return _without_a_model(
+            _alone(questions, starts, samples.data, None), "the episodes were only counted"
+        )
+    return _beside(
+        by_model(problem, samples, job), questions, starts, is_checked=len(samples.data.actions) == 1
+    )
+
+
+def by_model(problem: Problem, source: Source, job: Job, share: float = 1) -> Result:
+    return _on_lattice(problem, *surveyed(problem, source, job, share), job)
+
+
+def surveyed(problem: Problem, source: Source, job: Job, share: float = 1) -> tuple[Problem, Samples]:
+    """What a lattice is made of, from that share of a budget."""
+    if isinstance(source, Samples):
+        return problem, source
+    with job.timed("data"):
+        calls, scene = (
+            int(share * source.left),
+            Scene(problem.domain, problem.regions, (problem.lo, problem.hi)),
+        )
+        steps = problem.environment and problem.environment.most_steps
+        staying = objective_of(parse(f'P=? [ G<={steps or LONGEST_RUN} !"outside" ]'), scene, {})
+        if isinstance(source, Episodes) and problem.controller:
+            Trials(source, scene, [staying], problem.controller.chooser()).spend(calls)
+        else:
+            survey(source, scene, [staying], calls)
+    return modelled(problem, source)
 
 
 def by_model_and_runs(problem: Problem, source: Source, job: Job, names: Iterable[str]) -> Result:
     """Runs follow the lattice's policies. A log must have borne out its Markov model."""
     budget = source if isinstance(source, Budget) else None
-    if budget:
-        with job.timed("data"):
-            budget.draw_evenly(int(LATTICE_SHARES[len(budget.simulator.actions) > 1] * budget.left))
-    result = answer_on_lattice(problem, samples_of(problem, source), job)
-    answers, notes = result.answers, [SHARED.format(len(result.data), budget.calls)] if budget else []
-    names = [name for name in names if answers[name].guarantee.kind == "approximate"]
+    result = by_model(problem, source, job, LATTICE_SHARES[len(problem.actions or ()) > 1])
+    answers, notes = (
+        result.answers,
+        [SHARED.format(budget.calls - budget.left, budget.calls)] if budget else [],
+    )
+    names = [name for name in names if answers[name].guarantee.kind not in ("observed", "none")]
     given = {name: load_policy(result, name).chooser() for name in names if answers[name].has_policy}
     questions, starts = Questions(problem, names, result.data), {}
     with job.timed("runs"):
@@ -93,7 +142,9 @@ def by_model_and_runs(problem: Problem, source: Source, job: Job, names: Iterabl
             try:
                 method = questions.method(given)
                 findings = (
-                    method.from_simulator(budget) if budget else method.from_data(result.data, result.law)
+                    method.from_simulator(budget)
+                    if isinstance(budget, Calls)
+                    else method.from_data(result.data, result.law)
                 )
                 starts = {
                     name: questions.fitted(name, findings[name], result.space.rewards) for name in names
@@ -103,17 +154,39 @@ def by_model_and_runs(problem: Problem, source: Source, job: Job, names: Iterabl
     return _beside(replace(result, notes=(*result.notes, *notes)), questions, starts)
 
 
+def by_playing(problem: Problem, budget: Source, job: Job) -> Result:
+    """A fitted law serves only to learn the policies, which fresh episodes prove."""
+    assert isinstance(budget, Episodes)
+    questions = Questions(problem, problem.properties)
+    method = questions.method()
+    with job.timed("runs"), located(problem.source, "data"):
+        method.explore(budget)
+        proofs = questions.proved(budget, {name: method.chooser(name) for name in problem.properties})
+        if len(proofs) < len(problem.properties):
+            raise InputError("the samples are too few to play whole episodes; give more")
+    starts = {
+        name: replace(
+            questions.alone(name, proof),
+            learned=questions.learned(name, method.policy(name)),
+            notes=(NO_SEARCH,),
+        )
+        for name, proof in proofs.items()
+    }
+    return _without_a_model(_alone(questions, starts, budget.data, None), "the states are not a table")
+
+
 def by_fitted_runs(problem: Problem, source: Source, job: Job) -> Result:
     """Where real runs can be made from one start, they prove the side that the learned policy attains."""
     questions = Questions(problem, problem.properties, None if isinstance(source, Budget) else source.data)
     method, proofs = questions.method(), {}
     with job.timed("runs"), located(problem.source, "data"):
-        if isinstance(source, Budget):
+        if isinstance(source, Calls):
             method.explore(source)
             if problem.has_one_start:
                 proofs = questions.proved(source, {name: method.chooser(name) for name in problem.properties})
             findings = method.from_simulator(source)
         else:
+            assert isinstance(source, Samples)
             findings = method.from_data(source.data, source.given)
     assert method.law
     data = source.data
@@ -130,8 +203,15 @@ def by_fitted_runs(problem: Problem, source: Source, job: Job) -> Result:
     return with_reduced_model(replace(_alone(questions, starts, data, method.law), notes=tuple(faults)), job)
 
 
-def samples_of(problem: Problem, source: Source) -> Samples:
-    return Samples(problem.domain, source.data) if isinstance(source, Budget) else source
+def _on_lattice(problem: Problem, own: Problem, samples: Samples, job: Job) -> Result:
+    """`own` is the problem as the lattice takes it."""
+    result = on_average(answer_on_lattice(own, samples, job))
+    return replace(result, problem=replace(own, keys=problem.keys))
+
+
+def _without_a_model(result: Result, reason: str) -> Result:
+    note = f"Nothing was exported, since {reason}."
+    return replace(result, cross_check=CrossCheck({}, None, None, (note,)), notes=(*result.notes, note))
 
 
 def _spare(problem: Problem) -> Problem:
@@ -145,10 +225,12 @@ def _spare(problem: Problem) -> Problem:
     return replace(problem, keys=keys.model_copy(update={"state": state, "model": model}))
 
 
-def _beside(result: Result, questions: Questions, starts: Mapping[str, Start]) -> Result:
+def _beside(
+    result: Result, questions: Questions, starts: Mapping[str, Start], is_checked: bool = True
+) -> Result:
     answers = dict(result.answers)
     for name, start in starts.items():
-        if cells := answers[name].start:
+        if is_checked and (cells := answers[name].start):
             start = questions.joined(name, start, cells)
         answers[name] = _with_start(answers[name], questions, start)
     return replace(result, answers=answers)

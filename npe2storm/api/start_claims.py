@@ -21,6 +21,7 @@ from npe2storm.solvers.forward.counting import Count
 from npe2storm.solvers.forward.method import Finding, ForwardMethod
 from npe2storm.solvers.forward.objective import Objective, Scene, objective_of
 from npe2storm.solvers.forward.plain import Trials, sharing_runs
+from npe2storm.solvers.forward.policy import LearnedPolicy
 from npe2storm.solvers.forward.runs import Chooser, likely, no_choice
 from npe2storm.space.initial import initial_box
 from npe2storm.space.rewards import StepReward
@@ -49,10 +50,16 @@ class Start:
 class Questions:
     """Some of a problem's properties, as the forward solvers take them."""
 
-    def __init__(self, problem: Problem, names: Iterable[str], data: Transitions | None = None) -> None:
+    def __init__(
+        self, problem: Problem, names: Iterable[str], data: Transitions | None = None, as_run: bool = False
+    ) -> None:
         self.problem, self.rewards = problem, problem.rewards(data)
-        self.scene = Scene(problem.domain, problem.regions, initial_box(problem.domain, problem.initial))
-        self.has_choice = len((data.actions if data else problem.actions) or ()) > 1
+        self.scene = Scene(
+            problem.domain, problem.regions, initial_box(problem.domain, problem.initial), problem.starts
+        )
+        self.has_choice = len((data.actions if data else problem.actions) or ()) > 1 and not (
+            as_run or problem.is_closed
+        )
         self.objectives: dict[str, Objective] = {}
         for name in names:
             with located(problem.source, f"properties.{name}"):
@@ -64,12 +71,15 @@ class Questions:
         problem = self.problem
         return ForwardMethod(self.scene, self.objectives, problem.estimator.confidence, problem.seed, given)
 
+    def default_chooser(self) -> Chooser:
+        return self.problem.controller.chooser() if self.problem.controller else no_choice
+
     def proved(self, budget: Budget, policies: Mapping[str, Chooser]) -> dict[str, Start]:
         """With all the calls that are left. With a choice, the claims are about those policies alone."""
         groups, found = sharing_runs(self.objectives, self.has_choice), {}
         for done, names in enumerate(groups):
             objectives = [self.objectives[name] for name in names]
-            trials = Trials(budget, self.scene, objectives, policies.get(names[0], no_choice))
+            trials = Trials(budget, self.scene, objectives, policies.get(names[0], self.default_chooser()))
             for name, count in zip(names, trials.count(budget.left // (len(groups) - done)) or ()):
                 found[name] = self.counted(name, count, "plain runs", budget.calls)
         return found
@@ -116,7 +126,7 @@ class Questions:
             )
             notes += (f"The worst start that was found has {place}.",)
         claim = replace(claim, more_samples="" if self.problem.simulator else found.more_samples)
-        learned = self._learned(objective, found) if objective.formula.policy else None
+        learned = self.learned(name, found.policy)
         return Start(claim.judged(objective.formula.threshold), self._scaled(name, found.gap), notes, learned)
 
     def joined(self, name: str, own: Start, other: Claim) -> Start:
@@ -135,6 +145,11 @@ class Questions:
         if claim.verdict != "undecided" or (self.has_choice and not is_ours):
             claim = replace(claim, samples_to_decide=None)
         return replace(own, claim=claim, gap=gap)
+
+    def alone(self, name: str, own: Start) -> Start:
+        """With nothing to bound the best policy."""
+        claim = own.claim
+        return self.joined(name, own, replace(claim, lower=claim.range[0], upper=claim.range[1]))
 
     def _claim(
         self,
@@ -157,21 +172,21 @@ class Questions:
             widened = np.where(is_open, [-np.inf, np.inf], ends + leaving * np.subtract(wider, whole))
             ends, whole = (widened[0], widened[1]), whole_range(wider, reward)
         estimate = float(np.clip(objective.values(gain, gain)[0], *ends))
-        scope: Scope = "on average" if scene.law else "every point"
+        scope: Scope = "on average" if scene.law or self.problem.environment else "every point"
         return Claim(float(ends[0]), float(ends[1]), estimate, scene.box, basis, basis, scope, whole)
 
     def _scaled(self, name: str, gap: dict[str, float]) -> dict[str, float]:
         return {cause: part * abs(self.objectives[name].scale) for cause, part in gap.items()}
 
-    def _learned(self, objective: Objective, found: Finding) -> Learned | None:
-        if found.policy is None:
+    def learned(self, name: str, policy: LearnedPolicy | None) -> Learned | None:
+        if policy is None or not (objective := self.objectives[name]).formula.policy:
             return None
         scene, written = self.scene, self.problem.keys.regions
         if not (objective.automaton and objective.has_memory):
-            return Learned(found.policy, scene.domain, scene.box, None, (), {})
+            return Learned(policy, scene.domain, scene.box, None, (), {})
         progress = Progress(tuple(map(readable, objective.automaton.names)), objective.moves)
         shapes = {label: written[label] for label in objective.labels if label in written}
-        return Learned(found.policy, scene.domain, scene.box, progress, objective.labels, shapes)
+        return Learned(policy, scene.domain, scene.box, progress, objective.labels, shapes)
 
 
 def with_samples_to_decide(answer: Answer, problem: Problem, samples: int) -> Answer:

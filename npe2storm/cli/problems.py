@@ -194,7 +194,7 @@ def init(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Copy a shipped example, or draft a problem file from a data file."""
+    """Copy a shipped example, or draft a problem file from a data file or a Gymnasium id."""
     from npe2storm.api.init import init
     from npe2storm.problem import examples
 

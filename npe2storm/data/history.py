@@ -17,6 +17,7 @@ class History:
     # (rows,) where the readings break off for a reason, so that what would have followed may be anything.
     # None if that was never judged.
     for_cause: Bools | None = None
+    begins: Ints | None = None  # the first row of each run; None if that is not known
 
     def __len__(self) -> int:
         return len(self.state)

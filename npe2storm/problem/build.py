@@ -18,20 +18,31 @@ from npe2storm.data.usercode import UserCode
 from npe2storm.errors import InputError, suggest
 from npe2storm.pctl.names import check_name
 from npe2storm.pctl.parser import Property, parse
-from npe2storm.problem.definition import Problem, located
+from npe2storm.problem.closed_loop import (
+    actions_of,
+    build_controller,
+    build_environment,
+    closed_loop,
+    inputs_of,
+)
+from npe2storm.problem.definition import Problem, built_in_labels, located, names_no_policy
 from npe2storm.problem.recorded import build_log
 from npe2storm.problem.regions import build_initial, build_region, require_variables
 from npe2storm.problem.schema import (
+    EPISODES,
     KNOWN_LAW_METHODS,
     MAX_ACTIONS,
     Estimator,
+    Input,
     Lipschitz,
     ProblemFile,
     Widths,
 )
 from npe2storm.runtime.spreadsheet import as_text
 from npe2storm.space.grid import Grid
-from npe2storm.space.states import BUILT_IN_LABELS, MAYBE_PREFIX
+from npe2storm.space.initial import Box
+from npe2storm.space.starts import IndependentStarts, StartLaw, distribution
+from npe2storm.space.states import MAYBE_PREFIX
 
 Settings = TypeVar("Settings", Estimator, Lipschitz)
 
@@ -49,8 +60,11 @@ def build(written: dict[str, Any], folder: Path, name: str, path: Path | None) -
     _check_names(keys, source)
     _check_use(keys, source)
     domain = Grid(tuple(variable.axis(name) for name, variable in keys.state.items()))
+    with located(source, "data.environment"):
+        environment = build_environment(keys, folder)
     with located(source, "inputs" if keys.inputs else "actions"):
-        actions = _actions(keys)
+        actions = _actions(keys, inputs_of(environment, keys) if environment else keys.inputs)
+        actions = actions_of(environment, actions) if environment else actions
     regions, properties = {}, {}
     for label, shape in keys.regions.items():
         with located(source, f"regions.{label}"):
@@ -59,7 +73,7 @@ def build(written: dict[str, Any], folder: Path, name: str, path: Path | None) -
         with located(source, f"properties.{title}"):
             properties[title] = Property(" ".join(text.split()), parse(text), title)
     with located(source, "initial"):
-        initial = build_initial(keys.initial, domain)
+        initial, starts = _initial(keys, domain, environment is not None)
     with located(source, "data.simulator"):
         function = _code(keys.data.simulator, folder)
         if function is not None and not callable(function):
@@ -77,11 +91,17 @@ def build(written: dict[str, Any], folder: Path, name: str, path: Path | None) -
         require_variables(keys.lipschitz.next, domain)
         ranges = {axis.name: keys.lipschitz.next.get(axis.name, (axis.lo, axis.hi)) for axis in domain.axes}
         lipschitz = _per_variable(keys.lipschitz, domain).model_copy(update={"next": ranges})
+    with located(source, "controller"):
+        controller = build_controller(keys, folder, domain, actions, environment)
     simulator = Simulator(function, domain, actions, keys.data.vectorized) if function and actions else None
     problem = Problem(
         name, path, folder, keys, domain, regions, initial, properties, actions, simulator, log, law,
         estimator, lipschitz, keys.assumptions, partial(build, folder=folder, name=name, path=path),
+        starts, environment, controller,
     )  # fmt: skip
+    if controller and all(names_no_policy(entry.formula) for entry in properties.values()):
+        problem.check_shield(False)
+        problem = closed_loop(problem)
     problem.rewards()  # so that a wrong one is refused before any sampling
     problem.check_properties(len(actions or ()) > 1, is_log=log is not None)
     problem.check_shield(actions is None or len(actions) > 1)
@@ -101,8 +121,8 @@ def _check_names(keys: ProblemFile, source: str) -> None:
     for label in keys.regions:
         with located(source, f"regions.{label}"):
             check_name(label, "region")
-            if label in BUILT_IN_LABELS or label.startswith(MAYBE_PREFIX):
-                taken = ", ".join([*BUILT_IN_LABELS, MAYBE_PREFIX + "..."])
+            if label in built_in_labels(keys) or label.startswith(MAYBE_PREFIX):
+                taken = ", ".join([*built_in_labels(keys), MAYBE_PREFIX + "..."])
                 raise InputError(f"the labels {taken} are built in; rename the region")
     for name in keys.rewards:
         with located(source, f"rewards.{name}"):
@@ -127,6 +147,11 @@ def _check_use(keys: ProblemFile, source: str) -> None:
             raise InputError(f'is missing; method "{method}" needs law = "file.py:name"')
         if keys.data.law is not None and method not in KNOWN_LAW_METHODS:
             raise InputError(f'has no effect under method "{method}"; remove it, or use method "model-based"')
+    for name, entry in keys.inputs.items():
+        if entry.range and not (
+            entry.levels or keys.controller.given("function", "rule") or keys.data.environment
+        ):
+            raise InputError(f"{source}: inputs.{name}: give either values, or both range and levels")
     with located(source, "model.actions"):
         if keys.model.actions == "useful" and method != "adaptive":
             raise InputError(
@@ -159,18 +184,42 @@ def _check_use(keys: ProblemFile, source: str) -> None:
             raise InputError(f"{source}: {key}: {idle} has no effect without a data file; remove it")
 
 
-def _actions(keys: ProblemFile) -> Actions | None:
+def _initial(keys: ProblemFile, domain: Grid, has_environment: bool) -> tuple[Box | None, StartLaw | None]:
+    """Where episodes start is known only once they are read or played."""
+    if keys.initial == EPISODES and not keys.data.given("file", "table", "x"):
+        raise InputError(f'"{EPISODES}" takes recorded runs; give a point, a law or a box')
+    if has_environment or keys.initial == EPISODES:
+        return (domain.lo, domain.hi), None
+    laws: dict[str, Any] = {name: side for name, side in keys.initial.items() if isinstance(side, dict)}
+    require_variables(laws, domain)
+    box = build_initial({name: side for name, side in keys.initial.items() if name not in laws}, domain)
+    if not laws:
+        return box, None
+    parts = []
+    for name, lo, hi in zip(domain.names, *(box or (domain.lo, domain.hi))):
+        if name not in laws and lo < hi:
+            raise InputError(
+                f"beside a law, {name} needs a value or a law, such as "
+                '{ law = "uniform", loc = 0, scale = 1 }'
+            )
+        given = dict(laws.get(name, ()))
+        parts.append(distribution(given.pop("law"), given) if given else float(lo))
+    starts = IndependentStarts(domain, tuple(parts))
+    return starts.box, starts
+
+
+def _actions(keys: ProblemFile, ranges: Mapping[str, Input]) -> Actions | None:
     if keys.inputs and keys.actions:
         raise InputError("give either [inputs] or [actions], not both")
-    if keys.inputs:
-        levels = [np.array(entry.choices) for entry in keys.inputs.values()]
+    if ranges:
+        levels = [np.array(entry.choices) for entry in ranges.values()]
         if (count := prod(map(len, levels))) > MAX_ACTIONS:
             raise InputError(
                 f"{count:,} combinations are beyond the limit of {MAX_ACTIONS:,}; use fewer levels"
             )
         inputs = mesh(levels)
-        names = tuple(map(",".join, product(*map(_level_names, keys.inputs, levels))))
-        return Actions(names, inputs, tuple(keys.inputs), pooled=True)
+        names = tuple(map(",".join, product(*map(_level_names, ranges, levels))))
+        return Actions(names, inputs, tuple(ranges), pooled=True)
     if not keys.actions:
         return None
     (first, width), *others = ((name, len(u)) for name, u in keys.actions.items())

@@ -13,6 +13,8 @@ import numpy as np
 from pydantic import ValidationError
 
 from npe2storm.arrays import Floats
+from npe2storm.data.environment import Environment
+from npe2storm.data.feedback import Feedback
 from npe2storm.data.logs.reader import FEWEST_PAIRS, Log
 from npe2storm.data.simulator import Simulator
 from npe2storm.data.transitions import Actions, Disturbance, Transitions
@@ -32,6 +34,7 @@ from npe2storm.pctl.syntax import (
 )
 from npe2storm.problem.rewards import build_reward
 from npe2storm.problem.schema import (
+    EPISODES,
     LOG_KEYS,
     MAX_CELLS,
     MAX_SAMPLES,
@@ -45,7 +48,8 @@ from npe2storm.space.boundaries import settle_boundaries
 from npe2storm.space.grid import Grid, shape_text
 from npe2storm.space.regions import Region
 from npe2storm.space.rewards import StepReward
-from npe2storm.space.states import BUILT_IN_LABELS, StateSpace, state_space
+from npe2storm.space.starts import SeenStarts, StartLaw
+from npe2storm.space.states import BUILT_IN_LABELS, TERMINATED, StateSpace, state_space
 from npe2storm.space.whole_steps import with_values_found
 
 MAX_SLOTS = 2 * MAX_CELLS  # the cells, and the pieces of space around them
@@ -71,6 +75,10 @@ class Problem:
     lipschitz: Lipschitz
     assumptions: Assumptions
     rebuild: Callable[[dict[str, Any]], "Problem"]  # from other keys, in the same place
+    starts: StartLaw | None = None  # if the question is about the average; `initial` then encloses them
+    environment: Environment | None = None
+    controller: Feedback | None = None
+    is_closed: bool = False  # whether all properties are about the controller
 
     def __repr__(self) -> str:
         return f"<Problem {self.name}: {', '.join(self.names)}; {len(self.properties)} properties>"
@@ -95,7 +103,17 @@ class Problem:
     @property
     def has_one_start(self) -> bool:
         """Whether all runs start alike, so that counting them answers for the initial set."""
-        return self.initial is not None and np.array_equal(*self.initial)
+        is_point = self.initial is not None and np.array_equal(*self.initial)
+        return is_point or bool(self.starts or self.environment) or self.starts_as_recorded
+
+    @property
+    def starts_as_recorded(self) -> bool:
+        return self.keys.initial == EPISODES
+
+    def starting_at(self, points: Floats) -> "Problem":
+        """Once it is known where episodes start."""
+        starts = SeenStarts(self.domain, points)
+        return replace(self, starts=starts, initial=starts.box)
 
     @property
     def given_cells(self) -> tuple[int, ...]:
@@ -117,7 +135,7 @@ class Problem:
     def calls(self) -> int:
         """Of the simulator, in all."""
         actions = self.actions or Actions.named()
-        return self.samples * (1 if actions.pooled else len(actions))
+        return self.samples * (1 if actions.pooled or self.environment else len(actions))
 
     def checked_samples(self, n: int | None) -> int:
         actions = self.actions or Actions.named()
@@ -126,7 +144,7 @@ class Problem:
                 raise InputError("is missing; say how many transitions to draw, as in samples = 20000")
             if n < (fewest := max(FEWEST_PAIRS, len(actions) * actions.pooled)):
                 raise InputError(f"{n} samples are too few; draw at least {fewest}, and better thousands")
-            if n * (1 if actions.pooled else len(actions)) > MAX_SAMPLES:
+            if n * (1 if actions.pooled or self.environment else len(actions)) > MAX_SAMPLES:
                 raise InputError(f"the limit is {MAX_SAMPLES:,} samples over all actions; draw fewer")
         return n
 
@@ -167,8 +185,17 @@ class Problem:
         actions, found = self.actions if data is None else data.actions, {}
         for name, keys in self.keys.rewards.items():
             with located(self.source, f"rewards.{name}"):
-                found[name] = build_reward(keys, self.domain, self.regions, actions, self.disturbances, data)
-        return found
+                found[name] = build_reward(
+                    keys,
+                    self.domain,
+                    self.regions,
+                    actions,
+                    self.disturbances,
+                    data,
+                    self.controller if self.is_closed else None,
+                )
+        # An episode that has terminated earns nothing.
+        return {name: each.widened(0) for name, each in found.items()} if self.environment else found
 
     @cached_property
     def shapes(self) -> list[Region]:
@@ -179,6 +206,7 @@ class Problem:
     def files(self) -> list[Path]:
         """Every file that belongs to the problem."""
         code = [self.simulator.function if self.simulator else None, self.law_source]
+        code += [self.controller and self.controller.code, self.environment and self.environment.source]
         found = [self.path, self.cache, *(self.log.sources if self.log else ())]
         found += [part.path for part in code if isinstance(part, UserCode)]
         return [path for path in found if isinstance(path, Path)]
@@ -214,7 +242,10 @@ class Problem:
         """A copy with some keys changed, as in `changed(data={"samples": 500})`. None removes a key."""
         keys = self.keys.as_given()
         for table, changes in tables.items():
-            merged = {**keys.get(table, {}), **changes}
+            if not isinstance(changes, Mapping):  # such as initial = "episodes"
+                keys[table] = changes
+                continue
+            merged = {**(old if isinstance(old := keys.get(table), dict) else {}), **changes}
             keys[table] = {key: value for key, value in merged.items() if value is not None}
         return self.rebuild(keys)
 
@@ -222,9 +253,10 @@ class Problem:
         """A log needs no policy to be named: it shows how it fared as it was run."""
         for name, entry in self.properties.items():
             totals = [part for part in subformulas(entry.formula) if isinstance(part, Expectation)]
-            needs_policy = several_actions and not (is_log and names_no_policy(entry.formula) and not totals)
+            as_run = self.controller or (is_log and (self.starts_as_recorded or not totals))
+            needs_policy = several_actions and not (as_run and names_no_policy(entry.formula))
             with located(self.source, f"properties.{name}"):
-                require_checkable(entry.formula, [*self.regions, *BUILT_IN_LABELS], needs_policy)
+                require_checkable(entry.formula, [*self.regions, *built_in_labels(self.keys)], needs_policy)
                 for part in subformulas(entry.formula):
                     if isinstance(part, PathProbability):
                         Progression(part.path)  # which refuses what no finite part of a run decides
@@ -242,6 +274,10 @@ class Problem:
                 f"{self.source}: policy: has no effect without several actions and a Pmax or Pmin property; "
                 "add those, or remove it"
             )
+
+
+def built_in_labels(keys: ProblemFile) -> list[str]:
+    return [*BUILT_IN_LABELS, *[TERMINATED] * (keys.data.environment is not None)]
 
 
 def names_no_policy(formula: Formula) -> bool:

@@ -64,6 +64,8 @@ def load_transitions(problem: Problem | Path | str, executor: Executor | None = 
     if problem.simulator:
         data = problem.simulator.draw(problem.samples, problem.seed, executor, problem.cache)
         return replace(data, variables=problem.domain)
+    if problem.environment:
+        raise InputError(f"{problem.source}: an environment gives only whole episodes; use run or export")
     if problem.log is None:
         raise InputError(f'{problem.source}: data: give file = "data.csv" or simulator = "file.py:step"')
     data = replace(problem.log.read(), variables=problem.domain, reading=problem.reading)

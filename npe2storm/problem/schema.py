@@ -25,10 +25,12 @@ MAX_CELLS = 20_000_000
 MAX_VARIABLES = 30  # NumPy indexes at most 32 axes
 MAX_VALUES = 100_000  # that one variable lists
 MAX_ACTIONS = 10_000
+LEVELS = 5  # of an input that gives none, since a controller or an environment comes with it
 MAX_DISTURBANCES = 4  # every combination of their levels is probed
 MAX_DISTURBANCE_LEVELS = 100
 MAX_SAMPLES = 1_000_000_000  # over all actions
 
+EPISODES = "episodes"  # as `initial`
 METHODS = ("adaptive", "paper", "empirical", "certified", "model-based", "point-mdp")
 KNOWN_LAW_METHODS = ("model-based", "point-mdp")
 BANDWIDTH_RULES = ("scott", "silverman", "rate", "cv")
@@ -192,7 +194,7 @@ class Input(Section):
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
-        if self.given("values", "range", "levels") not in (["values"], ["range", "levels"]):
+        if self.given("values", "range", "levels") not in (["values"], ["range"], ["range", "levels"]):
             raise ValueError("give either values, or both range and levels")
         if self.values and len(set(self.values)) < len(self.values):
             raise ValueError("a value is listed twice")
@@ -200,10 +202,10 @@ class Input(Section):
 
     @property
     def choices(self) -> tuple[float, ...]:
-        if self.range is None or self.levels is None:
+        if self.range is None:
             return self.values or ()
         lo, hi = self.range
-        inner = np.round(np.linspace(lo, hi, self.levels)[1:-1], 12 - int(np.log10(hi - lo))) + 0.0
+        inner = np.round(np.linspace(lo, hi, self.levels or LEVELS)[1:-1], 12 - int(np.log10(hi - lo))) + 0.0
         return (lo, *inner.tolist(), hi)  # 0.2 as a user would type it, not 0.19999999999999996
 
 
@@ -229,10 +231,14 @@ class Reward(Section):
     range: Range | None = None  # what a step may earn where nothing is known, if that is more than is seen
 
 
+def _expression(value: Any) -> Any:
+    return str(value) if isinstance(value, Real) and not isinstance(value, bool) else value
+
+
 def _reward(value: Any) -> Any:
     if isinstance(value, dict | Reward):
         return value
-    return {"per_step": str(value) if isinstance(value, Real) and not isinstance(value, bool) else value}
+    return {"per_step": _expression(value)}
 
 
 class PolicyKeys(Section):
@@ -312,6 +318,9 @@ class Data(Section):
     vectorized: bool = True
     cache: Any = None
 
+    environment: Any = None  # a Gymnasium id; or a function that makes one, also as "file.py:name"
+    options: dict[str, Any] = {}
+
     law: Any = None  # "file.py:name", or from Python the object
 
     # From Python only: a data frame, or arrays.
@@ -322,7 +331,7 @@ class Data(Section):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        sources = self.given("file", "simulator", "table", "x")
+        sources = self.given("file", "simulator", "environment", "table", "x")
         if len(sources) > 1:
             raise ValueError(f"give either {sources[0]} or {sources[1]}, not both")
         if not sources and not self.given("law", "samples"):
@@ -332,6 +341,9 @@ class Data(Section):
             raise ValueError(
                 f"{idle[0]} has no effect without a {'simulator' if recorded else 'file'}; remove it"
             )
+        if idle := self.given(*(("options",) if self.environment is None else ("vectorized", "cache"))):
+            other = "without" if self.environment is None else "with"
+            raise ValueError(f"{idle[0]} has no effect {other} an environment; remove it")
         if self.x is None and (idle := self.given("x_next", "u")):
             raise ValueError(f"{idle[0]} has no effect without x; remove it")
         if self.x is not None and self.given("next"):
@@ -402,6 +414,33 @@ class Assumptions(Section):
     lipschitz: NonNegative | None = None
 
 
+class ControllerKeys(Section):
+    function: Any = None  # "file.py:name"; or from Python the function, class or object
+    rule: dict[str, Annotated[str, BeforeValidator(_expression)]] | None = None  # by input
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if len(self.given("function", "rule")) > 1:
+            raise ValueError("give either function or rule, not both")
+        return self
+
+
+def _start(value: Any, as_side: ValidatorFunctionWrapHandler) -> Any:
+    if not isinstance(value, dict):
+        return _or_name(value, as_side)
+    parameters = {key: each for key, each in value.items() if key != "law"}
+    if not (
+        isinstance(value.get("law"), str)
+        and all(isinstance(_number(each), Real) for each in parameters.values())
+    ):
+        raise ValueError('write a law with its parameters, as in { law = "norm", scale = 0.3 }')
+    return value
+
+
+def _initial(value: Any, as_table: ValidatorFunctionWrapHandler) -> Any:
+    return _choose(value, (EPISODES,)) if isinstance(value, str) else as_table(value)
+
+
 class ProblemFile(Section):
     version: Literal[1] = 1
     state: Annotated[dict[str, StateVariable], Field(min_length=1, max_length=MAX_VARIABLES)]
@@ -413,7 +452,9 @@ class ProblemFile(Section):
     disturbances: Annotated[dict[str, DisturbanceKeys], Field(max_length=MAX_DISTURBANCES)] = {}
     rewards: dict[str, Annotated[Reward, BeforeValidator(_reward)]] = {}
     policy: PolicyKeys = PolicyKeys()
-    initial: dict[str, Annotated[PointOrSide, WrapValidator(_or_name)]] = {}
+    controller: ControllerKeys = ControllerKeys()
+    # Or EPISODES.
+    initial: Annotated[dict[str, Annotated[PointOrSide, WrapValidator(_start)]], WrapValidator(_initial)] = {}
     estimator: Estimator = Estimator()
     model: Model = Model()
     lipschitz: Lipschitz = Lipschitz()

@@ -21,19 +21,21 @@ def write_counterexamples(result: Result, path: Path) -> None:
     ]
     if tables:
         with path.open("wb") as file:
-            pl.concat(tables, how="diagonal").write_csv(file)
+            pl.concat(tables, how="diagonal_relaxed").write_csv(file)
 
 
 def _table(result: Result, name: str, number: int, run: Run) -> pl.DataFrame:
     """A row for each state, with what was done there. Nothing was in the last."""
-    actions, rows = result.data.actions, len(run.states)
+    controller, rows = result.problem.controller, len(run.states)
+    actions = controller.actions if controller else result.data.actions
     columns: dict[str, list[object]] = {}
     for axis, values in zip(result.problem.domain.axes, run.states.T.tolist()):
         labels = dict(enumerate(map(as_text, axis.labels))) if isinstance(axis, ValueAxis) else {}
         columns[axis.name] = [labels.get(value, str(value)) for value in values] if labels else values
-    if len(actions) > 1:
-        columns["action"] = [as_text(actions.names[index]) for index in run.actions] + [None]
-    for key, values in zip(actions.input_names, actions.inputs[run.actions].T.tolist()):
+    taken = run.actions if run.actions.ndim == 2 else np.c_[run.actions, actions.inputs[run.actions]]
+    if len(actions) > 1 and (taken[:, 0] >= 0).all():
+        columns["action"] = [as_text(actions.names[int(index)]) for index in taken[:, 0]] + [None]
+    for key, values in zip(actions.input_names, taken[:, 1:].T.tolist()):
         columns[key] = [*values, None]
     place = {"property": [as_text(name)] * rows, "run": [number] * rows, "step": np.arange(rows)}
     return pl.DataFrame({fresh_name(key, columns): values for key, values in place.items()} | columns)

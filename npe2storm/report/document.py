@@ -25,7 +25,9 @@ def result_document(result: Result) -> dict[str, Any]:
     counts = np.bincount(data.action[data.action >= 0], minlength=len(data.actions))
     keys = problem.keys.as_given()
     keys["data"] = {key: _described(value) for key, value in keys["data"].items()}
-    if problem.simulator:
+    if problem.controller and "function" in keys["controller"]:
+        keys["controller"]["function"] = _described(keys["controller"]["function"])
+    if problem.simulator or problem.environment:
         keys["data"]["seed"] = problem.seed
     document = {
         "format": RESULT_FORMAT,
@@ -92,6 +94,7 @@ def _answer(result: Result, answer: Answer) -> dict[str, Any]:
         and {"grid": [axis.document() for axis in finer.grid.axes], "start": finer.start},
         "learned_policy": answer.learned is not None,
         "start": answer.start and _claim(answer.start),
+        "controller": answer.theirs and answer.theirs.start and _claim(answer.theirs.start),
         "range": answer.range,
         "progress": answer.progress and answer.progress.names,
         "shield": answer.shield and _shield(answer.shield, worst),
@@ -138,6 +141,8 @@ def _shield(shield: Shield, cell: int) -> dict[str, Any]:
 def _described(value: Any) -> Any:
     """A key of [data] as written, but not the bulk of arrays given in Python."""
     if isinstance(value, tuple) and all(isinstance(part, str | Path) for part in value):
+        return value
+    if isinstance(value, dict) and all(isinstance(each, str | int | float) for each in value.values()):
         return value
     return value if isinstance(value, str | int | Path | UserCode) else f"<{type(value).__name__}>"
 

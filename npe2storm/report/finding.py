@@ -7,7 +7,9 @@ import numpy as np
 
 from npe2storm.abstraction.protocol import NO_GUARANTEE, Guarantee
 from npe2storm.arrays import Floats
+from npe2storm.pctl.parser import parse
 from npe2storm.pctl.syntax import Operator
+from npe2storm.problem.definition import names_no_policy
 from npe2storm.report.cells import decided, extreme_cells, featured_cell, is_chance
 from npe2storm.report.headline import Fact, headline_of
 from npe2storm.report.question import count, question, terms
@@ -49,7 +51,12 @@ def findings(result: Result) -> Iterator[Finding]:
             if term not in defined
         ]
         defined.update(new)
-        facts = [*headline.facts, *_policy(result, answer), *_shield(result, answer)]
+        facts = [
+            *headline.facts,
+            *_policy(result, answer),
+            *_theirs(result, answer),
+            *_shield(result, answer),
+        ]
         facts += _trust(result, answer)
         if isinstance(formula, Operator):
             facts += _checked(result, answer, headline.status)
@@ -66,8 +73,17 @@ def findings(result: Result) -> Iterator[Finding]:
 
 
 def question_of(result: Result, answer: Answer) -> str:
-    formula = result.problem.properties[answer.name].formula
-    return question(formula, result.data, as_run=answer.guarantee.kind == "observed")
+    """As it was written, which a model of an environment may have added to."""
+    problem, formula = result.problem, result.problem.properties[answer.name].formula
+    formula = parse(answer.text) if problem.environment else formula
+    if problem.controller and names_no_policy(formula):
+        return question(formula, result.data, "Under the controller")
+    is_as_run = answer.guarantee.kind == "observed" or (
+        answer.start and answer.start.sources == ("episodes",)
+    )
+    return question(
+        formula, result.data, "As the system was run" * bool(is_as_run and len(result.data.actions) > 1)
+    )
 
 
 def guarantee_text(guarantee: Guarantee) -> str:
@@ -100,6 +116,8 @@ def _trust(result: Result, answer: Answer) -> list[Fact]:
 
 
 def _policy(result: Result, answer: Answer) -> list[Fact]:
+    if answer.has_policy and answer.start and answer.start.scope == "on average":
+        return [("Policy", "load_policy gives its action in each state")]
     if answer.learned and answer.own_start and answer.horizon != 0:
         lo, hi = answer.own_start.box
         middle = result.space.ranges.snapped((lo + hi)[None] / 2)[0]
@@ -115,6 +133,28 @@ def _policy(result: Result, answer: Answer) -> list[Fact]:
     if answer.progress:
         text += "; later actions depend on how far the run has come in the formula"
     return [("Policy", text)]
+
+
+def _theirs(result: Result, answer: Answer) -> list[Fact]:
+    if (theirs := answer.theirs) is None:
+        return []
+    chance, start, actions = is_chance(result, answer), theirs.start, result.data.actions
+    text = f"{interval(theirs.lower.mean(), theirs.upper.mean(), chance)} on average over the cells"
+    if start:
+        text = (
+            f"{interval(start.lower, start.upper, chance)} from the start; {guarantee_text(start.guarantee)}"
+        )
+    facts = [("Controller", text)]
+    if found := answer.difference:
+        place = ", ".join(
+            axis.value_text(value) for axis, value in zip(result.problem.domain.axes, found.state)
+        )
+        index, *inputs = found.theirs
+        own = ",".join(f"{name}={value:.4g}" for name, value in zip(actions.input_names, inputs))
+        own = own if index < 0 else actions.names[int(index)]
+        text = f"most at {place}, at step {found.step}: the controller takes {own}, and our policy "
+        facts.append(("They differ", text + actions.names[found.ours]))
+    return facts
 
 
 def _shield(result: Result, answer: Answer) -> list[Fact]:

@@ -38,10 +38,10 @@ BUILT_IN = {  # where each holds, and where it does not
 }
 
 
-def question(formula: Formula, data: Transitions, as_run: bool = False) -> str:
-    """`as_run`: of the actions that a log took, and not of policies."""
-    text = _Wording(data, len(data.actions) > 1 and not as_run).question(formula)
-    return f"As the system was run, {text[0].lower()}{text[1:]}" if as_run and len(data.actions) > 1 else text
+def question(formula: Formula, data: Transitions, opening: str = "") -> str:
+    """An `opening` says who chose the actions, if it is not about policies."""
+    text = _Wording(data, len(data.actions) > 1 and not opening).question(formula)
+    return f"{opening}, {text[0].lower()}{text[1:]}" if opening else text
 
 
 def terms(problem: Problem, formula: Formula, as_run: bool = False) -> Iterator[str]:

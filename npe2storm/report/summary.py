@@ -92,7 +92,11 @@ def _data(result: Result) -> str:
     if not (len(data) or "simulator_calls" in result.settings):
         return "none; the transition law is known"
     is_drawn = data.drawn_from is not None or "simulator_calls" in result.settings
-    origin = "from the simulator" if is_drawn else "as recorded"
+    origin = (
+        f"from the {'environment' if result.problem.environment else 'simulator'}"
+        if is_drawn
+        else "as recorded"
+    )
     if data.stretch is not None:
         origin = f"from a log, in {count(len(np.unique(data.stretch)), 'unbroken stretch')}"
     parts = [f"{count(result.settings.get('simulator_calls', len(data)), 'transition')} {origin}"]

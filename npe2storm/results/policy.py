@@ -1,7 +1,7 @@
 """A policy as a function of the state and the step."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -62,19 +62,7 @@ class Policy(ABC):
 
     def chooser(self) -> Chooser:
         """For many runs at once. It keeps each one's progress."""
-        progress = np.zeros(0, int)
-
-        def choose(step: int, runs: Ints, x: Floats, memory: Ints) -> Ints:
-            nonlocal progress
-            if self.progress is None:
-                return self.indices(x, step).astype(int)
-            if step == 0:
-                progress = np.zeros(runs.max() + 1, int)
-            before = progress[runs]
-            progress[runs] = self.advanced(x, before)
-            return self.indices(x, step, before).astype(int)
-
-        return choose
+        return _Runs(self)
 
     def _progress_at(self, step: int, progress: str | Ints | None) -> int | Ints:
         """Its number, if the policy has such a step."""
@@ -98,3 +86,18 @@ class Policy(ABC):
         if np.size(state) != len(names) or not np.isfinite(point := self.grid.states(state)).all():
             raise InputError(f"a state is one finite number for each of {', '.join(names)}, not {state!r}")
         return point
+
+
+@dataclass(eq=False)
+class _Runs:
+    policy: Policy
+    progress: Ints = field(default_factory=lambda: np.zeros(0, int))
+
+    def __call__(self, step: int, runs: Ints, x: Floats, memory: Ints) -> Ints:
+        if self.policy.progress is None:
+            return self.policy.indices(x, step).astype(int)
+        if step == 0:
+            self.progress = np.zeros(runs.max() + 1, int)
+        before = self.progress[runs]
+        self.progress[runs] = self.policy.advanced(x, before)
+        return self.policy.indices(x, step, before).astype(int)

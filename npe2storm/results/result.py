@@ -60,6 +60,16 @@ class LandingPolicy:
 
 
 @dataclass(frozen=True, eq=False)
+class Difference:
+    """Where the user's controller and our policy differ most."""
+
+    state: Floats
+    step: int
+    theirs: Floats  # the action's index, or -1 under [inputs]; and then the inputs
+    ours: int  # an index of the actions
+
+
+@dataclass(frozen=True, eq=False)
 class Answer:
     """One property's result. Arrays have the grid's shape."""
 
@@ -91,6 +101,8 @@ class Answer:
     start: Claim | None = None  # None on a lattice without an initial set
     landing_policy: LandingPolicy | None = None  # where it is finer than the cells
     learned: Learned | None = None  # without a lattice, it takes the place of `policy`
+    theirs: "Answer | None" = None  # for the user's controller, if this one is for the best policy
+    difference: Difference | None = None
 
     @property
     def has_policy(self) -> bool:
@@ -106,6 +118,8 @@ class Answer:
         elsewhere, and the whole range where nothing is claimed."""
         states = self.space.ranges.states(points)
         cell, claimed = self.space.grid.cell_of(states), self.space.speaks_for(states)
+        if isinstance(self.space, InitialSpace) and self.start and self.start.scope == "on average":
+            claimed[:] = False
         lower = np.where(claimed, self.lower.flat[cell], self.range[0])
         upper = np.where(claimed, self.upper.flat[cell], self.range[1])
         if (start := self.own_start) is None or start.scope != "every point":

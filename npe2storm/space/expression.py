@@ -29,6 +29,8 @@ FUNCTIONS: Operations = {
     "cos": (1, intervals.cosine),
     "min": (2, increasing(np.minimum)),
     "max": (2, increasing(np.maximum)),
+    "clip": (3, increasing(np.clip)),
+    "where": (3, intervals.where),
 }
 CONNECTIVES: Operations = {
     "negation": (1, intervals.negation),

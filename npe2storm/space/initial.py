@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 
@@ -15,12 +14,6 @@ from npe2storm.space.states import MAYBE_PREFIX, StateSpace
 
 Box = tuple[Floats, Floats]  # the lowest and the highest corner
 ROUNDING = 1e-12  # of a range
-
-
-class StartLaw(Protocol):
-    """How runs start. Some may do so beyond the ranges."""
-
-    def draw(self, count: int, rng: np.random.Generator) -> Floats: ...
 
 
 @dataclass(frozen=True, eq=False)

@@ -77,6 +77,12 @@ def equal(a: Interval, b: Interval) -> Interval:
     return below[0] & above[0], below[1] & above[1]
 
 
+def where(condition: Interval, a: Interval, b: Interval) -> Interval:
+    """Any number but 0 is true."""
+    never, maybe_not = equal(condition, (0.0, 0.0))
+    return _hull(*(np.where(is_false, q, p) for is_false in (never, maybe_not) for p, q in zip(a, b)))
+
+
 def negation(a: Interval) -> Interval:
     return ~a[1], ~a[0]
 

@@ -7,6 +7,7 @@ from npe2storm.api.choose_route import choose_route
 from npe2storm.api.run import solve
 from npe2storm.errors import InputError
 from npe2storm.problem import Problem, load_problem, load_transitions
+from npe2storm.problem.closed_loop import open_loop
 from npe2storm.results.result import Result
 from npe2storm.runtime.executors import open_executor
 from npe2storm.validation.comparison import Comparison, Validation, compare
@@ -34,7 +35,12 @@ def validate(
         if value < least:
             raise InputError(f"{name} must be at least {least}, not {value}")
     known = subject if isinstance(subject, Result) else None
-    problem = subject.problem if isinstance(subject, Result) else load_problem(subject)
+    problem = open_loop(subject.problem if isinstance(subject, Result) else load_problem(subject))
+    if problem.environment or (problem.controller and (problem.log or problem.controller.has_memory)):
+        raise InputError(
+            f"{problem.source}: validation steps a simulator from any state, or predicts a log as it was "
+            "run; so it takes no environment, and only a simulator's controller without a memory"
+        )
     with open_executor(workers, scheduler) as executor:
         if known is None and problem.simulator and choose_route(problem, may_run=True).name != "lattice":
             solved = solve_operators(problem, None, workers=workers, scheduler=scheduler)

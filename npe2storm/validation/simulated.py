@@ -8,6 +8,7 @@ from itertools import cycle, product
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.data.closed_loop import ClosedLoop
 from npe2storm.data.simulator import Simulator
 from npe2storm.data.transitions import Disturbance
 from npe2storm.pctl.syntax import Expectation, Operator
@@ -18,12 +19,13 @@ from npe2storm.runtime.executors import in_order
 from npe2storm.runtime.progress import track
 from npe2storm.solvers.forward.extremes import spread_starts
 from npe2storm.solvers.forward.objective import Scene
-from npe2storm.solvers.forward.runs import no_choice
+from npe2storm.solvers.forward.runs import Advance, Chooser, no_choice
 from npe2storm.space.initial import initial_box
 from npe2storm.space.rewards import Taken
 from npe2storm.validation.comparison import Trial, Validation, compare
 from npe2storm.validation.paths import Judge, Solved
 
+INITIAL = "initial set"
 STREAM = 0x76616C  # keeps these random numbers apart from the samples'
 
 
@@ -41,6 +43,10 @@ class Batch:
 
     def outcomes(self) -> tuple[Bools, Bools] | tuple[Floats, Floats]:
         """The least and the greatest that each run shows."""
+        if isinstance(simulator := self.simulator, ClosedLoop) and not simulator.actions.disturbances:
+            return self._followed(
+                simulator.controller.chooser(), lambda _, x, taken: simulator.step(x, taken, self.rng)
+            )
         own = self.policy.chooser() if self.policy else no_choice
 
         def choose(step: int, runs: Ints, x: Floats, memory: Ints) -> Taken:
@@ -48,7 +54,10 @@ class Batch:
                 0
             )  # where the policy has no action, the bounds hold for any
 
-        least, greatest, _ = self.judge.follow(self.formula, self.starts, choose, self._stepped)
+        return self._followed(choose, self._stepped)
+
+    def _followed(self, choose: Chooser, advance: Advance) -> tuple[Bools, Bools] | tuple[Floats, Floats]:
+        least, greatest, _ = self.judge.follow(self.formula, self.starts, choose, advance)
         return (least, greatest) if isinstance(self.formula, Expectation) else (least > 0, greatest > 0)
 
     def _stepped(self, runs: Ints, x: Floats, chosen: Ints) -> Floats:
@@ -74,6 +83,8 @@ def simulate(solved: Solved, simulator: Simulator, runs: int, cells: int, execut
         outcomes = track(in_order(executor, Batch.outcomes, batches), "Simulating", len(groups))
         for outcome, (group, x, _) in zip(outcomes, groups):
             lower, upper = answer.at(x)
+            if group.startswith(INITIAL) and answer.start and answer.start.scope == "on average":
+                lower, upper = (np.full(len(x), end) for end in (answer.start.lower, answer.start.upper))
             estimate = answer.estimate.flat[result.space.grid.cell_of(x)].clip(lower, upper)
             trials.append(Trial(name, group, lower, upper, estimate, *outcome))
     under = " under each property's policy" * (len(simulator.actions) > 1)
@@ -100,12 +111,14 @@ def _starts(
 ) -> dict[str, Floats]:
     """Spread over the initial set; then one point in each of some cells, from low estimates to high ones.
     Without a lattice, points of the initial set, most of them on its sides, take the place of the cells."""
-    grid = result.space.ranges
+    grid, law = result.space.ranges, result.problem.starts
     lo, hi = np.clip(result.problem.initial or (grid.lo, grid.hi), grid.lo, grid.hi)
-    starts: dict[str, Floats] = {"initial set": grid.drawn(lo, hi, runs, rng)}
+    starts: dict[str, Floats] = {INITIAL: law.draw(runs, rng) if law else grid.drawn(lo, hi, runs, rng)}
     if not result.on_lattice:
         scene = Scene(grid, {}, initial_box(grid, result.problem.initial))
-        for point in np.unique(spread_starts(scene, cells, rng), axis=0) if (lo < hi).any() else ():
+        for point in (
+            np.unique(spread_starts(scene, cells, rng), axis=0) if (lo < hi).any() and not law else ()
+        ):
             starts[f"({', '.join(f'{value:.3g}' for value in point)})"] = np.tile(point, (runs, 1))
         return starts
     width = (answer.upper - answer.lower).ravel()

@@ -61,7 +61,15 @@ def consecutive_pairs(
         between=state[start[:, None] + np.arange(1, every)] if every > 1 and len(start) else None,
         started_outside=outside,
         notes=tuple(notes),
-        history=History(state, np.r_[rows.joined, False][:n], start, every, rows.seconds, breaks.for_cause),
+        history=History(
+            state,
+            np.r_[rows.joined, False][:n],
+            start,
+            every,
+            rows.seconds,
+            breaks.for_cause,
+            np.flatnonzero(np.isinf(np.r_[np.inf, rows.apart][:n])),
+        ),
         lost=_lost(state[lost], chosen, actions),
     )
 

@@ -9,7 +9,7 @@ from npe2storm.pctl.automaton import START
 from npe2storm.solvers.forward.checks import find_misfit
 from npe2storm.solvers.forward.extremes import extreme_start, spread_starts
 from npe2storm.solvers.forward.foresight import bound_every_policy
-from npe2storm.solvers.forward.point_bounds import MOST_MENDS, PointBounds, bound_point
+from npe2storm.solvers.forward.point_bounds import MOST_MENDS, MOST_RUNS, PointBounds, bound_point
 from npe2storm.solvers.forward.policy import LearnedPolicy
 from npe2storm.solvers.forward.rollout import WATCHED_RUNS, Model, Trace, joined
 from npe2storm.solvers.forward.tuning import TUNING
@@ -28,8 +28,8 @@ class BoxBounds:
 def bound_box(model: Model, risk: float, rng: np.random.Generator) -> BoxBounds:
     lo, hi = model.scene.box
     seed = int(rng.integers(2**32))
-    if (lo == hi).all():
-        bounds = bound_point(model, lo, risk, seed)
+    if model.scene.is_one_start:
+        bounds = bound_point(model, model.scene.starts(MOST_RUNS, rng) if model.scene.law else lo, risk, seed)
         return BoxBounds(bounds, bounds, lo, lo)
     worst_start, best_start = extreme_starts(model, rng, thorough=True)
     worst = bound_point(model, worst_start, risk, seed, side=0)
@@ -67,7 +67,12 @@ def upper_for_every_policy(
 ) -> float:
     """The best policy's sampling error is taken to be like that of ours."""
     ours = bounds.best
-    if values is None or ours.upper >= TUNING.near_the_top or ours.possible < TUNING.least_signal:
+    if (
+        values is None
+        or model.scene.law
+        or ours.upper >= TUNING.near_the_top
+        or ours.possible < TUNING.least_signal
+    ):
         return 1.0
     if ours.was_mended:  # only where our own policy goes, and may be as wrong elsewhere
         return 1.0

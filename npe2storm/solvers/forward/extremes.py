@@ -27,6 +27,8 @@ CLIMBERS, CLIMBS = 200, 40
 
 def spread_starts(scene: Scene, count: int, rng: np.random.Generator) -> Floats:
     """From all within the box to all in its corners, where extremes mostly lie and even points never do."""
+    if scene.law:
+        return scene.starts(count, rng)
     lo, hi = scene.box
     even = scene.domain.drawn(lo, hi, count, rng)
     sides = np.where(rng.random(even.shape) < 0.5, lo, hi)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from npe2storm.arrays import Floats
-from npe2storm.data.budget import Budget
+from npe2storm.data.budget import Budget, Calls
 from npe2storm.data.transitions import Transitions
 from npe2storm.laws.learned.system_law import Law
 from npe2storm.solvers.forward.advice import where_to_sample
@@ -20,6 +20,7 @@ from npe2storm.solvers.forward.extremes import spread_starts
 from npe2storm.solvers.forward.learning import Lesson, learn
 from npe2storm.solvers.forward.objective import Objective, Scene
 from npe2storm.solvers.forward.plain import Trials, sharing_runs, widened
+from npe2storm.solvers.forward.playing import as_seen, survey
 from npe2storm.solvers.forward.policy import LearnedPolicy
 from npe2storm.solvers.forward.pools import Pools, fit_pools
 from npe2storm.solvers.forward.rollout import Model
@@ -72,19 +73,19 @@ class ForwardMethod:
 
     def explore(self, budget: Budget) -> None:
         """Learns the policies, if there is a choice and none are given."""
-        if (actions := len(budget.simulator.actions)) > 1 and not self.given:
-            budget.draw_evenly(int(TUNING.even_share * budget.calls))
+        if (actions := len(budget.actions)) > 1 and not self.given:
+            survey(budget, self.scene, list(self.objectives.values()), int(TUNING.even_share * budget.calls))
             self._fit(budget)
             self._learn(ROUNDS - 1)
             self._explore(budget, actions)
             self._fit(budget)
             self._learn(ROUNDS - 1)
 
-    def from_simulator(self, budget: Budget) -> dict[str, Finding]:
+    def from_simulator(self, budget: Calls) -> dict[str, Finding]:
         """After `explore`. It spends any calls that are left on runs from the box."""
         kept = 0 if len(budget.data) else int(TUNING.wider_share * budget.calls)
-        groups = sharing_runs(self.objectives, len(budget.simulator.actions) > 1)
-        for done, names in enumerate(groups if (self.scene.box[0] < self.scene.box[1]).any() else ()):
+        groups = sharing_runs(self.objectives, len(budget.actions) > 1)
+        for done, names in enumerate(groups if not self.scene.is_one_start else ()):
             objectives = [self.objectives[name] for name in names]
             trials = Trials(budget, self.scene, objectives, self.chooser(names[0]))
             self._visit_the_box(trials, names, (budget.left - kept) // (len(groups) - done))
@@ -96,12 +97,16 @@ class ForwardMethod:
         return {name: self._finding(name) for name in self.objectives}
 
     def _fit(self, budget: Budget) -> None:
-        if not len(budget.data):  # every run was decided where it started
+        if isinstance(budget, Calls) and not len(budget.data):  # every run was decided where it started
             budget.draw_evenly(budget.left // 4)
+        self.scene = as_seen(self.scene, budget)
         self.law = fit_pools(self.scene.domain, budget.data)
 
     def chooser(self, name: str) -> Chooser:
         return self._lessons[name].policy if name in self._lessons else self.given.get(name, no_choice)
+
+    def policy(self, name: str) -> LearnedPolicy | None:
+        return self._lessons[name].policy if name in self._lessons else None
 
     def _model(self, name: str) -> Model:
         assert self.law

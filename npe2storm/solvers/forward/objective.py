@@ -29,9 +29,10 @@ from npe2storm.pctl.syntax import (
 from npe2storm.pctl.task import Task
 from npe2storm.pctl.truth import truth_of
 from npe2storm.space.grid import Grid
-from npe2storm.space.initial import Box, StartLaw
+from npe2storm.space.initial import Box
 from npe2storm.space.regions import Boxes, Region
 from npe2storm.space.rewards import StepReward, Taken
+from npe2storm.space.starts import StartLaw
 from npe2storm.space.states import TERMINATED
 
 MOST_LABELS = 12  # in one formula; each doubles its letters
@@ -45,6 +46,10 @@ class Scene:
     regions: Mapping[str, Region]
     box: Box  # the initial set
     law: StartLaw | None = None  # of the start, if the question is about the average
+
+    @property
+    def is_one_start(self) -> bool:
+        return self.law is not None or np.array_equal(*self.box)
 
     def starts(self, count: int, rng: np.random.Generator) -> Floats:
         """By their law, or evenly over the box."""

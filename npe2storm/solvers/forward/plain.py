@@ -1,14 +1,17 @@
 """Plain runs of the real system, within a budget of calls."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import reduce
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from operator import add
 
 import numpy as np
 
 from npe2storm.arrays import Floats, Ints
-from npe2storm.data.budget import Budget
+from npe2storm.data.budget import Budget, Draw, Episodes, Live
+from npe2storm.data.environment import COPIES
+from npe2storm.runtime.executors import InProcess, in_order
 from npe2storm.solvers.forward.counting import Count
 from npe2storm.solvers.forward.objective import Objective, Scene
 from npe2storm.solvers.forward.runs import LONGEST_RUN, Chooser, Recorder, follow
@@ -20,6 +23,7 @@ FEWEST_PILOTS = 5
 SPARE_ERRORS = 2.5  # of the runs' total length, so that the calls seldom run out
 STEPS_AT_ONCE = 1_000_000
 BATCHES = 16  # at least, so that if the calls do run out, they cut only the last few runs short
+PART = COPIES  # episodes that a worker plays at a time
 
 Batch = tuple[list[Count], Ints]  # for each objective; and the steps of each run
 
@@ -48,10 +52,12 @@ class Trials:
         """On runs for their transitions alone, from starts drawn among these."""
         end, longest = self.budget.left - calls, self._longest(calls)
         draw = self.scene.starts if starts is None else lambda count, rng: rng.choice(starts, count)
+        length = float(longest)
         while (left := self.budget.left - end) > calls / 50:
-            runs = max(left // longest, 1)
-            if not sum(lengths.sum() for _, lengths in self._batches(runs, runs, longest, end, draw)):
+            runs = max(int(left / length), 1)
+            if not (steps := sum(own.sum() for _, own in self._batches(runs, runs, longest, end, draw))):
                 return
+            length = min(1.5 * steps / runs, longest)  # so that few are cut short
 
     def _longest(self, calls: int) -> int:
         cut = min(LONGEST_RUN, calls // FEWEST_RUNS)
@@ -78,22 +84,50 @@ class Trials:
         at_once: int,
         longest: int,
         end: int,
-        draw: Callable[[int, np.random.Generator], Floats],
+        draw: Draw,
     ) -> Iterator[Batch]:
         """Until only `end` calls are left."""
-        at_once = min(at_once, -(-STEPS_AT_ONCE // longest))
-        for first in range(0, runs, at_once):
-            yield self._batch(draw(min(at_once, runs - first), self.budget.rng), longest, end)
+        budget, at_once = self.budget, min(at_once, -(-STEPS_AT_ONCE // longest))
+        if isinstance(budget, Episodes):
+            # Parts that are sure to be affordable have the same outcome wherever they are played.
+            while parts := min(runs, (budget.left - end) // longest) // PART:
+                own = [replace(self, budget=budget.part(PART * longest)) for _ in range(parts)]
+                is_shared = not isinstance(budget.executor, InProcess | None) and _can_be_sent(own[0])
+                executor = budget.executor if is_shared else None
+                for part, batches in in_order(executor, partial(_play, longest), own):
+                    budget.absorb(part)
+                    yield from batches
+                runs -= parts * PART
+        yield from self._here(runs, at_once, longest, end, draw)
 
-    def _batch(self, starts: Floats, longest: int, end: int) -> Batch:
+    def _here(self, runs: int, at_once: int, longest: int, end: int, draw: Draw) -> Iterator[Batch]:
+        while runs:
+            yield (batch := self._batch(self.budget.begin(min(at_once, runs), draw), longest, end))
+            runs -= len(batch[1])
+
+    def _batch(self, live: Live, longest: int, end: int) -> Batch:
         def advance(runs: Ints, x: Floats, action: Taken) -> Floats:
             return (
-                self.budget.step(x, action) if self.budget.left - len(x) >= end else np.full(x.shape, np.nan)
+                live.step(runs, x, action) if self.budget.left - len(x) >= end else np.full(x.shape, np.nan)
             )
 
-        recorder = Recorder(starts, advance)
-        tallies = follow(self.scene, self.objectives, starts, self.choose, recorder, longest)
+        recorder = Recorder(live.starts, advance)
+        tallies = follow(self.scene, self.objectives, live.starts, self.choose, recorder, longest, live.ended)
         return [Count.of(tally, recorder) for tally in tallies], np.max([tally.took for tally in tallies], 0)
+
+
+def _play(longest: int, trials: Trials) -> tuple[Episodes, list[Batch]]:
+    assert isinstance(trials.budget, Episodes)
+    return trials.budget, list(trials._here(PART, PART, longest, 0, trials.scene.starts))
+
+
+def _can_be_sent(trials: Trials) -> bool:
+    """What cannot, such as a function that was defined within another, plays in this process."""
+    try:
+        pickle.dumps(trials)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
+    return True
 
 
 def sharing_runs(names: Iterable[str], has_choice: bool) -> list[list[str]]:

@@ -1,4 +1,4 @@
-"""Bounds on a policy's gain from one start.
+"""Bounds on a policy's gain from one start, or on average over many.
 
 The estimate is the mean gain of runs of the law. Each side's margin is
 
@@ -50,7 +50,7 @@ class _Trial:
 
     def __init__(self, model: Model, start: Floats, runs: int, seed: int) -> None:
         self.model, self.trace = model, Trace()
-        self.tally = model.run(np.tile(start, (runs, 1)), seed, self.trace)
+        self.tally = model.run(np.resize(start, (runs, start.shape[-1])), seed, self.trace)
         self.gains = np.array([self.tally.sure, self.tally.possible])
         self.means = self.gains.mean(1)
 
@@ -105,7 +105,7 @@ def runs_for(model: Model, starts: Floats) -> int:
 
 def bound_point(model: Model, start: Floats, risk: float, seed: int, side: int | None = None) -> PointBounds:
     """With a `side`, 0 for the lower and 1 for the upper, only that bound is wanted."""
-    runs = runs_for(model, start[None])
+    runs = runs_for(model, np.atleast_2d(start))
     if side is not None:
         pilot = _Trial(model, start, min(runs, FEWEST_RUNS // 2), seed)
         if abs(pilot.means[side] - side) < 1 / runs:  # no margin could add to that
@@ -142,7 +142,7 @@ def _mended(first: _Trial, start: Floats, seed: int) -> tuple[_Trial, list[Float
 
 
 def _trend_variance(model: Model, start: Floats, runs: int, seed: int) -> Floats:
-    starts = np.tile(start, (runs, 1))
+    starts = np.resize(start, (runs, start.shape[-1]))
     tallies = (
         model.under(law).run(starts, seed, heed_support=False) for law in (model.law, *model.law.replicas())
     )

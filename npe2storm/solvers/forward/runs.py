@@ -13,7 +13,7 @@ from npe2storm.space.rewards import Taken
 
 LONGEST_RUN = 1000  # steps, where there is no horizon
 
-# (step, the runs still going, their states, their memory) -> their actions; -1 where there is none.
+# (step, the runs still going, their states, their memory) -> their actions; -1 or NaN where there is none.
 Chooser = Callable[[int, Ints, Floats, Ints], Taken]
 # (the runs still going, their states, their actions) -> their next states; NaN where there is none.
 Advance = Callable[[Ints, Floats, Any], Floats]
@@ -186,7 +186,7 @@ def follow(
         if step == last or not len(runs):
             break
         action = choose(step, runs, x, tallies[0].memory[runs])
-        if action.ndim == 1 and (idle := action < 0).any():
+        if (idle := action < 0 if action.ndim == 1 else np.isnan(action[:, 0])).any():
             for tally in tallies:
                 tally.lose(step, runs[idle])
             runs, x, action = runs[~idle], x[~idle], action[~idle]

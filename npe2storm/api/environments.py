@@ -1,0 +1,64 @@
+"""A problem with an environment, as one of states and transitions that a lattice can take."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from npe2storm.api.fit import Samples
+from npe2storm.data.budget import Budget, Episodes
+from npe2storm.errors import InputError
+from npe2storm.pctl.syntax import TRUE, And, Formula, Label, Not, Probability, labels_of
+from npe2storm.problem import Problem
+from npe2storm.solvers.forward.playing import is_table
+from npe2storm.space.regions import Boxes
+from npe2storm.space.states import TERMINATED
+
+RESTS = 500  # steps that stand for staying in a state in which episodes terminate, under each action
+
+
+def modelled(problem: Problem, budget: Budget) -> tuple[Problem, Samples]:
+    """With what the budget has shown so far. The states in which episodes terminated become a region, in
+    which runs stay and earn nothing."""
+    data = budget.data
+    if not isinstance(budget, Episodes):
+        return problem, Samples(problem.domain, data)
+    problem = problem.starting_at(np.concatenate(budget.starts))
+    ends = np.unique(np.concatenate([data.x[:0], *budget.ends]), axis=0)
+    ends = ends[problem.domain.cell_of(ends) >= 0]
+    if not len(ends) and not any(
+        TERMINATED in labels_of(entry.formula) for entry in problem.properties.values()
+    ):
+        return problem, Samples(problem.domain, data)
+    cells, actions = problem.domain.cell_of, len(data.actions)
+    if not is_table(problem.domain, actions) or np.isin(cells(ends), cells(data.x)).any():
+        raise InputError(
+            f"{problem.source}: a model cannot tell from the state whether an episode has terminated; the "
+            'route "start" needs none'
+        )
+    rests, taken = (
+        np.repeat(ends, RESTS * actions, 0),
+        np.resize(np.arange(actions), len(ends) * RESTS * actions),
+    )
+    action = np.r_[data.action, taken].astype(np.int32)
+    u = None if data.u is None else data.actions.inputs[action]
+    data = replace(data, x=np.r_[data.x, rests], y=np.r_[data.y, rests], action=action, u=u)
+    rewards = {
+        name: keys.model_copy(update={"per_step": f'({keys.per_step}) * (!"{TERMINATED}")'})
+        for name, keys in problem.keys.rewards.items()
+    }
+    return replace(
+        problem,
+        keys=problem.keys.model_copy(update={"rewards": rewards}),
+        regions=problem.regions | {TERMINATED: Boxes(ends, ends)},
+        properties={
+            name: replace(entry, formula=_ending(entry.formula)) for name, entry in problem.properties.items()
+        },
+    ), Samples(problem.domain, data)
+
+
+def _ending(formula: Formula) -> Formula:
+    """A goal that is not met on terminating never will be. Saying so spares a model its doubt of rests."""
+    if not isinstance(formula, Probability) or formula.path.first:
+        return formula
+    going, stay = Not(Label(TERMINATED)), formula.path.stay
+    return replace(formula, path=replace(formula.path, stay=going if stay == TRUE else And((stay, going))))
