@@ -2,12 +2,19 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+if TYPE_CHECKING:
+    from npe2storm.problem import Problem
+
 ProblemArgument = Annotated[
     str, typer.Argument(metavar="PROBLEM", help="A problem file, or the name of a shipped example.")
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the problem, as in data.samples=5000."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
 Force = Annotated[bool, typer.Option("--force", help="Also replace files that are not as we wrote them.")]
@@ -36,6 +43,14 @@ Actions = Annotated[
 Engine = Annotated[
     Literal["both", "storm", "native"], typer.Option(help="What checks the model; both are compared.")
 ]
+
+
+def problem_of(source: str, settings: list[str] | None, **model: object) -> "Problem":
+    """With the options that were given in place of the keys of [model]."""
+    from npe2storm.problem import load_problem
+
+    options = (f"model.{key}={json.dumps(value)}" for key, value in model.items() if value is not None)
+    return load_problem(source, *settings or (), *options)
 
 
 def print_json(document: Any) -> None:

@@ -2,18 +2,22 @@
 
 from dataclasses import asdict
 
-from npe2storm.cli.options import Json, ProblemArgument, Scheduler, Workers, print_json
+from npe2storm.cli.options import Json, ProblemArgument, Scheduler, Settings, Workers, print_json, problem_of
 
 
 def lipschitz(
-    problem: ProblemArgument, json: Json = False, workers: Workers = 1, scheduler: Scheduler = None
+    problem: ProblemArgument,
+    settings: Settings = None,
+    json: Json = False,
+    workers: Workers = 1,
+    scheduler: Scheduler = None,
 ) -> None:
     """Estimate the Lipschitz constant of the transition density (the paper's Algorithm 1)."""
     from npe2storm.api.lipschitz import estimate_lipschitz
     from npe2storm.runtime.executors import open_executor
 
     with open_executor(workers, scheduler) as executor:
-        constant = estimate_lipschitz(problem, executor=executor)
+        constant = estimate_lipschitz(problem_of(problem, settings), executor=executor)
     if json:
         print_json(asdict(constant))
         return

@@ -4,7 +4,7 @@ import logging
 from importlib import import_module
 from pathlib import Path
 from shlex import quote
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -18,14 +18,13 @@ from npe2storm.cli.options import (
     Law,
     ProblemArgument,
     Scheduler,
+    Settings,
     Transitions,
     Workers,
     print_json,
+    problem_of,
 )
 from npe2storm.cli.terminal import print_summary
-
-if TYPE_CHECKING:
-    from npe2storm.problem import Problem
 
 
 def run(
@@ -44,6 +43,7 @@ def run(
     landing: Landing = None,
     flat: Flat = None,
     actions: Actions = None,
+    settings: Settings = None,
     workers: Workers = 1,
     scheduler: Scheduler = None,
     force: Force = False,
@@ -55,7 +55,9 @@ def run(
     from npe2storm.report.summary import exit_status, summarise
     from npe2storm.report.text import fact_text
 
-    asked = _with_model(problem, transitions=transitions, landing=landing, flat=flat, actions=actions)
+    asked = problem_of(
+        problem, settings, transitions=transitions, landing=landing, flat=flat, actions=actions
+    )
     result = run(
         asked, out, engine=engine, format=format, law=law, workers=workers, scheduler=scheduler, force=force
     )
@@ -81,6 +83,7 @@ def export(
     landing: Landing = None,
     flat: Flat = None,
     actions: Actions = None,
+    settings: Settings = None,
     workers: Workers = 1,
     scheduler: Scheduler = None,
     force: Force = False,
@@ -89,7 +92,9 @@ def export(
     """Write the interval MDP, its properties and its table of states."""
     from npe2storm.api.export import export
 
-    asked = _with_model(problem, transitions=transitions, landing=landing, flat=flat, actions=actions)
+    asked = problem_of(
+        problem, settings, transitions=transitions, landing=landing, flat=flat, actions=actions
+    )
     _print_written(export(asked, out, law=law, workers=workers, scheduler=scheduler, force=force), json)
 
 
@@ -98,6 +103,7 @@ def fit(
     out: Annotated[
         Path, typer.Option("--out", "-o", metavar="FILE", help="The law's file, such as law.npz.")
     ],
+    settings: Settings = None,
     workers: Workers = 1,
     scheduler: Scheduler = None,
     force: Force = False,
@@ -106,10 +112,9 @@ def fit(
     """Fit the transition law once, for `run --law` and `export --law` to answer many questions from."""
     from npe2storm.api.fit import fit
     from npe2storm.laws.learned.law_file import LawOutput
-    from npe2storm.problem import load_problem
     from npe2storm.runtime.outputs import spare_inputs
 
-    loaded = load_problem(problem)
+    loaded = problem_of(problem, settings)
     spare_inputs([out], loaded.files)
     LawOutput(out, force).claim([out.name])
     _print_written([fit(loaded, workers=workers, scheduler=scheduler).save(out, force)], json)
@@ -129,6 +134,7 @@ def sample(
         bool,
         typer.Option("--keep-cache", help="Keep the cache, though the simulator was mended. Needs no -o."),
     ] = False,
+    settings: Settings = None,
     workers: Workers = 1,
     scheduler: Scheduler = None,
     force: Force = False,
@@ -136,11 +142,10 @@ def sample(
 ) -> None:
     """Write a simulator's samples as a data file."""
     from npe2storm.api.sample import sample
-    from npe2storm.problem import load_problem
 
     if out is None and not keep_cache:
         raise typer.BadParameter("name the file to write", param_hint="--out")
-    loaded = load_problem(problem)
+    loaded = problem_of(problem, settings)
     sample(
         loaded,
         out,
@@ -161,6 +166,7 @@ def validate(
         int, typer.Option(min=0, max=10**4, help="Sampled cells to start simulated runs from.")
     ] = 12,
     folds: Annotated[int, typer.Option(min=2, max=100, help="Blocks of data, each held out in turn.")] = 5,
+    settings: Settings = None,
     workers: Workers = 1,
     scheduler: Scheduler = None,
     json: Json = False,
@@ -170,7 +176,12 @@ def validate(
 
     logging.getLogger("npe2storm").setLevel(logging.WARNING)  # or every block would announce its model's size
     found = validation.validate(
-        problem, runs=runs, cells=cells, folds=folds, workers=workers, scheduler=scheduler
+        problem_of(problem, settings),
+        runs=runs,
+        cells=cells,
+        folds=folds,
+        workers=workers,
+        scheduler=scheduler,
     )
     if json:
         print_json(found.document())
@@ -226,14 +237,6 @@ def bench(
     output = Output(out or Path("out", suite), "measurements", force)
     with output.writing(f"{suite}.md", f"{suite}.csv") as scratch:
         import_module(f"npe2storm.bench.{suite}").run(scratch, quick)
-
-
-def _with_model(source: str, **keys: object) -> "Problem":
-    """With the options that were given in place of the keys of [model]."""
-    from npe2storm.problem import load_problem
-
-    given = {key: value for key, value in keys.items() if value is not None}
-    return load_problem(source).changed(model=given) if given else load_problem(source)
 
 
 def _print_written(paths: list[Path], json: bool) -> None:

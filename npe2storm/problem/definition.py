@@ -238,10 +238,14 @@ class Problem:
         space = state_space(settle_boundaries(grid, self.shapes, known), self.regions, self.initial)
         return replace(space, rewards=self.rewards(data))
 
-    def changed(self, **tables: Mapping[str, Any]) -> "Problem":
-        """A copy with some keys changed, as in `changed(data={"samples": 500})`. None removes a key."""
+    def changed(self, **tables: Mapping[str, Any] | str | None) -> "Problem":
+        """A copy with some keys changed, as in `changed(data={"samples": 500})`. None removes a key, or a
+        whole table."""
         keys = self.keys.as_given()
         for table, changes in tables.items():
+            if changes is None and table in ProblemFile.model_fields:
+                keys.pop(table, None)
+                continue
             if not isinstance(changes, Mapping):  # such as initial = "episodes"
                 keys[table] = changes
                 continue

@@ -5,6 +5,7 @@ import tomllib
 from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from npe2storm.data.logs.sources import DATA_SUFFIXES
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.errors import InputError, suggest
 from npe2storm.problem.build import build
-from npe2storm.problem.definition import Problem
-from npe2storm.problem.schema import KNOWN_LAW_METHODS
+from npe2storm.problem.definition import Problem, located
+from npe2storm.problem.overrides import overridden
+from npe2storm.problem.schema import KNOWN_LAW_METHODS, ProblemFile
 from npe2storm.problem.shipped import PROBLEM_FILE, example_folder, example_name, examples
 from npe2storm.runtime.text import decoded
 
@@ -33,10 +35,11 @@ SLIPS = {
 }
 
 
-def load_problem(problem: Problem | Path | str) -> Problem:
-    """From a problem file, a folder that has a problem.toml, or the name of a shipped example."""
+def load_problem(problem: Problem | Path | str, *settings: str) -> Problem:
+    """From a problem file, a folder that has a problem.toml, or the name of a shipped example. Each of the
+    `settings` changes a key, as in "state.x.cells=40"."""
     if isinstance(problem, Problem):
-        return problem
+        return problem.rebuild(_overridden(problem.keys, settings)) if settings else problem
     path = _find(Path(problem).expanduser())
     if path.suffix.lower() in DATA_SUFFIXES:
         raise InputError(f"{path} holds data; draft a problem file for it with `npe2storm init {path}`")
@@ -51,6 +54,10 @@ def load_problem(problem: Problem | Path | str) -> Problem:
         ) from None
     except ValueError as error:
         raise InputError(f"{path}: {error}{_mend(str(error), text)}") from None
+    if settings:
+        with located(str(path), ""):
+            written = ProblemFile.model_validate(keys)
+        keys = _overridden(written, settings)
     name = path.resolve().parent.name if path.name == PROBLEM_FILE else path.stem
     return build(keys, path.resolve().parent, name, path)
 
@@ -72,6 +79,14 @@ def load_transitions(problem: Problem | Path | str, executor: Executor | None = 
     problem.check_properties(len(data.actions) > 1, is_log=data.stretch is not None)
     problem.check_shield(len(data.actions) > 1)
     return data
+
+
+def _overridden(written: ProblemFile, settings: tuple[str, ...]) -> dict[str, Any]:
+    keys = written.as_given()
+    for setting in settings:
+        with located("--set", setting[:200]):
+            keys = overridden(keys, setting)
+    return keys
 
 
 def _find(given: Path) -> Path:

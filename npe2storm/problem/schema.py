@@ -132,10 +132,13 @@ class Section(BaseModel):
 
     def as_given(self) -> dict[str, Any]:
         """The keys that were written. Unlike `model_dump`, it leaves users' own objects as they are."""
-        values = {key: getattr(self, key) for key in self.given(*type(self).model_fields)}
-        return {
-            key: value.as_given() if isinstance(value, Section) else value for key, value in values.items()
-        }
+        return {key: _as_given(getattr(self, key)) for key in self.given(*type(self).model_fields)}
+
+
+def _as_given(value: Any) -> Any:
+    if isinstance(value, Section):
+        return value.as_given()
+    return {key: _as_given(entry) for key, entry in value.items()} if type(value) is dict else value
 
 
 def _numbers_or_names(listed: Any) -> Any:
