@@ -172,8 +172,6 @@ def choose_route(problem: Problem, data: Transitions | None = None, may_run: boo
         )
         raise InputError(f"{problem.source}: {reason}; {mend}")
     solver = MODEL if is_given else next(each for each in SOLVERS[settings.route] if not each.refuses(case))
-    if problem.is_closed and problem.log:
-        raise InputError(f"{problem.source}: controller: it takes a simulator or an environment")
     if problem.controller and solver.name != "runs" and problem.controller.has_memory:
         raise InputError(
             f"{problem.source}: controller: one with a memory can only be run, since no state "

@@ -5,15 +5,27 @@ from dataclasses import replace
 import numpy as np
 
 from npe2storm.api.fit import Samples
+from npe2storm.api.job import Job
+from npe2storm.api.lattice_answering import answer_on_lattice
+from npe2storm.api.start_claims import Questions
 from npe2storm.data.budget import Budget, Episodes
 from npe2storm.errors import InputError
 from npe2storm.pctl.syntax import TRUE, And, Formula, Label, Not, Probability, labels_of
 from npe2storm.problem import Problem
+from npe2storm.results.load_policy import load_policy
+from npe2storm.results.result import Answer, Result
+from npe2storm.runtime.executors import InProcess
+from npe2storm.solvers.forward.plain import Trials
 from npe2storm.solvers.forward.playing import is_table
 from npe2storm.space.regions import Boxes
 from npe2storm.space.states import TERMINATED
 
 RESTS = 500  # steps that stand for staying in a state in which episodes terminate, under each action
+TRIAL_SHARE = 0.05  # of the steps that are left, for each of two policies
+BOLDER = (
+    "The best policy for the observed frequencies played better than the model's careful one, and took its "
+    "place. It is proved from the start, and nothing is claimed of it from other cells."
+)
 
 
 def modelled(problem: Problem, budget: Budget) -> tuple[Problem, Samples]:
@@ -54,6 +66,46 @@ def modelled(problem: Problem, budget: Budget) -> tuple[Problem, Samples]:
             name: replace(entry, formula=_ending(entry.formula)) for name, entry in problem.properties.items()
         },
     ), Samples(problem.domain, data)
+
+
+def with_bolder_policies(problem: Problem, result: Result, budget: Episodes) -> Result:
+    """The model's policy guards against all that the samples leave open, so over a long horizon it hurries.
+    The best one for the mere frequencies takes its place if it plays clearly better. Episodes prove either."""
+    names = [name for name, answer in result.answers.items() if answer.has_policy and not answer.shield]
+    if not names:
+        return result
+    own = modelled(problem, budget)[0]
+    settings = own.estimator.model_copy(update={"method": "empirical", "confidence": 0.0})
+    own = replace(own, estimator=settings, properties={name: own.properties[name] for name in names})
+    bold = answer_on_lattice(own, Samples(own.domain, result.data), Job(InProcess()))
+    questions, answers = Questions(problem, names, result.data), dict(result.answers)
+    calls = int(TRIAL_SHARE * budget.left / len(names))
+    for name, objective in questions.objectives.items():
+        trials = (
+            Trials(budget, questions.scene, [objective], load_policy(each, name).chooser())
+            for each in (result, bold)
+        )
+        careful, rival = (each.count(calls) for each in trials)
+        if (
+            careful
+            and rival
+            and rival[0].sure - careful[0].sure > 2 * np.hypot(rival[0].error, careful[0].error)
+        ):
+            answers[name] = _with_policy(answers[name], bold.answers[name], objective.scale > 0)
+    return replace(result, answers=answers)
+
+
+def _with_policy(answer: Answer, other: Answer, maximises: bool) -> Answer:
+    """The cells' bounds on its side were the former policy's."""
+    unclaimed = np.where(answer.lower < answer.upper, answer.range[not maximises], answer.lower)
+    lower, upper = (unclaimed, answer.upper) if maximises else (answer.lower, unclaimed)
+    verdict = answer.verdict
+    if verdict is not None:
+        verdict = np.where(answer.lower < answer.upper, "undecided", verdict)
+    return replace(
+        answer, lower=lower, upper=upper, verdict=verdict, policy=other.policy, progress=other.progress,
+        landing_policy=None, notes=(*answer.notes, BOLDER),
+    )  # fmt: skip
 
 
 def _ending(formula: Formula) -> Formula:

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 from npe2storm.api.choose_method import require_memory
 from npe2storm.api.choose_route import INFORMATIVE, choose_route, open_budget
+from npe2storm.api.composing import composed
 from npe2storm.api.episodes import with_recorded_starts
 from npe2storm.api.fit import LawSource, gather
 from npe2storm.api.job import Job
@@ -54,7 +55,7 @@ def export(
                 problem, samples = surveyed(problem, open_budget(problem, executor), Job(executor))
         else:
             samples = gather(problem, executor, law=law)
-            problem = with_recorded_starts(problem, samples.data)
+            problem, samples = composed(with_recorded_starts(problem, samples.data), samples)
         reduction = None
         if not (problem.cells or _takes_a_lattice(problem, samples.data)):
             try:

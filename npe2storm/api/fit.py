@@ -34,6 +34,11 @@ class Samples:
     ) -> None:
         self.domain, self.data, self.given, self._rows = domain, data, law, rows
 
+    def with_data(self, data: Transitions) -> "Samples":
+        """The same samples under other actions, with the law that they have now."""
+        rows = self._rows if self.given else np.ones(len(data), bool)
+        return Samples(self.domain, data, self.given or self.law, rows)
+
     @cached_property
     def law(self) -> Law:
         """As an interval model takes it."""
@@ -79,7 +84,10 @@ def gather(
         _require_same_variables(problem, data)
     with located(problem.source, "data"):
         _require_same_reading(problem, data)
-        actions = problem.actions or replace(data.actions, disturbances=problem.disturbances)
+        actions = (
+            problem.controller.actions if problem.controller and len(data.actions) > 1 else problem.actions
+        )
+        actions = actions or replace(data.actions, disturbances=problem.disturbances)
         data, rows = _for_problem(data, problem.domain, actions)
     problem.check_properties(len(data.actions) > 1, is_log=data.stretch is not None)
     return Samples(problem.domain, data, law, rows)

@@ -16,6 +16,7 @@ from npe2storm.api.choose_route import (
     wants_a_budget,
 )
 from npe2storm.api.comparing import compared
+from npe2storm.api.composing import composed
 from npe2storm.api.episodes import with_recorded_failures, with_recorded_starts
 from npe2storm.api.fit import LawSource, gather
 from npe2storm.api.job import Job
@@ -95,7 +96,7 @@ def _answered(
             source = gather(problem, job.executor, data, law)
             if problem.actions is None:
                 refuse(source.data.actions)
-            problem = with_recorded_starts(problem, source.data)
+            problem, source = composed(with_recorded_starts(problem, source.data), source)
             solver = choose_route(problem, source.data)
     result = with_recorded_failures(solver.solve(problem, source, job), followed_by_runs(problem))
     if is_own and result.is_flagged and can_search(problem):

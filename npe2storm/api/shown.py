@@ -72,7 +72,6 @@ def _can_draw_runs(result: Result, answer: Answer) -> bool:
         and [part for part in subformulas(formula) if isinstance(part, Operator)] == [formula]
         and len(labels_of(formula)) <= MOST_LABELS
         and answer.horizon != 0
-        and not (result.problem.controller and result.problem.log and not answer.has_policy)
         and (len(result.data.actions) == 1 or answer.has_policy)
     )
 
@@ -90,7 +89,7 @@ def _advanced(result: Result, law: Law, x: Floats, action: Ints, rng: np.random.
     z = np.column_stack(
         [
             x,
-            *[actions.inputs[action]] * actions.pooled,
+            *[actions.inputs_at(x, action)] * actions.pooled,
             *(each.drawn(len(x), rng) for each in actions.disturbances),
         ]
     )

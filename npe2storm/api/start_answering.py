@@ -10,7 +10,7 @@ from npe2storm.abstraction.protocol import NO_GUARANTEE
 from npe2storm.api.advice import FOR_EVER, MENDS, NEGLIGIBLE
 from npe2storm.api.answering import WORTH
 from npe2storm.api.averaging import on_average
-from npe2storm.api.environments import modelled
+from npe2storm.api.environments import modelled, with_bolder_policies
 from npe2storm.api.episodes import counted_episodes
 from npe2storm.api.fit import Samples
 from npe2storm.api.job import Job
@@ -128,6 +128,9 @@ def by_model_and_runs(problem: Problem, source: Source, job: Job, names: Iterabl
     """Runs follow the lattice's policies. A log must have borne out its Markov model."""
     budget = source if isinstance(source, Budget) else None
     result = by_model(problem, source, job, LATTICE_SHARES[len(problem.actions or ()) > 1])
+    if isinstance(budget, Episodes):
+        with job.timed("runs"):
+            result = with_bolder_policies(problem, result, budget)
     answers, notes = (
         result.answers,
         [SHARED.format(budget.calls - budget.left, budget.calls)] if budget else [],

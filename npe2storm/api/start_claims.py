@@ -55,7 +55,11 @@ class Questions:
     ) -> None:
         self.problem, self.rewards = problem, problem.rewards(data)
         self.scene = Scene(
-            problem.domain, problem.regions, initial_box(problem.domain, problem.initial), problem.starts
+            problem.domain,
+            problem.regions,
+            initial_box(problem.domain, problem.initial),
+            problem.starts,
+            problem.controller if problem.is_closed else None,
         )
         self.has_choice = len((data.actions if data else problem.actions) or ()) > 1 and not (
             as_run or problem.is_closed

@@ -1,4 +1,4 @@
-"""A simulator under the user's controller, which is a simulator without a choice."""
+"""A simulator, or recorded samples, under the user's controller. Either then has one action."""
 
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from npe2storm.arrays import Floats
+from npe2storm.arrays import Floats, Ints
 from npe2storm.data.feedback import Feedback
 from npe2storm.data.randomness import MOST_TRIALS, differ
 from npe2storm.data.simulator import Simulator
-from npe2storm.data.transitions import Actions
+from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.errors import InputError
 from npe2storm.runtime.executors import awaited
 
@@ -25,6 +25,37 @@ LAYOUTS: tuple[Callable[[Floats], Floats], ...] = (np.transpose, lambda u: u.T[.
 
 def closed_actions(actions: Actions) -> Actions:
     return replace(Actions.named(("controller",)), disturbances=actions.disturbances)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FedBack(Actions):
+    """One action, whose inputs are the controller's. Its `inputs` only stand in for those."""
+
+    controller: Feedback
+
+    def inputs_at(self, x: Floats, action: Ints) -> Floats:
+        domain = self.controller.domain
+        return self.controller(x.clip(domain.lo, domain.hi))[:, 1:] if len(x) else self.inputs[:0]
+
+    @property
+    def input_spans(self) -> tuple[Floats, Floats]:
+        levels = self.controller.actions.inputs
+        return levels.min(0, keepdims=True), levels.max(0, keepdims=True)
+
+
+def under(controller: Feedback, data: Transitions) -> Transitions:
+    """A law that is conditioned on the inputs can be asked about the controller's. Named actions share no
+    samples, so only those of the controller's own count. The order of a log no longer tells anything."""
+    actions, lost = closed_actions(data.actions), data.lost and under(controller, data.lost)
+    if data.actions.pooled:
+        middle, names = data.actions.inputs.mean(0, keepdims=True), data.actions.input_names
+        actions = FedBack(actions.names, middle, names, True, actions.disturbances, controller=controller)
+    else:
+        data = data.only(controller(data.x)[:, 0] == data.action)
+    action = np.zeros(len(data), np.int32)
+    return replace(
+        data, actions=actions, action=action, lost=lost or None, stretch=None, history=None, drawn_from=None
+    )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

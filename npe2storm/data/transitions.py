@@ -46,6 +46,15 @@ class Actions:
     def __len__(self) -> int:
         return len(self.names)
 
+    def inputs_at(self, x: Floats, action: Ints) -> Floats:
+        """Of an action in each of these states."""
+        return self.inputs.take(action, axis=0)
+
+    @property
+    def input_spans(self) -> tuple[Floats, Floats]:
+        """The least and the greatest that each action's may be."""
+        return self.inputs, self.inputs
+
     @classmethod
     def named(cls, names: Sequence[str] = ("default",)) -> "Actions":
         return cls(tuple(names), np.zeros((len(names), 0)), ())

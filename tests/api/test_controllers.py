@@ -8,7 +8,7 @@ import pytest
 from scipy.special import ndtr
 from scipy.stats import binomtest, poisson
 
-from npe2storm import InputError, export, load_model, load_policy, make_problem, run, validate
+from npe2storm import InputError, export, fit, load_model, load_policy, make_problem, run, validate
 
 STAY = 'P=? [ G<=8 !"outside" ]'
 PUSH = {"inputs": {"push": {"range": [-0.3, 0.3]}}}
@@ -193,6 +193,71 @@ def test_theirs_stands_beside_ours(initial, tmp_path):
     assert best.start.estimate > truth + 0.1 and own.start.verdict == "fails"
     assert best.difference.state[0] >= 0.4 and "the controller takes push=" in " ".join(str(result).split())
     assert result.settings["simulator_calls"] <= 30_000 and load_policy(tmp_path)([0.7]) == -0.3
+
+
+def recorded(inputs, n=12_000):
+    rng = np.random.default_rng(3)
+    x = rng.uniform(-1, 1, (n, 1))
+    return {"x": x, "u": (u := inputs(x, rng)), "x_next": plant(x, [u], rng)}
+
+
+def at_random(x, rng):
+    return rng.uniform(-0.3, 0.3, x.shape)
+
+
+@pytest.mark.parametrize("route", ["lattice", "start"])
+def test_a_controller_that_was_never_run_is_composed_with_the_law(route, tmp_path):
+    def switching(x):
+        return np.where(x > 0.1, -0.3, 0.25)
+
+    tables = {"data": recorded(at_random), "estimator": {"route": route}}
+    holds(start_of(RULE, out=tmp_path, **tables), TRUTH)
+    holds(start_of(switching, **tables), by_hand(lambda x, step: switching(x))[0], 0.15)
+    effort = start_of(control, "R=? [ C<=2 ]", rewards={"effort": "abs(push)"}, **tables)
+    holds(effort, by_hand(lambda x, step: control(x), steps=2)[1], 0.05 if route == "start" else 0.7)
+
+
+@pytest.mark.parametrize("route", ["lattice", "start"])
+def test_nothing_is_claimed_where_the_controller_leaves_the_data(route):
+    data = recorded(lambda x, rng: rng.uniform(0, 0.3, x.shape))
+    start = start_of({"rule": {"push": -0.3}}, data=data, estimator={"route": route})
+    assert start.lower < 1e-9 and start.upper > 1 - 1e-9
+
+
+def test_named_actions_that_were_recorded_serve_a_controller(tmp_path):
+    data = recorded(lambda x, rng: rng.choice([-0.3, 0.3], x.shape))
+    data["action"] = np.where(data.pop("u")[:, 0] < 0, "left", "right")
+    own = problem(lambda x: np.where(x > 0, "left", "right"), data=data, estimator={}, **SIDES)
+    holds(
+        run(own, engine="native").answers["p"].start,
+        by_hand(lambda x, _: np.where(x > 0, -0.3, 0.3))[0],
+        0.35,
+    )
+    export(own, tmp_path / "loop.drn")
+    assert not load_model(tmp_path / "loop.drn").several_actions
+
+
+@pytest.mark.parametrize("echo", [0, 0.9])
+def test_a_log_serves_another_controller_only_if_it_is_markov(echo):
+    rng, x = np.random.default_rng(0), np.zeros((4000, 1))
+    u, shocks = at_random(x, rng), rng.normal(0, 0.2, x.shape)
+    for t in range(1, len(x)):
+        x[t] = 0.5 * x[t - 1] + u[t - 1] + shocks[t] + echo * shocks[t - 1]
+    own = problem(
+        {"rule": {"push": 0.25}}, 'P=? [ X "high" ]', data={"x": x, "u": u}, regions={"high": "x > 0.1"}
+    )
+    if echo:
+        with pytest.raises(InputError, match="controller: .* not Markov"):
+            run(own)
+    else:
+        holds(run(own, engine="native").answers["p"].start, ndtr(0.15 / 0.2), 0.15)
+
+
+def test_a_fitted_law_and_a_comparison_serve_recorded_data():
+    own = problem({"rule": {"push": 0}}, STAY.replace("P=", "Pmax="), data=recorded(at_random), estimator={})
+    answer = run(own, law=fit(own), engine="native").answers["p"]
+    holds(answer.theirs.start, by_hand(lambda x, step: 0 * x)[0])
+    assert answer.start.lower > answer.theirs.start.upper and abs(answer.difference.state[0]) > 0.3
 
 
 def halving(x, u, rng):

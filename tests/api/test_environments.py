@@ -111,7 +111,7 @@ def test_exploring_reaches_what_random_play_does_not():
         "regions": {"goal": "square == 63"},
         "properties": {"p": 'Pmax=? [ F<=16 "goal" ]'},
     }
-    assert run(make_problem(keys), engine="native").data.y.max() == 63
+    assert run(make_problem(keys), engine="native").answers["p"].start.lower > 0.98
 
 
 class Drifting(gymnasium.Env):

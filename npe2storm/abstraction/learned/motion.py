@@ -150,7 +150,7 @@ class LearnedMotion:
 
     def _boxes(self, part: Part, sources: Sequence[Sources]) -> Iterator[tuple[Boxes, Ints]]:
         """Those in the part's mode, with its actions."""
-        names, inputs = self.actions.names, self.actions.inputs
+        names = self.actions.names
         actions = np.arange(len(names)) if part.action is None else np.array([names.index(part.action)])
         for each in sources:
             own = [
@@ -161,8 +161,10 @@ class LearnedMotion:
                 spans = tuple((lo[at], hi[at]) for (lo, hi), at in zip(each.spans, own))
                 rough = each.roughness and tuple(r[at] for r, at in zip(each.roughness, own))
                 some = Sources(spans, each.places.reshape(each.shape)[np.ix_(*own)].ravel(), rough)
-                levels = inputs if part.action is None else np.zeros((1, 0))
-                yield Boxes(self.grid, some, levels, self.actions.disturbances), actions
+                taken = (
+                    self.actions if part.action is None else replace(self.actions, inputs=np.zeros((1, 0)))
+                )
+                yield Boxes(self.grid, some, taken), actions
 
     def _known(self, mixture: Mixture, boxes: Boxes) -> Bools:
         """Under all the disturbances."""

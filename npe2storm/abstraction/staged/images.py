@@ -9,7 +9,7 @@ import numpy as np
 from npe2storm.abstraction.staged.motion import Branch, Fork, Image, Leaf, Sources, Span, Steps
 from npe2storm.abstraction.staged.tuning import roughness
 from npe2storm.arrays import Bools, Floats, Ints, chunks, mesh
-from npe2storm.data.transitions import Disturbance
+from npe2storm.data.transitions import Actions, Disturbance
 from npe2storm.space.grid import Grid
 
 # Across a range, by the number of coordinates that vary. A trend of degree 12 turns about eight times.
@@ -58,9 +58,8 @@ class Boxes:
 
     The coordinates of a point are the state, the `inputs` of its action, and the disturbances."""
 
-    def __init__(
-        self, grid: Grid, sources: Sources, inputs: Floats, disturbances: Sequence[Disturbance]
-    ) -> None:
+    def __init__(self, grid: Grid, sources: Sources, actions: Actions) -> None:
+        self.actions, inputs, disturbances = actions, actions.inputs, actions.disturbances
         self.grid, self.sources, self.inputs, self.d = grid, sources, inputs, len(grid.axes)
         slabs = [slabs_of(each) for each in disturbances]
         self.spans = [*sources.spans, *((lo, hi) for lo, hi, _ in slabs)]
@@ -88,7 +87,13 @@ class Boxes:
     def coordinate(self, index: int) -> Image:
         """Where a run may be along one of them."""
         if self.d <= index < self.d + self.inputs.shape[1]:
-            return Image.around(self.inputs[:, index - self.d].repeat(len(self) // len(self.inputs)))
+            middle = self._on(self.middles, lambda z: z[:, index]).ravel()
+            if np.array_equal(*self.actions.input_spans):
+                return Image.around(middle)
+            at = self._on([each.points for each in self.lattices], lambda z: z[:, index])
+            return Image.around(
+                middle, *(side(self._over(side, at).ravel(), middle) for side in (np.minimum, np.maximum))
+            )
         axis = index if index < self.d else index - self.inputs.shape[1]
         (lo, hi), rough, middle = self.spans[axis], self.roughness[axis], self.middles[axis]
         ends = middle + rough * (lo - middle), middle + rough * (hi - middle), (1 - rough) * (hi - lo) / 2
@@ -97,8 +102,12 @@ class Boxes:
     def greatest(self, on_spans: Callable[[Sequence[Span]], Floats]) -> Floats:
         """`on_spans` gives what broadcasts to the mesh of intervals on all coordinates."""
         found = np.empty(self.shape)
-        for own, inputs in zip(found, self.inputs):
-            spans = [*self.spans[: self.d], *((u[None], u[None]) for u in inputs), *self.spans[self.d :]]
+        for own, *ends in zip(found, *self.actions.input_spans):
+            spans = [
+                *self.spans[: self.d],
+                *((lo[None], hi[None]) for lo, hi in zip(*ends)),
+                *self.spans[self.d :],
+            ]
             own.flat = np.broadcast_to(on_spans(spans), [len(lo) for lo, _ in spans])
         return found.ravel()
 
@@ -115,7 +124,7 @@ class Boxes:
             [np.arange(count) for count in (len(self.inputs), len(source), self.slabs)]
         ).T
         others = mesh([np.zeros(1), *self.middles[self.d :]])[:, 1:]
-        z = np.c_[x[within][own], self.inputs[action], others[slab]]
+        z = np.c_[x[within][own], self.actions.inputs_at(x[within][own], action), others[slab]]
         return z, (action * len(self.sources) + source[own]) * self.slabs + slab
 
     def image(self, trend: Callable[[Floats], Floats], smooth: Floats) -> tuple[Image, Floats, Floats]:
@@ -161,10 +170,10 @@ class Boxes:
         """(actions, *lattice, ...)"""
         points, found = mesh(lattice), []
         for some in chunks(len(self.inputs), max(POINTS_AT_ONCE // len(points), 1)):
-            tiled = np.tile(points, (len(inputs := self.inputs[some]), 1))
-            found.append(
-                function(np.c_[tiled[:, : self.d], inputs.repeat(len(points), 0), tiled[:, self.d :]])
-            )
+            action = np.arange(len(self.inputs))[some]
+            tiled = np.tile(points, (len(action), 1))
+            inputs = self.actions.inputs_at(tiled[:, : self.d], action.repeat(len(points)))
+            found.append(function(np.c_[tiled[:, : self.d], inputs, tiled[:, self.d :]]))
         return np.concatenate(found).reshape(len(self.inputs), *map(len, lattice), *found[0].shape[1:])
 
     def _over(self, combine: np.ufunc, values: np.ndarray) -> np.ndarray:

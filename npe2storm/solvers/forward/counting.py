@@ -79,6 +79,11 @@ class Count:
         lower = 1 - _most_mean(1 - self.sure, variance[0], self.runs, risk / 2)
         return objective.values(lower, _most_mean(self.possible, variance[1], self.runs, risk / 2))
 
+    @property
+    def error(self) -> float:
+        """The standard error of `sure`."""
+        return float(np.sqrt(max(self.squares[0] - self.sure**2, 0) / self.runs))
+
     def most_leaving(self, risk: float) -> float:
         return float(chernoff_upper(np.array([self.leaving]), np.array([self.runs]), LEAVING * risk)[0])
 

@@ -4,7 +4,7 @@ The property's value is `offset + scale * gain`, with a negative scale where les
 leaves the ranges or the data before it is decided is *open*: it may collect none or all of what remains.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -46,6 +46,7 @@ class Scene:
     regions: Mapping[str, Region]
     box: Box  # the initial set
     law: StartLaw | None = None  # of the start, if the question is about the average
+    controller: Callable[[Floats], Taken] | None = None  # what a closed loop's one action stands for
 
     @property
     def is_one_start(self) -> bool:
@@ -189,6 +190,8 @@ class Earnings(Objective):
         return self._share(np.zeros(len(letters))) * self.terms * self.remaining(step)
 
     def earned(self, x: Floats, action: Taken) -> Floats | float:
+        if self.scene.controller and action.ndim == 1 and len(x):
+            action = self.scene.controller(x)
         return 0.0 if self.is_final else self._share(self.reward.at(x, action)[self.side])
 
     def remaining(self, steps: int) -> float:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.data.transitions import Transitions, refuse_lost
+from npe2storm.data.transitions import Actions, Transitions, refuse_lost
 from npe2storm.errors import Unsupported
 from npe2storm.laws import next_states
 from npe2storm.laws.learned.sampler import Sampler
@@ -73,11 +73,12 @@ class Pools:
     def coordinates(self, x: Floats, action: Ints) -> Floats:
         if self.data.u is None:
             return x
-        return np.concatenate([x, self.data.actions.inputs.take(action, axis=0)], axis=1)
+        return np.concatenate([x, self.data.actions.inputs_at(x, action)], axis=1)
 
     def at_inputs(self, inputs: Floats) -> tuple["Pools", Ints]:
         """A logged input may equal no action's, so each row gets an action of its own. With their numbers."""
-        actions = replace(self.data.actions, inputs=inputs)
+        own = self.data.actions
+        actions = Actions(own.names, inputs, own.input_names, own.pooled, own.disturbances)
         return replace(self, data=replace(self.data, actions=actions)), np.arange(len(inputs))
 
     def knows(self, x: Floats, action: Ints, heed_support: bool = True) -> Bools:
@@ -145,7 +146,8 @@ def fit_pools(domain: Grid, data: Transitions, fitted: Law | None = None) -> Poo
     refuse_lost(data)
     if (
         fitted
-        and (len(fitted.data), fitted.data.actions.names) == (len(data), data.actions.names)
+        and len(fitted.data) == len(data)
+        and (data.actions.pooled or fitted.data.actions.names == data.actions.names)
         and np.array_equal([fitted.domain.lo, fitted.domain.hi], [domain.lo, domain.hi])
     ):
         law = fitted.resizing(True)
