@@ -54,8 +54,12 @@ def test_a_stored_cache_is_used_with_no_more_than_a_replay(stored, monkeypatch):
 
 
 def keys(document, above=""):
-    """Their paths, but not within the settings, which are each method's own."""
-    tables = {key: value for key, value in document.items() if isinstance(value, dict) and key != "settings"}
+    """Their paths, but not within the settings and timings, which are each method's own."""
+    tables = {
+        key: value
+        for key, value in document.items()
+        if isinstance(value, dict) and key not in ("settings", "timings")
+    }
     return {above + key for key in document}.union(*(keys(tables[key], f"{above}{key}.") for key in tables))
 
 

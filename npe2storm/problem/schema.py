@@ -388,7 +388,7 @@ class Estimator(Section):
                 f'error chooses a lattice, so it does not go with route = "{self.route}"; remove one'
             )
         for key in self.given(*METHODS_USING):
-            if self.method not in METHODS_USING[key]:
+            if self.method not in METHODS_USING[key] and getattr(self, key) != "lattice":  # as all others
                 methods = " or ".join(f'"{method}"' for method in METHODS_USING[key])
                 raise ValueError(
                     f'{key} has no effect under method "{self.method}"; remove it, or set method = {methods}'

@@ -74,6 +74,7 @@ def test_landing_states_are_finest_where_the_value_changes():
         {"simulator": lambda x, u, rng: x + rng.normal(0, 0.005, x.shape), "samples": 5000},
     )
     tables = {"actions": {}, "properties": {"p": 'P=? [ F<=5 "goal" ]'}, "initial": {"x": 0.7}}
+    tables["model"] = {"transitions": 1500}
     problem = walk_problem(state=state, data=data, estimator={"route": "lattice"}, **tables)
     (axis,) = run(problem, engine="native").model_states.landing.axes
     widths = np.diff(axis.lines)[axis.slot(np.array([0.35, 0.79])) - 1]
@@ -82,7 +83,8 @@ def test_landing_states_are_finest_where_the_value_changes():
 
 @pytest.mark.parametrize("suffix", ["drn", "prism", "tra", "umb"])
 def test_an_export_is_written_from_disk_and_equals_the_model_of_a_run(suffix, tmp_path, monkeypatch):
-    problem = walk_problem(properties={"p": 'Pmax=? [ F<=2 (Pmax>=0.5 [ F<=2 "goal" ]) ]'})
+    nested = {"p": 'Pmax=? [ F<=2 (Pmax>=0.5 [ F<=2 "goal" ]) ]'}
+    problem = walk_problem(properties=nested, estimator={"method": "empirical"})
     expected = run(problem, tmp_path / "run", engine="native").model
     sizes, read = [], spooling.Spooled.__getitem__
     monkeypatch.setattr(
@@ -91,7 +93,7 @@ def test_an_export_is_written_from_disk_and_equals_the_model_of_a_run(suffix, tm
     for module in ("text", "umb"):
         monkeypatch.setattr(f"npe2storm.formats.{module}.CHUNK", 100)
     written = export(problem, tmp_path / f"m.{suffix}")
-    assert sorted(written) == sorted(path for path in tmp_path.iterdir() if path.name != "run")
+    assert sorted(written) == sorted(tmp_path.glob("m.*"))
     found = load_model(tmp_path / f"m.{suffix}")
     assert max(sizes) == 100 < expected.n_transitions and "surely_1" in found.labels
     for name in ("state_start", "row_start", "target", "lower", "upper"):

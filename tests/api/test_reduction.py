@@ -5,6 +5,10 @@ import polars as pl
 import pytest
 
 from npe2storm import InputError, check, export, load_problem, load_transitions, make_problem, run
+from npe2storm.abstraction.assembly import assemble
+from npe2storm.abstraction.layers import Allowed
+from npe2storm.api.choose_method import abstract
+from npe2storm.api.fit import gather
 from npe2storm.api.reduction import NotReducible, reduce
 from npe2storm.api.resolution import default_cells
 from npe2storm.laws.learned.system_law import fit_system
@@ -58,11 +62,15 @@ def test_the_box_holds_the_runs_and_the_model_leaks_for_what_it_does_not():
     (pushes,) = reduction.problem.disturbances
     assert pushes.lo < -0.1 and 0.1 < pushes.hi < 0.13 and "holds from the initial set" in reduction.sentence
     assert pytest.approx(reduction.leak, rel=0.01) == 8 * 3 / 8000
-    model = run(reduction.problem, data=reduction.data, engine="native").model
-    unknown = np.flatnonzero(model.labels["unknown"])[0]
+    samples = gather(reduction.problem, None, reduction.data)
+    layouts = (
+        abstract(reduction.problem, samples, leak=leak)[1].layout(Allowed(0)) for leak in (0, reduction.leak)
+    )
     plain, leaking = (
-        check(each, 'Pmaxmax=? [ X "unknown" ]', engine="native").results[0].upper[50]
-        for each in (model, reduction.leaking(model, unknown))
+        check(assemble(each.build(None, None), ("idle",)), 'Pmaxmax=? [ X "unknown" ]', engine="native")
+        .results[0]
+        .upper[50]
+        for each in layouts
     )
     assert leaking == pytest.approx(plain + reduction.leak)
 
@@ -121,7 +129,7 @@ def test_cells_are_refined_only_where_that_decides_a_threshold(threshold, cells,
     keys = {
         "state": {"x": {"range": [0, 2]}},
         "regions": {"high": "x >= 0.5"},
-        "initial": {"x": 0.576},
+        "initial": {"x": [0.576, 0.577]},
         "data": {"simulator": lambda x, u, rng: x + rng.normal(0, 0.05, x.shape), "samples": 100_000},
         "properties": {"p": f'P>={threshold} [ X "high" ]'},
         "estimator": {"route": "lattice"},

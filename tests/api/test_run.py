@@ -10,9 +10,9 @@ import pytest
 from small_problems import WALK_FILE, command, walk_problem, write_walk
 
 from npe2storm import InputError, check, export, load_policy, make_problem, run
+from npe2storm.abstraction.recursion import Recursion
 from npe2storm.cli import terminal
 from npe2storm.engines import crosscheck
-from npe2storm.engines.native.engine import NativeEngine
 from npe2storm.runtime.progress import stage
 
 needs_storm = pytest.mark.skipif(not crosscheck.import_storm(), reason="stormpy is not installed")
@@ -34,13 +34,13 @@ def test_storm_reads_the_written_file_to_the_native_values(tmp_path, format):
 
 @needs_storm
 def test_a_corrupted_engine_gives_exit_status_3(tmp_path, capsys, monkeypatch):
-    honest = NativeEngine.solve
+    honest = Recursion.solve
 
-    def corrupted(engine, task):
-        solution = honest(engine, task)
+    def corrupted(recursion, **options):
+        solution = honest(recursion, **options)
         return replace(solution, low=solution.low * (1 - 1e-7), high=solution.high * (1 - 1e-7))
 
-    monkeypatch.setattr(NativeEngine, "solve", corrupted)
+    monkeypatch.setattr(Recursion, "solve", corrupted)
     status, printed, _ = command(capsys, "run", write_walk(tmp_path), "-o", tmp_path / "out")
     assert status == 3 and "disagree" in printed.lower()
 

@@ -66,7 +66,7 @@ def test_storm_stopping_short_is_reported_and_is_no_disagreement(monkeypatch):
 def test_a_query_that_storm_refuses_is_not_reported_as_agreed(monkeypatch):
     answer = storm.StormEngine.values
 
-    def bounded_only(self, task, aim=None):
+    def bounded_only(self, task, *aims):
         if task.last is None:
             raise storm.Refusal("NotSupportedException: no.")
         return answer(self, task)

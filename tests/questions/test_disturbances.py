@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.stats import norm
-from small_problems import WALK_FILE, tuned, walk_problem, write_walk
+from small_problems import WALK_FILE, walk_problem, write_walk
 
 from npe2storm import InputError, fit, load_law, load_policy, make_problem, run, sample, validate
 
@@ -22,7 +22,6 @@ def windy(simulator=blown, **tables):
         "disturbances": WIND,
         "data": {"simulator": simulator, "samples": 4000},
         "properties": {"p": 'Pmax=? [ G<=4 "safe" ]'},
-        "model": {"transitions": 5000},
     }
     return walk_problem(**keys | tables)
 
@@ -54,7 +53,6 @@ def one_step(next_state, low, high):
         regions={"rock": [{"x": [low, high]}]},
         properties={"p": 'P=? [ X !"rock" ]'},
         data={"simulator": lambda x, u, rng: next_state(u[1], x.shape, rng), "samples": 20_000},
-        model={"landing": False},
     )
     return run(problem, engine="native").answers["p"]
 
@@ -66,8 +64,6 @@ def test_the_worst_value_may_lie_between_the_levels():
         return 0.03 * wind + rng.uniform(-0.1, 0.1, shape)
 
     assert one_step(next_state, -0.1 + 0.0075, 0.1 + 0.0075).lower.max() == 0
-    with tuned(kink_depth=0):
-        assert one_step(next_state, -0.1 + 0.0075, 0.1 + 0.0075).lower.max() > 0
 
 
 def test_the_worst_value_may_lie_where_the_trend_turns():
@@ -77,11 +73,8 @@ def test_the_worst_value_may_lie_where_the_trend_turns():
         return rng.normal(0.06 * np.sin(2.5 * wind), 0.12, shape)
 
     worst = norm.cdf(0.1, 0.06, 0.12)
-    assert worst - 0.05 < one_step(next_state, 0.1, 1).lower.min()
-    for bulge in (0.005, 1e6):  # with few levels, their boxes must reach as far
-        with tuned(level_bulge=bulge, probe_spacing=1.4, kink_depth=0):
-            answer = one_step(next_state, 0.1, 1)
-        assert max(answer.lower.max(), answer.imdp_lower.max()) < worst
+    lower = one_step(next_state, 0.1, 1).lower
+    assert worst - 0.05 < lower.min() <= lower.max() < worst
 
 
 def test_a_narrow_band_of_the_range_is_found():

@@ -20,7 +20,6 @@ def shielded(formula=f'Pmax=? [ G<={STEPS} "safe" ]', **tables):
         "policy": {"slack": SLACK, "prefer": "effort"},
         "data": {"simulator": walk, "samples": 10_000},
         "properties": {"p": formula},
-        "model": {"landing": False},
     }
     return walk_problem(**keys | tables)
 

@@ -23,7 +23,7 @@ from npe2storm.abstraction.staged.motion import Branch, Fork, Image, Leaf, Scale
 from npe2storm.abstraction.staged.tables import Table
 from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.data.transitions import Transitions
-from npe2storm.laws.learned.law import Part
+from npe2storm.laws.learned.law import AdaptiveLaw, Part
 from npe2storm.laws.learned.system_law import Law, coordinates_of
 from npe2storm.laws.learned.trend.piecewise import Split
 from npe2storm.laws.learned.tuning import TUNING
@@ -86,11 +86,8 @@ class LearnedMotion:
         laws, sliver = [each.law for each in self.mixtures], SLIVER * (self.grid.hi - self.grid.lo)
         lines = [law.limits + side * sliver for law in laws for side in (-1, 1)]
         found = list(np.concatenate([*lines, *(law.guard.lo for law in laws if law.guard)]).T)
-        for split in (split for law in laws for trend in law.trends for split in _splits(trend)):
-            (axes,), normal = np.nonzero(split.border.normal), split.border.normal
-            if len(axes) == 1 and (axis := axes[0]) < len(found):
-                band = np.sort(np.array(split.border.band) / normal[axis]) + sliver[axis] * np.array([-1, 1])
-                found[axis] = np.r_[found[axis], band]
+        for axis, room in enumerate(sliver):
+            found[axis] = np.r_[found[axis], *((_bands(law, axis) + [-room, room]).ravel() for law in laws)]
         return [each[np.isfinite(each)] for each in found]
 
     @cached_property
@@ -164,7 +161,9 @@ class LearnedMotion:
                 taken = (
                     self.actions if part.action is None else replace(self.actions, inputs=np.zeros((1, 0)))
                 )
-                yield Boxes(self.grid, some, taken), actions
+                first = len(spans) + taken.inputs.shape[1]
+                cuts = [_bands(part.law, first + k).ravel() for k in range(len(taken.disturbances))]
+                yield Boxes(self.grid, some, taken, cuts), actions
 
     def _known(self, mixture: Mixture, boxes: Boxes) -> Bools:
         """Under all the disturbances."""
@@ -198,6 +197,11 @@ class LearnedMotion:
         z, row = boxes.containing(law.landmarks)
         if len(z):
             np.maximum.at(found, row, ends(z))
+            beyond = np.zeros((2, *least.shape))  # a piece of the trend that the lattice stepped over
+            trend = np.column_stack([f(z) for f in law.trends])
+            np.maximum.at(beyond[0], row, least[row] - trend)
+            np.maximum.at(beyond[1], row, trend - greatest[row])
+            image = image.widened(*beyond)
         errors, hull = found[:, : 4 * len(lengths)].reshape(len(found), 2, 2, -1).swapaxes(0, 1)
         hull = np.maximum(hull, np.stack([-least, greatest], 1)) if is_abrupt else np.full(hull.shape, np.inf)
         nominal = image.nominal + (boxes.bounding(ends, False)[:, 4 * len(lengths) :] if law.patches else 0)
@@ -270,6 +274,13 @@ class LearnedMotion:
         return Leaf(
             image, noise, (rows.leak + noise.unseen).clip(max=1), mixture.law.limits, mixture.law.guard
         )
+
+
+def _bands(law: AdaptiveLaw, coordinate: int) -> Floats:
+    """(bands, 2) within which the trend may jump along that coordinate alone."""
+    borders = (split.border for trend in law.trends for split in _splits(trend))
+    own = (each for each in borders if np.array_equal(np.flatnonzero(each.normal), [coordinate]))
+    return np.sort(np.reshape([np.divide(each.band, each.normal[coordinate]) for each in own], (-1, 2)))
 
 
 def _splits(trend: object) -> Iterator[Split]:

@@ -15,7 +15,7 @@ from npe2storm.space.grid import Grid
 # Across a range, by the number of coordinates that vary. A trend of degree 12 turns about eight times.
 POINTS = {1: 256, 2: 48, 3: 14, 4: 6}
 POINTS_AT_ONCE = 300_000
-DISTURBANCE_POINTS = 8  # across its range
+DISTURBANCE_POINTS, AT_A_LANDMARK = 8, 64  # across the range of each, and of all
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +58,11 @@ class Boxes:
 
     The coordinates of a point are the state, the `inputs` of its action, and the disturbances."""
 
-    def __init__(self, grid: Grid, sources: Sources, actions: Actions) -> None:
+    def __init__(self, grid: Grid, sources: Sources, actions: Actions, cuts: Sequence[Floats]) -> None:
+        """`cuts` are, for each disturbance, where the trend may jump."""
         self.actions, inputs, disturbances = actions, actions.inputs, actions.disturbances
         self.grid, self.sources, self.inputs, self.d = grid, sources, inputs, len(grid.axes)
-        slabs = [slabs_of(each) for each in disturbances]
+        slabs = list(map(slabs_of, disturbances, cuts))
         self.spans = [*sources.spans, *((lo, hi) for lo, hi, _ in slabs)]
         self.shape = (len(inputs), *(len(lo) for lo, _ in self.spans))
         self.slabs = int(np.prod(self.shape[1 + self.d :]))
@@ -120,12 +121,15 @@ class Boxes:
         index = [np.searchsorted(lo, column, "right") - 1 for (lo, _), column in zip(self.spans, x.T)]
         within = np.all([(at >= 0) & (c <= hi[at]) for at, (_, hi), c in zip(index, self.spans, x.T)], axis=0)
         source = np.ravel_multi_index([at[within] for at in index], self.sources.shape)
-        action, own, slab = mesh(
-            [np.arange(count) for count in (len(self.inputs), len(source), self.slabs)]
-        ).T
-        others = mesh([np.zeros(1), *self.middles[self.d :]])[:, 1:]
-        z = np.c_[x[within][own], self.actions.inputs_at(x[within][own], action), others[slab]]
-        return z, (action * len(self.sources) + source[own]) * self.slabs + slab
+        count = int(AT_A_LANDMARK ** (1 / max(len(self.spans) - self.d, 1)))
+        shares = [np.linspace(0, 1, -(-count // len(lo)) + 1)[:, None] for lo, _ in self.spans[self.d :]]
+        values = [lo + share * (hi - lo) for (lo, hi), share in zip(self.spans[self.d :], shares)]
+        others, slabs = mesh([np.zeros(1), *(each.ravel() for each in values)])[:, 1:], np.zeros(1, int)
+        for each in values:
+            slabs = np.add.outer(slabs * each.shape[1], np.arange(each.size) % each.shape[1]).ravel()
+        action, own, other = mesh([np.arange(n) for n in (len(self.inputs), len(source), len(slabs))]).T
+        z = np.c_[x[within][own], self.actions.inputs_at(x[within][own], action), others[other]]
+        return z, (action * len(self.sources) + source[own]) * self.slabs + slabs[other]
 
     def image(self, trend: Callable[[Floats], Floats], smooth: Floats) -> tuple[Image, Floats, Floats]:
         """With the least and the greatest that the trend takes in each box. `smooth` is, per axis, a length
@@ -194,13 +198,13 @@ class Boxes:
         )
 
 
-def slabs_of(each: Disturbance) -> tuple[Floats, Floats, Floats]:
+def slabs_of(each: Disturbance, cuts: Floats | tuple[()] = ()) -> tuple[Floats, Floats, Floats]:
     """Their ends, and the value that stands for each in an estimate. Two let it take either end."""
     if each.values:
         return (np.array(each.values),) * 3
-    count = max(each.levels - 1, 2)
-    lines = np.linspace(each.lo, each.hi, count + 1)
-    return lines[:-1], lines[1:], np.linspace(each.lo, each.hi, count)
+    even = np.linspace(each.lo, each.hi, max(each.levels, 3))
+    lines = np.union1d(even, np.clip(cuts, each.lo, each.hi))
+    return lines[:-1], lines[1:], np.r_[lines[0], (lines[1:-2] + lines[2:-1]) / 2, lines[-1]]
 
 
 def disturbed(place: Ints, action: Ints, slabs: int, law: Leaf | Fork, is_disturbed: bool) -> Steps:

@@ -33,7 +33,7 @@ def require_room(grid: Grid, actions: int, budget: int | None) -> None:
 
 
 def too_large(grid: Grid, actions: int, budget: int | None) -> InputError:
-    share = (most_built(budget) / (2 * actions * grid.n_cells)) ** (1 / len(grid.axes)) / 4
+    share = (most_built(budget) / (2 * actions * grid.n_cells)) ** (1 / len(grid.axes)) / 16
     shape = tuple(max(int(cells * min(share, 0.6)), 1) for cells in grid.shape)
     mend = (
         f"{shape_text(shape)} cells would fit" if prod(shape) > 1 else "use fewer state variables or actions"

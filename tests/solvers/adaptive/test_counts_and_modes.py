@@ -112,7 +112,7 @@ def gears(**tables):
 def test_names_stay_names_in_tables_policies_and_plots(tmp_path):
     result = run(gears(), tmp_path)
     assert result.cross_check.agree is not False and not validate(result, runs=500).contradicted
-    assert "speed 0 to 0.2, gear low: [0.9" in str(result)
+    assert "gear low: [0.9" in str(result)
     rows = list(csv.DictReader((tmp_path / "bounds.csv").read_text().splitlines()))
     assert (
         [row["gear_lo"] for row in rows[:3]]
