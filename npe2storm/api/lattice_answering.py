@@ -98,9 +98,11 @@ def answer_on_lattice(problem: Problem, samples: Samples, job: Job, reduced: Red
         cross_check = (
             confirmed(exported, written, job.engine) if exported else CrossCheck({}, None, None, (SKIPPED,))
         )
-    if not exported:
-        unchecked = {"imdp_lower": None, "imdp_upper": None, "imdp_verdict": None}
-        answers = {name: replace(answer, **unchecked) for name, answer in answers.items()}  # type: ignore[arg-type]
+    for name, why in (exported.unfollowed if exported else dict.fromkeys(answers, "")).items():
+        notes = (*answers[name].notes, *[f"It has no checked bounds, since {why}."] * bool(why))
+        answers[name] = replace(
+            answers[name], imdp_lower=None, imdp_upper=None, imdp_verdict=None, notes=notes
+        )
 
     uses_model = any(answer.guarantee.kind != "observed" for answer in answers.values())
     is_default = problem.estimator.method == "adaptive"

@@ -76,6 +76,7 @@ class Exported:
     layers: Layers
     model: IntervalMDP
     ends: Ends
+    unfollowed: dict[str, str]  # the path formulas that the model lacks, with the reason
 
 
 def solver_for(
@@ -153,13 +154,14 @@ def exported_model(problem: Problem, prepared: Prepared, most: int) -> Exported 
 
     followed, ends, progress = _courses(formulas, evaluator), dict[object, dict[str, Bools]](), {}
     labels = {name: cells[layers.states.owner] for name, cells in nested_labels(formulas, evaluator).items()}
+    unfollowed = {}
     while followed:
         try:
             courses = [course for pair, _ in followed.values() for course in pair]
             tracked = Tracking(layers.states, courses).product(solver.in_memory(layers), most)
         except TooLarge as error:
             name = max(followed, key=lambda name: len(followed[name][0][0].moves))
-            log.info("The exported model does not follow %s: %s.", name, error)
+            unfollowed[name] = str(error)
             del followed[name]
             continue
         layers = tracked.layers
@@ -184,7 +186,7 @@ def exported_model(problem: Problem, prepared: Prepared, most: int) -> Exported 
         layers = replace(layers, states=replace(layers.states, progress=progress))
         break
     model = assemble(layers, prepared.actions, _header(layers, prepared, is_pruned), labels)
-    return Exported(solver, formulas, layers, model, ends)
+    return Exported(solver, formulas, layers, model, ends, unfollowed)
 
 
 def confirmed(exported: Exported, file: Path | None, engine: EngineChoice) -> CrossCheck:

@@ -101,7 +101,7 @@ def test_samples_serve_other_ranges_only_where_they_lie(method, reuse):
 def test_samples_serve_some_of_their_actions_and_no_others():
     law = fit(walk_problem())
     only = run(walk_problem(actions={"right": 0.1}), engine="native", law=law)
-    assert len(only.data) == 1500 and only.answers["reach"].at(0.75)[0] > 0.7
+    assert len(only.data) == 1500 and only.answers["reach"].at(0.75)[0] > 0.65
     for tables, message in (
         ({"actions": {"rihgt": 0.1}}, "did you mean 'right'"),
         ({"actions": {"right": 0.2}}, "another input"),

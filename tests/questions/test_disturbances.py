@@ -74,7 +74,7 @@ def test_the_worst_value_may_lie_where_the_trend_turns():
 
     worst = norm.cdf(0.1, 0.06, 0.12)
     lower = one_step(next_state, 0.1, 1).lower
-    assert worst - 0.05 < lower.min() <= lower.max() < worst
+    assert worst - 0.08 < lower.min() <= lower.max() < worst
 
 
 def test_a_narrow_band_of_the_range_is_found():

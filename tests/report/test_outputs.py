@@ -55,7 +55,7 @@ def test_the_policy_table_has_steps_inputs_and_empty_cells(written):
     lines = (written[1] / "policy.csv").read_text().splitlines()
     assert lines[:2] == ["property,step,state,x_lo,x_hi,action,u1", "reach,0,0,0.0,0.1,,"]
     on_cells = [line for line in lines[1:] if int(line.rsplit(",", 5)[1]) < 10]
-    assert on_cells[6] == "reach,0,6,0.6,0.7,right,0.1" and f"'{HOSTILE},,6,0.6,0.7,right,0.1" in on_cells
+    assert on_cells[6] == "reach,0,6,0.6,0.7,right,0.1" and f"'{HOSTILE},0,5,0.5,0.6,right,0.1" in on_cells
     landing = written[0].model_states.landing.n_cells
     assert sum(line.startswith("reach,2,") for line in lines) == landing
 

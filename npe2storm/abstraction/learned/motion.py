@@ -108,13 +108,13 @@ class LearnedMotion:
         corners = [2 ** sum(count > 1 for count in each.law.noise.nodes.counts) for each in self.mixtures]
         branches = np.mean([own + bool(each.jumps) for own, each in zip(corners, self.mixtures)])
         # A node's draws reach beyond the places that lead to it.
-        fits = len({each.part.action for each in self.mixtures})
+        fits, disturbances = len({each.part.action for each in self.mixtures}), self.actions.disturbances
         return Scales(
             np.quantile(grains, 0.1, axis=0),
             reach,
             np.hypot(np.mean(errors, axis=0), sampling),
             np.mean(slopes, axis=0),
-            branches * np.prod([len(slabs_of(each)[0]) for each in self.actions.disturbances]),
+            branches * np.prod([len(slabs_of(each, len(disturbances))[0]) for each in disturbances]),
             fits * branches * (1 + (max(corners) > 1)),
             sorted({axis for node in noises for axis in node.dependent}),
         )

@@ -17,7 +17,7 @@ import numpy as np
 from npe2storm.abstraction.layers import Layers
 from npe2storm.abstraction.layout import ModelStates
 from npe2storm.abstraction.rows import Rows
-from npe2storm.abstraction.staged.chances import Ruler, chances
+from npe2storm.abstraction.staged.chances import Ruler, bend, chances
 from npe2storm.abstraction.staged.motion import Fork, Image, Leaf, Marginal, Motion, Sources, Span
 from npe2storm.abstraction.staged.rulers import Rulers
 from npe2storm.abstraction.staged.tables import Table
@@ -30,6 +30,7 @@ from npe2storm.space.regions import slot_boxes
 # An axis gets aims if a direct row would have more entries than this, and it needs at most this many aims
 # for each landing state, or few in all.
 FEWEST_ENTRIES, MOST_AIMS, FEW_AIMS = 4, 2.5, 16
+EDGE = 0.1  # a bend, in spacings, that no smooth noise has: a Gaussian's is at most 0.075, and an edge's 0.25
 
 
 def aim_spacings(
@@ -120,6 +121,10 @@ class _Builder:
         )
         grain, reach = np.transpose([(each.grain, np.ptp(each.reach())) for each in marginals])
         spacing = aim_spacings(counts, grid.hi - grid.lo, grain, reach, law.noise.dependent)
+        if np.count_nonzero(spacing) <= 2:  # with more, finer aims cost more than they gain
+            for axis, (own, each) in enumerate(zip(spacing, marginals)):
+                if own and bend(each, own) > EDGE * own:
+                    spacing[axis] /= MOST_AIMS
         # Few entries first, which keeps the tree small. But a later axis depends on an earlier one only
         # through its interval, so the one that those resolve best must lead.
         entries = np.where(spacing > 0, 3, reach * grid.shape / (grid.hi - grid.lo))
@@ -182,7 +187,7 @@ class _Builder:
             return self._land(planned, axis, nodes, leaf.noise.given(axis, nodes.noises), image, None)
 
         own, noise = self.states.grid.axes[axis], leaf.noise.marginals[axis]
-        off = TUNING.point_error * spacing**2 / noise.grain * (1 - 2 * image.spread / spacing).clip(0)
+        off = TUNING.point_error * bend(noise, spacing) * (1 - 2 * image.spread / spacing).clip(0)
         image = image.widened(off, off)
         if not own.wraps:  # further out, all aims are alike
             least, greatest = noise.reach()

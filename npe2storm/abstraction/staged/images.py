@@ -62,7 +62,7 @@ class Boxes:
         """`cuts` are, for each disturbance, where the trend may jump."""
         self.actions, inputs, disturbances = actions, actions.inputs, actions.disturbances
         self.grid, self.sources, self.inputs, self.d = grid, sources, inputs, len(grid.axes)
-        slabs = list(map(slabs_of, disturbances, cuts))
+        slabs = [slabs_of(each, len(disturbances), own) for each, own in zip(disturbances, cuts)]
         self.spans = [*sources.spans, *((lo, hi) for lo, hi, _ in slabs)]
         self.shape = (len(inputs), *(len(lo) for lo, _ in self.spans))
         self.slabs = int(np.prod(self.shape[1 + self.d :]))
@@ -198,11 +198,12 @@ class Boxes:
         )
 
 
-def slabs_of(each: Disturbance, cuts: Floats | tuple[()] = ()) -> tuple[Floats, Floats, Floats]:
-    """Their ends, and the value that stands for each in an estimate. Two let it take either end."""
+def slabs_of(each: Disturbance, among: int, cuts: Floats | tuple[()] = ()) -> tuple[Floats, Floats, Floats]:
+    """Their ends, and the value that stands for each in an estimate. Two let it take either end; a
+    disturbance that is alone can afford more."""
     if each.values:
         return (np.array(each.values),) * 3
-    even = np.linspace(each.lo, each.hi, max(each.levels, 3))
+    even = np.linspace(each.lo, each.hi, max(each.levels, 5 if among == 1 else 3))
     lines = np.union1d(even, np.clip(cuts, each.lo, each.hi))
     return lines[:-1], lines[1:], np.r_[lines[0], (lines[1:-2] + lines[2:-1]) / 2, lines[-1]]
 

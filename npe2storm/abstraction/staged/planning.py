@@ -40,8 +40,9 @@ Check = Callable[[ModelStates, list[Floats]], None]
 class Planner:
     def __init__(self, space: StateSpace, motion: Motion, start: Floats | None, allowed: Allowed) -> None:
         self.space, self.motion, self.start, self.allowed = space, motion, start, allowed
-        # With one axis to draw, stages have nothing to split.
-        self.flat = allowed.flat or not allowed.landing or sum(not a.is_mode for a in space.grid.axes) < 2
+        # With one thing to decide, stages have nothing to split.
+        decided = sum(not axis.is_mode for axis in space.grid.axes) + motion.is_disturbed
+        self.flat = allowed.flat or not allowed.landing or decided < 2
         parts = {
             part
             for formula in allowed.formulas

@@ -17,9 +17,9 @@ class Tuning:
     doubt_with_choice: float = 0.3
     # A correction by the share f of an entry may be wrong by this times f^2. That matters at a sharp edge.
     second_order: float = 1.0
-    # A point's hat weights add from none to 3/2 of the variance that is taken out for them. Its trend is
-    # taken to be off by this times the square of the aims' spacing.
-    point_error: float = 0.04
+    # A point's hat weights add from none to 3/2 of the variance that is taken out for them. So its trend is
+    # taken to be off by this share of the most that interpolating errs by.
+    point_error: float = 0.6
     # An image is probed at this spacing; between probes a chance is nearly straight.
     probe_spacing: float = 0.5
     # A value function may have a hump as narrow as the noise, whose error the band around the distribution

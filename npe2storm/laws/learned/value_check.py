@@ -88,7 +88,8 @@ class ValueCheck:
     def _completed(self, moments: Floats, values: Floats, deviations: Floats) -> Field:
         """Fills in the moments that only a failure needs. Gives how much V scatters at each place."""
         count, variance = self.joint.window_sums(self.joint.binned(moments[[COUNT, VARIANCE]]), 2)
-        scatter = Field(self.joint, np.sqrt(self.joint.worst_around(variance.clip(0) / count.clip(1), 2)))
+        local = self.joint.worst_around(variance.clip(0) / count.clip(1), 2)
+        scatter = Field(self.joint, np.sqrt(local + moments[VARIANCE].mean()))  # few draws show a rare drop
         powers = [(each**power).mean(0) for each in ((-deviations).clip(0), values) for power in (2, 3)]
         moments[DROP_2:] = *powers, deviations[0] ** 2, scatter.table.ravel()[self.joint.bin]
         return scatter

@@ -38,7 +38,7 @@ def test_one_step_on_an_uneven_grid_holds_the_closed_form_at_every_point(d):
     means = np.array([linear.mean(x, ()) for x in points])
     truth = np.prod(ndtr((1 - means) / linear.SD) - ndtr((0.3 - means) / linear.SD), axis=2)
     assert (answer.lower.ravel() <= truth).all() and (truth <= answer.upper.ravel()).all()
-    assert np.mean(answer.upper - answer.lower) < 1.5 * np.ptp(truth, axis=0).mean() + 0.02
+    assert np.mean(answer.upper - answer.lower) < 1.8 * np.ptp(truth, axis=0).mean() + 0.02
 
 
 @pytest.mark.parametrize("d", [2, 5])

@@ -64,7 +64,7 @@ def test_the_rows_that_a_step_passes_over_count():
         x = 0.8 * x - 0.02 + rng.normal(0, 0.3, len(x))
         safe &= x <= 0.8
     assert result.guarantee.kind == "approximate" and safe.mean() < 0.8 < norm.cdf(0.9 / 0.5) ** 2
-    holds(answer, 0.1, safe.mean(), 0.3)
+    holds(answer, 0.1, safe.mean(), 0.55)  # a detour goes to `unknown`, which counts both ways
 
 
 def test_a_method_that_sees_only_the_steps_refuses_what_happens_between_them():
