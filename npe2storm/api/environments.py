@@ -70,7 +70,7 @@ def modelled(problem: Problem, budget: Budget) -> tuple[Problem, Samples]:
 
 def with_bolder_policies(problem: Problem, result: Result, budget: Episodes) -> Result:
     """The model's policy guards against all that the samples leave open, so over a long horizon it hurries.
-    The best one for the mere frequencies takes its place if it plays clearly better. Episodes prove either."""
+    The best one for the mere frequencies takes its place if it plays clearly better."""
     names = [name for name, answer in result.answers.items() if answer.has_policy and not answer.shield]
     if not names:
         return result
