@@ -165,6 +165,9 @@ def _for_problem(data: Transitions, domain: Grid, actions: Actions) -> tuple[Tra
     if not all(axis.leaves for axis in domain.axes):
         data = replace(data, y=domain.fold(data.y))
     outside = data.started_outside + left_out
+    if data.lost and not same_actions:
+        lost = _under(actions, data.lost)
+        data = replace(data, lost=lost.only(actions.pooled | (lost.action >= 0)))
     return replace(data, drawn_from=box, started_outside=outside, variables=domain), kept
 
 

@@ -46,6 +46,8 @@ class Reduction:
 
 
 def reduce(problem: Problem, law: Pools) -> Reduction:
+    if law.law.is_counted:
+        raise NotReducible("the variables follow no trend")
     regions, rewards = _needed(problem, law.data)
     prober, names = Prober(law, 1 - problem.estimator.confidence), np.array(problem.names)
     shapes = [*map(problem.regions.__getitem__, regions), *(each.expression for each in rewards.values())]

@@ -17,6 +17,8 @@ _samplers: WeakKeyDictionary[Law, tuple[Sampler, ...]] = WeakKeyDictionary()
 def next_states(law: Law, z: Floats, action: Ints, copies: int, rng: np.random.Generator) -> Floats:
     """(points, copies, d), NaN where the data say nothing. `z` is the state, then any
     inputs and disturbances, and `action` indexes the law's own actions."""
+    if law.is_counted:
+        return counted_step(law, z, action, rng.random((len(z), copies)))[0]
     part = law.part_of(z, action)
     part[~supported(law, z, part)] = -1
     return step(law.domain, samplers_of(law), z, part, rng.random((len(z), copies)))[0]
@@ -56,6 +58,13 @@ def step(
             column, (lo, hi) = y[..., index], midway(axis.values)[[0, -1]]
             y[..., index] = np.where((lo <= column) & (column <= hi), axis.snapped(column), column)
     return y, slots
+
+
+def counted_step(law: Law, z: Floats, action: Ints, luck: Floats) -> tuple[Floats, Ints]:
+    """As `step`, where each row takes the successor of one of its own samples."""
+    row, urns = law.successors.row_of(z, action)[:, None], law.successors.urns
+    slots = urns.drawn(np.broadcast_to(row.clip(0), luck.shape), luck)
+    return np.where(row[..., None] < 0, np.nan, law.data.y[urns.sample[slots]]), slots
 
 
 def _rows_of(numbers: Ints, count: int) -> Iterator[tuple[int, Ints | slice]]:

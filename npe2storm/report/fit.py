@@ -57,6 +57,8 @@ def fit_document(result: Result) -> dict[str, Any]:
 
 
 def _local_tests(law: Law, notes: tuple[str, ...]) -> tuple[str, str]:
+    if law.is_counted:
+        return "good", "Each state and action counts its own successors, so nothing is smoothed."
     failed = sum(
         len(part.samples) * part.law.patches.flagged.mean() for part in law.parts if part.law.patches
     )

@@ -7,6 +7,7 @@ from scipy.special import ndtri
 
 from npe2storm.abstraction.layers import Allowed, Layout
 from npe2storm.abstraction.layout import ModelStates
+from npe2storm.abstraction.learned.counted import CountedMotion
 from npe2storm.abstraction.learned.motion import LearnedMotion
 from npe2storm.abstraction.protocol import WIDENED, Abstraction, Guarantee
 from npe2storm.abstraction.staged.planning import Planner
@@ -15,6 +16,11 @@ from npe2storm.data.transitions import Transitions
 from npe2storm.laws.learned.system_law import Law, fewest_samples
 from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.space.states import StateSpace
+
+COUNTED = (
+    "The steps follow no trend, so each state and action counts its own successors. A rare one that only a "
+    "few of them have could go unseen."
+)
 
 
 class AdaptiveAbstraction(Abstraction):
@@ -31,14 +37,20 @@ class AdaptiveAbstraction(Abstraction):
         leak: float = 0.0,
     ) -> None:
         self.space, self.start, sigmas = space, start, float(ndtri((1 + confidence) / 2))
-        self.motion = LearnedMotion(space, law, data, sigmas, leak)
-        self.supported, parts = self.motion.supported(), [each.part for each in self.motion.mixtures]
-        summaries = {law.title_of(part): part.law.summary() for part in parts}
+        self.motion: CountedMotion | LearnedMotion
+        if law.is_counted:
+            self.motion, self.mixtures = CountedMotion(space, data, sigmas, leak), []
+            summaries: dict[str, Any] = {"counts": self.motion.law.summary()}
+        else:
+            self.motion = LearnedMotion(space, law, data, sigmas, leak)
+            self.mixtures = self.motion.mixtures
+            summaries = {law.title_of(each.part): each.law.summary() for each in self.mixtures}
+        self.supported, parts = self.motion.supported(), [each.part for each in self.mixtures]
         self.settings: dict[str, Any] = {"standard_errors": sigmas, "fit": summaries}
         self.notes = [
             f"Action {name!r} has fewer than {fewest_samples(data)} samples, so it counts as untried."
             for name in data.actions.names
-            if not any(part.action in (None, name) for part in parts)
+            if parts and not any(part.action in (None, name) for part in parts)
         ]
         for each, logged in zip(data.actions.disturbances, () if data.w is None else data.w.T):
             if not self.supported.any() and not each.values:
@@ -67,7 +79,9 @@ class AdaptiveAbstraction(Abstraction):
 
     def remarks(self) -> list[str]:
         """What the tests of the fit found, and what they could not have."""
-        fewest = min(each.checked for each in self.motion.mixtures)
+        if not self.mixtures:
+            return [COUNTED]
+        fewest = min(each.checked for each in self.mixtures)
         remarks = [
             f"A place that holds under {percent(TUNING.fewest_visible / fewest)} of the samples could go "
             "unseen "
@@ -77,14 +91,14 @@ class AdaptiveAbstraction(Abstraction):
             remarks.append(
                 f"The fit failed its local test around {percent(misfit)} of the samples; {WIDENED}."
             )
-        if any(each.doubts or each.has_uneven_jumps for each in self.motion.mixtures):
+        if any(each.doubts or each.has_uneven_jumps for each in self.mixtures):
             remarks.append(
                 f"In some places the samples nearby say something that the fit does not; {WIDENED}."
             )
         return remarks
 
     def _check(self, states: ModelStates, functions: list[np.ndarray], tests: int = 1) -> None:
-        for mixture in self.motion.mixtures:
+        for mixture in self.mixtures:
             mixture.check(states, functions, tests)
 
 

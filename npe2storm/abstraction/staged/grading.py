@@ -92,11 +92,7 @@ class Grader:
             kept = changes | within_cells | (axis.values is not None and len(axis.values) <= MOST_VALUES)
             kept |= (np.abs(axis.lines - np.array(jumps)[:, None]) < 2 * SLIVER * axis.length).any(0)
             kept[[0, -1]] = True
-            own = (
-                cuts
-                if axis.values is None
-                else axis.values[1:][: MOST_VALUES * (len(axis.values) <= MOST_VALUES)]
-            )
+            own = cuts if axis.values is None or len(axis.values) > MOST_VALUES else axis.values[1:]
             self.fixed.append(_with_lines(axis, axis.lines[kept], own))
 
     def graded(self, slopes: Slopes | None, fits: Callable[[Graded], bool], price: float = 0.0) -> Graded:

@@ -36,6 +36,7 @@ from npe2storm.space.axis import Axis, ClippedAxis, ValueAxis, WrappedAxis
 from npe2storm.space.grid import Grid
 
 FORMAT, VERSION = "npe2storm law", 2
+FIT_VERSION = 2  # of what the records' fields do not show
 _DAMAGE = (ValueError, KeyError, TypeError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error)
 # The tags, and the fields of these records, are part of the format: they stay if a class is renamed.
 STORED: dict[str, Any] = {
@@ -71,17 +72,17 @@ RECORDS = STORED | FITTED
 TAGS = {record: tag for tag, record in RECORDS.items()}
 
 
-def write_law(path: Path, force: bool, domain: Grid, data: Transitions, parts: tuple[Part, ...]) -> Path:
+def write_law(path: Path, force: bool, domain: Grid, data: Transitions, fit: tuple[Any, ...]) -> Path:
     arrays: dict[str, Any] = {}
     document = {"format": FORMAT, "format_version": VERSION, "fitted_by": _fitter()} | {
-        key: _packed(value, arrays) for key, value in (("domain", domain), ("data", data), ("fit", parts))
+        key: _packed(value, arrays) for key, value in (("domain", domain), ("data", data), ("fit", fit))
     }
     with LawOutput(path, force).writing(path.name) as scratch, (scratch / path.name).open("wb") as file:
         np.savez(file, document=np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays)
     return path
 
 
-def read_law(path: Path) -> tuple[Grid, Transitions, tuple[Part, ...] | None]:
+def read_law(path: Path) -> tuple[Grid, Transitions, tuple[Any, ...] | None]:
     """Without the fit, if another release made it."""
     if not path.is_file():
         raise InputError(f"there is no file {path}; `npe2storm fit` writes a law")
@@ -128,7 +129,7 @@ def _document(archive: Any) -> dict[str, Any]:
 def _fitter() -> str:
     """The release, and the layout of its fits."""
     layout = {tag: [field.name for field in fields(record)] for tag, record in FITTED.items()}
-    return f"{version('npe2storm')} {zlib.crc32(json.dumps(layout).encode()):08x}"
+    return f"{version('npe2storm')} {zlib.crc32(json.dumps([layout, FIT_VERSION]).encode()):08x}"
 
 
 def _packed(value: Any, arrays: dict[str, Any]) -> Any:

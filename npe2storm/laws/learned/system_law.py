@@ -6,22 +6,24 @@ from pathlib import Path
 
 import numpy as np
 
-from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
 from npe2storm.laws.learned.fit import fit_law
 from npe2storm.laws.learned.law import Part
 from npe2storm.laws.learned.law_file import read_law, write_law
 from npe2storm.laws.learned.residual_law import ResidualLaw
+from npe2storm.laws.learned.successors import DRAWS, Successors, counts_predict_better
 from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.laws.rules import rules_of
 from npe2storm.runtime.progress import track
 from npe2storm.runtime.threads import one_blas_thread
-from npe2storm.space.axis import MOST_MODES
+from npe2storm.space.axis import MOST_MODES, midway
 from npe2storm.space.grid import Grid
 from npe2storm.space.whole_steps import with_values_found
 
 MOST_COMBINATIONS = 64  # of modes; each costs a fit, and a transform a step
+TRIAL_SAMPLES, TESTED_SAMPLES = 5000, 100_000  # that show whether successors must be counted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,13 +33,18 @@ class Law:
     domain: Grid  # the ranges as a single cell
     data: Transitions
     parts: tuple[Part, ...]  # an action or a mode with too few samples has none
+    is_counted: bool = False  # then it has no parts
+
+    @cached_property
+    def successors(self) -> Successors:
+        return Successors(self.data)
 
     def __repr__(self) -> str:
         return f"<Law of {', '.join(self.domain.names)}, from {len(self.data):,} transitions>"
 
     def save(self, path: Path | str, force: bool = False) -> Path:
         """Write the law, with its samples, for `load_law`."""
-        return write_law(Path(path), force, self.domain, self.data, self.parts)
+        return write_law(Path(path), force, self.domain, self.data, (self.parts, self.is_counted))
 
     def resizing(self, resizes: bool) -> "Law":
         """Noise that varies may be resized by a scale, before nodes follow what is left. Runs gain by that,
@@ -71,6 +78,8 @@ class Law:
     @cached_property
     def residuals(self) -> Floats:
         """Of every sample; NaN where there is no fit."""
+        if self.is_counted:
+            return self.successors.residuals
         residuals = np.full(self.data.y.shape, np.nan, np.float32)
         for part in self.parts:
             residuals[part.samples] = part.law.residuals
@@ -79,15 +88,56 @@ class Law:
 
 def load_law(path: Path | str) -> Law:
     """From the file that `law.save` or `npe2storm fit` wrote."""
-    domain, data, parts = read_law(Path(path).expanduser())
+    domain, data, fit = read_law(Path(path).expanduser())
     with one_blas_thread():
-        return fit_system(domain, data) if parts is None else Law(domain, data, parts)
+        return fit_system(domain, data) if fit is None else Law(domain, data, *fit)
 
 
 def fit_system(domain: Grid, data: Transitions, resizes: bool | None = None) -> Law:
     """`resizes` is as in `Law.resizing`; by default, as suits the route that so many variables take."""
     domain = Grid(tuple(map(with_values_found, domain.axes, data.x.T, data.y.T)))
     resizes = len(domain.axes) > TUNING.few_variables if resizes is None else resizes
+    if not _may_count(domain, data):
+        return _fitted(domain, data, resizes)
+    # A fit to a board is slow, and a part of the samples mostly shows that it is in vain.
+    for some in (_some(data, TRIAL_SAMPLES), data)[len(data) <= TRIAL_SAMPLES :]:
+        if _is_contradicted(law := _fitted(domain, some, resizes)):
+            return Law(domain, data, (), is_counted=True)
+    return law
+
+
+def _may_count(domain: Grid, data: Transitions) -> bool:
+    """Whether the state, the inputs and the disturbances all take only some values."""
+    inputs = np.zeros((len(data), 0)) if data.u is None else data.u[thinned(len(data), TRIAL_SAMPLES)]
+    return (
+        all(axis.values is not None for axis in domain.axes)
+        and all(each.values for each in data.actions.disturbances)
+        and all(2 * len(np.unique(column)) < len(column) for column in inputs.T)
+    )
+
+
+def _some(data: Transitions, most: int) -> Transitions:
+    kept = np.zeros(len(data), bool)
+    kept[thinned(len(data), most)] = True
+    return data.only(kept)
+
+
+def _is_contradicted(law: Law) -> bool:
+    data, rng = _some(law.data, TESTED_SAMPLES), np.random.default_rng(0)
+    if not len(data := data.only(law.part_of(data.x, data.action) >= 0)):
+        return False
+    z, number = coordinates_of(data, slice(None)), law.part_of(data.x, data.action)
+    drawn = np.empty((len(z), DRAWS, len(law.domain.axes)))
+    for index in np.unique(number):
+        drawn[number == index] = law.parts[index].law.draw(z[number == index], DRAWS, rng)[0]
+    outcomes = np.concatenate([data.y[:, None], drawn], axis=1)
+    for index, axis in enumerate(law.domain.axes):
+        assert axis.values is not None
+        outcomes[..., index] = np.searchsorted(midway(axis.values), axis.fold(outcomes[..., index]))
+    return counts_predict_better(z if data.u is not None else np.c_[z, data.action], outcomes)
+
+
+def _fitted(domain: Grid, data: Transitions, resizes: bool) -> Law:
     group = _groups(domain, data)
     fitted = np.flatnonzero(np.bincount(group) >= fewest_samples(data))
     parts = (
@@ -140,7 +190,7 @@ def fewest_samples(data: Transitions) -> int:
 
 def require_a_fit(law: Law, data: Transitions) -> None:
     """`data` are its samples as a problem has them."""
-    if not any(part.action in (None, *data.actions.names) for part in law.parts):
+    if not law.is_counted and not any(part.action in (None, *data.actions.names) for part in law.parts):
         count = np.bincount(_groups(law.domain, data), minlength=1).max()
         raise InputError(
             f"too few samples: {count} transitions start within the state ranges"

@@ -141,6 +141,11 @@ class Tuning:
     # trend's own error would otherwise be blown up into outliers.
     least_scale_share: float = 0.02
 
+    # Successors are counted where that gains this log-likelihood over the fit, which chance does not.
+    counting_gain: float = 10.0
+    # Rows of counts are alike in size within this factor.
+    similar_rows: float = 2.0
+
     # Where the data lie
 
     # The density beside a point is judged from this many neighbours. The point is off the data if the

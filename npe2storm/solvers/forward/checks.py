@@ -77,7 +77,7 @@ def find_uneven_worth(law: Pools, worth: Floats, uses: Floats, x: Floats, action
 def _visited_pools(law: Pools, x: Floats, action: Ints) -> Iterator[tuple[int, Floats]]:
     z = law.coordinates(x, action)
     pool_of = law.pool_of(z, action)
-    for number in np.flatnonzero(np.bincount(pool_of) >= FEWEST_VISITS):
+    for number in np.flatnonzero(np.bincount(pool_of)[: len(law.pools)] >= FEWEST_VISITS):
         yield int(number), z[pool_of == number]
 
 

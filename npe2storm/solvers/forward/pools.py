@@ -82,6 +82,8 @@ class Pools:
         return replace(self, data=replace(self.data, actions=actions)), np.arange(len(inputs))
 
     def knows(self, x: Floats, action: Ints, heed_support: bool = True) -> Bools:
+        if self.law.is_counted:
+            return self.law.successors.row_of(self.coordinates(x, action), action) >= 0
         part = self.law.part_of(x, action)
         if not heed_support or self.data.drawn_from is not None:  # such samples fill the ranges
             return part >= 0
@@ -98,10 +100,13 @@ class Pools:
         """(points, copies, d) next states for (points, copies) numbers in [0, 1), and the slots that they
         drew. `boost` multiplies the noise."""
         z = self.coordinates(x, action)
+        if self.law.is_counted:  # a run goes nowhere from a row without samples, and `knows` denies it
+            y, slots = next_states.counted_step(self.law, z, action, luck)
+            return np.where(np.isnan(y), x[:, None], y), slots
         return next_states.step(self.domain, self.pools, z, self.pool_of(z, action), luck, boost)
 
     def replicas(self) -> Iterator["Pools"]:
-        for pools in zip(*(pool.replicas() for pool in self.pools)):
+        for pools in zip(*(pool.replicas() for pool in self.pools)) if self.pools else [()] * 2:
             yield replace(self, pools=pools)
 
     def cut(self, window: Window, refit: bool) -> "Pools":
@@ -120,6 +125,10 @@ class Pools:
 
     @cached_property
     def slots(self) -> Slots:
+        if self.law.is_counted:
+            # Against outcomes never seen, a row is worth as many samples as leave that chance open.
+            urns, worth = self.law.successors.urns, 2**2 / self.law.successors.unseen(2)
+            return Slots(urns.sample, urns.urn, urns.chance, worth[urns.urn])
         firsts = np.cumsum([0, *(len(pool.urn_sizes) for pool in self.pools)])
         each = (
             (
@@ -134,6 +143,8 @@ class Pools:
 
     def summary(self) -> list[dict[str, Any]]:
         """Of each fit."""
+        if self.law.is_counted:
+            return [self.law.successors.summary()]
         names, fits = self.domain.names, [part.law for part in self.law.parts]
         varies = (fit.noise.scale.axes if fit.noise.scale else () for fit in fits)
         return [
