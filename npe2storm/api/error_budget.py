@@ -6,7 +6,6 @@ from typing import Any
 
 from npe2storm.abstraction.protocol import Abstraction
 from npe2storm.abstraction.rows import MOST_TRANSITIONS
-from npe2storm.api.lipschitz import estimate_lipschitz
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
 from npe2storm.laws.kernel.bernstein import Design
@@ -34,6 +33,8 @@ def lipschitz_bound(problem: Problem, data: Transitions) -> float | None:
     known = problem.assumptions
     if known.lipschitz is not None or known.density is None or known.third_derivative is None:
         return known.lipschitz
+    from npe2storm.api.lipschitz import estimate_lipschitz
+
     return estimate_lipschitz(problem, data).upper
 
 

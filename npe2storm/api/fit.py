@@ -9,8 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats
-from npe2storm.data.logs.actions import index_of_inputs
-from npe2storm.data.logs.values import labels_of
 from npe2storm.data.transitions import Actions, Disturbance, Transitions
 from npe2storm.errors import InputError, suggest
 from npe2storm.laws.learned.system_law import Law, fit_system, load_law, require_a_fit
@@ -110,9 +108,9 @@ def _require_same_variables(problem: Problem, data: Transitions) -> None:
         # What such an edge did to a sample cannot be undone.
         if not (theirs.leaves or (ours.edge, ours.lo, ours.hi) == (theirs.edge, theirs.lo, theirs.hi)):
             had = f'on [{theirs.lo:g}, {theirs.hi:g}] with edge = "{theirs.edge}"'
-        elif labels_of(ours) != labels_of(theirs):
-            names = json.dumps(labels_of(theirs), ensure_ascii=False)
-            had = f"with values = {names}, in that order" if labels_of(theirs) else "with numbers as values"
+        elif ours.labels != theirs.labels:
+            names = json.dumps(theirs.labels, ensure_ascii=False)
+            had = f"with values = {names}, in that order" if theirs.labels else "with numbers as values"
         elif len(strays := np.r_[x[ours.unlisted(x)], y[ours.unlisted(y)]]):
             had = f"with values that are not listed, such as {strays[0]:g}"
         else:
@@ -190,7 +188,7 @@ def _under(actions: Actions, data: Transitions) -> Transitions:
         given = f"[inputs] {', '.join(taken.input_names)}" if taken.pooled else "named actions"
         raise InputError(f"the samples were taken under {given}; give the problem the same")
     if data.u is not None:
-        return replace(data, actions=actions, action=index_of_inputs(data.u, actions))
+        return replace(data, actions=actions, action=actions.index_of(data.u))
     index = np.full(len(taken), -1, np.int32)
     for number, (name, inputs) in enumerate(zip(actions.names, actions.inputs)):
         if name not in taken.names:

@@ -7,10 +7,10 @@ from pathlib import Path
 from npe2storm.abstraction.layout import ModelStates
 from npe2storm.abstraction.protocol import NO_GUARANTEE
 from npe2storm.abstraction.rows import MOST_TRANSITIONS
+from npe2storm.api.answering import Answerer
 from npe2storm.api.choose_method import abstract
 from npe2storm.api.fit import Samples
 from npe2storm.api.job import Job
-from npe2storm.api.log_answering import answerer_for
 from npe2storm.api.model_claim import with_start
 from npe2storm.api.model_files import (
     Prepared,
@@ -47,7 +47,12 @@ def prepare(
             space, abstraction = abstract(problem, samples, cells, reduced.leak if reduced else 0.0)
         with job.timed("abstraction"):
             solver, prunes = solver_for(problem, space, abstraction, job.executor, spool)
-        answerer = answerer_for(problem, space, samples.data, abstraction, solver)
+        if (history := samples.data.as_logged()) is None:
+            answerer = Answerer(space, abstraction, solver, problem.shield)
+        else:
+            from npe2storm.api.log_answering import LogAnswerer
+
+            answerer = LogAnswerer(space, abstraction, solver, problem, samples.data, history)
         answerer.coarseness = abstraction.coarseness
         with job.timed("solving"):
             for name, entry in problem.properties.items():

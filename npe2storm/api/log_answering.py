@@ -13,10 +13,10 @@ from npe2storm.data.transitions import Transitions
 from npe2storm.pctl.course import Course, Question
 from npe2storm.pctl.evaluate import Bounds
 from npe2storm.pctl.parser import Property
-from npe2storm.pctl.syntax import Expectation, PathProbability, is_query, subformulas
+from npe2storm.pctl.syntax import Expectation, PathProbability, subformulas
 from npe2storm.pctl.task import Solution
 from npe2storm.problem import Problem
-from npe2storm.problem.definition import names_no_policy
+from npe2storm.problem.definition import asks_as_run, names_no_policy
 from npe2storm.results.result import Answer
 from npe2storm.solvers.observed.contradiction import find_change, find_contradiction
 from npe2storm.solvers.observed.method import ObservedMethod
@@ -29,20 +29,6 @@ NOT_MARKOV = "counted on the log's own windows, since the log does not bear out 
 NO_POLICY = "a choice of actions needs a Markov state; a plain P=? would tell how it fared as it was run"
 NO_WINDOWS = "this needs a Markov state, since windows of the log cannot tell it"
 TELLING = 0.8  # a cell with wider bounds is shown as having too few data
-
-
-def answerer_for(
-    problem: Problem, space: StateSpace, data: Transitions, method: Abstraction, solver: ModelSolver | None
-) -> Answerer:
-    if (history := data.as_logged()) is None:
-        return Answerer(space, method, solver, problem.shield)
-    return LogAnswerer(space, method, solver, problem, data, history)
-
-
-def for_the_model(problem: Problem, several_actions: bool) -> dict[str, Property]:
-    """The properties that have a meaning on the interval model."""
-    properties = problem.properties.items()
-    return {name: entry for name, entry in properties if not (several_actions and _asks_as_run(entry))}
 
 
 class LogAnswerer(Answerer):
@@ -88,7 +74,7 @@ class LogAnswerer(Answerer):
         return None if self.is_flagged or self._is_observed(entry) else super().finer_cells_may_decide(entry)
 
     def on_model(self, entry: Property) -> Bounds | None:
-        return None if self.several_actions and _asks_as_run(entry) else super().on_model(entry)
+        return None if self.several_actions and asks_as_run(entry) else super().on_model(entry)
 
     def answer(self, name: str, entry: Property) -> Answer:
         if self._is_observed(entry):
@@ -125,7 +111,7 @@ class LogAnswerer(Answerer):
     def _is_observed(self, entry: Property) -> bool:
         if not self._windows_tell(entry):
             return False
-        if self.several_actions and _asks_as_run(entry):
+        if self.several_actions and asks_as_run(entry):
             return True
         return self.is_flagged and (self.has_no_choice or names_no_policy(entry.formula))
 
@@ -151,7 +137,3 @@ class LogAnswerer(Answerer):
         if found:
             self.model.guarantee = NO_GUARANTEE
             self.model.notes.insert(0, found.sentence())
-
-
-def _asks_as_run(entry: Property) -> bool:
-    return is_query(entry.formula) and names_no_policy(entry.formula)

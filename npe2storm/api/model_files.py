@@ -17,7 +17,6 @@ from npe2storm.abstraction.protocol import Abstraction
 from npe2storm.abstraction.rows import MOST_TRANSITIONS, SMALLEST_BOUND
 from npe2storm.abstraction.tracking import TooLarge, Tracking
 from npe2storm.api.answering import Answerer
-from npe2storm.api.log_answering import for_the_model
 from npe2storm.arrays import Bools
 from npe2storm.engines.crosscheck import CrossCheck, CrossCheckEngine, EngineChoice
 from npe2storm.errors import InputError, suggest
@@ -31,7 +30,7 @@ from npe2storm.pctl.staging import PREFIX, Staging
 from npe2storm.pctl.syntax import Expectation, Formula, PathProbability, subformulas
 from npe2storm.pctl.task import RewardTask, Solution, Task
 from npe2storm.problem import Problem
-from npe2storm.problem.definition import located
+from npe2storm.problem.definition import asks_as_run, located
 from npe2storm.results.progress import readable
 from npe2storm.runtime.executors import Executor
 from npe2storm.space.grid import shape_text
@@ -257,8 +256,9 @@ def write_exports(exported: Exported, folder: Path, files: tuple[str, ...], prop
 
 
 def _formulas(problem: Problem, abstraction: Abstraction) -> dict[str, Formula]:
-    properties = for_the_model(problem, abstraction.supported.shape[1] > 1)
-    return {name: entry.formula for name, entry in properties.items()}
+    """Those that have a meaning on the interval model."""
+    has_choice, properties = abstraction.supported.shape[1] > 1, problem.properties.items()
+    return {name: entry.formula for name, entry in properties if not (has_choice and asks_as_run(entry))}
 
 
 def _courses(

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from npe2storm.data.logs.values import labels_of
 from npe2storm.data.simulator import Simulator
 from npe2storm.data.transitions import Actions, transition_table
 from npe2storm.errors import InputError
@@ -67,7 +66,7 @@ def sample(
 def _named(table: pl.DataFrame, domain: Grid) -> Iterator[pl.Series]:
     """The columns of the modes that have names."""
     for axis in domain.axes:
-        cells = [as_text(name) for name in labels_of(axis)]
+        cells = [as_text(name) for name in axis.labels]
         for column in {axis.name, f"{axis.name}_next"}.intersection(table.columns) if cells else ():
             positions = table[column].to_numpy()
             if (beyond := (positions < axis.lo) | (positions > axis.hi)).any():

@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from npe2storm.arrays import Floats
+from npe2storm.data.replay import Block
 from npe2storm.data.transitions import Actions, transition_table
 from npe2storm.errors import InputError
 from npe2storm.runtime.locks import try_lock
@@ -20,17 +21,6 @@ KEEP = (
     ". If the change leaves all those samples as they were, as the mend of a failure does, "
     "keep them with `npe2storm sample PROBLEM --keep-cache`"
 )
-
-
-class Block(NamedTuple):
-    """Samples `first` to `first + size - 1` of an action."""
-
-    action: int
-    first: int
-    size: int
-
-    def __str__(self) -> str:
-        return f"{self.action}:{self.first}:{self.size}"
 
 
 class SampleCache:

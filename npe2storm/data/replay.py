@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from npe2storm.arrays import Floats
-from npe2storm.data.cache import Block
 from npe2storm.data.randomness import differ, lopsided_variable
 from npe2storm.space.grid import Grid
 
@@ -15,6 +14,17 @@ MOST_ACTIONS, SECONDS = 8, 3.0  # no further block is begun after that time
 FEWEST_COMPARED, MOST_COMPARED = 30, 2000  # samples, where they cannot be repeated exactly
 FEWEST_CHANGED = 12  # by luck, two replays agree against the stored value at most once in three
 CHANCE = 1e-6  # that a comparison finds a change where there is none
+
+
+class Block(NamedTuple):
+    """Samples `first` to `first + size - 1` of an action."""
+
+    action: int
+    first: int
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.action}:{self.first}:{self.size}"
 
 
 class Replayed(NamedTuple):

@@ -14,14 +14,13 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from npe2storm.arrays import Floats, Ints
-from npe2storm.data.cache import Block, SampleCache
 from npe2storm.data.randomness import MOST_TRIALS, NO_RANDOMNESS, Examination, Finding, draws_fewer_than
-from npe2storm.data.replay import Replayed, compare
+from npe2storm.data.replay import Block, Replayed, compare
 from npe2storm.data.transitions import LARGEST, Actions, Transitions
 from npe2storm.data.usercode import UserCode, describe_failure
 from npe2storm.errors import InputError
@@ -29,6 +28,9 @@ from npe2storm.runtime.executors import LocalProcesses, awaited, in_order
 from npe2storm.runtime.progress import track
 from npe2storm.space.axis import Axis
 from npe2storm.space.grid import Grid
+
+if TYPE_CHECKING:
+    from npe2storm.data.cache import SampleCache
 
 Seed = int | tuple[int, ...]
 VECTORIZED_BLOCK, ONE_STATE_BLOCK = 1000, 10  # samples; stored caches depend on these
@@ -166,7 +168,7 @@ class Simulator:
         return self.function.load() if isinstance(self.function, UserCode) else self.function
 
     def _check_cache(
-        self, store: SampleCache, seed: Seed, executor: Executor | None
+        self, store: "SampleCache", seed: Seed, executor: Executor | None
     ) -> tuple[bool, tuple[str, ...]]:
         """Whether the noise of its samples is still in doubt, and notes."""
 
@@ -233,7 +235,9 @@ class Simulator:
                 f"{self} cannot be sent to worker processes; define it at the top level of a module"
             ) from None
 
-    def _open_cache(self, path: Path, seed: Seed, keep: bool) -> SampleCache:
+    def _open_cache(self, path: Path, seed: Seed, keep: bool) -> "SampleCache":
+        from npe2storm.data.cache import SampleCache
+
         if not isinstance(self.function, UserCode):
             raise InputError('a cache needs simulator = "file.py:name", so that a change to it can be seen')
         origin = {

@@ -16,6 +16,7 @@ from npe2storm.space.grid import Grid
 if TYPE_CHECKING:
     import polars as pl
 
+FEWEST_PAIRS = 10
 LARGEST = 1e30  # of any value: the estimator works in single precision, and a larger one is an error code
 
 
@@ -49,6 +50,17 @@ class Actions:
     def inputs_at(self, x: Floats, action: Ints) -> Floats:
         """Of an action in each of these states."""
         return self.inputs.take(action, axis=0)
+
+    def index_of(self, u: Floats) -> Ints:
+        """The action whose inputs each row of `u` equals up to rounding, or -1. The actions form a grid."""
+        index, found = np.zeros(len(u), np.int32), np.ones(len(u), bool)
+        for logged, offered in zip(u.T, self.inputs.T):
+            levels = np.array(list(dict.fromkeys(offered)))  # in the grid's order
+            rank = np.argsort(levels)
+            nearest = rank[np.searchsorted((levels[rank][1:] + levels[rank][:-1]) / 2, logged)]
+            found &= np.abs(logged - levels[nearest]) <= 1e-6 * (np.ptp(levels) or abs(levels[0]))
+            index = index * len(levels) + nearest.astype(np.int32)
+        return np.where(found, index, -1)
 
     @property
     def input_spans(self) -> tuple[Floats, Floats]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import ValidationError
@@ -15,9 +15,8 @@ from pydantic import ValidationError
 from npe2storm.arrays import Floats
 from npe2storm.data.environment import Environment
 from npe2storm.data.feedback import Feedback
-from npe2storm.data.logs.reader import FEWEST_PAIRS, Log
 from npe2storm.data.simulator import Simulator
-from npe2storm.data.transitions import Actions, Disturbance, Transitions
+from npe2storm.data.transitions import FEWEST_PAIRS, Actions, Disturbance, Transitions
 from npe2storm.data.usercode import UserCode
 from npe2storm.errors import InputError
 from npe2storm.pctl.automaton import Progression
@@ -29,6 +28,7 @@ from npe2storm.pctl.syntax import (
     Operator,
     PathProbability,
     asks_for_a_policy,
+    is_query,
     require_checkable,
     subformulas,
 )
@@ -52,6 +52,9 @@ from npe2storm.space.starts import SeenStarts, StartLaw
 from npe2storm.space.states import BUILT_IN_LABELS, TERMINATED, StateSpace, state_space
 from npe2storm.space.whole_steps import with_values_found
 
+if TYPE_CHECKING:
+    from npe2storm.data.logs.reader import Log
+
 MAX_SLOTS = 2 * MAX_CELLS  # the cells, and the pieces of space around them
 
 
@@ -69,7 +72,7 @@ class Problem:
     properties: dict[str, Property]
     actions: Actions | None  # None: found in the data
     simulator: Simulator | None
-    log: Log | None
+    log: "Log | None"
     law_source: Any  # a UserCode, the law itself if it came from Python, or None
     estimator: Estimator
     lipschitz: Lipschitz
@@ -282,6 +285,11 @@ class Problem:
 
 def built_in_labels(keys: ProblemFile) -> list[str]:
     return [*BUILT_IN_LABELS, *[TERMINATED] * (keys.data.environment is not None)]
+
+
+def asks_as_run(entry: Property) -> bool:
+    """Where there is a choice, such a property asks how a log fared as it was run."""
+    return is_query(entry.formula) and names_no_policy(entry.formula)
 
 
 def names_no_policy(formula: Formula) -> bool:

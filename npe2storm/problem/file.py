@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from npe2storm.data.logs.sources import DATA_SUFFIXES
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.errors import InputError, suggest
 from npe2storm.problem.build import build
@@ -41,7 +40,7 @@ def load_problem(problem: Problem | Path | str, *settings: str) -> Problem:
     if isinstance(problem, Problem):
         return problem.rebuild(_overridden(problem.keys, settings)) if settings else problem
     path = _find(Path(problem).expanduser())
-    if path.suffix.lower() in DATA_SUFFIXES:
+    if path.suffix != ".toml" and _holds_data(path):
         raise InputError(f"{path} holds data; draft a problem file for it with `npe2storm init {path}`")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than a problem file's limit of {MAX_BYTES >> 20} MiB")
@@ -87,6 +86,12 @@ def _overridden(written: ProblemFile, settings: tuple[str, ...]) -> dict[str, An
         with located("--set", setting[:200]):
             keys = overridden(keys, setting)
     return keys
+
+
+def _holds_data(path: Path) -> bool:
+    from npe2storm.data.logs.sources import DATA_SUFFIXES
+
+    return path.suffix.lower() in DATA_SUFFIXES
 
 
 def _find(given: Path) -> Path:

@@ -4,12 +4,10 @@ import glob
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from npe2storm.data.logs.reader import Log
-from npe2storm.data.logs.sources import index_columns
 from npe2storm.data.recall import Recall
 from npe2storm.data.transitions import Actions
 from npe2storm.errors import InputError, suggest
@@ -17,15 +15,20 @@ from npe2storm.problem.schema import READING_KEYS, Data, DisturbanceKeys, Input,
 from npe2storm.space.grid import Grid
 from npe2storm.space.regions import Region
 
+if TYPE_CHECKING:
+    from npe2storm.data.logs.reader import Log
+
 RUN = "(run)"  # the column that numbers a list of runs
 
 
 def build_log(
     keys: ProblemFile, folder: Path, domain: Grid, actions: Actions | None, regions: tuple[Region, ...]
-) -> Log | None:
+) -> "Log | None":
     data = keys.data
     if not data.given("file", "table", "x"):
         return None
+    from npe2storm.data.logs.reader import Log  # a simulator can do without polars
+
     own = {name: entry.column or name for name, entry in (keys.state | keys.inputs).items()}
     own |= {name: entry.column or name for name, entry in keys.disturbances.items()}
     disturbances = {own[name]: entry.named(name) for name, entry in keys.disturbances.items()}
@@ -134,6 +137,8 @@ def _matching(name: Any, folder: Path) -> list[Path]:
 
 
 def _columns_of_arrays(data: Data, names: tuple[str, ...], inputs: tuple[str, ...]) -> dict[str, Any]:
+    from npe2storm.data.logs.sources import index_columns
+
     if (data.u is None) == bool(inputs):
         raise InputError(
             "u and [inputs] go together, and u ends with any [disturbances]; give both or neither"

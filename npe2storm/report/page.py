@@ -32,7 +32,7 @@ def report_html(result: Result, folder: Path) -> str:
         "report.html",
         **_words(result),
         **_explorer(result, fit_document(result)),
-        picture=result.on_lattice and _picture(result),
+        picture=result.on_lattice and not explored(result) and _picture(result),
         fit=fit_verdict(result),
         calibration=result.calibration,
         has_samples=len(result.data) > 0,
@@ -87,8 +87,8 @@ def _digest(script: bytes) -> str:
 
 
 def _picture(result: Result) -> str:
-    """The first property's bounds, for a viewer that runs no script. As SVG whose text stays text, so the
-    browser has a glyph for every name."""
+    """The first property's bounds, where there are too many cells to explore. As SVG whose text stays text,
+    so the browser has a glyph for every name."""
     from matplotlib import rc_context
 
     from npe2storm.report.plots import plot_bounds

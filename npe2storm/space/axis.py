@@ -30,6 +30,7 @@ class Axis:
     leaves: ClassVar[bool] = True
     wraps: ClassVar[bool] = False
     clips: ClassVar[bool] = False
+    labels = tuple[str, ...]()  # only a `ValueAxis` has any
 
     name: str
     lines: Floats  # ascending, with both ends of the range; a line that repeats encloses a single point

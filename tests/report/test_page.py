@@ -194,9 +194,10 @@ def test_a_notebook_explores_in_a_frame(browser, room, tmp_path):
         assert page.evaluate("typeof Plotly") == "undefined"
 
 
-def test_without_scripts_or_room_for_the_cells_a_picture_stands_in(browser, room, tmp_path, monkeypatch):
+def test_without_scripts_the_answer_shows_and_without_room_a_picture(browser, room, tmp_path, monkeypatch):
     with opened(browser, room[1] / "report.html", java_script_enabled=False) as page:
-        assert page.is_visible("img") and not page.is_visible("#state")
+        assert page.is_visible("text=that runs scripts") and not page.is_visible("#state")
+        assert page.is_visible("text=Guarantee")
     monkeypatch.setattr(explorer, "MOST_CELLS", 39)
     (tmp_path / "report.html").write_text(report_html(*room), encoding="utf-8")
     with opened(browser, tmp_path / "report.html") as page:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from scipy.special import chdtri, ndtr, ndtri
-from scipy.stats import rankdata
 
 from npe2storm.abstraction.staged.motion import Span
 from npe2storm.abstraction.staged.tables import Table
@@ -50,7 +49,7 @@ def dependent_axes(groups: Sequence[tuple[Floats, Floats | None]], noisy: Ints) 
         some = thinned(len(residuals), max(MOST_TESTED // len(groups), 2000))
         weights = np.ones(len(residuals))[some] if weights is None else weights[some].astype(float)
         if weights.sum() ** 2 > 10 * (weights @ weights):
-            scores = ndtri(rankdata(residuals[some][:, noisy], axis=0) / (len(weights) + 1))
+            scores = ndtri(np.transpose([_ranks(residuals[some, k]) for k in noisy]) / (len(weights) + 1))
             scores = np.c_[scores, np.abs(scores)]
             scores -= np.average(scores, 0, weights)
             scores /= np.sqrt(np.average(scores**2, 0, weights)).clip(1e-9)
@@ -64,6 +63,12 @@ def dependent_axes(groups: Sequence[tuple[Floats, Floats | None]], noisy: Ints) 
         if (own**2).sum() > chdtri(own.size, risk) * (1 + 0.1 * (len(own) > 1)) or alike > chdtri(4, risk):
             linked |= {int(noisy[a]), int(noisy[b])}
     return sorted(linked)
+
+
+def _ranks(values: Floats) -> Floats:
+    """From 1, with ties averaged. scipy.stats has them too, but takes as long to load as a small job."""
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - (counts - 1) / 2)[which]
 
 
 @dataclass(frozen=True, eq=False)

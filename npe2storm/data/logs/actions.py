@@ -6,7 +6,7 @@ from unicodedata import normalize
 import numpy as np
 import polars as pl
 
-from npe2storm.arrays import Floats, Ints
+from npe2storm.arrays import Floats
 from npe2storm.data.logs.cells import MISSING, NAMES_TOO
 from npe2storm.data.logs.tables import PLACE, Table
 from npe2storm.data.transitions import Actions
@@ -65,18 +65,6 @@ def index_of_names(table: Table, frame: pl.DataFrame, actions: Actions) -> Float
                 f"{suggest(value, actions.names)}"
             )
     return column.replace_strict(index, default=None, return_dtype=pl.Float32).to_numpy()
-
-
-def index_of_inputs(u: Floats, actions: Actions) -> Ints:
-    """The action whose inputs each row of `u` equals up to rounding, or -1. The actions form a grid."""
-    index, found = np.zeros(len(u), np.int32), np.ones(len(u), bool)
-    for logged, offered in zip(u.T, actions.inputs.T):
-        levels = np.array(list(dict.fromkeys(offered)))  # in the grid's order
-        rank = np.argsort(levels)
-        nearest = rank[np.searchsorted((levels[rank][1:] + levels[rank][:-1]) / 2, logged)]
-        found &= np.abs(logged - levels[nearest]) <= 1e-6 * (np.ptp(levels) or abs(levels[0]))
-        index = index * len(levels) + nearest.astype(np.int32)
-    return np.where(found, index, -1)
 
 
 def is_missing(name: str) -> bool:

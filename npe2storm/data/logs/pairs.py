@@ -7,7 +7,6 @@ import numpy as np
 
 from npe2storm.arrays import Bools, Floats, finite_rows
 from npe2storm.data.history import History
-from npe2storm.data.logs.actions import index_of_inputs
 from npe2storm.data.logs.gaps import Breaks
 from npe2storm.data.logs.rows import OrderedRows
 from npe2storm.data.transitions import Actions, Transitions
@@ -80,7 +79,7 @@ def is_within(domain: Grid, state: Floats) -> Bools:
 
 def _transitions(x: Floats, y: Floats, choice: Floats, actions: Actions) -> Transitions:
     choice, w = np.split(choice, [choice.shape[1] - len(actions.disturbances)], axis=1)
-    action = index_of_inputs(choice, actions) if actions.pooled else choice[:, 0].astype(np.int32)
+    action = actions.index_of(choice) if actions.pooled else choice[:, 0].astype(np.int32)
     u = choice if actions.pooled else None
     return Transitions(x, y, actions, action, u, w=w if actions.disturbances else None)
 

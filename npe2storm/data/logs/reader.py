@@ -24,15 +24,14 @@ from npe2storm.data.logs.rows import OrderedRows, by_episode, by_time, end_to_en
 from npe2storm.data.logs.sources import open_table
 from npe2storm.data.logs.spread_clock import read_time
 from npe2storm.data.logs.tables import PART, PLACE, Table
-from npe2storm.data.logs.values import labels_of, listed, positions
+from npe2storm.data.logs.values import listed, positions
 from npe2storm.data.recall import DIALS, Recall
-from npe2storm.data.transitions import Actions, Disturbance, Transitions
+from npe2storm.data.transitions import FEWEST_PAIRS, Actions, Disturbance, Transitions
 from npe2storm.errors import InputError
 from npe2storm.runtime.progress import track
 from npe2storm.space.grid import Grid
 from npe2storm.space.regions import Region
 
-FEWEST_PAIRS = 10
 LOST = (
     "{:,} steps have no outcome, since a reading is missing or a run ends early{}. They count both ways. If "
     'gaps and ends say nothing, set gaps = "random" in [data].'
@@ -233,7 +232,7 @@ class Log:
         others |= {role: table.require(name, f"the {role}", wanted) for role, name in named.items() if name}
         words = {code for codes in self.missing.values() for code in codes if isinstance(code, str)}
         axes = {f"{side}{i}": axis for side in "xy" for i, axis in enumerate(self.domain.axes)}
-        modes = {role: axes[role] for role in numbers if role in axes and labels_of(axes[role])}
+        modes = {role: axes[role] for role in numbers if role in axes and axes[role].labels}
         numeric = {column for role, column in numbers.items() if role not in modes}
         frame = table.read(numeric, {*others.values(), *map(numbers.__getitem__, modes)}, self.decimal, words)
         frame = frame.select(

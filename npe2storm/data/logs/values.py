@@ -14,13 +14,9 @@ from npe2storm.space.axis import Axis, ValueAxis
 SHOWN = 8  # values in a message
 
 
-def labels_of(axis: Axis) -> tuple[str, ...]:
-    return axis.labels if isinstance(axis, ValueAxis) else ()
-
-
 def positions(column: pl.Series, axis: Axis, where: Callable[[int], str]) -> pl.Series:
     """Of each cell's name in the axis's list; null where it is empty. `where` names a row."""
-    labels, text = labels_of(axis), column.cast(pl.String)
+    labels, text = axis.labels, column.cast(pl.String)
     known = {meaning_of(form): i for i, name in enumerate(labels) for form in (as_text(name), name)}
     known |= {name: i for i, name in enumerate(labels)}
     if column.dtype.is_float() and all(isinstance(meaning_of(name), str) for name in labels):
