@@ -1,6 +1,7 @@
 """Probability bounds and policies for unknown stochastic systems, from samples."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 # Names load on first use, so that `npe2storm --help` imports nothing heavy.
@@ -23,6 +24,7 @@ _EXPORTS = {
     "problem": ["Problem", "load_problem", "make_problem", "load_transitions", "examples"],
     "report.plots": ["plot_bounds", "plot_policy", "plot_data", "plot_fit"],
     "results.claim": ["Claim"],
+    "results.deployment.wrapper": ["Shield"],
     "results.load_policy": ["load_policy"],
     "results.policy": ["Policy"],
     "results.result": ["Result", "Answer"],
@@ -30,7 +32,7 @@ _EXPORTS = {
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
-__all__ = sorted(_HOMES)
+__all__ = sorted(name for name in _HOMES if name != "Shield" or find_spec("gymnasium"))
 
 
 def __getattr__(name: str) -> Any:

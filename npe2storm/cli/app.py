@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from npe2storm.cli import models, paper, problems
+from npe2storm.cli import models, paper, policies, problems
 from npe2storm.cli.terminal import showing_progress
 from npe2storm.errors import InputError
 
@@ -28,6 +28,7 @@ for command in (
     problems.validate,
     problems.fit,
     problems.export,
+    policies.deploy,
     models.check,
     models.convert,
     problems.sample,

@@ -119,8 +119,13 @@ class Environment:
                 raise InputError(
                     f"{self} gave {axis.name} = {column[unlisted][0]:g}; list it among its values"
                 )
-        within = x.clip(domain.lo, domain.hi)
-        return domain.fold(np.where(np.abs(x - within) <= SINGLE * np.abs(within), within, x))
+        return domain.fold(within_rounding(x, domain))
+
+
+def within_rounding(x: Floats, domain: Grid) -> Floats:
+    """On the range's end, where only single precision lies beyond it."""
+    within = x.clip(domain.lo, domain.hi)
+    return np.where(np.abs(x - within) <= SINGLE * np.abs(within), within, x)
 
 
 def _make(source: Any, options: Mapping[str, Any]) -> Any:

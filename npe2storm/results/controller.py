@@ -29,6 +29,7 @@ class Controller:
         self.progress = policy.progress.names[0] if policy.progress else None  # what remains to be shown
         self._recalls = policy.recalls or tuple(map(Recall, policy.grid.names))
         self._past = [deque[float](maxlen=recall.lag + 1) for recall in self._recalls]
+        self._own: str | None = None
         self._applied: Floats | None = None
 
     def __call__(self, reading: Reading) -> Floats | str | None:
@@ -49,16 +50,21 @@ class Controller:
                 state[index] = self.state[index] + (state[index] - self.state[index]) / recall.memory
         return self._act(state, past)
 
+    def filter(self, wanted: str | ArrayLike) -> Floats | str | None:
+        """As `Policy.filter`, for the last reading. What it returns counts as applied."""
+        if self._own is None:
+            return None
+        actions, index = self.policy.actions, self.policy.nearest(wanted, self._own, self.allowed)
+        self._applied = actions.inputs[index]
+        return actions.names[index] if isinstance(wanted, str) else actions.inputs[index].copy()
+
     def _act(self, state: Floats, past: list[deque[float]]) -> Floats | str | None:
-        policy = self.policy
-        chosen, self.allowed = (
-            policy(state, self.step, self.progress),
-            policy.allowed(state, self.step, self.progress),
-        )
+        policy, where = self.policy, (state, self.step, self.progress)
+        chosen, self._own, self.allowed = policy(*where), policy.action(*where), policy.allowed(*where)
         if policy.progress and self.progress:
             self.progress = policy.progress.names[policy.advanced(state, self.progress)[0]]
         self.state, self._past, self.step = state, past, self.step + 1
-        self._applied = chosen if isinstance(chosen, np.ndarray) else None
+        self._applied = chosen.copy() if isinstance(chosen, np.ndarray) else None
         return chosen
 
     def _as_columns(self, reading: ArrayLike) -> dict[str, Any]:

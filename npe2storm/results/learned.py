@@ -40,7 +40,7 @@ class Learned:
     shapes: dict[str, Any]
 
     @cached_property
-    def _scene(self) -> Scene:
+    def scene(self) -> Scene:
         regions = {name: build_region(shape, self.domain) for name, shape in self.shapes.items()}
         return Scene(self.domain, regions, self.box)
 
@@ -50,13 +50,13 @@ class Learned:
             return np.zeros(len(points), int)
         points = self.domain.fold(points)
         return self.progress.after[
-            progress, self._scene.letters(self.labels, points, self._scene.inside(points))
+            progress, self.scene.letters(self.labels, points, self.scene.inside(points))
         ]
 
     def indices(self, points: Floats, step: int, progress: int | Ints) -> Ints:
         """-1 beyond the ranges."""
         points = self.domain.fold(points)
-        inside, chosen = self._scene.inside(points), np.full(len(points), -1)
+        inside, chosen = self.scene.inside(points), np.full(len(points), -1)
         chosen[inside] = self.policy.actions(step, points[inside], self.advanced(points, progress)[inside])
         return chosen
 

@@ -1,7 +1,9 @@
 """A policy as a function of the state and the step."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +11,7 @@ from numpy.typing import ArrayLike
 from npe2storm.arrays import Floats, Ints
 from npe2storm.data.recall import Recall
 from npe2storm.data.transitions import Actions
-from npe2storm.errors import InputError
+from npe2storm.errors import InputError, suggest
 from npe2storm.results.controller import Controller
 from npe2storm.results.progress import Progress
 from npe2storm.solvers.forward.runs import Chooser
@@ -51,6 +53,44 @@ class Policy(ABC):
         """The names of the actions such that every way of choosing among them attains the bound. Without a
         shield, that is the policy's own."""
         return [] if (own := self.action(state, step, progress)) is None else [own]
+
+    def filter(
+        self, state: ArrayLike, step: int, wanted: str | ArrayLike, progress: str | None = None
+    ) -> Floats | str | None:
+        """`wanted`, an action's name or an input, if it is allowed; otherwise the nearest action that is, in
+        the same form. None where none is."""
+        if (own := self.action(state, step, progress)) is None:
+            return None
+        index = self.nearest(wanted, own, self.allowed(state, step, progress))
+        return self.actions.names[index] if isinstance(wanted, str) else self.actions.inputs[index].copy()
+
+    def nearest(self, wanted: str | ArrayLike, own: str, allowed: Sequence[str]) -> int:
+        """The index of the allowed action that is nearest, with each input in units of its span. The
+        policy's `own` wins a tie, and so stands in for NaN and for an action without inputs."""
+        names, inputs = self.actions.names, self.actions.inputs
+        if isinstance(wanted, str):
+            if wanted not in names:
+                raise InputError(f"there is no action {wanted!r}; {suggest(wanted, names)}")
+            if wanted in allowed:
+                return names.index(wanted)
+            wanted = inputs[names.index(wanted)]
+        elif (
+            not inputs.size or np.size(wanted) != inputs.shape[1] or np.ravel(wanted).dtype.kind not in "biuf"
+        ):
+            numbers = f", or a number for each of {', '.join(self.actions.input_names)}" * bool(inputs.size)
+            raise InputError(f"give an action's name{numbers}, not {wanted!r}")
+        among = [names.index(name) for name in (own, *allowed)]
+        distances = np.zeros(len(among))
+        for value, levels in zip(np.ravel(wanted).astype(float), inputs.T):
+            gaps = np.clip(value, levels.min(), levels.max()) - levels[among]
+            distances += np.square(gaps / (np.ptp(levels) or 1))
+        return among[distances.argmin()]
+
+    def save(self, path: Path | str, force: bool = False) -> list[Path]:
+        """As C99 with its header (`.c`), or for dtControl (`.csv`). Returns the files that it wrote."""
+        from npe2storm.results.deployment.save import save_policy
+
+        return save_policy(self, Path(path), force)
 
     @abstractmethod
     def indices(self, states: ArrayLike, step: int, progress: str | Ints | None = None) -> Ints:

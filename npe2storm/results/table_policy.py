@@ -34,7 +34,8 @@ class TablePolicy(Policy):
             first = chosen
             if self.landing.start:
                 first = np.where((points == self.landing.start[0]).all(1), self.landing.start[1], chosen)
-            later = self.landing.table[row, self.landing.grid.cell_of(points)]
+            box = self.landing.grid.cell_of(points)
+            later = np.where(box >= 0, self.landing.table[row, box], -1)
             chosen = np.where((step == 0) & np.equal(row, 0), first, later)
         return np.where(cell >= 0, chosen, -1)
 

@@ -7,7 +7,8 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import expit
 
-from npe2storm.arrays import Floats, chunks
+from npe2storm.arrays import Floats, Ints, chunks
+from npe2storm.runtime.compiled import compiled
 
 WIDTH, BATCH, RATE = 64, 256, 5e-3
 
@@ -32,6 +33,17 @@ class Network:
         return np.concatenate(
             [_passed(self.layers, self._unit(x[part]))[-1] for part in chunks(len(x), 2048)]
         )
+
+    def best(self, x: Floats) -> Ints:
+        """The greatest output's index. Sums go in one order, so that a near tie falls the same way in any
+        batch, on any machine, and in a deployed controller."""
+        best = np.zeros(len(x), int)
+        for part in chunks(len(x), 2048):
+            units = np.ascontiguousarray(self._unit(x[part]))
+            for layer in self.layers:
+                units = _in_order(units, layer.astype(float), layer is not self.layers[-1])
+            best[part] = units.argmax(1)
+        return best
 
     def first_output(self, x: Floats) -> Floats:
         return self(x)[:, 0]
@@ -61,6 +73,30 @@ class Network:
     def _shaped(self, flat: Floats) -> tuple[Floats, ...]:
         parts = np.split(flat, np.cumsum([layer.size for layer in self.layers[:-1]]))
         return tuple(part.reshape(layer.shape) for part, layer in zip(parts, self.layers))
+
+
+@compiled(fastmath={"contract"})  # a product of two singles is exact, so fusing it changes nothing
+def _in_order(units: Floats, layer: Floats, is_hidden: bool) -> Floats:
+    before, width = units.shape[1], layer.shape[1]
+    after, sums, active = (
+        np.empty((len(units), width), np.float32),
+        np.empty(width),
+        np.empty(before, np.int64),
+    )
+    for row in range(len(units)):
+        count = 0
+        for i in range(before):  # half of them are 0
+            active[count] = i
+            count += units[row, i] != 0
+        for j in range(width):
+            sums[j] = layer[before, j]
+        for i in active[:count]:
+            unit = np.float64(units[row, i])
+            for j in range(width):
+                sums[j] += unit * layer[i, j]
+        for j in range(width):
+            after[row, j] = max(sums[j], 0.0) if is_hidden else sums[j]
+    return after
 
 
 def _passed(layers: tuple[Floats, ...], unit: Floats) -> list[Floats]:

@@ -69,7 +69,7 @@ class Scene:
             if label == TERMINATED and label not in self.regions:
                 letters += ended << bit
             elif label != "unknown":
-                letters += (~inside if label == "outside" else self._region(label).contains(x)) << bit
+                letters += (~inside if label == "outside" else self.region(label).contains(x)) << bit
         return letters
 
     def letters_at_start(self, labels: tuple[str, ...]) -> Ints:
@@ -78,11 +78,11 @@ class Scene:
         for bit, label in enumerate(labels):
             surely = possibly = np.False_
             if label not in ("outside", "unknown"):
-                surely, possibly = self._region(label).over(list(zip(*self.box)))
+                surely, possibly = self.region(label).over(list(zip(*self.box)))
             letters = letters[np.where(letters >> bit & 1, possibly, ~np.asarray(surely))]
         return letters
 
-    def _region(self, label: str) -> Region:
+    def region(self, label: str) -> Region:
         return Boxes(self.box[0][None], self.box[1][None]) if label == "start" else self.regions[label]
 
 

@@ -63,7 +63,7 @@ class LearnedPolicy:
 
     def actions(self, step: int, x: Floats, memory: Ints) -> Ints:
         stage = self.stage(step)
-        return stage.network(stage.senses(x, memory)).argmax(1)
+        return stage.network.best(stage.senses(x, memory))
 
     def __call__(self, step: int, runs: Ints, x: Floats, memory: Ints) -> Ints:
         return self.actions(step, x, memory)

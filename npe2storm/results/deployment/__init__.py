@@ -1,0 +1,1 @@
+"""A policy away from Python: as C, for dtControl, and around a Gymnasium environment."""
