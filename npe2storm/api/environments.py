@@ -1,4 +1,4 @@
-"""A problem with an environment, as one of states and transitions that a lattice can take."""
+"""An environment's problem as a lattice can take it, and policies that are chosen by playing."""
 
 from dataclasses import replace
 
@@ -15,13 +15,18 @@ from npe2storm.problem import Problem
 from npe2storm.results.load_policy import load_policy
 from npe2storm.results.result import Answer, Result
 from npe2storm.runtime.executors import InProcess
+from npe2storm.solvers.forward.counting import Count
 from npe2storm.solvers.forward.plain import Trials
-from npe2storm.solvers.forward.playing import is_table
+from npe2storm.solvers.forward.playing import is_table, survey
+from npe2storm.solvers.forward.policy import LearnedPolicy
+from npe2storm.solvers.forward.racing import raced
+from npe2storm.solvers.forward.runs import Chooser
 from npe2storm.space.regions import Boxes
 from npe2storm.space.states import TERMINATED
 
 RESTS = 500  # steps that stand for staying in a state in which episodes terminate, under each action
-TRIAL_SHARE = 0.05  # of the steps that are left, for each of two policies
+# Of the steps: for random play, for the search among affine policies, and for trying each of two policies.
+SURVEY_SHARE, RACE_SHARE, TRIAL_SHARE = 0.05, 0.3, 0.05
 BOLDER = (
     "The best policy for the observed frequencies played better than the model's careful one, and took its "
     "place. It is proved from the start, and nothing is claimed of it from other cells."
@@ -81,18 +86,41 @@ def with_bolder_policies(problem: Problem, result: Result, budget: Episodes) -> 
     questions, answers = Questions(problem, names, result.data), dict(result.answers)
     calls = int(TRIAL_SHARE * budget.left / len(names))
     for name, objective in questions.objectives.items():
-        trials = (
-            Trials(budget, questions.scene, [objective], load_policy(each, name).chooser())
+        careful, rival = (
+            _tried(questions, name, budget, load_policy(each, name).chooser(), calls)
             for each in (result, bold)
         )
-        careful, rival = (each.count(calls) for each in trials)
-        if (
-            careful
-            and rival
-            and rival[0].sure - careful[0].sure > 2 * np.hypot(rival[0].error, careful[0].error)
-        ):
+        if careful and rival and rival.sure - careful.sure > 2 * np.hypot(rival.error, careful.error):
             answers[name] = _with_policy(answers[name], bold.answers[name], objective.scale > 0)
     return replace(result, answers=answers)
+
+
+def played_policies(questions: Questions, budget: Episodes) -> dict[str, LearnedPolicy]:
+    """Affine ones; or if those fail too often, networks from a fitted law, where they play better."""
+    scene, objectives, share = questions.scene, questions.objectives, budget.calls / len(questions.objectives)
+    survey(budget, scene, list(objectives.values()), int(SURVEY_SHARE * budget.calls))
+    if not len(budget.data):  # every episode is decided where it starts
+        return {
+            name: LearnedPolicy.always(0, len(budget.actions), len(scene.domain.axes)) for name in objectives
+        }
+    policies = {
+        name: raced(budget, scene, each, int(RACE_SHARE * share)) for name, each in objectives.items()
+    }
+    tried = {
+        name: _tried(questions, name, budget, policies[name], int(TRIAL_SHARE * share)) for name in objectives
+    }
+    if all(count and count.sure == 1 for count in tried.values()):
+        return policies
+    for name, network in questions.method().learn_by_playing(budget).items():
+        own, rival = tried[name], _tried(questions, name, budget, network, int(TRIAL_SHARE * share))
+        if rival and own and rival.sure > own.sure:
+            policies[name] = network
+    return policies
+
+
+def _tried(questions: Questions, name: str, budget: Episodes, choose: Chooser, calls: int) -> Count | None:
+    counts = Trials(budget, questions.scene, [questions.objectives[name]], choose).count(calls)
+    return counts[0] if counts else None
 
 
 def _with_policy(answer: Answer, other: Answer, maximises: bool) -> Answer:

@@ -10,7 +10,7 @@ from npe2storm.abstraction.protocol import NO_GUARANTEE
 from npe2storm.api.advice import FOR_EVER, MENDS, NEGLIGIBLE
 from npe2storm.api.answering import WORTH
 from npe2storm.api.averaging import on_average
-from npe2storm.api.environments import modelled, with_bolder_policies
+from npe2storm.api.environments import modelled, played_policies, with_bolder_policies
 from npe2storm.api.episodes import counted_episodes
 from npe2storm.api.fit import Samples
 from npe2storm.api.job import Job
@@ -44,8 +44,9 @@ Source = Samples | Budget  # recorded, or still to be drawn
 # A lattice's share of the calls beside runs from the start, without a choice and with one. A policy needs
 # more, since it is the lattice's.
 LATTICE_SHARES = 0.25, 0.6
-# A model beside a proof decides nothing, so it gets only so many samples, cells and transitions.
-SPARE_SAMPLES, SPARE_CELLS, SPARE_TRANSITIONS = 10_000, (50, 20, 8, 5), 100_000
+# A model beside a proof decides nothing, so it gets only so many cells on each axis, by the number of
+# variables, and so many samples and transitions. Above two variables it says little, and a fit may take long.
+SPARE_CELLS, SPARE_SAMPLES, SPARE_TRANSITIONS = (50, 20, 8, 5), (10_000, 3000), 100_000
 SHARED = (
     "The lattice has {:,} of the {:,} samples, and the rest went to runs from the start. To give it all, put "
     'route = "lattice" under [estimator].'
@@ -67,17 +68,19 @@ CUT_SHORT = (
 def by_plain_runs(problem: Problem, budget: Source, job: Job, lattice: bool) -> Result:
     """The model is made of what the runs saw, and only checks them."""
     assert isinstance(budget, Budget)
-    questions = Questions(problem, problem.properties)
+    questions, spare = Questions(problem, problem.properties), SPARE_SAMPLES[len(problem.names) > 2]
     with job.timed("runs"):
-        budget.kept = min(SPARE_SAMPLES / budget.calls, 1)
+        budget.kept = min(spare / budget.calls, 1)
         starts = questions.proved(budget, {})
         budget.kept = 1
         if isinstance(budget, Calls) and not (problem.controller and problem.controller.has_memory):
-            budget.draw_evenly(min(budget.left, SPARE_SAMPLES))
+            budget.draw_evenly(min(budget.left, spare))
     result = _alone(questions, starts, data := budget.data, None)
     try:
         if problem.controller and problem.controller.has_memory:
             raise InputError("the controller has a memory, which is not a part of the state")
+        if problem.environment and problem.cells is None:
+            raise InputError("the episodes were only counted")
         own, samples = modelled(problem, budget)
         if not lattice:
             return with_reduced_model(result, job)
@@ -158,19 +161,18 @@ def by_model_and_runs(problem: Problem, source: Source, job: Job, names: Iterabl
 
 
 def by_playing(problem: Problem, budget: Source, job: Job) -> Result:
-    """A fitted law serves only to learn the policies, which fresh episodes prove."""
+    """However the policies were found, fresh episodes prove them."""
     assert isinstance(budget, Episodes)
     questions = Questions(problem, problem.properties)
-    method = questions.method()
     with job.timed("runs"), located(problem.source, "data"):
-        method.explore(budget)
-        proofs = questions.proved(budget, {name: method.chooser(name) for name in problem.properties})
+        policies = played_policies(questions, budget)
+        proofs = questions.proved(budget, policies)
         if len(proofs) < len(problem.properties):
             raise InputError("the samples are too few to play whole episodes; give more")
     starts = {
         name: replace(
             questions.alone(name, proof),
-            learned=questions.learned(name, method.policy(name)),
+            learned=questions.learned(name, policies[name]),
             notes=(NO_SEARCH,),
         )
         for name, proof in proofs.items()

@@ -194,7 +194,9 @@ def _checked(result: Result, answer: Answer, status: str) -> list[Fact]:
     initial, chance = result.space.initial, is_chance(result, answer)
     lower, upper = answer.imdp_lower.flat[initial], answer.imdp_upper.flat[initial]
     text = "the same bounds"
-    if answer.tighter and len(initial) == 1:
+    if answer.start and set(answer.start.sources) - {"model", "cells"}:
+        text = interval(lower.min(), upper.max(), chance) + " in the start's cells" * result.on_lattice
+    elif answer.tighter and len(initial) == 1:
         text = interval(lower[0], upper[0], chance)
     elif answer.tighter:
         shown = interval(answer.lower.flat[initial].mean(), answer.upper.flat[initial].mean(), chance)

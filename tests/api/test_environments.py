@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from npe2storm import InputError, export, init, load_model, load_policy, load_problem, make_problem, run
+from npe2storm.api import environments
+from npe2storm.solvers.forward.policy import LearnedPolicy
 
 gymnasium = pytest.importorskip("gymnasium")
 spaces = gymnasium.spaces
@@ -151,10 +153,24 @@ def test_predict_gets_observations_as_the_environment_gives_them(is_box):
     assert run(problem, engine="native").answers["p"].start.lower > 0.99
 
 
-def test_a_policy_is_learned_for_continuous_states(tmp_path):
+@pytest.mark.parametrize("is_affine", [True, False])
+def test_a_policy_is_learned_for_continuous_states(is_affine, tmp_path, monkeypatch):
+    if not is_affine:
+        monkeypatch.setattr(environments, "raced", lambda *_: LearnedPolicy.always(0, 6, 1))
     start = run(drifting('Pmax=? [ F<=4 "terminated" ]'), tmp_path).answers["p"].start
     assert start.lower > 0.85 and start.upper == 1 and start.guarantee.kind == "certified"
     assert load_policy(tmp_path).action([0]) == "1,0"
+
+
+def test_the_drafted_problem_finds_a_policy_that_balances_the_pole(tmp_path):
+    problem = load_problem(init("CartPole-v1", tmp_path / "cart.toml")).changed(data={"samples": 80_000})
+    policy = load_policy(result := run(problem))
+    environment = gymnasium.make("CartPole-v1")
+    observation, control = environment.reset(seed=1)[0], policy.begin()
+    for _ in range(500):
+        observation, _, terminated, *_ = environment.step(int(control(observation)[0]))
+        assert not terminated
+    assert result.answers["lasts"].start.lower > 0.9
 
 
 def test_workers_give_the_same_episodes(tmp_path):

@@ -20,7 +20,7 @@ from npe2storm.solvers.forward.extremes import spread_starts
 from npe2storm.solvers.forward.learning import Lesson, learn
 from npe2storm.solvers.forward.objective import Objective, Scene
 from npe2storm.solvers.forward.plain import Trials, sharing_runs, widened
-from npe2storm.solvers.forward.playing import as_seen, survey
+from npe2storm.solvers.forward.playing import as_seen
 from npe2storm.solvers.forward.policy import LearnedPolicy
 from npe2storm.solvers.forward.pools import Pools, fit_pools
 from npe2storm.solvers.forward.rollout import Model
@@ -71,10 +71,10 @@ class ForwardMethod:
         self._learn(ROUNDS)
         return {name: self._finding(name) for name in self.objectives}
 
-    def explore(self, budget: Budget) -> None:
+    def explore(self, budget: Calls) -> None:
         """Learns the policies, if there is a choice and none are given."""
         if (actions := len(budget.actions)) > 1 and not self.given:
-            survey(budget, self.scene, list(self.objectives.values()), int(TUNING.even_share * budget.calls))
+            budget.draw_evenly(int(TUNING.even_share * budget.calls))
             self._fit(budget)
             self._learn(ROUNDS - 1)
             self._explore(budget, actions)
@@ -88,7 +88,7 @@ class ForwardMethod:
         for done, names in enumerate(groups if not self.scene.is_one_start else ()):
             objectives = [self.objectives[name] for name in names]
             trials = Trials(budget, self.scene, objectives, self.chooser(names[0]))
-            self._visit_the_box(trials, names, (budget.left - kept) // (len(groups) - done))
+            self._visit_the_box(budget, trials, names, (budget.left - kept) // (len(groups) - done))
         if kept and len(visited := budget.data.x):
             budget.step(widened(self.scene, visited, budget.left, self.rng), np.zeros(budget.left, int))
         elif budget.left > budget.calls / 10:  # not even one run could be afforded
@@ -96,17 +96,23 @@ class ForwardMethod:
         self._fit(budget)
         return {name: self._finding(name) for name in self.objectives}
 
-    def _fit(self, budget: Budget) -> None:
-        if isinstance(budget, Calls) and not len(budget.data):  # every run was decided where it started
+    def _fit(self, budget: Calls) -> None:
+        if not len(budget.data):  # every run was decided where it started
             budget.draw_evenly(budget.left // 4)
-        self.scene = as_seen(self.scene, budget)
         self.law = fit_pools(self.scene.domain, budget.data)
 
     def chooser(self, name: str) -> Chooser:
         return self._lessons[name].policy if name in self._lessons else self.given.get(name, no_choice)
 
-    def policy(self, name: str) -> LearnedPolicy | None:
-        return self._lessons[name].policy if name in self._lessons else None
+    def learn_by_playing(self, budget: Budget) -> dict[str, LearnedPolicy]:
+        """After a survey. Episodes will judge the policies, so the law is trusted beyond its samples too."""
+        for is_last in (False, True):
+            self.scene, domain = as_seen(self.scene, budget), self.scene.domain
+            self.law = fit_pools(domain, replace(budget.data, drawn_from=np.array([domain.lo, domain.hi])))
+            self._learn(ROUNDS - 1)
+            if not is_last:
+                self._explore(budget, len(budget.actions))
+        return {name: lesson.policy for name, lesson in self._lessons.items()}
 
     def _model(self, name: str) -> Model:
         assert self.law
@@ -124,11 +130,11 @@ class ForwardMethod:
             calls = int(TUNING.exploring_share * budget.calls / len(self.objectives))
             Trials(budget, self.scene, [objective], choose).spend(calls, starts)
 
-    def _visit_the_box(self, trials: Trials, names: list[str], calls: int) -> None:
+    def _visit_the_box(self, budget: Calls, trials: Trials, names: list[str], calls: int) -> None:
         """Half of the calls go to runs from all over the box, and half to its extreme starts."""
         end = trials.budget.left - calls
         trials.spend(calls // 2, spread_starts(self.scene, SPREAD_STARTS, self.rng))
-        self._fit(trials.budget)
+        self._fit(budget)
         starts: list[Floats] = []
         for name in names:
             starts += extreme_starts(self._model(name), self.rng)
