@@ -5,6 +5,7 @@ from typing import Any, Literal, Protocol
 
 from npe2storm.abstraction.layers import Allowed, Layout
 from npe2storm.arrays import Bools, Floats
+from npe2storm.laws.learned.logarithms import Logarithms
 from npe2storm.pctl.task import PairSolver, Task
 
 WIDENED = "the bounds are widened there"  # ends a method's notes on what the checks of its fit found
@@ -63,6 +64,7 @@ class Abstraction(Method, Protocol):
 
     settings: dict[str, Any]  # as resolved, fit for JSON
     notes: list[str]  # sentences for the summary
+    logarithms: Logarithms | None = None  # in which it takes some variables
     coarseness: float = 0.0  # the share of the bounds' width that the model's budget is foreseen to cause
 
     def remarks(self) -> list[str]:

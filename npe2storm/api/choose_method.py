@@ -17,7 +17,6 @@ from npe2storm.api.resolution import default_cells
 from npe2storm.data.transitions import Transitions, refuse_lost
 from npe2storm.errors import InputError
 from npe2storm.laws.learned.system_law import Law, require_a_fit
-from npe2storm.laws.markov_test import diagnose
 from npe2storm.pctl.syntax import Probability, operands, subformulas
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
@@ -73,7 +72,7 @@ def abstract(
     abstraction = BUILDERS[method](_Job(problem, space.separated(), data, lipschitz, law, leak))
     if error is not None:
         abstraction.settings |= {"error": error, "cells": list(space.grid.shape), "lipschitz": lipschitz}
-    if data.stretch is not None and (faults := diagnose(data, samples.residuals, problem.names)):
+    if data.stretch is not None and (faults := samples.faults):
         abstraction.guarantee = NO_GUARANTEE
         abstraction.notes[:0] = faults
     elif method != "adaptive":  # that counts them both ways, and so do a flagged log's windows

@@ -5,7 +5,6 @@ from dataclasses import replace
 from npe2storm.api.fit import Samples
 from npe2storm.data.closed_loop import under
 from npe2storm.errors import InputError
-from npe2storm.laws.markov_test import diagnose
 from npe2storm.problem import Problem
 
 
@@ -18,7 +17,7 @@ def composed(problem: Problem, samples: Samples) -> tuple[Problem, Samples]:
         raise InputError(
             f"{problem.source}: controller: only the default method can tell what its inputs would do"
         )
-    if data.stretch is not None and (faults := diagnose(data, samples.residuals, problem.names)):
+    if data.stretch is not None and (faults := samples.faults):
         raise InputError(
             f"{problem.source}: controller: a log that is not Markov cannot tell what it would do. "
             + faults[0]

@@ -21,7 +21,6 @@ from npe2storm.data.logs.rows import end_to_end
 from npe2storm.data.logs.sources import open_table
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import Ambiguous
-from npe2storm.laws.markov_test import find_faults
 from npe2storm.laws.state_search import CLEAR, input_gains, is_function_of_another, plain_faults
 from npe2storm.problem import Problem
 from npe2storm.problem.build import build
@@ -129,7 +128,7 @@ def _passes(problem: Problem, log: Transitions, tested: int) -> bool:
         return False
     from npe2storm.laws.learned.system_law import fit_system
 
-    return not find_faults(log, fit_system(problem.domain, log).residuals)
+    return not fit_system(problem.domain, log).faults(log)
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,6 +43,10 @@ class Samples:
         return self.given.resizing(False) if self.given else fit_system(self.domain, self.data, resizes=False)
 
     @property
+    def faults(self) -> list[str]:
+        return self.law.faults(self.data, self._rows if self.given else None)
+
+    @property
     def residuals(self) -> Floats:
         return self.law.residuals[self._rows] if self.given else self.law.residuals
 

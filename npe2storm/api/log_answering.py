@@ -44,7 +44,10 @@ class LogAnswerer(Answerer):
         history: History,
     ) -> None:
         super().__init__(space, method, solver, problem.shield)
-        self.model, self.observed = method, ObservedMethod(space, history, problem.estimator.confidence)
+        self.model, self.observed = (
+            method,
+            ObservedMethod(space, history, problem.estimator.confidence, method.logarithms),
+        )
         self.took_offered_actions = bool((data.action >= 0).all()) and all(
             each.lo <= values.min() and values.max() <= each.hi
             for each, values in zip(data.actions.disturbances, () if data.w is None else data.w.T)

@@ -25,7 +25,9 @@ def default_cells(problem: Problem, law: Law | None) -> Cells:
     given, shares = problem.given_cells, np.ones(len(problem.names))
     if law and law.parts:
         grains = [np.minimum(part.law.noise.grain, part.law.source_grain) for part in law.parts]
-        shares = ((problem.hi - problem.lo) / np.min(grains, axis=0)).clip(*GRAINS)
+        ends = np.array([problem.lo, problem.hi])
+        ends = law.logarithms(ends) if law.logarithms else ends
+        shares = (np.ptp(ends, axis=0) / np.min(grains, axis=0)).clip(*GRAINS)
     is_free = np.equal(given, 0)
     left = CELLS.get(len(given), USUAL_CELLS) / prod(filter(None, given))
     wanted = shares * (left / shares[is_free].prod()) ** (1 / max(is_free.sum(), 1))

@@ -22,7 +22,6 @@ from npe2storm.data.budget import Budget, Calls, Episodes
 from npe2storm.data.transitions import Transitions
 from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.errors import InputError, Unsupported
-from npe2storm.laws.markov_test import diagnose
 from npe2storm.pctl.evaluate import reward_of
 from npe2storm.pctl.parser import parse
 from npe2storm.pctl.syntax import Expectation, horizon
@@ -195,7 +194,7 @@ def by_fitted_runs(problem: Problem, source: Source, job: Job) -> Result:
             findings = method.from_data(source.data, source.given)
     assert method.law
     data = source.data
-    faults, rewards, starts = diagnose(data, method.law.residuals, problem.names), problem.rewards(data), {}
+    faults, rewards, starts = method.law.law.faults(data), problem.rewards(data), {}
     for name, found in findings.items():
         start = starts[name] = questions.fitted(name, found, rewards)
         if faults:

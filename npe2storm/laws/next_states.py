@@ -9,7 +9,6 @@ from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.laws.learned.sampler import Sampler
 from npe2storm.laws.learned.system_law import Law, coordinates_of
 from npe2storm.space.axis import midway
-from npe2storm.space.grid import Grid
 
 _samplers: WeakKeyDictionary[Law, tuple[Sampler, ...]] = WeakKeyDictionary()
 
@@ -19,29 +18,36 @@ def next_states(law: Law, z: Floats, action: Ints, copies: int, rng: np.random.G
     inputs and disturbances, and `action` indexes the law's own actions."""
     if law.is_counted:
         return counted_step(law, z, action, rng.random((len(z), copies)))[0]
-    part = law.part_of(z, action)
+    part, z = law.part_of(z, action), as_fitted(law, z)
     part[~supported(law, z, part)] = -1
-    return step(law.domain, samplers_of(law), z, part, rng.random((len(z), copies)))[0]
+    return step(law, samplers_of(law), z, part, rng.random((len(z), copies)))[0]
+
+
+def as_fitted(law: Law, z: Floats) -> Floats:
+    """In the coordinates of its parts, which `supported` and `step` take."""
+    return law.logarithms(z, with_knee=False) if law.logarithms else z
 
 
 def samplers_of(law: Law) -> tuple[Sampler, ...]:
     if law not in _samplers:
-        _samplers[law] = tuple(Sampler(part, coordinates_of(law.data, part.samples)) for part in law.parts)
+        _samplers[law] = tuple(
+            Sampler(part, coordinates_of(law.as_fitted.data, part.samples)) for part in law.parts
+        )
     return _samplers[law]
 
 
 def supported(law: Law, z: Floats, part: Ints) -> Bools:
     known = part >= 0
     for number, rows in _rows_of(part, len(law.parts)):
-        known[rows] = law.parts[number].law.support(z[rows])
+        known[rows] = law.parts[number].law.is_among_samples(z[rows])
     return known
 
 
 def step(
-    domain: Grid, samplers: Sequence[Sampler], z: Floats, sampler: Ints, luck: Floats, boost: float = 1
+    law: Law, samplers: Sequence[Sampler], z: Floats, sampler: Ints, luck: Floats, boost: float = 1
 ) -> tuple[Floats, Ints]:
     """As `Sampler.step`, by the numbered one for each point; NaN for -1. The slots of all lie end to end."""
-    firsts = np.cumsum([0, *(len(each.urns.sample) for each in samplers)])
+    domain, firsts = law.domain, np.cumsum([0, *(len(each.urns.sample) for each in samplers)])
     groups = list(_rows_of(sampler, len(samplers)))
     if groups and isinstance(groups[0][1], slice):
         y, slots = samplers[groups[0][0]].step(z, luck, boost)
@@ -51,6 +57,7 @@ def step(
         for number, rows in groups:
             y[rows], own = samplers[number].step(z[rows], luck[rows], boost)
             slots[rows] = own + firsts[number]
+    y = law.logarithms.undone(y, with_knee=False) if law.logarithms else y
     for index, axis in enumerate(domain.axes):
         if not axis.leaves:
             y[..., index] = axis.fold(y[..., index])

@@ -1,5 +1,6 @@
 """The default method: the staged model of a learned law."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.special import ndtri
 from npe2storm.abstraction.layers import Allowed, Layout
 from npe2storm.abstraction.layout import ModelStates
 from npe2storm.abstraction.learned.counted import CountedMotion
+from npe2storm.abstraction.learned.in_logarithms import LogSpace
 from npe2storm.abstraction.learned.motion import LearnedMotion
 from npe2storm.abstraction.protocol import WIDENED, Abstraction, Guarantee
 from npe2storm.abstraction.staged.planning import Planner
@@ -37,6 +39,11 @@ class AdaptiveAbstraction(Abstraction):
         leak: float = 0.0,
     ) -> None:
         self.space, self.start, sigmas = space, start, float(ndtri((1 + confidence) / 2))
+        self.real_start, self.logarithms = start, law.logarithms
+        if law.logarithms:
+            self.space = space = LogSpace.of(space, law.logarithms)
+            self.start = None if start is None else law.logarithms(start)
+            law, data = law.as_fitted, space.of_data(data)
         self.motion: CountedMotion | LearnedMotion
         if law.is_counted:
             self.motion, self.mixtures = CountedMotion(space, data, sigmas, leak), []
@@ -47,6 +54,8 @@ class AdaptiveAbstraction(Abstraction):
             summaries = {law.title_of(each.part): each.law.summary() for each in self.mixtures}
         self.supported, parts = self.motion.supported(), [each.part for each in self.mixtures]
         self.settings: dict[str, Any] = {"standard_errors": sigmas, "fit": summaries}
+        if self.logarithms:
+            self.settings["in_logarithms"] = [law.domain.names[axis] for axis in self.logarithms.axes]
         self.notes = [
             f"Action {name!r} has fewer than {fewest_samples(data)} samples, so it counts as untried."
             for name in data.actions.names
@@ -75,6 +84,8 @@ class AdaptiveAbstraction(Abstraction):
         self._check(ModelStates(self.space), labels, len(labels))
         planner = Planner(self.space, self.motion, self.start, allowed)
         layout, self.coarseness = planner.layout(self._check), planner.loss
+        if isinstance(space := self.space, LogSpace):
+            return replace(layout, build=lambda *how: space.undone(layout.build(*how), self.real_start))
         return layout
 
     def remarks(self) -> list[str]:

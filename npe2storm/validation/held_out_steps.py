@@ -13,7 +13,6 @@ from scipy.special import ndtri
 
 from npe2storm.arrays import Floats, thinned
 from npe2storm.data.transitions import Transitions
-from npe2storm.laws.markov_test import diagnose
 from npe2storm.pctl.syntax import labels_of
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
@@ -48,7 +47,7 @@ def hold_out_steps(problem: Problem, data: Transitions, folds: int) -> Validatio
     trials = [trial for name, found in steps.items() for trial in by_prediction(name, np.concatenate(found))]
     faults = []
     if data.stretch is not None:
-        faults = diagnose(data, fit_pools(problem.domain, data).residuals, problem.names)
+        faults = fit_pools(problem.domain, data).law.faults(data)
     blocks = "random" if data.stretch is None else "consecutive"
     description = (
         f"Each of {folds} {blocks} blocks of the {len(data):,} transitions is predicted from the others."

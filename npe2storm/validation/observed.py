@@ -24,7 +24,12 @@ def observed_trials(result: Result, names: list[str], folds: int) -> Iterator[Tr
     block, whole = np.arange(len(history)) * folds // len(history), Trace(space, history)
     runs: dict[str, list[np.ndarray]] = {name: [np.zeros(0, RUN)] for name in names}
     for fold in track(range(folds), "Holding out blocks"):
-        method = ObservedMethod(space, history.without(block == fold), result.problem.estimator.confidence)
+        method = ObservedMethod(
+            space,
+            history.without(block == fold),
+            result.problem.estimator.confidence,
+            result.law.logarithms if result.law else None,
+        )
         for name in names:
             formula = result.problem.properties[name].formula
             bounds = evaluator_of(space, method.bound).bounds(formula)

@@ -88,6 +88,9 @@ class LearnedMotion:
         found = list(np.concatenate([*lines, *(law.guard.lo for law in laws if law.guard)]).T)
         for axis, room in enumerate(sliver):
             found[axis] = np.r_[found[axis], *((_bands(law, axis) + [-room, room]).ravel() for law in laws)]
+        for floor in (law.floor for law in laws if law.floor):
+            for axis, least in zip(floor.axes, floor.least):
+                found[axis] = np.r_[found[axis], 0, least - sliver[axis]]
         return [each[np.isfinite(each)] for each in found]
 
     @cached_property
@@ -180,7 +183,7 @@ class LearnedMotion:
         law, noise, lengths = mixture.law, mixture.law.noise, self.grid.hi - self.grid.lo
         widths = np.array([np.median(hi - lo) for lo, hi in boxes.sources.spans])
         smooth = np.maximum(self.scales.grain, 1.5 * widths)
-        image, least, greatest = boxes.image(lambda z: np.column_stack([f(z) for f in law.trends]), smooth)
+        image, least, greatest = boxes.image(law.trend, smooth)
 
         # The axes' errors are independent, but a model adds them up: by root d too much for a value that
         # changes along all d axes. After the start, runs meet values of all directions.
@@ -189,16 +192,16 @@ class LearnedMotion:
 
         def ends(z: Floats) -> Floats:
             own = law.forecast(z, sigmas)
-            trend = np.column_stack([f(z) for f in law.trends]) if law.patches else own.mean
+            trend = law.trend(z) if law.patches else own.mean
             return np.c_[trend - own.lo, own.hi - trend, -own.lo, own.hi, own.mean - trend]
 
-        is_abrupt = bool(law.patches) or any(isinstance(trend, Split) for trend in law.trends)
+        is_abrupt = bool(law.patches or law.floor) or any(isinstance(trend, Split) for trend in law.trends)
         found = boxes.bounding(ends, is_abrupt)
         z, row = boxes.containing(law.landmarks)
         if len(z):
             np.maximum.at(found, row, ends(z))
             beyond = np.zeros((2, *least.shape))  # a piece of the trend that the lattice stepped over
-            trend = np.column_stack([f(z) for f in law.trends])
+            trend = law.trend(z)
             np.maximum.at(beyond[0], row, least[row] - trend)
             np.maximum.at(beyond[1], row, trend - greatest[row])
             image = image.widened(*beyond)

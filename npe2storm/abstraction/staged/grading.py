@@ -90,7 +90,8 @@ class Grader:
                 cut for each in space.rewards.values() for jump in each.jumps for cut in jump.cuts(index)
             ]
             kept = changes | within_cells | (axis.values is not None and len(axis.values) <= MOST_VALUES)
-            kept |= (np.abs(axis.lines - np.array(jumps)[:, None]) < 2 * SLIVER * axis.length).any(0)
+            real = space.ranges.axes[index]
+            kept |= (np.abs(real.lines - np.array(jumps)[:, None]) < 2 * SLIVER * real.length).any(0)
             kept[[0, -1]] = True
             own = cuts if axis.values is None or len(axis.values) > MOST_VALUES else axis.values[1:]
             self.fixed.append(_with_lines(axis, axis.lines[kept], own))

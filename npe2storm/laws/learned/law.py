@@ -15,11 +15,14 @@ import numpy as np
 from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.laws.learned.guard import Guard
 from npe2storm.laws.learned.local_test import Patches
+from npe2storm.laws.learned.logarithms import Floor
 from npe2storm.laws.learned.residual_law import ResidualLaw
 from npe2storm.laws.learned.support import Support
 from npe2storm.laws.learned.trend.joint import JointTrend
 from npe2storm.laws.learned.trend.protocol import Trend
 from npe2storm.laws.learned.tuning import TUNING
+
+FAR_DOWN = 10.0  # in logarithms, past 0 whatever the noise adds
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +45,18 @@ class AdaptiveLaw:
     residuals: Floats  # of every sample, in order
     pooled: Bools  # which of them the law of the noise has
     guard: Guard | None = None  # with one, the trend keeps the mode, and the guard then switches it
+    floor: Floor | None = None  # of the variables in logarithms
 
     def forecast(self, z: Floats, sigmas: float) -> Forecast:
         ends = np.empty((3, len(z), len(self.trends)))
+        raised = self.floor.raised(z, self.floor.least) if self.floor else z
         for axis, trend in enumerate(self.trends):
             reserve = TUNING.piecewise_reserve if len(list(trend.pieces(z[:0]))) > 1 else 1
-            ends[..., axis] = trend.interval(z, reserve * sigmas, len(self.noise.z))
+            ends[..., axis] = trend.interval(raised, reserve * sigmas, len(self.noise.z))
+        if self.floor:  # below the knee, which is 0, it may lie any way down
+            depth, axes = self.floor.depth(z), self.floor.axes
+            ends[0][:, axes] -= depth
+            ends[1][:, axes] -= 2 * depth + (z[:, axes] < 0) * (np.abs(ends[1][:, axes]) + FAR_DOWN)
         if self.patches:
             index, shifts, _ = self.patches.at(z)
             ends[:, index] += shifts
@@ -67,18 +76,32 @@ class AdaptiveLaw:
         if scale := self.noise.scale:
             y[..., scale.axes] *= scale(z)[:, None]
         y += self.trend(z)[:, None]
-        y = y.clip(*self.limits) if np.isfinite(self.limits).any() else y
+        limits = self.limits.copy()
+        if self.floor:  # a limit beneath all samples only stands for 0
+            limits[0, self.floor.axes[limits[0, self.floor.axes] < 0]] = -np.inf
+        y = y.clip(*limits) if np.isfinite(limits).any() else y
         return (
             self.guard.switched(y.reshape(-1, y.shape[2]), luck.ravel()).reshape(y.shape) if self.guard else y
         )
 
+    def trend(self, z: Floats) -> Floats:
+        """(points, d)."""
+        if not self.floor:
+            return self._joint(z)
+        values = self._joint(self.floor.raised(z, self.floor.least))
+        values[:, self.floor.axes] -= self.floor.depth(z)
+        return values
+
+    def is_among_samples(self, z: Floats) -> Bools:
+        return self.support(self.floor.raised(z, self.floor.thin) if self.floor else z)
+
     @cached_property
-    def trend(self) -> JointTrend:
+    def _joint(self) -> JointTrend:
         return JointTrend(self.trends)
 
     def knows(self, z: Floats, among_samples: bool = False) -> Bools:
         """Whether the law fits at each point, and the point lies among the samples, unless that is given."""
-        known = np.ones(len(z), bool) if among_samples else self.support(z)
+        known = np.ones(len(z), bool) if among_samples else self.is_among_samples(z)
         if self.patches:
             index, _, unexplained = self.patches.at(z)
             known[index[unexplained]] = False

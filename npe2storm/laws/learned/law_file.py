@@ -22,6 +22,7 @@ from npe2storm.errors import InputError
 from npe2storm.laws.learned.guard import Guard
 from npe2storm.laws.learned.law import AdaptiveLaw, Part
 from npe2storm.laws.learned.local_test import Patches, Scan
+from npe2storm.laws.learned.logarithms import Floor, Logarithms
 from npe2storm.laws.learned.noise_scale import NoiseScale
 from npe2storm.laws.learned.residual_law import HatLattice, ResidualLaw
 from npe2storm.laws.learned.support import Support
@@ -66,6 +67,8 @@ FITTED: dict[str, Any] = {
     "patches": Patches,
     "scan": Scan,
     "support": Support,
+    "logarithms": Logarithms,
+    "floor": Floor,
     "guard": Guard,
 }
 RECORDS = STORED | FITTED

@@ -1,6 +1,6 @@
 """The law of a whole system: a fit for each named action and each mode. Numeric inputs share their fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -12,9 +12,11 @@ from npe2storm.errors import InputError
 from npe2storm.laws.learned.fit import fit_law
 from npe2storm.laws.learned.law import Part
 from npe2storm.laws.learned.law_file import read_law, write_law
+from npe2storm.laws.learned.logarithms import ZERO, Floor, Logarithms, find_logarithms
 from npe2storm.laws.learned.residual_law import ResidualLaw
 from npe2storm.laws.learned.successors import DRAWS, Successors, counts_predict_better
 from npe2storm.laws.learned.tuning import TUNING
+from npe2storm.laws.markov_test import diagnose
 from npe2storm.laws.rules import rules_of
 from npe2storm.runtime.progress import track
 from npe2storm.runtime.threads import one_blas_thread
@@ -34,6 +36,34 @@ class Law:
     data: Transitions
     parts: tuple[Part, ...]  # an action or a mode with too few samples has none
     is_counted: bool = False  # then it has no parts
+    logarithms: Logarithms | None = None  # with them, its parts are those of `as_fitted`
+
+    @cached_property
+    def as_fitted(self) -> "Law":
+        """In the coordinates of its parts."""
+        if logarithms := self.logarithms:
+            return Law(logarithms.of_grid(self.domain), logarithms.of_data(self.data), self.parts)
+        return self
+
+    def fitted_to(self, samples: Ints, resizes: bool) -> Part:
+        """They have one action, unless inputs are pooled, and one mode."""
+        domain, data = self.as_fitted.domain, self.as_fitted.data
+        rows = (
+            slice(None) if len(samples) == len(data) else samples
+        )  # no copy of what may be millions of rows
+        z, mode, modes = coordinates_of(data, rows), np.full(len(domain.axes), np.nan), mode_axes(domain)
+        for index in modes:
+            z = z.copy()
+            z[:, index] = mode[index] = domain.axes[index].snapped(z[:1, index])[0]
+        fit = fit_law(z, data.y[rows], domain.axes, modes, rules_of(data), resizes)
+        if logarithms := self.logarithms:
+            fit.limits[0, logarithms.axes] = fit.limits[0, logarithms.axes].clip(
+                ZERO + 1e-3
+            )  # it stays positive
+            fit = replace(fit, floor=Floor.beneath(z, logarithms, self.domain))
+        return Part(
+            None if data.u is not None else data.actions.names[data.action[samples[0]]], mode, fit, samples
+        )
 
     @cached_property
     def successors(self) -> Successors:
@@ -44,7 +74,9 @@ class Law:
 
     def save(self, path: Path | str, force: bool = False) -> Path:
         """Write the law, with its samples, for `load_law`."""
-        return write_law(Path(path), force, self.domain, self.data, (self.parts, self.is_counted))
+        return write_law(
+            Path(path), force, self.domain, self.data, (self.parts, self.is_counted, self.logarithms)
+        )
 
     def resizing(self, resizes: bool) -> "Law":
         """Noise that varies may be resized by a scale, before nodes follow what is left. Runs gain by that,
@@ -55,9 +87,9 @@ class Law:
 
         if not any(matters(part.law.noise) for part in self.parts):
             return self
-        refit = partial(fit_part, self.domain, self.data, resizes=resizes)
+        refit = partial(self.fitted_to, resizes=resizes)
         parts = tuple(refit(part.samples) if matters(part.law.noise) else part for part in self.parts)
-        return Law(self.domain, self.data, parts)
+        return replace(self, parts=parts)
 
     def part_of(self, x: Floats, action: Ints) -> Ints:
         """The number of the part that speaks for each step; -1 if its action or mode has none."""
@@ -68,6 +100,13 @@ class Law:
             return np.where(codes == own[0], 0, -1) if len(own) else np.full(len(x), -1)
         found = np.searchsorted(own, codes).clip(max=len(own) - 1)
         return np.where(own[found] == codes, found, -1)
+
+    def faults(self, data: Transitions, rows: Bools | None = None) -> list[str]:
+        """What shows that a log is not Markov. `data` are these `rows` of its samples, in a problem."""
+        residuals = self.as_fitted.residuals if rows is None else self.as_fitted.residuals[rows]
+        return diagnose(
+            self.logarithms.of_data(data) if self.logarithms else data, residuals, self.domain.names
+        )
 
     def title_of(self, part: Part) -> str:
         modes = [
@@ -83,6 +122,10 @@ class Law:
         residuals = np.full(self.data.y.shape, np.nan, np.float32)
         for part in self.parts:
             residuals[part.samples] = part.law.residuals
+        if logarithms := self.logarithms:
+            residuals[:, logarithms.axes] = -self.data.y[:, logarithms.axes] * np.expm1(
+                -residuals[:, logarithms.axes]
+            )
         return residuals
 
 
@@ -140,22 +183,11 @@ def _is_contradicted(law: Law) -> bool:
 def _fitted(domain: Grid, data: Transitions, resizes: bool) -> Law:
     group = _groups(domain, data)
     fitted = np.flatnonzero(np.bincount(group) >= fewest_samples(data))
-    parts = (
-        fit_part(domain, data, np.flatnonzero(group == number).astype(np.int32), resizes)
-        for number in track(fitted, "Estimating", len(fitted))
+    groups = [np.flatnonzero(group == number).astype(np.int32) for number in fitted]
+    law = Law(domain, data, (), logarithms=find_logarithms(domain, data, groups))
+    return replace(
+        law, parts=tuple(law.fitted_to(own, resizes) for own in track(groups, "Estimating", len(groups)))
     )
-    return Law(domain, data, tuple(parts))
-
-
-def fit_part(domain: Grid, data: Transitions, samples: Ints, resizes: bool) -> Part:
-    """The samples have one action, unless inputs are pooled, and one mode."""
-    rows = slice(None) if len(samples) == len(data) else samples  # no copy of what may be millions of rows
-    z, mode, modes = coordinates_of(data, rows), np.full(len(domain.axes), np.nan), mode_axes(domain)
-    for index in modes:
-        z = z.copy()
-        z[:, index] = mode[index] = domain.axes[index].snapped(z[:1, index])[0]
-    action = None if data.u is not None else data.actions.names[data.action[samples[0]]]
-    return Part(action, mode, fit_law(z, data.y[rows], domain.axes, modes, rules_of(data), resizes), samples)
 
 
 def _groups(domain: Grid, data: Transitions) -> Ints:

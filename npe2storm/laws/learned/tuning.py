@@ -22,6 +22,12 @@ class Tuning:
     # With more variables than this, there are too many terms, nodes and neighbours to try them all.
     few_variables: int = 4
 
+    # A variable is fitted in its logarithm if its noise grows with at least this power of it, which is
+    # halfway to proportional, and if that gains this log-likelihood a sample. That is a scale that varies by
+    # a seventh, and nodes follow any less with little bias.
+    noise_power: float = 0.5
+    logarithm_gain: float = 0.02
+
     # Saturation
 
     # A rounded extreme is a saturation if it is this many times as frequent as the values beside it,
@@ -158,6 +164,8 @@ class Tuning:
     # the samples' range: where they are even but few, and where they thin out.
     widest_margin: float = 0.15
     thin_margin: float = 0.02
+    # In logarithms, even samples thin out towards 0, and beneath this share their gaps look like holes.
+    thin_share: float = 0.01
     # Among many variables, a point may be this many times as far from the landmarks as the remotest usual
     # sample. The corner of an evenly sampled box is at 1.2 in 20 dimensions.
     remoteness: float = 1.5

@@ -38,7 +38,10 @@ class Alarm:
 
 def find_misfit(law: Pools, x: Floats, action: Ints) -> Alarm | None:
     """`x` and `action` are steps of the runs."""
-    tests, least_scale = [], LAW_TUNING.resolution * (law.domain.hi - law.domain.lo)
+    tests, least_scale = (
+        [],
+        LAW_TUNING.resolution * np.array([axis.length for axis in law.law.as_fitted.domain.axes]),
+    )
     for number, visited in _visited_pools(law, x, action):
         pool = law.pools[number]
         z, view = pool.z[pool.rows], _around(visited, pool.z)

@@ -13,7 +13,7 @@ from npe2storm.data.transitions import Actions, Transitions, refuse_lost
 from npe2storm.errors import Unsupported
 from npe2storm.laws import next_states
 from npe2storm.laws.learned.sampler import Sampler
-from npe2storm.laws.learned.system_law import Law, coordinates_of, fit_part, fit_system, require_a_fit
+from npe2storm.laws.learned.system_law import Law, coordinates_of, fit_system, require_a_fit
 from npe2storm.space.grid import Grid
 
 STRAY_SHARE = 0.002  # of the samples may disagree with a guard's leaves, whose sides are only placed so well
@@ -71,9 +71,9 @@ class Pools:
         return self.law.residuals
 
     def coordinates(self, x: Floats, action: Ints) -> Floats:
-        if self.data.u is None:
-            return x
-        return np.concatenate([x, self.data.actions.inputs_at(x, action)], axis=1)
+        """As the fits have them."""
+        z = x if self.data.u is None else np.concatenate([x, self.data.actions.inputs_at(x, action)], axis=1)
+        return next_states.as_fitted(self.law, z)
 
     def at_inputs(self, inputs: Floats) -> tuple["Pools", Ints]:
         """A logged input may equal no action's, so each row gets an action of its own. With their numbers."""
@@ -103,7 +103,7 @@ class Pools:
         if self.law.is_counted:  # a run goes nowhere from a row without samples, and `knows` denies it
             y, slots = next_states.counted_step(self.law, z, action, luck)
             return np.where(np.isnan(y), x[:, None], y), slots
-        return next_states.step(self.domain, self.pools, z, self.pool_of(z, action), luck, boost)
+        return next_states.step(self.law, self.pools, z, self.pool_of(z, action), luck, boost)
 
     def replicas(self) -> Iterator["Pools"]:
         for pools in zip(*(pool.replicas() for pool in self.pools)) if self.pools else [()] * 2:
@@ -116,8 +116,8 @@ class Pools:
         if refit:  # with the samples of its patches, which the new fit must find again
             own = window.holds(old.z) & ~old.fit.pooled
             own[old.rows[inside]] = True
-            part = fit_part(self.domain, self.law.data, old.part.samples[own], resizes=True)
-            new = Sampler(part, coordinates_of(self.law.data, part.samples))
+            part = self.law.fitted_to(old.part.samples[own], resizes=True)
+            new = Sampler(part, coordinates_of(self.law.as_fitted.data, part.samples))
         else:
             new = old.within(inside)
         pools = [old.within(~inside) if pool is old else pool for pool in self.pools]

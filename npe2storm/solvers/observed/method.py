@@ -1,12 +1,14 @@
 """Bounds on how often a task was met from each state, for a log that need not be Markov."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from npe2storm.abstraction.learned.in_logarithms import LogSpace
 from npe2storm.abstraction.protocol import Estimate, Guarantee, Method
 from npe2storm.arrays import Bools, Floats
 from npe2storm.data.history import History
+from npe2storm.laws.learned.logarithms import Logarithms
 from npe2storm.pctl.course import Question, as_course
 from npe2storm.pctl.task import PairSolver, Solution
 from npe2storm.solvers.observed.frequency import near
@@ -53,7 +55,12 @@ class ObservedMethod(Method):
 
     follows_courses = True
 
-    def __init__(self, space: StateSpace, history: History, confidence: float) -> None:
+    def __init__(
+        self, space: StateSpace, history: History, confidence: float, logarithms: Logarithms | None = None
+    ) -> None:
+        """With `logarithms`, bandwidths are in proportion to those variables."""
+        if logarithms:
+            space, history = LogSpace.of(space, logarithms), replace(history, state=logarithms(history.state))
         self.space, self.trace, self.risk = space, Trace(space, history), (1 - confidence) * TUNING.risk_share
         self.supported = np.ones((space.n_cells, 1), bool)
         self.tighter: PairSolver | None = self.bound
