@@ -29,6 +29,7 @@ from npe2storm.data.budget import Budget
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.engines.crosscheck import EngineChoice
 from npe2storm.errors import InputError
+from npe2storm.laws.learned.kept_fits import keeping_fits
 from npe2storm.pctl.export import PROPERTY_FILES
 from npe2storm.problem import Problem, load_problem
 from npe2storm.problem.closed_loop import open_loop
@@ -69,7 +70,7 @@ def run(
     if choose_route(open_loop(problem), may_run=data is None and law is None).lattice:
         require_memory(problem)
     with (
-        output.writing() if output else nullcontext() as folder,
+        keeping_fits(output) if output else nullcontext() as folder,
         open_executor(workers, scheduler) as executor,
         one_blas_thread(),
         closing(problem.environment) if problem.environment else nullcontext(),

@@ -31,7 +31,8 @@ def test_a_rerun_without_a_policy_leaves_none_behind(tmp_path, capsys):
     write_walk(tmp_path, WALK_FILE.replace("left = -0.1", "").replace("Pmax=?", "P>=0.5"))
     status, text, _ = command(capsys, "run", tmp_path, "-o", out)
     assert status == 1 and "of the 10 cells" in text
-    assert before ^ {file.name for file in out.iterdir()} == {"policy.csv", "model.drn", "model.prism"}
+    changed = {name.split("-")[0] for name in before ^ {file.name for file in out.iterdir()}}
+    assert changed == {"policy.csv", "model.drn", "model.prism", "fit"}
 
 
 def test_bad_input_is_one_message_and_no_output(tmp_path, capsys):

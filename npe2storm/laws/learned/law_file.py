@@ -76,13 +76,22 @@ TAGS = {record: tag for tag, record in RECORDS.items()}
 
 
 def write_law(path: Path, force: bool, domain: Grid, data: Transitions, fit: tuple[Any, ...]) -> Path:
-    arrays: dict[str, Any] = {}
-    document = {"format": FORMAT, "format_version": VERSION, "fitted_by": _fitter()} | {
-        key: _packed(value, arrays) for key, value in (("domain", domain), ("data", data), ("fit", fit))
-    }
-    with LawOutput(path, force).writing(path.name) as scratch, (scratch / path.name).open("wb") as file:
-        np.savez(file, document=np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays)
+    head = {"format": FORMAT, "format_version": VERSION, "fitted_by": fitter()}
+    with LawOutput(path, force).writing(path.name) as scratch:
+        write_archive(scratch / path.name, head, domain=domain, data=data, fit=fit)
     return path
+
+
+def write_archive(path: Path, head: dict[str, Any], **records: Any) -> None:
+    arrays: dict[str, Any] = {}
+    document = head | {key: packed(value, arrays) for key, value in records.items()}
+    with path.open("wb") as file:
+        np.savez(file, document=np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays)
+
+
+def read_fit(path: Path) -> tuple[Any, ...]:
+    with np.load(path) as archive:
+        return _unpacked(json.loads(archive["document"].tobytes())["fit"], archive)
 
 
 def read_law(path: Path) -> tuple[Grid, Transitions, tuple[Any, ...] | None]:
@@ -96,7 +105,7 @@ def read_law(path: Path) -> tuple[Grid, Transitions, tuple[Any, ...] | None]:
             if document["format_version"] > VERSION:
                 raise InputError(f"{path} was written by a later release of npe2storm; upgrade to read it")
             domain, data = (_unpacked(document[key], archive) for key in ("domain", "data"))
-            is_ours = document["fitted_by"] == _fitter()
+            is_ours = document["fitted_by"] == fitter()
             return domain, data, _unpacked(document["fit"], archive) if is_ours else None
     except InputError:
         raise
@@ -112,9 +121,9 @@ class LawOutput(Output):
 
     def is_ours(self, file: Path) -> bool:
         try:
-            with zipfile.ZipFile(file) as packed, np.load(file) as archive:
+            with zipfile.ZipFile(file) as zipped, np.load(file) as archive:
                 named = re.findall(r'{"array": "(\w+)"}', json.dumps(_document(archive)))
-                return {*archive.files} == {"document", *named} and packed.testzip() is None
+                return {*archive.files} == {"document", *named} and zipped.testzip() is None
         except _DAMAGE:
             return False
 
@@ -129,21 +138,21 @@ def _document(archive: Any) -> dict[str, Any]:
     return document
 
 
-def _fitter() -> str:
+def fitter() -> str:
     """The release, and the layout of its fits."""
     layout = {tag: [field.name for field in fields(record)] for tag, record in FITTED.items()}
     return f"{version('npe2storm')} {zlib.crc32(json.dumps([layout, FIT_VERSION]).encode()):08x}"
 
 
-def _packed(value: Any, arrays: dict[str, Any]) -> Any:
+def packed(value: Any, arrays: dict[str, Any]) -> Any:
     if isinstance(value, np.ndarray):
         arrays[key := str(len(arrays))] = value
         return {"array": key}
     if is_dataclass(value):
-        entries = {field.name: _packed(getattr(value, field.name), arrays) for field in fields(value)}
+        entries = {field.name: packed(getattr(value, field.name), arrays) for field in fields(value)}
         return {"record": TAGS[type(value)], "fields": entries}
     if isinstance(value, tuple):
-        return [_packed(item, arrays) for item in value]
+        return [packed(item, arrays) for item in value]
     return value.item() if isinstance(value, np.generic) else value
 
 

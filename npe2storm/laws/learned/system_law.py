@@ -10,6 +10,7 @@ from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
 from npe2storm.laws.learned.fit import fit_law
+from npe2storm.laws.learned.kept_fits import Fit, kept
 from npe2storm.laws.learned.law import Part
 from npe2storm.laws.learned.law_file import read_law, write_law
 from npe2storm.laws.learned.logarithms import ZERO, Floor, Logarithms, find_logarithms
@@ -74,9 +75,12 @@ class Law:
 
     def save(self, path: Path | str, force: bool = False) -> Path:
         """Write the law, with its samples, for `load_law`."""
-        return write_law(
-            Path(path), force, self.domain, self.data, (self.parts, self.is_counted, self.logarithms)
-        )
+        return write_law(Path(path), force, self.domain, self.data, self.fit)
+
+    @property
+    def fit(self) -> Fit:
+        """All but the domain and the data."""
+        return self.parts, self.is_counted, self.logarithms
 
     def resizing(self, resizes: bool) -> "Law":
         """Noise that varies may be resized by a scale, before nodes follow what is left. Runs gain by that,
@@ -140,6 +144,10 @@ def fit_system(domain: Grid, data: Transitions, resizes: bool | None = None) -> 
     """`resizes` is as in `Law.resizing`; by default, as suits the route that so many variables take."""
     domain = Grid(tuple(map(with_values_found, domain.axes, data.x.T, data.y.T)))
     resizes = len(domain.axes) > TUNING.few_variables if resizes is None else resizes
+    return Law(domain, data, *kept(lambda *given: _chosen(*given).fit, domain, data, resizes))
+
+
+def _chosen(domain: Grid, data: Transitions, resizes: bool) -> Law:
     if not _may_count(domain, data):
         return _fitted(domain, data, resizes)
     # A fit to a board is slow, and a part of the samples mostly shows that it is in vain.
