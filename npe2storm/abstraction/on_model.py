@@ -15,7 +15,8 @@ from npe2storm.abstraction.step import Step
 from npe2storm.abstraction.tracking import Tracking
 from npe2storm.arrays import Bools, Floats, change_across
 from npe2storm.pctl.course import LOST, WON, Course, Question, Solver, as_course
-from npe2storm.pctl.evaluate import AbstractionEvaluator
+from npe2storm.pctl.evaluate import AbstractionEvaluator, reward_of
+from npe2storm.pctl.syntax import Expectation
 from npe2storm.pctl.task import Solution, Task
 from npe2storm.space.states import StateSpace
 
@@ -28,7 +29,16 @@ Key = tuple[object, ...]
 
 def evaluator_of(space: StateSpace, solve: Solver) -> AbstractionEvaluator:
     ranges = {name: reward.range for name, reward in space.rewards.items()}
-    return AbstractionEvaluator(space.labels, space.maybe, solve, ranges)
+
+    def escapes(formula: Expectation) -> Bools:
+        reward, steps = (
+            space.rewards[reward_of(formula, ranges)],
+            (formula.steps or 0) - (formula.kind == "C"),
+        )
+        beyond = np.tile(np.array(reward.unbounded)[:, None], space.n_states - space.n_cells)
+        return np.c_[reward.may_escape(space.grid, *space.grid.boxes, steps), beyond]
+
+    return AbstractionEvaluator(space.labels, space.maybe, solve, ranges, escapes)
 
 
 def key_of(*questions: Question) -> Key:

@@ -95,8 +95,8 @@ class ClosedLoop(Simulator):
         """A layout under which each of a mixed batch moves as it does in a call with its input for all."""
         rng, inputs = np.random.default_rng(0), self.plant.actions.inputs
         x = self.domain.drawn(self.domain.lo, self.domain.hi, PROBED, rng)
-        u = np.c_[inputs, np.tile([each.lo for each in self.actions.disturbances], (len(inputs), 1))]
-        u, own = u[[0, len(u) // 3, -1]], np.arange(PROBED) % 3
+        w = [[each.lo, each.hi, each.lo] for each in self.actions.disturbances]
+        u, own = np.column_stack([inputs[[0, len(inputs) // 3, -1]], *w]), np.arange(PROBED) % 3
         step = partial(Simulator.step, self, x, 0)
         apart = np.array([step(np.random.default_rng(1), np.tile(each, (PROBED, 1))) for each in u])
         expected, spent = apart[own, np.arange(PROBED)], 3 * PROBED

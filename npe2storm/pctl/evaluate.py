@@ -5,7 +5,7 @@ as it is (on_model.py) they differ only where an enclosure straddles a threshold
 they also differ wherever the real system's labels or probabilities are uncertain.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -175,8 +175,11 @@ class AbstractionEvaluator(Evaluator):
         maybe: Mapping[str, str],
         solver: Solver,
         rewards: Ranges | None = None,
+        escapes: Callable[[Expectation], Bools] | None = None,
     ) -> None:
+        """`escapes` gives (2, states): where a reward may go below its range, and above it, without bound."""
         super().__init__(labels)
+        self.escapes = escapes
         self.maybe, self.solver, self.rewards = maybe, solver, rewards or {}
 
     def bounds(self, formula: Formula) -> Bounds:
@@ -192,6 +195,13 @@ class AbstractionEvaluator(Evaluator):
             )
         bounds = self.combined(formula, worst, best, complement)
         return replace(bounds, courses=courses, range=(float(ends[0]), float(ends[1])))
+
+    def atom(self, formula: Formula) -> Truth:
+        surely, possibly = super().atom(formula)
+        if not (self.escapes and isinstance(formula, Expectation) and formula.threshold):
+            return surely, possibly
+        against, towards = self.escapes(formula)[:: 1 if formula.threshold.from_below else -1]
+        return surely & ~against, possibly | towards
 
     def courses(self, formula: PathProbability | Expectation) -> tuple[tuple[Course, Course], bool]:
         """The pessimistic and the optimistic one, and whether their values are 1 minus the formula's."""

@@ -106,10 +106,10 @@ class StepReward:
 
     def may_escape(self, domain: Grid, lo: Floats, hi: Floats, steps: int) -> Bools:
         """(2, boxes) whether some policy could get from each to where nothing bounds it below, and above."""
-        if self.strides is None:
+        if self.strides is None or steps < 1:
             return np.zeros((2, len(lo)), bool)
         distance = np.stack([lo - domain.lo, domain.hi - hi], 1)
-        return np.asarray((distance / max(steps, 1) < self.strides[:, None]).any((2, 3)))
+        return np.asarray((distance / steps < self.strides[:, None]).any((2, 3)))
 
     def at(self, points: Floats, action: Taken | int) -> tuple[Floats, Floats]:
         """The least and the greatest for each point, which differ only by a disturbance."""

@@ -56,3 +56,8 @@ def test_the_best_policy_may_leave_where_ours_does_not():
     answer = solved("lattice", "x", 6.2, "Rmax=? [ C<=5 ]", **tables).answers["p"]
     assert answer.start.upper == np.inf and np.isfinite(answer.at([0.7])).all()
     assert solved("lattice", "x", 4.2, "Rmin=? [ C<=5 ]", **tables).answers["p"].start.upper < 26
+
+
+def test_a_threshold_within_a_formula_is_undecided_where_runs_may_leave():
+    verdict = solved("lattice", "x", 1, "!(R>60 [ C<=5 ])").answers["p"].verdict
+    assert (verdict[0], verdict[-1]) == ("holds", "undecided")

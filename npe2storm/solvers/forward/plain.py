@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,11 +22,19 @@ from npe2storm.space.rewards import Taken
 FEWEST_RUNS = 50  # without a horizon, runs are cut short so that there are so many
 FEWEST_PILOTS = 5
 SPARE_ERRORS = 2.5  # of the runs' total length, so that the calls seldom run out
+UNUSUAL = 3  # times the longest pilot
 STEPS_AT_ONCE = 1_000_000
 BATCHES = 16  # at least, so that if the calls do run out, they cut only the last few runs short
 PART = COPIES  # episodes that a worker plays at a time
 
 Batch = tuple[list[Count], Ints]  # for each objective; and the steps of each run
+
+
+class _Plan(NamedTuple):
+    end: int  # the calls that must be left afterwards
+    longest: int  # steps of a run
+    usual: int  # that hardly any run exceeds
+    length: float  # more than they will take on average
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,21 +50,22 @@ class Trials:
         """None if not even one run can be afforded. The number of runs is fixed before the first that counts,
         since stopping on their outcomes would void the proof. A run that finds no calls left is open."""
         end, longest = self.budget.left - calls, self._longest(calls)
-        length = self._safe_length(calls, longest) if calls > 4 * FEWEST_PILOTS * longest else longest
-        if not (runs := int((self.budget.left - end) / length)):
+        plan = _Plan(end, longest, longest, longest)
+        plan = self._piloted(calls, plan) if calls > 4 * FEWEST_PILOTS * longest else plan
+        if not (runs := int((self.budget.left - end) / plan.length)):
             return None
-        at_once = runs if length == longest else -(-runs // BATCHES)
-        batches = self._batches(runs, at_once, longest, end, self.scene.starts)
+        at_once = runs if plan.length == longest else -(-runs // BATCHES)
+        batches = self._batches(runs, at_once, plan, self.scene.starts)
         return [reduce(add, counts) for counts in zip(*(counts for counts, _ in batches))]
 
     def spend(self, calls: int, starts: Floats | None = None) -> None:
         """On runs for their transitions alone, from starts drawn among these."""
         end, longest = self.budget.left - calls, self._longest(calls)
         draw = self.scene.starts if starts is None else lambda count, rng: rng.choice(starts, count)
-        length = float(longest)
+        length, plan = float(longest), _Plan(end, longest, longest, longest)
         while (left := self.budget.left - end) > calls / 50:
             runs = max(int(left / length), 1)
-            if not (steps := sum(own.sum() for _, own in self._batches(runs, runs, longest, end, draw))):
+            if not (steps := sum(own.sum() for _, own in self._batches(runs, runs, plan, draw))):
                 return
             length = min(1.5 * steps / runs, longest)  # so that few are cut short
 
@@ -63,62 +73,61 @@ class Trials:
         cut = min(LONGEST_RUN, calls // FEWEST_RUNS)
         return max(1, *(cut if each.horizon is None else each.horizon for each in self.objectives))
 
-    def _safe_length(self, calls: int, longest: int) -> float:
-        """More than the runs will take on average. Pilots are run for as long as they cost less than half of
-        the margin that is left, which is where one more would no longer pay."""
-        end, lengths = self.budget.left - calls, np.zeros(0)
+    def _piloted(self, calls: int, plan: _Plan) -> _Plan:
+        """Pilots are run for as long as they cost less than half of the margin that is left, which is where
+        one more would no longer pay."""
+        lengths = np.zeros(0)
         while True:
             more = max(len(lengths) // 2, FEWEST_PILOTS)
-            batches = self._batches(more, more, longest, end, self.scene.starts)
+            batches = self._batches(more, more, plan, self.scene.starts)
             lengths = np.concatenate([lengths, *(found.clip(1) for _, found in batches)])
-            # One more pilot is taken to have run the longest, since all may have been short by luck.
-            feared = np.r_[lengths, longest]
+            # One more pilot is taken to have run far longer, since all may have been short by luck.
+            feared = np.r_[lengths, usual := min(UNUSUAL * int(lengths.max()), plan.longest)]
             error = feared.std() * np.sqrt(1 / len(lengths) + feared.mean() / calls)
-            safe = min(feared.mean() + SPARE_ERRORS * error, longest)
+            safe = float(min(feared.mean() + SPARE_ERRORS * error, plan.longest))
             if lengths.sum() / calls >= (1 - lengths.mean() / safe) / 2:
-                return float(safe)
+                return plan._replace(usual=usual, length=safe)
 
-    def _batches(
-        self,
-        runs: int,
-        at_once: int,
-        longest: int,
-        end: int,
-        draw: Draw,
-    ) -> Iterator[Batch]:
-        """Until only `end` calls are left."""
-        budget, at_once = self.budget, min(at_once, -(-STEPS_AT_ONCE // longest))
+    def _batches(self, runs: int, at_once: int, plan: _Plan, draw: Draw) -> Iterator[Batch]:
+        budget, at_once = self.budget, min(at_once, -(-STEPS_AT_ONCE // plan.longest))
         if isinstance(budget, Episodes):
             # Parts that are sure to be affordable have the same outcome wherever they are played.
-            while parts := min(runs, (budget.left - end) // longest) // PART:
-                own = [replace(self, budget=budget.part(PART * longest)) for _ in range(parts)]
+            while parts := min(runs, (budget.left - plan.end) // plan.longest) // PART:
+                own = [replace(self, budget=budget.part(PART * plan.longest)) for _ in range(parts)]
                 is_shared = not isinstance(budget.executor, InProcess | None) and _can_be_sent(own[0])
                 executor = budget.executor if is_shared else None
-                for part, batches in in_order(executor, partial(_play, longest), own):
+                for part, batches in in_order(executor, partial(_play, plan.longest), own):
                     budget.absorb(part)
                     yield from batches
                 runs -= parts * PART
-        yield from self._here(runs, at_once, longest, end, draw)
+        yield from self._here(runs, at_once, plan, draw)
 
-    def _here(self, runs: int, at_once: int, longest: int, end: int, draw: Draw) -> Iterator[Batch]:
+    def _here(self, runs: int, at_once: int, plan: _Plan, draw: Draw) -> Iterator[Batch]:
         while runs:
-            yield (batch := self._batch(self.budget.begin(min(at_once, runs), draw), longest, end))
-            runs -= len(batch[1])
+            live = self.budget.begin(min(at_once, runs), draw)
+            runs -= len(live.starts)
+            yield self._batch(live, plan, runs)
 
-    def _batch(self, live: Live, longest: int, end: int) -> Batch:
+    def _batch(self, live: Live, plan: _Plan, later: int) -> Batch:
+        """A run of unusual length may not spend what the `later` ones need."""
+
         def advance(runs: Ints, x: Floats, action: Taken) -> Floats:
+            kept = plan.end + later * plan.length * (len(recorder.steps) >= plan.usual)
             return (
-                live.step(runs, x, action) if self.budget.left - len(x) >= end else np.full(x.shape, np.nan)
+                live.step(runs, x, action) if self.budget.left - len(x) >= kept else np.full(x.shape, np.nan)
             )
 
         recorder = Recorder(live.starts, advance)
-        tallies = follow(self.scene, self.objectives, live.starts, self.choose, recorder, longest, live.ended)
+        tallies = follow(
+            self.scene, self.objectives, live.starts, self.choose, recorder, plan.longest, live.ended
+        )
         return [Count.of(tally, recorder) for tally in tallies], np.max([tally.took for tally in tallies], 0)
 
 
 def _play(longest: int, trials: Trials) -> tuple[Episodes, list[Batch]]:
     assert isinstance(trials.budget, Episodes)
-    return trials.budget, list(trials._here(PART, PART, longest, 0, trials.scene.starts))
+    plan = _Plan(0, longest, longest, longest)
+    return trials.budget, list(trials._here(PART, PART, plan, trials.scene.starts))
 
 
 def _can_be_sent(trials: Trials) -> bool:

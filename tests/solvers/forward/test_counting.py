@@ -67,6 +67,17 @@ def test_the_whole_budget_goes_to_runs_and_a_model_is_made_of_them(steps):
     assert result.model and result.answers["p"].at([0]) == ([start.lower], [start.upper])
 
 
+def test_rare_endless_runs_do_not_take_the_calls_of_the_others():
+    def trapping(x, u, rng):
+        return np.where(x < 0, x, rng.choice([-0.5, 0.75, 3], x.shape, p=[0.001, 0.4995, 0.4995]))
+
+    for seed in range(5):
+        data = {"simulator": trapping, "samples": 20_000, "seed": seed}
+        tables = {"regions": {"goal": "0.5 <= x <= 1"}, "data": data}
+        start = solved('P=? [ !"outside" U "goal" ]', 0, **tables).answers["p"].start
+        assert start.lower - 0.005 < 0.4995 < start.upper + 0.005 < start.lower + 0.04
+
+
 def test_the_samples_that_it_asks_for_decide_a_threshold():
     def calm(x, u, rng):
         return rng.normal(0, 0.1, x.shape)
