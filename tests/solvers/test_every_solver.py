@@ -48,12 +48,13 @@ SYSTEMS = {
     ),
     "saturation": System(lambda x, u, rng: (x - 0.1 + noise(x, rng, 0.3)).clip(0), (0, 2), 0, 0.8, 8),
 }
-# Whether it calls the simulator, its settings, and the guarantee that it gives.
+# What it is given, its settings, and the guarantee that it gives.
 SOLVERS = {
-    "plain runs": (True, {}, "certified"),
-    "runs beside a model": (True, {"route": "both"}, "certified"),
-    "model": (False, {}, "approximate"),
-    "fitted runs": (False, {"route": "start"}, "approximate"),
+    "plain runs": ("simulator", {}, "certified"),
+    "runs beside a model": ("simulator", {"route": "both"}, "certified"),
+    "episodes": ("episodes", {}, "certified"),
+    "model": ("pairs", {}, "approximate"),
+    "fitted runs": ("pairs", {"route": "start"}, "approximate"),
 }
 SAMPLES, WIDEST = 6000, 0.4
 
@@ -61,14 +62,19 @@ SAMPLES, WIDEST = 6000, 0.4
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("name", SYSTEMS)
 def test_the_claim_holds_the_truth(name, solver):
-    system, (is_live, settings, kind), rng = SYSTEMS[name], SOLVERS[solver], np.random.default_rng(0)
+    system, (source, settings, kind), rng = SYSTEMS[name], SOLVERS[solver], np.random.default_rng(0)
     x = rng.uniform(*system.ends, (SAMPLES, 1))
-    recorded = {"x": x, "x_next": system.step(x, None, rng)}
+    runs = [np.full((SAMPLES // system.steps, 1), float(system.start))]
+    data = {"simulator": {"simulator": system.step, "samples": SAMPLES}}
+    data["pairs"] = {"x": x, "x_next": system.step(x, None, rng)}
+    for _ in range(system.steps):
+        runs.append(system.step(runs[-1], None, rng))
+    data["episodes"] = {"x": np.stack(runs, 1)}
     keys = {
         "state": {"x": {"range": system.ends}},
-        "data": {"simulator": system.step, "samples": SAMPLES} if is_live else recorded,
+        "data": data[source],
         "regions": {"ok": [{"x": [system.ends[0], system.limit]}]},
-        "initial": {"x": system.start},
+        "initial": source if source == "episodes" else {"x": system.start},
         "properties": {"p": f'P=? [ G<={system.steps} ("ok" & !"outside") ]'},
         "estimator": settings | {"confidence": 0.998},  # so that all these claims hold together at 95%
         "model": {"transitions": 20_000},
