@@ -31,6 +31,13 @@ def _least_chance(k: Ints, n: Ints, risk: float) -> Floats:
     return np.where(k > 1, betaincinv(np.maximum(k, 1), n - k + 1, risk), k * risk / np.maximum(n, 1))
 
 
+def wilson(seen: Floats | Ints, count: Floats | Ints, sigmas: float) -> tuple[Floats, Floats]:
+    """An approximate interval, of that many standard errors."""
+    half = sigmas * np.sqrt((seen * (1 - seen / count.clip(1))).clip(0) + sigmas**2 / 4)
+    lower, upper = ((seen + sigmas**2 / 2 + side * half) / (count + sigmas**2) for side in (-1, 1))
+    return lower.clip(0), upper.clip(max=1)
+
+
 def chernoff_upper(mean: Floats, trials: Floats | Ints, risk: float) -> Floats:
     """For outcomes in [0, 1], the largest q with trials * KL(mean, q) <= log(1 / risk).
     The lower bound is 1 - chernoff_upper(1 - mean)."""

@@ -10,7 +10,7 @@ from npe2storm.abstraction.staged.motion import Branch, Fork, Image, Leaf, Scale
 from npe2storm.arrays import Bools, Floats, Ints, mesh
 from npe2storm.data.transitions import Transitions
 from npe2storm.imdp import spans
-from npe2storm.laws.learned.rates import wilson
+from npe2storm.laws.binomial import wilson
 from npe2storm.laws.learned.successors import Successors
 from npe2storm.space.axis import ROUNDING
 from npe2storm.space.states import StateSpace

@@ -121,9 +121,12 @@ def find_logarithms(domain: Grid, data: Transitions, groups: Sequence[Ints]) -> 
         axes = np.compress(
             mean([each.growth(over(axes)) for each in trials]) > TUNING.noise_power, axes
         ).tolist()
-    if axes and mean([each.gain(over(axes)) for each in trials]) > TUNING.logarithm_gain:
-        return over(axes)
-    return None
+    if not axes:
+        return None
+    # Starts that reach far nearer to 0 than next states do are stretched for nothing, which costs the trend.
+    stretch = np.max(np.log(data.x[some][:, axes]).var(0) / np.log(data.y[some][:, axes]).var(0), initial=1)
+    gain = mean([each.gain(over(axes)) for each in trials])
+    return over(axes) if gain > TUNING.logarithm_gain * stretch else None
 
 
 class _Trial:

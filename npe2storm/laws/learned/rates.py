@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import bdtr, bdtrc
 
-from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.arrays import Bools, Floats
+from npe2storm.laws.binomial import wilson
 from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.laws.learned.windows import Field, View, views_of
 
@@ -63,12 +64,6 @@ def local_rate(z: Floats, events: Bools, sigmas: float, may_be_even: bool = True
                 rate.below.append(Field(other, other.worst_around(np.where(odd, -lower, -1), side)))
                 rate.above.append(Field(other, other.worst_around(np.where(odd, upper, 0), side)))
     return rate
-
-
-def wilson(seen: Floats | Ints, count: Floats | Ints, sigmas: float) -> tuple[Floats, Floats]:
-    half = sigmas * np.sqrt((seen * (1 - seen / count.clip(1))).clip(0) + sigmas**2 / 4)
-    lower, upper = ((seen + sigmas**2 / 2 + side * half) / (count + sigmas**2) for side in (-1, 1))
-    return lower.clip(0), upper.clip(max=1)
 
 
 def _surprise(

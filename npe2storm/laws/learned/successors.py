@@ -14,7 +14,7 @@ from scipy.special import ndtr
 
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
-from npe2storm.laws.learned.rates import wilson
+from npe2storm.laws.binomial import wilson
 from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.laws.learned.urns import Urns
 from npe2storm.space.axis import ROUNDING

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import expit
 
 from npe2storm.arrays import Floats, Ints, chunks
-from npe2storm.runtime.compiled import compiled
 
 WIDTH, BATCH, RATE = 64, 256, 5e-3
+NEAR_TIE = 2e-4  # between logits: some hundred times what single precision can do to them
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +37,15 @@ class Network:
     def best(self, x: Floats) -> Ints:
         """The greatest output's index. Sums go in one order, so that a near tie falls the same way in any
         batch, on any machine, and in a deployed controller."""
-        best = np.zeros(len(x), int)
-        for part in chunks(len(x), 2048):
-            units = np.ascontiguousarray(self._unit(x[part]))
+        logits = np.ascontiguousarray(self(x).T)
+        top = logits.max(0)
+        is_near = logits >= top - NEAR_TIE * (1 + np.abs(top))
+        best, tied = np.arange(len(logits)) @ is_near, np.flatnonzero(is_near.sum(0) != 1)
+        for part in chunks(len(tied), 512) if len(tied) else ():  # only these need the slow sums
+            units = self._unit(x[tied[part]])
             for layer in self.layers:
                 units = _in_order(units, layer.astype(float), layer is not self.layers[-1])
-            best[part] = units.argmax(1)
+            best[tied[part]] = units.argmax(1)
         return best
 
     def first_output(self, x: Floats) -> Floats:
@@ -75,28 +78,11 @@ class Network:
         return tuple(part.reshape(layer.shape) for part, layer in zip(parts, self.layers))
 
 
-@compiled(fastmath={"contract"})  # a product of two singles is exact, so fusing it changes nothing
 def _in_order(units: Floats, layer: Floats, is_hidden: bool) -> Floats:
-    before, width = units.shape[1], layer.shape[1]
-    after, sums, active = (
-        np.empty((len(units), width), np.float32),
-        np.empty(width),
-        np.empty(before, np.int64),
-    )
-    for row in range(len(units)):
-        count = 0
-        for i in range(before):  # half of them are 0
-            active[count] = i
-            count += units[row, i] != 0
-        for j in range(width):
-            sums[j] = layer[before, j]
-        for i in active[:count]:
-            unit = np.float64(units[row, i])
-            for j in range(width):
-                sums[j] += unit * layer[i, j]
-        for j in range(width):
-            after[row, j] = max(sums[j], 0.0) if is_hidden else sums[j]
-    return after
+    sums = np.tile(layer[-1], (len(units), 1))
+    for unit, weights in zip(units.T.astype(float), layer):
+        sums += unit[:, None] * weights
+    return (sums.clip(0) if is_hidden else sums).astype(np.float32)
 
 
 def _passed(layers: tuple[Floats, ...], unit: Floats) -> list[Floats]:

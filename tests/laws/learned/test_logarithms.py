@@ -105,7 +105,8 @@ def test_one_of_two_variables_and_a_controller_that_sees_the_real_state():
         lambda x, rng: 0.9 * x + rng.exponential(0.1, x.shape),
         lambda x, rng: 0.5 * x + 0.3 + rng.normal(0, 0.02, x.shape) + 30 * (rng.random(x.shape) < 0.02),
         lambda x, rng: rng.lognormal(0, 1, x.shape),
+        lambda x, rng: 0.15 + 0.7 * x + rng.normal(0, 0.03 + 0.1 * x),
     ],
 )
-def test_noise_that_does_not_grow_is_left_as_it_is(step):
+def test_noise_that_is_not_in_proportion_is_left_as_it_is(step):
     assert fit(make_problem({"state": UNIT, "data": pairs(step)})).logarithms is None
