@@ -14,17 +14,19 @@ from npe2storm.abstraction.staged.limits import require_room
 from npe2storm.api import error_budget
 from npe2storm.api.fit import Samples
 from npe2storm.api.resolution import default_cells
+from npe2storm.arrays import Floats
 from npe2storm.data.transitions import Transitions, refuse_lost
 from npe2storm.errors import InputError
 from npe2storm.laws.learned.system_law import Law, require_a_fit
 from npe2storm.pctl.syntax import Probability, operands, subformulas
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
-from npe2storm.problem.schema import rules_of
+from npe2storm.problem.schema import ADDITIVE, KNOWN_LAW_METHODS, rules_of
 from npe2storm.solvers.paper.error_bounds import counted_samples_needed
 from npe2storm.space.initial import initial_box
 from npe2storm.space.states import StateSpace
 
+STAGED = ("adaptive", "model-based", ADDITIVE)
 USING_LIPSCHITZ = ("paper", "point-mdp", "certified")
 
 
@@ -40,7 +42,7 @@ class _Job:
 
 def require_memory(problem: Problem) -> None:
     """Refuses a grid that is too large before any sample is drawn, which may take long."""
-    if problem.estimator.method == "adaptive" and problem.estimator.error is None:
+    if problem.estimator.method in STAGED and problem.estimator.error is None:
         grid = problem.grid() if problem.cells else problem.domain
         with located(problem.source, "state"):
             require_room(grid, len(problem.actions) if problem.actions else 1, problem.keys.model.transitions)
@@ -59,10 +61,10 @@ def abstract(
     else:
         cells = error_budget.cells_for_error(problem, len(data.actions), lipschitz)
     space = problem.space(cells, data)
-    if method == "adaptive":
+    if method in STAGED:
         with located(problem.source, "state"):  # a log's actions are known only now
             require_room(space.grid, len(data.actions), problem.keys.model.transitions)
-    elif data.between is not None and hidden_rows(space, data, slice(None)).any():
+    if method != "adaptive" and data.between is not None and hidden_rows(space, data, slice(None)).any():
         raise InputError(
             f"{problem.source}: data.every: the log enters or leaves a region between two steps, and method "
             f'"{method}" '
@@ -87,8 +89,7 @@ def _adaptive(job: _Job) -> Abstraction:
     assert job.law
     with located(problem.source, "data"):
         require_a_fit(job.law, job.data)
-    is_point = problem.initial is not None and np.array_equal(*problem.initial)
-    start = initial_box(problem.domain, problem.initial)[0] if is_point else None
+    start = _start(problem)
     return AdaptiveAbstraction(job.space, job.law, job.data, problem.estimator.confidence, start, job.leak)
 
 
@@ -141,18 +142,18 @@ def _certified(job: _Job) -> Abstraction:
         raise InputError(f"{problem.source}: {error}") from None
 
 
-def _model_based(job: _Job) -> Abstraction:
-    from npe2storm.solvers.known_law import KnownLawAbstraction
+def _known(job: _Job) -> Abstraction:
+    from npe2storm.api.known_methods import known_law
 
-    return KnownLawAbstraction(job.space, job.data.actions, job.problem.law, False)
-
-
-def _point_mdp(job: _Job) -> Abstraction:
-    from npe2storm.solvers.known_law import KnownLawAbstraction
-
-    method = KnownLawAbstraction(job.space, job.data.actions, job.problem.law, True)
-    error_budget.report_closeness(job.problem, job.space, method, job.lipschitz, [])
+    method = known_law(job.problem, job.space, job.data, _start(job.problem))
+    if job.problem.estimator.method == "point-mdp":
+        error_budget.report_closeness(job.problem, job.space, method, job.lipschitz, [])
     return method
+
+
+def _start(problem: Problem) -> Floats | None:
+    is_point = problem.initial is not None and np.array_equal(*problem.initial)
+    return initial_box(problem.domain, problem.initial)[0] if is_point else None
 
 
 BUILDERS: dict[str, Callable[[_Job], Abstraction]] = {
@@ -160,6 +161,5 @@ BUILDERS: dict[str, Callable[[_Job], Abstraction]] = {
     "paper": _paper,
     "empirical": _empirical,
     "certified": _certified,
-    "model-based": _model_based,
-    "point-mdp": _point_mdp,
+    **dict.fromkeys((*KNOWN_LAW_METHODS, ADDITIVE), _known),
 }

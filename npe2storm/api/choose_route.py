@@ -221,7 +221,9 @@ def route_notes(problem: Problem, solver: Solver) -> list[str]:
 
 def open_budget(problem: Problem, executor: Executor | None) -> Budget:
     if problem.simulator:
-        return Calls(problem.simulator, problem.calls, problem.seed, executor)
+        calls = Calls(problem.simulator, problem.calls, problem.seed, executor)
+        calls.guesses = problem.guesses
+        return calls
     assert problem.environment and problem.actions
     return Episodes(
         problem.environment, problem.domain, problem.actions, problem.calls, problem.seed, executor

@@ -78,7 +78,8 @@ def gather(
     if law is not None:
         law = law if isinstance(law, Law) else load_law(law)
         data = replace(law.data, variables=law.domain)
-        if not all(map(_is_fitted_alike, problem.domain.axes, law.domain.axes)):
+        is_guessed_alike = problem.guesses in ((), data.guesses)
+        if not (is_guessed_alike and all(map(_is_fitted_alike, problem.domain.axes, law.domain.axes))):
             law = None  # its samples serve, and are fitted anew
     if data is None:
         return Samples(problem.domain, load_transitions(problem, executor))
@@ -90,7 +91,9 @@ def gather(
             problem.controller.actions if problem.controller and len(data.actions) > 1 else problem.actions
         )
         actions = actions or replace(data.actions, disturbances=problem.disturbances)
-        data, rows = _for_problem(data, problem.domain, actions)
+        data, rows = _for_problem(
+            replace(data, guesses=problem.guesses or data.guesses), problem.domain, actions
+        )
     problem.check_properties(len(data.actions) > 1, is_log=data.stretch is not None)
     return Samples(problem.domain, data, law, rows)
 
@@ -166,6 +169,9 @@ def _for_problem(data: Transitions, domain: Grid, actions: Actions) -> tuple[Tra
     data = data if kept.all() else data.only(kept)
     if not all(axis.leaves for axis in domain.axes):
         data = replace(data, y=domain.fold(data.y))
+    if data.lost:
+        lost = data.lost if same_actions else _under(actions, data.lost)
+        data = replace(data, lost=replace(lost, actions=actions).only(domain.cell_of(lost.x) >= 0) or None)
     outside = data.started_outside + left_out
     if data.lost and not same_actions:
         lost = _under(actions, data.lost)

@@ -44,6 +44,7 @@ class Budget(ABC):
         self.rng = np.random.default_rng([seed, STREAM])
         self.kept = 1.0  # the share of the steps that `data` has
         self.notes: tuple[str, ...] = ()
+        self.guesses: tuple = ()  # as in `Transitions`
         self._steps: list[tuple[Floats, Ints, Floats]] = []
         self._all_even = True
 
@@ -58,7 +59,9 @@ class Budget(ABC):
         x, action, y = map(np.concatenate, zip(nothing, *self._steps))
         box = np.array([domain.lo, domain.hi]) if self._all_even else None
         u = actions.inputs[action] if actions.pooled else None
-        return Transitions(x, y, actions, action, u, drawn_from=box, notes=self.notes, variables=domain)
+        return Transitions(
+            x, y, actions, action, u, drawn_from=box, notes=self.notes, variables=domain, guesses=self.guesses
+        )
 
     def _record(self, x: Floats, action: Taken, y: Floats) -> None:
         """A controller's rows are all the one action of the closed loop."""

@@ -2,7 +2,7 @@
 
 `law(x, u)` takes states of shape (n, d) and an action's input. It returns `(mean, noise)` for
 x_next = mean + noise, or a list of `(weight, mean, noise)` for a mixture. `mean` has the shape of x.
-`noise` has independent, unimodal coordinates, whose laws do not depend on x: it is a frozen scipy
+`noise` has independent coordinates, whose laws do not depend on x: it is a frozen scipy
 distribution, with parameters that are numbers or have one entry per axis, or a list of d of them.
 """
 
@@ -19,39 +19,10 @@ from npe2storm.data.usercode import describe_failure
 from npe2storm.errors import InputError
 
 Law = Callable[[Floats, Floats], Any]
-TAIL = 1e-12
 CONTRACT = (
     "law(x, u) must return (mean, noise) or a list of (weight, mean, noise), with mean of x's shape "
     "and noise a frozen continuous scipy distribution such as norm(scale=[0.1, 0.2])"
 )
-
-
-class Marginal:
-    """One coordinate of the noise."""
-
-    def __init__(self, distribution: Any) -> None:
-        self.cdf, self._pdf = distribution.cdf, distribution.pdf
-        with np.errstate(invalid="ignore"):
-            quantiles = distribution.ppf(np.linspace(TAIL, 1 - TAIL, 2049))
-        if not np.isfinite(quantiles).all():
-            raise InputError("[data] law: the noise has invalid parameters; every scale must be positive")
-        density = self._pdf(quantiles)
-        top = int(np.argmax(density))
-        if (np.r_[-np.diff(density[: top + 1]), np.diff(density[top:])] > 1e-9 * density[top]).any():
-            raise InputError(
-                "[data] law: the noise has several modes; give it as a mixture of unimodal parts"
-            )
-        self.least, self.mode, self.most = quantiles[[0, top, -1]]
-
-    def best_start(self, widths: Floats) -> Floats:
-        """Where an interval of each width starts when it holds the most mass."""
-        start, step = self.mode - widths / 2, widths / 4
-        for _ in range(32):
-            rise = np.diff(self._pdf([start, start + widths]), axis=0)[0]
-            if not rise.any():
-                break
-            start, step = start + step * np.sign(rise), step / 2
-        return start
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,18 +31,20 @@ class Component:
     mean: Floats  # (n, d)
     distribution: Any
 
-    def noises(self) -> list[Marginal]:
+    def noises(self) -> list[Any]:
+        """A frozen distribution for each axis."""
         d = self.mean.shape[1]
         given = self.distribution if isinstance(self.distribution, list | tuple) else [self.distribution] * d
         try:
             if len(given) != d:
                 raise ValueError
             marginals = [_marginal(distribution, axis, d) for axis, distribution in enumerate(given)]
-            return [Marginal(marginal) for marginal in marginals]
-        except InputError:
-            raise
+            is_valid = not np.isnan([each.pdf(each.median()) for each in marginals]).any()
         except (AttributeError, TypeError, ValueError):
             raise InputError(f"[data] law: {CONTRACT}, whose parameters do not depend on x") from None
+        if not is_valid:
+            raise InputError("[data] law: the noise has invalid parameters; every scale must be positive")
+        return marginals
 
 
 def components(law: Law, x: Floats, u: Floats) -> list[Component]:

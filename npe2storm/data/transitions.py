@@ -100,6 +100,8 @@ class Transitions:
     w: Floats | None = None  # (n, disturbances) when there are any
     # Further steps, whose outcome is missing for a reason and so may be anything: their y is all NaN.
     lost: "Transitions | None" = None
+    # Per variable, the program of an equation that is a first guess, or None. See `Equations.guesses`.
+    guesses: tuple[tuple | None, ...] = ()
 
     def __len__(self) -> int:
         return len(self.x)

@@ -26,6 +26,7 @@ from npe2storm.problem.closed_loop import (
     inputs_of,
 )
 from npe2storm.problem.definition import Problem, built_in_labels, located, names_no_policy
+from npe2storm.problem.equations import build_equations, method_of
 from npe2storm.problem.recorded import build_log
 from npe2storm.problem.regions import build_initial, build_region, require_variables
 from npe2storm.problem.schema import (
@@ -58,6 +59,7 @@ def build(written: dict[str, Any], folder: Path, name: str, path: Path | None) -
     with located(source, ""):
         keys = ProblemFile.model_validate(written)
     _check_names(keys, source)
+    method = method_of(keys, source)
     _check_use(keys, source)
     domain = Grid(tuple(variable.axis(name) for name, variable in keys.state.items()))
     with located(source, "data.environment"):
@@ -86,7 +88,9 @@ def build(written: dict[str, Any], folder: Path, name: str, path: Path | None) -
     with located(source, "data"):
         log = build_log(keys, folder, domain, actions, tuple(regions.values()))
     with located(source, "estimator.bandwidth"):
-        estimator = _per_variable(keys.estimator, domain)
+        estimator = _per_variable(keys.estimator, domain).model_copy(update={"method": method})
+    equations = build_equations(keys, folder, domain, actions, source)
+    function = function if keys.data.has_source else equations
     with located(source, "lipschitz"):
         require_variables(keys.lipschitz.next, domain)
         ranges = {axis.name: keys.lipschitz.next.get(axis.name, (axis.lo, axis.hi)) for axis in domain.axes}
@@ -97,7 +101,7 @@ def build(written: dict[str, Any], folder: Path, name: str, path: Path | None) -
     problem = Problem(
         name, path, folder, keys, domain, regions, initial, properties, actions, simulator, log, law,
         estimator, lipschitz, keys.assumptions, partial(build, folder=folder, name=name, path=path),
-        starts, environment, controller,
+        starts, environment, controller, equations,
     )  # fmt: skip
     if controller and all(names_no_policy(entry.formula) for entry in properties.values()):
         problem.check_shield(False)
@@ -141,7 +145,7 @@ def _check_names(keys: ProblemFile, source: str) -> None:
 
 def _check_use(keys: ProblemFile, source: str) -> None:
     """A key that would have no effect is an error."""
-    method = keys.estimator.method
+    method = "adaptive" if keys.dynamics else keys.estimator.method
     with located(source, "data.law"):
         if keys.data.law is None and method in KNOWN_LAW_METHODS:
             raise InputError(f'is missing; method "{method}" needs law = "file.py:name"')

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from npe2storm.arrays import Floats
 from npe2storm.data.environment import Environment
+from npe2storm.data.equations import Equations, unclipped
 from npe2storm.data.feedback import Feedback
 from npe2storm.data.simulator import Simulator
 from npe2storm.data.transitions import FEWEST_PAIRS, Actions, Disturbance, Transitions
@@ -81,6 +82,7 @@ class Problem:
     starts: StartLaw | None = None  # if the question is about the average; `initial` then encloses them
     environment: Environment | None = None
     controller: Feedback | None = None
+    equations: Equations | None = None
     is_closed: bool = False  # whether all properties are about the controller
 
     def __repr__(self) -> str:
@@ -165,6 +167,11 @@ class Problem:
         return self.law_source.load() if isinstance(self.law_source, UserCode) else self.law_source
 
     @property
+    def guesses(self) -> tuple[tuple | None, ...]:
+        """The steps of a closed loop do not show their inputs, unless they were recorded."""
+        return self.equations.guesses if self.equations and (self.log or not self.is_closed) else ()
+
+    @property
     def disturbances(self) -> tuple[Disturbance, ...]:
         return tuple(entry.named(name) for name, entry in self.keys.disturbances.items())
 
@@ -212,6 +219,7 @@ class Problem:
         code += [self.controller and self.controller.code, self.environment and self.environment.source]
         found = [self.path, self.cache, *(self.log.sources if self.log else ())]
         found += [part.path for part in code if isinstance(part, UserCode)]
+        found += [getattr(each, "file", None) for each in (self.equations.noises if self.equations else ())]
         return [path for path in found if isinstance(path, Path)]
 
     def grid(self, cells: tuple[int, ...] | None = None) -> Grid:
@@ -234,6 +242,12 @@ class Problem:
         grid, known = self.grid(cells), [np.zeros(0)] * len(self.names)
         if data is not None:
             grid, known = Grid(tuple(map(with_values_found, grid.axes, data.x.T, data.y.T))), list(data.y.T)
+        if self.equations and self.estimator.method != "adaptive":  # a proof takes nothing from what was seen
+            grid = self.grid(cells)
+            for index, expression in enumerate(filter(None, self.equations.expressions)):
+                cuts = [cut for shape in self.shapes for cut in shape.cuts(index)]
+                ends = [*cuts, self.lo[index], self.hi[index]]
+                known[index] = np.array(unclipped(expression)[1] if self.equations.is_spread(index) else ends)
         if self.initial is not None:  # a start is sure to occur
             known = [
                 np.r_[column, lo] if lo == hi else column for column, lo, hi in zip(known, *self.initial)

@@ -69,12 +69,14 @@ def load_transitions(problem: Problem | Path | str, executor: Executor | None = 
         return Transitions(nothing, nothing, problem.actions or Actions.named(), np.zeros(0, np.int32))
     if problem.simulator:
         data = problem.simulator.draw(problem.samples, problem.seed, executor, problem.cache)
-        return replace(data, variables=problem.domain)
+        return replace(data, variables=problem.domain, guesses=problem.guesses)
     if problem.environment:
         raise InputError(f"{problem.source}: an environment gives only whole episodes; use run or export")
     if problem.log is None:
         raise InputError(f'{problem.source}: data: give file = "data.csv" or simulator = "file.py:step"')
-    data = replace(problem.log.read(), variables=problem.domain, reading=problem.reading)
+    data = replace(
+        problem.log.read(), variables=problem.domain, reading=problem.reading, guesses=problem.guesses
+    )
     problem.check_properties(len(data.actions) > 1, is_log=data.stretch is not None)
     problem.check_shield(len(data.actions) > 1)
     return data

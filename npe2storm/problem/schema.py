@@ -2,6 +2,7 @@
 
 import codecs
 from numbers import Real
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -32,6 +33,7 @@ MAX_SAMPLES = 1_000_000_000  # over all actions
 
 EPISODES = "episodes"  # as `initial`
 METHODS = ("adaptive", "paper", "empirical", "certified", "model-based", "point-mdp")
+ADDITIVE = "additive-noise"  # no user names it; it follows from the assumption
 KNOWN_LAW_METHODS = ("model-based", "point-mdp")
 BANDWIDTH_RULES = ("scott", "silverman", "rate", "cv")
 METHODS_USING = {
@@ -332,6 +334,10 @@ class Data(Section):
     x_next: Any = None
     u: Any = None
 
+    @property
+    def has_source(self) -> bool:
+        return bool(self.given("file", "simulator", "environment", "table", "x"))
+
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         sources = self.given("file", "simulator", "environment", "table", "x")
@@ -354,6 +360,35 @@ class Data(Section):
         if self.time == () and (idle := self.given("time_format", "time_unit")):
             raise ValueError(f"{idle[0]} has no effect without time; name the time column")
         return self
+
+
+def _column(samples: Any) -> Any:
+    try:
+        return np.ma.filled(np.ma.asarray(samples, float), np.nan).reshape(len(samples))
+    except (TypeError, ValueError):
+        raise ValueError("expected one number for each sample") from None
+
+
+class NoiseKeys(Section):
+    """Unless it has a law, whose parameters are its own."""
+
+    file: str | Path | None = None
+    column: str | None = None
+    samples: Annotated[Any, AfterValidator(_column)] = None
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if self.given("file", "column", "samples") not in (["file"], ["file", "column"], ["samples"]):
+            raise ValueError('give a law, as in { law = "norm", scale = 0.1 }, or a file of samples')
+        return self
+
+
+def _lowered(table: Any) -> Any:
+    return {str(key).lower(): value for key, value in table.items()} if isinstance(table, dict) else table
+
+
+def _equation(value: Any) -> Any:
+    return str(value) if isinstance(value, Real) and not isinstance(value, bool) else value
 
 
 class Widths(Section):
@@ -415,6 +450,8 @@ class Assumptions(Section):
     second_derivative: NonNegative | None = None
     third_derivative: Annotated[tuple[NonNegative, NonNegative], BeforeValidator(_doubled)] | None = None
     lipschitz: NonNegative | None = None
+    additive_noise: bool = False
+    independent_noise: bool = False  # of each other, though their samples were taken together
 
 
 class ControllerKeys(Section):
@@ -448,7 +485,11 @@ class ProblemFile(Section):
     version: Literal[1] = 1
     state: Annotated[dict[str, StateVariable], Field(min_length=1, max_length=MAX_VARIABLES)]
     regions: dict[str, Any] = {}  # an inequality, or boxes
-    data: Data
+    data: Data = Data.model_construct()
+    dynamics: dict[str, Annotated[str, BeforeValidator(_equation)]] = {}
+    noise: Annotated[
+        dict[str, Annotated[dict[str, Any], BeforeValidator(_lowered)]], Field(max_length=MAX_VARIABLES)
+    ] = {}
     properties: dict[str, str] = {}
     actions: Annotated[dict[str, Numbers], Field(max_length=MAX_ACTIONS)] = {}
     inputs: dict[str, Input] = {}

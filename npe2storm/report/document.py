@@ -24,10 +24,16 @@ def result_document(result: Result) -> dict[str, Any]:
     unused = {key for key, methods in METHODS_USING.items() if problem.estimator.method not in methods}
     counts = np.bincount(data.action[data.action >= 0], minlength=len(data.actions))
     keys = problem.keys.as_given()
-    keys["data"] = {key: _described(value) for key, value in keys["data"].items()}
+    if "data" in keys:
+        keys["data"] = {key: _described(value) for key, value in keys["data"].items()}
+    if "noise" in keys:
+        keys["noise"] = {
+            name: entry | ({"samples": "<array>"} if "samples" in entry else {})
+            for name, entry in keys["noise"].items()
+        }
     if problem.controller and "function" in keys["controller"]:
         keys["controller"]["function"] = _described(keys["controller"]["function"])
-    if problem.simulator or problem.environment:
+    if (problem.simulator or problem.environment) and "data" in keys:
         keys["data"]["seed"] = problem.seed
     document = {
         "format": RESULT_FORMAT,

@@ -43,7 +43,7 @@ def _text(value: Floats) -> str:
 
 
 def _chance_places(distance: Floats) -> Floats:
-    return (_places(distance) - 1).clip(3, 6)
+    return (_places(distance) - 1).clip(3, 12)
 
 
 def _places(size: Floats) -> Floats:

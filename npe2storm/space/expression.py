@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
 from lark import Lark, Token, Tree, UnexpectedInput
@@ -13,7 +13,9 @@ from npe2storm.runtime.parsers import parser_of
 from npe2storm.space import interval_arithmetic as intervals
 from npe2storm.space.axis import Axis
 from npe2storm.space.interval_arithmetic import Interval, increasing
-from npe2storm.space.regions import Region
+
+if TYPE_CHECKING:  # a law reads expressions, and knows nothing of regions
+    from npe2storm.space.regions import Region
 
 MAX_LENGTH = 2000  # characters
 
@@ -56,7 +58,9 @@ ARITHMETIC: Operations = {
     "count": (1, lambda truth: (1.0 * truth[0], 1.0 * truth[1])),
 }
 OPERATIONS = FUNCTIONS | CONNECTIVES | RELATIONS | ARITHMETIC
-Program = list[float | int | str | Region]  # a constant, the index of a variable, an operation, or a region
+Program = list[
+    Union[float, int, str, "Region"]
+]  # a constant, the index of a variable, an operation, or a region
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +70,14 @@ class Expression:
 
     @classmethod
     def parse(
-        cls, text: str, axes: Sequence[Axis], example: str, regions: Mapping[str, Region] | None = None
+        cls,
+        text: str,
+        axes: Sequence[Axis],
+        example: str,
+        regions: Mapping[str, "Region"] | None = None,
+        what: str = "a state variable",
     ) -> "Expression":
-        """`example` is for messages. A condition within arithmetic counts as 1 or 0."""
+        """`example` and `what` are for messages. A condition within arithmetic counts as 1 or 0."""
         if len(text) > MAX_LENGTH:
             raise InputError(f"the text is longer than the limit of {MAX_LENGTH} characters")
         try:
@@ -77,7 +86,7 @@ class Expression:
             at_end = getattr(getattr(error, "token", None), "type", "") == "$END"
             place = "its end" if at_end else f"column {error.column}"
             raise InputError(f"cannot read {text!r} at {place}; write {example}") from None
-        compiler, compiled = _Compiler(axes, regions), dict[int, Program | Token]()
+        compiler, compiled = _Compiler(axes, regions, what), dict[int, Program | Token]()
         for node in tree.iter_subtrees():  # children first, without recursion
             parts = [compiled[id(child)] if isinstance(child, Tree) else child for child in node.children]
             compiled[id(node)] = compiler.compile(str(node.data), parts)
@@ -108,7 +117,8 @@ def _is_condition(program: Program) -> bool:
 
 
 class _Compiler:
-    def __init__(self, axes: Sequence[Axis], regions: Mapping[str, Region] | None) -> None:
+    def __init__(self, axes: Sequence[Axis], regions: Mapping[str, "Region"] | None, what: str) -> None:
+        self.what = what if regions is None else "a variable, an input or a region"
         self.axes, self.regions, self.steps = axes, regions, list[Program]()
         self.names = [axis.name for axis in axes]
 
@@ -155,8 +165,9 @@ class _Compiler:
             return [self.regions[name]]
         if name == "pi":
             return [np.pi]
-        what = "a state variable" if self.regions is None else "a variable, an input or a region"
-        raise InputError(f"{_at(name)} is not {what}; {suggest(name, [*self.names, *(self.regions or ())])}")
+        raise InputError(
+            f"{_at(name)} is not {self.what}; {suggest(name, [*self.names, *(self.regions or ())])}"
+        )
 
     def _number(self, part: Program | Token) -> Program:
         program = self.resolved(part)

@@ -25,6 +25,13 @@ def subtract(a: Interval, b: Interval) -> Interval:
 
 
 def multiply(a: Interval, b: Interval) -> Interval:
+    for factor, other in ((a, b), (b, a)):
+        if (
+            np.ndim(factor[0]) == 0 == np.ndim(factor[1])
+            and 0 < abs(factor[0]) < np.inf
+            and factor[0] == factor[1]
+        ):
+            return factor[0] * other[int(factor[0] < 0)], factor[0] * other[int(factor[0] > 0)]
     # An infinite end is never attained, so zero times it is zero.
     return _hull(
         *(np.where(((p == 0) & np.isinf(q)) | ((q == 0) & np.isinf(p)), 0, p * q) for p in a for q in b)
@@ -48,15 +55,19 @@ def power(a: Interval, b: Interval) -> Interval:
 
 
 def cosine(a: Interval) -> Interval:
+    return _wave(np.cos, a, 0)
+
+
+def _wave(function: np.ufunc, a: Interval, crest: float) -> Interval:
     def reaches(phase: float) -> Any:
         return np.floor((a[1] - phase) / (2 * np.pi)) >= np.ceil((a[0] - phase) / (2 * np.pi))
 
-    low, high = _hull(np.cos(a[0]), np.cos(a[1]))
-    return np.where(reaches(np.pi), -1, low), np.where(reaches(0), 1, high)
+    low, high = _hull(function(a[0]), function(a[1]))
+    return np.where(reaches(crest + np.pi), -1, low), np.where(reaches(crest), 1, high)
 
 
 def sine(a: Interval) -> Interval:
-    return cosine(add(a, (-np.pi / 2, -np.pi / 2)))
+    return _wave(np.sin, a, np.pi / 2)
 
 
 def increasing(function: Callable[..., Any]) -> Callable[..., Interval]:

@@ -137,7 +137,7 @@ def test_actions_that_are_never_best_are_left_out_if_asked_or_if_nothing_else_fi
 
 
 @pytest.mark.parametrize("path", ['!"outside" U<=8 "goal"', '!"outside" U "goal"', '!"outside" U>=2 "goal"'])
-def test_a_known_law_gets_landing_states_and_a_policy_for_whole_cells(path):
+def test_a_known_law_gets_landing_states_and_a_policy(path):
     sampled = DRIFT.problem(100, 0).changed(properties={"task": f"Pmax=? [ {path} ]"})
     data = {"law": lambda x, u: (DRIFT.mean(x, u[0]), norm(scale=0.06))}
     known = sampled.changed(estimator={"method": "model-based"}, data=data)
@@ -149,7 +149,7 @@ def test_a_known_law_gets_landing_states_and_a_policy_for_whole_cells(path):
     assert np.mean(answer.upper - answer.lower) < 0.5 * np.mean(
         plain.answers["task"].upper - plain.answers["task"].lower
     )
-    assert (answer.lower <= answer.imdp_lower + 1e-6).all() and load_policy(landed).action([0.1]) == "on"
+    assert np.array_equal(answer.lower, answer.imdp_lower) and load_policy(landed).action([0.1], 2) == "on"
     assert not validate(landed, runs=2000).contradicted
     if "<=8" in path:
         assert model_misses(DRIFT, answer.imdp_lower, answer.imdp_upper) <= 0

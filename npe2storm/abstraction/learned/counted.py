@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from npe2storm.abstraction.detours import hidden_rows
+from npe2storm.abstraction.learned.leaf import LearnedLeaf
 from npe2storm.abstraction.learned.noise import SampledNoise
 from npe2storm.abstraction.staged.motion import Branch, Fork, Image, Leaf, Scales, Sources, Steps
 from npe2storm.arrays import Bools, Floats, Ints, mesh
@@ -86,4 +87,4 @@ class CountedMotion:
         tiny: Floats = ROUNDING * (self.grid.hi - self.grid.lo) / 10
         none = SampledNoise(np.zeros((1, len(tiny))), None, 1, 0, list(np.outer(tiny, [-1, 1])), tiny, ())
         limits = np.outer([-np.inf, np.inf], np.ones(len(tiny)))
-        return Leaf(Image.around(self.data.y[samples]), none, np.zeros(len(samples)), limits)
+        return LearnedLeaf(Image.around(self.data.y[samples]), none, np.zeros(len(samples)), limits)

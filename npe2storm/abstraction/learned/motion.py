@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from npe2storm.abstraction.learned.leaf import LearnedLeaf
 from npe2storm.abstraction.learned.noise import SampledNoise
 from npe2storm.abstraction.learned.parts import Mixture
 from npe2storm.abstraction.staged.chances import Ruler, chances
@@ -25,6 +26,7 @@ from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.data.transitions import Transitions
 from npe2storm.laws.learned.law import AdaptiveLaw, Part
 from npe2storm.laws.learned.system_law import Law, coordinates_of
+from npe2storm.laws.learned.trend.guessed import Guessed
 from npe2storm.laws.learned.trend.piecewise import Split
 from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.space.axis import SLIVER
@@ -195,7 +197,7 @@ class LearnedMotion:
             trend = law.trend(z) if law.patches else own.mean
             return np.c_[trend - own.lo, own.hi - trend, -own.lo, own.hi, own.mean - trend]
 
-        is_abrupt = bool(law.patches or law.floor) or any(isinstance(trend, Split) for trend in law.trends)
+        is_abrupt = bool(law.patches or law.floor) or any(any(_splits(trend)) for trend in law.trends)
         found = boxes.bounding(ends, is_abrupt)
         z, row = boxes.containing(law.landmarks)
         if len(z):
@@ -270,11 +272,11 @@ class LearnedMotion:
             [Branch(steps, 1 - upper, 1 - lower, 1 - best, usual), Branch(steps, lower, upper, best, jump)],
         )
 
-    def _leaf(self, mixture: Mixture, noise: SampledNoise, rows: _Rows) -> Leaf:
+    def _leaf(self, mixture: Mixture, noise: SampledNoise, rows: _Rows) -> LearnedLeaf:
         shared = MEDIAN_ERRORS * np.sqrt(noise.unseen) * np.array([each.grain for each in noise.marginals])
         errors = np.where(rows.errors > 0, np.hypot(rows.errors, shared) - shared, 0)
         image = rows.image.widened(errors[:, 0], errors[:, 1]).clipped(-rows.hull[:, 0], rows.hull[:, 1])
-        return Leaf(
+        return LearnedLeaf(
             image, noise, (rows.leak + noise.unseen).clip(max=1), mixture.law.limits, mixture.law.guard
         )
 
@@ -287,6 +289,8 @@ def _bands(law: AdaptiveLaw, coordinate: int) -> Floats:
 
 
 def _splits(trend: object) -> Iterator[Split]:
+    if isinstance(trend, Guessed):
+        yield from _splits(trend.missed)
     if isinstance(trend, Split):
         yield from (trend, *_splits(trend.below), *_splits(trend.above))
 

@@ -73,7 +73,8 @@ def _ranks(values: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class SampledNoise:
-    """A `Noise`. `tiny` is, per axis, what counts as no distance at all."""
+    """`dependent` are the axes that are not independent of each other. `tiny` is, per axis, what counts as no
+    distance at all."""
 
     cloud: Floats
     weights: Floats | None
@@ -96,12 +97,15 @@ class SampledNoise:
 
     @cached_property
     def coupling(self) -> Floats:
+        """[j, k] how far the noise on axis j moves with that on k."""
         some = thinned(len(self.cloud), MOST_TESTED)
         covariance = np.cov(self.cloud[some].T, aweights=None if self.weights is None else self.weights[some])
         return np.abs(covariance) / covariance.diagonal().clip(self.tiny**2)
 
     def given(self, axis: int, earlier: dict[int, Span]) -> Table:
-        """Each interval is taken to the knots around it; one without samples gets the law of all."""
+        """Per row, given that the noise on those axes lies within these ends.
+
+        Each interval is taken to the knots around it; one without samples gets the law of all."""
         knots, joint = self._joint
         table = joint[tuple(slice(None) if k == axis or k in earlier else -1 for k in self.dependent)]
         others = sorted(earlier)

@@ -71,15 +71,6 @@ def chances(noise: Marginal, image: Image, ruler: Ruler, doubt: float = 0.0) -> 
     return Rows(lengths, target[kept], lower, upper, chance)
 
 
-def bend(noise: Marginal, spacing: float) -> float:
-    """The shift that interpolating between aims may amount to: of second order in their spacing where the
-    density is smooth, but of first order at an edge."""
-    least, greatest = noise.reach()
-    x = np.linspace(least, greatest, 1000) + spacing / 2 * np.array([[-1], [0], [1]])
-    before, at, after = noise.cdf(x, np.zeros(3, int))
-    return float(np.abs(before + after - 2 * at).max() / 2 * spacing / (after - before).max())
-
-
 class _Block:
     """Some rows, with the indices of the `lines` around their intervals."""
 

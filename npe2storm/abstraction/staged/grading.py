@@ -16,9 +16,9 @@ import numpy as np
 
 from npe2storm.abstraction.layout import ModelStates
 from npe2storm.abstraction.recursion import Seen
-from npe2storm.abstraction.staged.builder import aim_spacings
 from npe2storm.abstraction.staged.motion import Motion
 from npe2storm.abstraction.staged.rulers import label_changes
+from npe2storm.abstraction.staged.stages import aim_spacings
 from npe2storm.abstraction.staged.tuning import TUNING, roughness
 from npe2storm.abstraction.step import Step
 from npe2storm.arrays import Floats, change_across
@@ -117,6 +117,9 @@ class Grader:
                 widths = np.diff(axes[-1].lines)[np.searchsorted(axes[-1].lines[1:-1], pieces[:-1], "right")]
                 loss += np.average(slope * self._loss(index, widths), weights=np.diff(pieces))
             return self._foreseen(Grid(tuple(axes)), loss, other)
+
+        # A proof can resolve a small risk, so a transition's price is in proportion to what is at stake.
+        price *= min(10 * float(mean @ self.lengths), 1) if self.motion.is_proved else 1
 
         def is_enough(each: Graded) -> bool:
             return each.loss <= TUNING.enough * each.other + price * each.transitions * each.stages

@@ -131,9 +131,9 @@ class Boxes:
         z = np.c_[x[within][own], self.actions.inputs_at(x[within][own], action), others[other]]
         return z, (action * len(self.sources) + source[own]) * self.slabs + slabs[other]
 
-    def image(self, trend: Callable[[Floats], Floats], smooth: Floats) -> tuple[Image, Floats, Floats]:
+    def image(self, trend: Callable[[Floats], Floats], smooth: Floats | None) -> tuple[Image, Floats, Floats]:
         """With the least and the greatest that the trend takes in each box. `smooth` is, per axis, a length
-        within which it hardly matters how an image is spread."""
+        within which it hardly matters how an image is spread; with None, all of it counts."""
         at = self._on([each.points for each in self.lattices], trend)
         least, greatest = (self._over(side, at).reshape(-1, self.d) for side in (np.minimum, np.maximum))
         middle = self._on(self.middles, trend).reshape(-1, self.d)
@@ -143,6 +143,13 @@ class Boxes:
         ]
         mean = self._mean(at).reshape(-1, self.d)
         bend = (middle - mean) * 2 / (pieces**2 + 2) * (self.slabs == 1)
+        if smooth is None:  # a parabola goes beyond them by at most 3/2 of this
+            least, greatest = least - 2 * np.abs(bend), greatest + 2 * np.abs(bend)
+            return (
+                Image.around(middle, np.minimum(least, middle), np.maximum(greatest, middle)),
+                least,
+                greatest,
+            )
         least = np.minimum(least, middle + (bend / 2).clip(-smooth / 4, 0))
         greatest = np.maximum(greatest, middle + (bend / 2).clip(0, smooth / 4))
         if self.sources.roughness is None:

@@ -4,19 +4,21 @@ From a box of states, under an action, the next state is
 
     y = clamp(m + e)
 
-where the trend m lies within an `Image`, and e is `Noise`. A `Fork` mixes several such laws.
+where the trend m lies within an `Image`, and e is the noise of a `Leaf`. A `Fork` mixes several such laws.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from npe2storm.arrays import Floats, Ints
-from npe2storm.laws.learned.guard import Guard
 from npe2storm.space.grid import Grid
+
+if TYPE_CHECKING:
+    from npe2storm.abstraction.staged.stages import Plan, Site
 
 Span = tuple[Floats, Floats]  # along one axis, the lower and upper ends of some intervals
 
@@ -32,9 +34,17 @@ class Sources:
     roughness: tuple[Floats, ...] | None = None
 
     @classmethod
-    def of(cls, grid: Grid, places: Ints, roughness: tuple[Floats, ...] | None = None) -> "Sources":
-        spans = tuple((axis.slot_ends[0][1:-1], axis.slot_ends[1][1:-1]) for axis in grid.axes)
-        return cls(spans, places, roughness)
+    def of(
+        cls, grid: Grid, places: Ints, roughness: tuple[Floats, ...] | None = None, is_closed: bool = False
+    ) -> "Sources":
+        """Unless it `is_closed`, a box lacks the lines that have no point mass."""
+        spans = [
+            (axis.lines[:-1], np.r_[np.nextafter(axis.lines[1:-1], -np.inf), axis.hi])
+            if is_closed and axis.values is None
+            else (axis.slot_ends[0][1:-1], axis.slot_ends[1][1:-1])
+            for axis in grid.axes
+        ]
+        return cls(tuple(spans), places, roughness)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -104,31 +114,10 @@ class Marginal(Protocol):
         """For (rows, points), with even noise of that half width added."""
 
 
-class Noise(Protocol):
-    @property
-    def marginals(self) -> Sequence[Marginal]: ...
-
-    @property
-    def dependent(self) -> Sequence[int]:
-        """The axes that are not independent of each other."""
-
-    @property
-    def coupling(self) -> Floats:
-        """[j, k] how far the noise on axis j moves with that on k."""
-
-    def given(self, axis: int, earlier: dict[int, Span]) -> Marginal:
-        """Per row, given that the noise on those axes lies within these ends."""
-
-
-@dataclass(frozen=True, eq=False)
-class Leaf:
+class Leaf(Protocol):
     """Steps that have one noise."""
 
-    image: Image
-    noise: Noise
-    leak: Floats  # the most that each may go to `unknown` with
-    limits: Floats  # (2, d) saturations; infinite where there is none
-    guard: Guard | None = None  # which chooses the next mode, once the other axes are drawn
+    def plan(self, site: "Site") -> "Plan": ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,6 +158,7 @@ class Scales:
     branches: float = 1.0  # leaves that a step may take
     noises: float = 1.0  # whose draws a landing state needs
     dependent: Sequence[int] = ()
+    has_sets: bool = False  # whether a step draws sets of places, which a flat model would blur
 
 
 class Motion(Protocol):

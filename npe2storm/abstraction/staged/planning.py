@@ -41,7 +41,9 @@ class Planner:
     def __init__(self, space: StateSpace, motion: Motion, start: Floats | None, allowed: Allowed) -> None:
         self.space, self.motion, self.start, self.allowed = space, motion, start, allowed
         # With one thing to decide, stages have nothing to split.
-        decided = sum(not axis.is_mode for axis in space.grid.axes) + motion.is_disturbed
+        decided = (
+            sum(not axis.is_mode for axis in space.grid.axes) + motion.is_disturbed + motion.scales.has_sets
+        )
         self.flat = allowed.flat or not allowed.landing or decided < 2
         parts = {
             part
@@ -102,11 +104,10 @@ class Planner:
         return layers.flattened() if self.flat else layers
 
     def _built(self, states: ModelStates, with_starts: bool) -> Layers:
-        sources = (
-            [] if states.landing is None else [Sources.of(states.landing, states.arrivals, states.roughness)]
-        )
+        of = partial(Sources.of, is_closed=self.motion.is_proved)
+        sources = [] if states.landing is None else [of(states.landing, states.arrivals, states.roughness)]
         if with_starts:
-            sources.append(Sources.of(self.space.grid, np.arange(self.space.n_cells)))
+            sources.append(of(self.space.grid, np.arange(self.space.n_cells)))
         if states.start is not None:
             sources.append(Sources(tuple((x[None], x[None]) for x in states.start), states.starts[-1:]))
         try:

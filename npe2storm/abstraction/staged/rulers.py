@@ -40,7 +40,14 @@ class Rulers:
             found[-1][[0, -1]] = True
         return found
 
-    def of(self, index: int, limits: Floats, reached: tuple[float, float], blur: float = 0.0) -> Ruler:
+    def of(
+        self,
+        index: int,
+        limits: Floats,
+        reached: tuple[float, float],
+        blur: float = 0.0,
+        turns: float = MOST_TURNS,
+    ) -> Ruler:
         """For next states between the ends `reached`. `blur` is the variance that aims have added."""
         axis, edges = self.states.grid.axes[index], self._edges[index]
         variance: Floats = np.zeros(len(axis.lines))
@@ -48,14 +55,15 @@ class Rulers:
             even = np.diff(axis.lines) * (1 - self.states.roughness[index])
             variance[1:-1] = even[1:] * even[:-1] / 6 * ~edges[1:-1]
         if axis.wraps:
-            first, last = ((np.array(reached) - axis.lo) // axis.length).clip(-MOST_TURNS, MOST_TURNS)
-            turns = np.arange(first, last + 1)[:, None]
-            lines: Floats = (axis.lines[:-1] + turns * axis.length).ravel()[1:]
-            edges, variance = np.tile(edges[:-1], len(turns))[1:], np.tile(variance[:-1], len(turns))[1:]
-            slot = np.tile(np.arange(axis.cells) + 1, len(turns))
+            first, last = ((np.array(reached) - axis.lo) // axis.length).clip(-turns, turns)
+            laps = np.arange(first, last + 1)[:, None]
+            lines: Floats = (axis.lines[:-1] + laps * axis.length).ravel()[1:]
+            edges, variance = np.tile(edges[:-1], len(laps))[1:], np.tile(variance[:-1], len(laps))[1:]
+            slot = np.tile(np.arange(axis.cells) + 1, len(laps))
         else:  # all mass beyond a limit belongs to the slot that holds the limit
             bottom, top = axis.slot(limits)
-            lines, edges, variance = axis.lines[bottom:top], edges[bottom:top], variance[bottom:top]
+            closed = np.r_[axis.lines[:-1], np.nextafter(axis.hi, np.inf)]  # the range holds both its ends
+            lines, edges, variance = closed[bottom:top], edges[bottom:top], variance[bottom:top]
             slot = np.arange(bottom, top + 1)
         return Ruler(
             np.r_[-np.inf, lines, np.inf], slot, np.r_[0, np.cumsum(edges)], np.pad(variance + blur, 1)

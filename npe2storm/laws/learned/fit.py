@@ -20,6 +20,7 @@ from npe2storm.laws.learned.noise_scale import NoiseScale, fit_scale
 from npe2storm.laws.learned.residual_law import HatLattice, blurred, choose_nodes, fit_noise
 from npe2storm.laws.learned.saturation import NO_LIMITS, undo_edges
 from npe2storm.laws.learned.support import Support
+from npe2storm.laws.learned.trend.guessed import with_guess
 from npe2storm.laws.learned.trend.joint import JointTrend
 from npe2storm.laws.learned.trend.piecewise import SEARCH_SAMPLES, fit_mode_trend, fit_trend, searched
 from npe2storm.laws.learned.trend.protocol import Trend
@@ -41,6 +42,7 @@ def fit_law(
     modes: Ints = NO_MODES,
     rules: Mapping[int, Rule] | None = None,
     resizes: bool = False,
+    guesses: Mapping[int, tuple] | None = None,
 ) -> AdaptiveLaw:
     """The first columns of `z` are the state. Those in `modes` are the same in all samples."""
     guard = find_guard(z, y, modes) if len(modes) else None
@@ -59,7 +61,7 @@ def fit_law(
         else:
             columns[axis], limits[:, axis] = y[:, axis], NO_LIMITS
     many = len(axes) > TUNING.few_variables
-    samples = _Samples(z, columns, least_scale, modes, rules, many, resizes)
+    samples = _Samples(z, columns, least_scale, modes, rules, many, resizes, guesses or {})
     scanned = thinned(len(z), local_test.MOST_SAMPLES)
     scans = Scan.all_of(seen := z[scanned], many)
 
@@ -153,6 +155,7 @@ class _Samples:
     rules: Mapping[int, Rule]
     many: bool
     resizes: bool
+    guesses: Mapping[int, tuple]
 
     def fitted(self, kept: Bools | slice) -> _Fit:
         """Trends from the `kept` samples, and the residuals of all."""
@@ -162,7 +165,10 @@ class _Samples:
 
         def fit(axis: int) -> Trend:
             fitter = fit_mode_trend if axis in self.modes else fit_trend
-            return fitter(z, np.ascontiguousarray(self.columns[axis][kept]), self.least_scale[axis], design)
+            y, least = np.ascontiguousarray(self.columns[axis][kept]), self.least_scale[axis]
+            if axis in self.guesses and axis not in self.modes:
+                return with_guess(self.guesses[axis], lambda y: fitter(z, y, least, design), z, y, least)
+            return fitter(z, y, least, design)
 
         free = [axis for axis in range(len(self.columns)) if axis not in self.rules]
         found = dict(zip(free, in_threads(fit, free)))

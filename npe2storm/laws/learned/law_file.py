@@ -27,6 +27,7 @@ from npe2storm.laws.learned.noise_scale import NoiseScale
 from npe2storm.laws.learned.residual_law import HatLattice, ResidualLaw
 from npe2storm.laws.learned.support import Support
 from npe2storm.laws.learned.trend.borders import Border
+from npe2storm.laws.learned.trend.guessed import Guessed
 from npe2storm.laws.learned.trend.piecewise import Split
 from npe2storm.laws.learned.trend.polynomial import Polynomial
 from npe2storm.laws.learned.trend.ruled import Ruled
@@ -58,6 +59,7 @@ FITTED: dict[str, Any] = {
     "polynomial": Polynomial,
     "frame": Frame,
     "split": Split,
+    "guessed": Guessed,
     "ruled": Ruled,
     "rule": Rule,
     "border": Border,

@@ -67,7 +67,18 @@ class Logarithms:
     def of_data(self, data: Transitions) -> Transitions:
         between, box = (None if each is None else self(each) for each in (data.between, data.drawn_from))
         lost = self.of_data(data.lost) if data.lost else None
-        return replace(data, x=self(data.x), y=self(data.y), between=between, drawn_from=box, lost=lost)
+        own = replace(data, x=self(data.x), y=self(data.y), between=between, drawn_from=box, lost=lost)
+        return replace(
+            own, guesses=tuple(each and self._of_guess(axis, each) for axis, each in enumerate(data.guesses))
+        )
+
+    def _of_guess(self, axis: int, program: Any) -> tuple:
+        knees, found = dict(zip(self.axes.tolist(), self.knees.tolist())), []
+        for item in program:
+            found += (
+                [item, "exp", knees[item], "multiply"] if isinstance(item, int) and item in knees else [item]
+            )
+        return (*found, *([knees[axis], "divide", "log"] if axis in knees else []))
 
 
 @dataclass(frozen=True, eq=False)

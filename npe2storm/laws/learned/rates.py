@@ -31,11 +31,11 @@ def local_rate(z: Floats, events: Bools, sigmas: float, may_be_even: bool = True
     counted = {view: view.binned(np.array([np.ones(len(z)), events])) for view in views}
     level = min(max((TUNING.few_jumps / total) ** 2, TUNING.check_level), 0.5) / len(views)
 
-    def surprise(view: View) -> float:
+    def least_chance(view: View) -> float:
         windows, pooled = (view.window_sums(counted[view], side) for side in view.sides), total / len(z)
-        return min(_surprise(count, seen, pooled, pooled, len(z)).min() for count, seen in windows)
+        return min(surprise(count, seen, pooled, pooled, len(z)).min() for count, seen in windows)
 
-    chances = {view: surprise(view) for view in views}
+    chances = {view: least_chance(view) for view in views}
     view = min(views, key=chances.__getitem__)
     is_even = may_be_even and bool(chances[view] >= level)
     # Smaller windows would follow the rate better, but each must allow for a few events that it did not see.
@@ -59,14 +59,14 @@ def local_rate(z: Floats, events: Bools, sigmas: float, may_be_even: bool = True
         for side in other.sides:
             count, seen = other.window_sums(counted[other], side)
             least, most = other.window_sums(expected, side) / count.clip(1)
-            if (odd := _surprise(count, seen, least, most, len(z)) < TUNING.check_level / len(views)).any():
+            if (odd := surprise(count, seen, least, most, len(z)) < TUNING.check_level / len(views)).any():
                 lower, upper = wilson(seen, count, sigmas)
                 rate.below.append(Field(other, other.worst_around(np.where(odd, -lower, -1), side)))
                 rate.above.append(Field(other, other.worst_around(np.where(odd, upper, 0), side)))
     return rate
 
 
-def _surprise(
+def surprise(
     count: Floats, seen: Floats, least: Floats | float, most: Floats | float, samples: int
 ) -> Floats:
     """The chance of so many or so few at those rates, times what the window's size is charged."""

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats, Ints, thinned
+from npe2storm.data.equations import substituted
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
 from npe2storm.laws.learned.fit import fit_law
@@ -56,7 +57,8 @@ class Law:
         for index in modes:
             z = z.copy()
             z[:, index] = mode[index] = domain.axes[index].snapped(z[:1, index])[0]
-        fit = fit_law(z, data.y[rows], domain.axes, modes, rules_of(data), resizes)
+        guesses = _guesses(data, data.action[samples[0]])
+        fit = fit_law(z, data.y[rows], domain.axes, modes, rules_of(data), resizes, guesses)
         if logarithms := self.logarithms:
             fit.limits[0, logarithms.axes] = fit.limits[0, logarithms.axes].clip(
                 ZERO + 1e-3
@@ -196,6 +198,14 @@ def _fitted(domain: Grid, data: Transitions, resizes: bool) -> Law:
     return replace(
         law, parts=tuple(law.fitted_to(own, resizes) for own in track(groups, "Estimating", len(groups)))
     )
+
+
+def _guesses(data: Transitions, action: int) -> dict[int, tuple]:
+    """By variable, over z. A named action's inputs are no part of that."""
+    d, inputs = data.x.shape[1], data.actions.inputs[action] if data.u is None else ()
+    moved = {d + len(inputs) + k: d + k for k in range(len(data.actions.disturbances))}
+    constants = {d + k: float(u) for k, u in enumerate(inputs)}
+    return {axis: substituted(each, moved | constants) for axis, each in enumerate(data.guesses) if each}
 
 
 def _groups(domain: Grid, data: Transitions) -> Ints:

@@ -1,0 +1,1 @@
+"""The staged model of a law that is known, in which every entry is proved."""

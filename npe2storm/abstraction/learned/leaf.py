@@ -1,0 +1,120 @@
+"""The stages of steps whose noise is a cloud of residuals."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from npe2storm.abstraction.learned.noise import SampledNoise
+from npe2storm.abstraction.rows import Rows
+from npe2storm.abstraction.staged.chances import Ruler, chances
+from npe2storm.abstraction.staged.motion import Image, Marginal
+from npe2storm.abstraction.staged.stages import Nodes, Outcome, Plan, Site, Stage, bend
+from npe2storm.abstraction.staged.tables import Table
+from npe2storm.abstraction.staged.tuning import TUNING
+from npe2storm.arrays import Floats, Ints
+from npe2storm.laws.learned.guard import Guard
+from npe2storm.space.regions import slot_boxes
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedLeaf:
+    image: Image
+    noise: SampledNoise
+    leak: Floats  # the most that each step may go to `unknown` with
+    limits: Floats  # (2, d) saturations; infinite where there is none
+    guard: Guard | None = None  # which chooses the next mode, once the other axes are drawn
+
+    def plan(self, site: Site) -> Plan:
+        own = _Stages(self, site)
+        draws: list[Stage] = [partial(own.draw, axis) for axis in own.order if own.spacing[axis]]
+        draws += [partial(own.switch, self.guard)] if self.guard else []
+        return Plan(self.leak, [partial(own.move, axis) for axis in own.order], draws)
+
+
+class _Stages:
+    def __init__(self, leaf: LearnedLeaf, site: Site) -> None:
+        self.leaf, self.site, noise = leaf, site, leaf.noise
+        self.doubt = TUNING.doubt_with_choice if site.has_choice else TUNING.doubt
+        self.spacing = site.spacings(noise.marginals, noise.dependent)
+        order = site.order(noise.marginals, self.spacing)
+        order = [axis for axis in order if not (leaf.guard and axis in leaf.guard.axes)]
+        # A later axis depends on an earlier one only through its interval, so the best resolved must lead.
+        leading = (axis for axis in order[::-1] if axis in noise.dependent)
+        self.order = [next(leading) if axis in noise.dependent else axis for axis in order]
+
+    def move(self, axis: int, nodes: Nodes) -> Outcome:
+        leaf, image, spacing = self.leaf, self.leaf.image[:, axis], self.spacing[axis]
+        if not spacing:
+            if axis not in leaf.noise.dependent or not nodes.noises:
+                return self._land(axis, nodes, leaf.noise.marginals[axis], image, nodes.step)
+            # Where an earlier axis's trend is uncertain, so is the noise that it drew.
+            earlier = list(nodes.noises)
+            loose = (leaf.image.hi - leaf.image.lo)[:, earlier] @ leaf.noise.coupling[axis, earlier]
+            image = image.widened(loose / 2, loose / 2)[nodes.step]
+            return self._land(axis, nodes, leaf.noise.given(axis, nodes.noises), image, None)
+
+        own, noise = self.site.grid.axes[axis], leaf.noise.marginals[axis]
+        off = TUNING.point_error * bend(noise, spacing) * (1 - 2 * image.spread / spacing).clip(0)
+        image = image.widened(off, off)
+        if not own.wraps:  # further out, all aims are alike
+            least, greatest = noise.reach()
+            ends = own.lo - greatest - spacing - image.spread, own.hi - least + spacing + image.spread
+            image = image.clipped(*ends)
+        first, last = (image.lo - image.spread).min() // spacing, (image.hi + image.spread).max() // spacing
+        ruler = Ruler.even(int(first) - 1, int(last - first) + 4, spacing)
+        rows = self.site.taken(chances(Table.even(spacing), image, ruler), nodes.step)
+        after = nodes.take(rows.row)
+        after.pending[axis] = rows.target + int(first) - 1
+        return Outcome(rows, after)
+
+    def draw(self, axis: int, nodes: Nodes) -> Outcome:
+        noise, aims = self.leaf.noise, nodes.pending.pop(axis)
+        if axis in noise.dependent and nodes.noises:
+            image = Image.around(aims * self.spacing[axis])
+            return self._land(axis, nodes, noise.given(axis, nodes.noises), image, None)
+        image = Image.around(np.arange(aims.min(), aims.max() + 1) * self.spacing[axis])
+        return self._land(axis, nodes, noise.marginals[axis], image, aims - aims.min())
+
+    def _land(self, axis: int, nodes: Nodes, noise: Marginal, image: Image, own: Ints | None) -> Outcome:
+        """`own` says which of the images each node has, unless they go together."""
+        least, greatest = noise.reach()
+        reached = np.min(image.lo - image.spread + least), np.max(image.hi + image.spread + greatest)
+        ruler = self.site.rulers.of(axis, self.leaf.limits[:, axis], reached, self.spacing[axis] ** 2 / 6)
+        rows = chances(noise, image, ruler, self.doubt)
+        rows, centre = (
+            (rows, image.nominal) if own is None else (self.site.taken(rows, own), image.nominal[own])
+        )
+        after = nodes.take(row := rows.row)
+        after.slots[axis] = ruler.slot[rows.target]
+        dependent = [each for each in self.order if each in self.leaf.noise.dependent]
+        if axis in dependent[:-1]:
+            after.noises[axis] = (
+                ruler.lines[rows.target] - centre[row],
+                ruler.lines[rows.target + 1] - centre[row],
+            )
+        elif axis in dependent:
+            after.noises.clear()
+        return Outcome(rows, after)
+
+    def switch(self, guard: Guard, nodes: Nodes) -> Outcome:
+        grid = self.site.grid
+        slots = [nodes.slots.get(axis, np.ones_like(nodes.step)) for axis in range(len(grid.axes))]
+        flat, reach = (
+            np.ravel_multi_index(slots, self.site.rulers.states.place_of_slot.shape),
+            grid.hi - grid.lo,
+        )
+        meets = guard.leaves_meeting(
+            *(e[flat].clip(grid.lo - reach, grid.hi + reach) for e in slot_boxes(grid))
+        )
+        error = TUNING.guard_errors * np.sqrt(
+            guard.chances * (1 - guard.chances) / guard.counts.sum(1)[:, None]
+        )
+        lower = np.where(meets[..., None], guard.chances - error, 1).min(1).clip(0)
+        upper = np.where(meets[..., None], guard.chances + error, 0).max(1).clip(max=1)
+        row, mode = np.nonzero(upper)
+        chance = (meets @ guard.chances / meets.sum(1, keepdims=True))[row, mode]
+        after = nodes.take(row)
+        for axis, values in zip(guard.axes.tolist(), guard.modes.T):
+            after.slots[axis] = grid.axes[axis].slot(values)[mode]
+        return Outcome(Rows(np.bincount(row), mode, lower[row, mode], upper[row, mode], chance), after)
