@@ -80,7 +80,7 @@ class Reader:
 
     def pixel(self, index, across, up):
         """At these shares of a map's width and height."""
-        self.plot(index).scroll_into_view_if_needed()
+        self.plot(index).evaluate("plot => plot.scrollIntoView({block: 'start'})")
         box = self.plot(index).locator(".nsewdrag").bounding_box()
         return box["x"] + across * box["width"], box["y"] + (1 - up) * box["height"]
 

@@ -1,27 +1,28 @@
 """What the page's script shows: every cell's numbers, rounded here as the terminal rounds them."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from npe2storm.arrays import Floats, Ints, chunks
+from npe2storm.data.transitions import Actions
+from npe2storm.pctl.syntax import labels_of
 from npe2storm.report.cells import VERDICTS, decided, featured_cell, is_chance, wants_small
-from npe2storm.report.finding import checker, guarantee_text, question_of
+from npe2storm.report.finding import checker, question_of
 from npe2storm.report.packing import Column
-from npe2storm.report.question import MOST_BOXES, unit_of
-from npe2storm.report.rounding import interval, nearest, outwards
-from npe2storm.results.progress import readable
+from npe2storm.report.question import MOST_BOXES, progress_texts, unit_of
+from npe2storm.report.rounding import interval, nearest, outwards, rounded
+from npe2storm.report.trust import claim_guarantee, guarantee_text
+from npe2storm.results.progress import ENDS
 from npe2storm.results.result import Answer, Result
-from npe2storm.solvers.forward.runs import Run
 from npe2storm.space.axis import Axis, ValueAxis
+from npe2storm.space.grid import Grid
 from npe2storm.space.regions import Boxes, Region
 
 MOST_CELLS = 2_000_000  # over all properties; a browser on a phone still holds them
 MOST_CHOICES = 30_000_000  # cells times steps, over all policies
 MOST_WITH_RUNS = 12  # properties
 HISTOGRAM_BINS = 40
-ENDS = readable("true"), readable("false")  # the progress of a run that has decided its formula
 
 
 def explored(result: Result) -> list[Answer]:
@@ -31,9 +32,9 @@ def explored(result: Result) -> list[Answer]:
 
 def explorer_document(result: Result) -> dict[str, Any]:
     """Without a lattice there is one cell, so the script draws only the runs and the samples' spread."""
-    problem, space, actions, answers = result.problem, result.space, result.data.actions, explored(result)
+    problem, space, answers = result.problem, result.space, explored(result)
     most_choices = MOST_CHOICES // max(1, sum(answer.policy is not None for answer in answers))
-    runs = {answer.name: result.example_runs(answer) for answer in answers[:MOST_WITH_RUNS]}
+    runs = {answer.name: _runs(result, answer) for answer in answers[:MOST_WITH_RUNS]}
     cells = slice(space.n_cells)
     labels = [*space.regions, *["start"] * (problem.initial is not None)]
     return {
@@ -50,21 +51,16 @@ def explorer_document(result: Result) -> dict[str, Any]:
             }
             for name in labels
         ],
-        "actions": {
-            "names": actions.names,
-            "inputs": [
-                {"name": name, "unit": unit_of(problem, name), "values": values}
-                for name, values in zip(actions.input_names, actions.inputs.T)
-            ],
-        },
+        "actions": _actions(result, result.data.actions),
+        "plant": _actions(result, _plant(result)),
         "samples": Column(samples_per_cell(result)) if len(result.data) and result.on_lattice else None,
         "histograms": None if result.on_lattice else _histograms(result),
         "tried": Column(result.supported.sum(-1)),
         "hasHoles": not result.supported.all(),
+        "hasDisturbances": bool(result.data.actions.disturbances),
         "checker": checker(result),
         "answers": [
-            _answer(result, answer, most_choices) | {"runs": _runs(runs.get(answer.name, []))}
-            for answer in answers
+            _answer(result, answer, most_choices) | {"runs": runs.get(answer.name, [])} for answer in answers
         ],
     }
 
@@ -85,8 +81,52 @@ def _histograms(result: Result) -> list[dict[str, Any]]:
     return found
 
 
-def _runs(runs: Sequence[Run]) -> list[dict[str, Any]] | None:
-    return [{"states": run.states.T, "actions": run.actions, "outcome": run.outcome} for run in runs] or None
+def _runs(result: Result, answer: Answer) -> list[dict[str, Any]]:
+    """The examples, the real runs that broke the property, and those of the user's controller."""
+    found, actions, controller = [], _plant(result), result.problem.controller
+    for own in filter(None, (answer, answer.theirs)):
+        real = own.start.plain_runs.examples if own.start and own.start.plain_runs else ()
+        examples = result.example_runs(own) if real or own is answer else ()
+        failing = [
+            run
+            for run in (own.start.failures if own.start else ())
+            if not any(np.array_equal(run.states, other.states) for other in real)
+        ]
+        for run, is_real in [*((run, bool(real)) for run in examples), *((run, True) for run in failing)]:
+            taken = run.actions if run.actions.ndim == 2 else np.c_[run.actions, actions.inputs[run.actions]]
+            # A closed loop's own law has one action, which is none of the plant's.
+            is_told = (
+                run.actions.ndim == 2 or own.has_policy or (is_real and not controller and len(actions) > 1)
+            )
+            found.append(
+                {
+                    "states": _or_null(run.states.T),
+                    "taken": _or_null(taken.T) if is_told else None,  # the action's index, and each input
+                    "outcome": run.outcome,
+                    "real": is_real,
+                    "theirs": own is not answer,
+                    "picked": any(run is other for other in failing),
+                }
+            )
+    return found
+
+
+def _or_null(values: Floats) -> Any:
+    return np.where(np.isfinite(values), values, np.array(None)).tolist()
+
+
+def _plant(result: Result) -> Actions:
+    """Under a controller alone, the data have only one action."""
+    controller, actions = result.problem.controller, result.data.actions
+    return controller.actions if controller and len(actions) == 1 else actions
+
+
+def _actions(result: Result, actions: Actions) -> dict[str, Any]:
+    inputs = [
+        {"name": name, "unit": unit_of(result.problem, name), "values": values}
+        for name, values in zip(actions.input_names, actions.inputs.T)
+    ]
+    return {"names": actions.names, "inputs": inputs}
 
 
 def _sides(region: Region | None) -> list[list[float]]:
@@ -128,6 +168,10 @@ def _answer(result: Result, answer: Answer, most_choices: int) -> dict[str, Any]
         "firstCell": featured_cell(result, answer),
         "firstPoint": initial[0] if initial and np.array_equal(*initial) else None,
         "hasPolicy": answer.has_policy,
+        "onlyAction": answer.learned and answer.learned.policy.only_action,
+        "labels": sorted(labels_of(formula)),
+        # Those whose ranges may be at stake. A reduced model has shown that the others keep clear of theirs.
+        "atStake": (result.reduced or result).problem.names,
         "lower": Column(lower),
         "upper": Column(upper),
         "estimate": Column(nearest(answer.estimate, chance)),
@@ -140,13 +184,30 @@ def _answer(result: Result, answer: Answer, most_choices: int) -> dict[str, Any]
     if answer.verdict is not None:
         document["verdict"] = Column(np.select([answer.verdict == word for word in VERDICTS], range(3)))
     if answer.policy is not None and len(answer.policy):
-        document["policy"] = _policy(answer, most_choices)
+        document["policy"] = _policy(result, answer, most_choices)
     if start := answer.own_start:
         document["start"] = {
             "box": start.box,
-            "text": f"{interval(start.lower, start.upper, chance)}; {guarantee_text(start.guarantee)}",
+            "everywhere": start.scope == "every point",
+            "bounds": interval(start.lower, start.upper, chance),
+            "guarantee": claim_guarantee(start),
+            "verdict": start.verdict,
+            "estimate": rounded(start.estimate, chance),
+        }
+    if theirs := answer.theirs:
+        own = theirs.own_start
+        on_cells = (
+            result.on_lattice and theirs.known.any() and _is_same_grid(theirs.space.grid, answer.space.grid)
+        )
+        document["theirs"] = {
+            "start": own and interval(own.lower, own.upper, chance),
+            "bounds": _bounds(theirs.lower, theirs.upper, chance) if on_cells else None,
         }
     return document
+
+
+def _is_same_grid(one: Grid, other: Grid) -> bool:
+    return all(np.array_equal(a.borders, b.borders) for a, b in zip(one.axes, other.axes))
 
 
 def _finite_span(*values: Floats) -> tuple[float, float]:
@@ -154,11 +215,12 @@ def _finite_span(*values: Floats) -> tuple[float, float]:
     return float(finite.min()), float(finite.max())
 
 
-def _policy(answer: Answer, most_choices: int) -> dict[str, Any]:
+def _policy(result: Result, answer: Answer, most_choices: int) -> dict[str, Any]:
     """Its rows are steps, or the formula's progress. Each is much like the one before."""
     assert answer.policy is not None
     cells, progress, shield = answer.lower.size, answer.progress, answer.shield
     per_row = cells * (1 + bool(progress) + (shield.allowed.shape[-1] // 8 + 1 if shield else 0))
+    per_row += landing.grid.n_cells if (landing := answer.landing_policy) else 0
     rows = min(len(answer.policy), max(most_choices // per_row, 1))
     document: dict[str, Any] = {
         "rows": rows,
@@ -166,9 +228,15 @@ def _policy(answer: Answer, most_choices: int) -> dict[str, Any]:
         "endless": answer.horizon is None,
         "action": Column(answer.policy[:rows], cells),
     }
+    if landing:
+        document["landing"] = {
+            "axes": [_axis(axis, "") for axis in landing.grid.axes],
+            "action": Column(landing.table[:rows], landing.grid.n_cells),
+            "start": landing.start,
+        }
     if progress:
         document["progress"] = {
-            "names": progress.names,
+            "names": progress_texts(progress.names, result.data),
             "ended": [name in ENDS for name in progress.names],
             "after": Column(progress.after[:rows, :cells]),
         }

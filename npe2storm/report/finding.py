@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npe2storm.abstraction.protocol import NO_GUARANTEE, Guarantee
+from npe2storm.abstraction.protocol import NO_GUARANTEE
 from npe2storm.arrays import Floats
 from npe2storm.pctl.parser import parse
 from npe2storm.pctl.syntax import Operator
@@ -14,7 +14,8 @@ from npe2storm.report.cells import decided, extreme_cells, featured_cell, is_cha
 from npe2storm.report.headline import Fact, headline_of
 from npe2storm.report.question import count, question, terms
 from npe2storm.report.rounding import interval
-from npe2storm.results.claim import SOURCES, is_proof
+from npe2storm.report.trust import claim_guarantee, guarantee_text
+from npe2storm.results.claim import SOURCES
 from npe2storm.results.load_policy import load_policy
 from npe2storm.results.result import Answer, Result
 
@@ -86,11 +87,6 @@ def question_of(result: Result, answer: Answer) -> str:
     )
 
 
-def guarantee_text(guarantee: Guarantee) -> str:
-    level = f", {100 * guarantee.confidence:.10g}% confidence" if guarantee.confidence else ""
-    return guarantee.kind + level
-
-
 def checker(result: Result) -> str:
     """What the exported model's bounds are called."""
     by_storm = result.cross_check.agree and "storm" in result.cross_check.versions
@@ -104,10 +100,9 @@ def _trust(result: Result, answer: Answer) -> list[Fact]:
         return [("Guarantee", text)]
     sides = ("lower", start.below), ("upper", start.above)
     route = " and ".join(SOURCES[source] for source in start.sources)
-    own = guarantee_text(start.guarantee)
+    own = claim_guarantee(start)
     if len(start.sources) > 1:
         route = "; ".join(f"the {side} bound from {SOURCES[basis.source]}" for side, basis in sides)
-        own += "".join(f"; the {side} bound is proved" for side, basis in sides if is_proof(basis.guarantee))
     if not result.on_lattice:
         route += ", with no lattice; nothing is claimed of other starts"
     elif own != guarantee_text(answer.guarantee):
@@ -116,6 +111,8 @@ def _trust(result: Result, answer: Answer) -> list[Fact]:
 
 
 def _policy(result: Result, answer: Answer) -> list[Fact]:
+    if answer.learned and (only := answer.learned.policy.only_action) is not None:
+        return [("Policy", f"constant: take {result.data.actions.names[only]} in every state, at every step")]
     if answer.has_policy and answer.start and answer.start.scope == "on average":
         return [("Policy", "load_policy gives its action in each state")]
     if answer.learned and answer.own_start and answer.horizon != 0:
@@ -127,7 +124,8 @@ def _policy(result: Result, answer: Answer) -> list[Fact]:
     cell = extreme_cells(result, answer)[1]
     if answer.policy is None or not len(answer.policy) or decided(result, answer).flat[cell]:
         return []
-    first = answer.policy[0].flat[cell]
+    own = answer.landing_policy and answer.landing_policy.start
+    first = own[1] if own else answer.policy[0].flat[cell]
     action = "no action has enough data" if first < 0 else f"take {result.data.actions.names[first]}"
     text = f"from {'that' if len(result.space.initial) == 1 else 'the best'} start, at step 0: {action}"
     if answer.progress:
@@ -141,9 +139,7 @@ def _theirs(result: Result, answer: Answer) -> list[Fact]:
     chance, start, actions = is_chance(result, answer), theirs.start, result.data.actions
     text = f"{interval(theirs.lower.mean(), theirs.upper.mean(), chance)} on average over the cells"
     if start:
-        text = (
-            f"{interval(start.lower, start.upper, chance)} from the start; {guarantee_text(start.guarantee)}"
-        )
+        text = f"{interval(start.lower, start.upper, chance)} from the start; {claim_guarantee(start)}"
     facts = [("Controller", text)]
     if found := answer.difference:
         place = ", ".join(

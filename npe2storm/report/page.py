@@ -20,7 +20,7 @@ from npe2storm.results.result import Result
 
 # In the order in which they need each other.
 SCRIPTS = (
-    "unpack", "elements", "grid", "policy", "chart", "layers", "regions", "maps", "readout", "fields",
+    "unpack", "elements", "grid", "policy", "chart", "layers", "regions", "gist", "maps", "readout", "fields",
     "explorer", "coverage", "runs", "fit", "main",
 )  # fmt: skip
 
@@ -66,8 +66,6 @@ def _explorer(result: Result, more: dict[str, Any]) -> dict[str, Any]:
     return {
         "on_lattice": result.on_lattice,
         "explored": len(explored(result)),
-        "has_real_runs": any(answer.start and answer.start.plain_runs for answer in explored(result)),
-        "has_disturbances": bool(result.data.actions.disturbances),
         "data": packed(explorer_document(result) | more) if explored(result) else "",
         "script": script,
         "library": library,

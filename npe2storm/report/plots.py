@@ -28,7 +28,9 @@ from npe2storm.report.canvas import (
     shades,
 )
 from npe2storm.report.cells import decided, featured_cell, is_chance
-from npe2storm.report.explorer import ENDS, samples_per_cell
+from npe2storm.report.explorer import samples_per_cell
+from npe2storm.report.question import progress_texts
+from npe2storm.results.progress import ENDS
 from npe2storm.results.result import Answer, Result
 
 Position = Mapping[str, float | str] | None
@@ -115,6 +117,7 @@ def plot_policy(result: Result, name: str | None = None, at: Position = None) ->
     by_input = actions.pooled and len(used) > MOST_NAMED_ACTIONS
     by_name = not by_input and len(used) > MOST_IN_LEGEND
     steps = sorted({0, len(answer.policy) // 2, len(answer.policy) - 1})
+    stages = progress_texts(answer.progress.names, result.data) if answer.progress else []
     if answer.progress:
         steps = [row for row, name in enumerate(answer.progress.names) if name not in ENDS][:COLUMNS] or [0]
     if by_input:  # too many actions for a legend: a colour scale for each input, at the first step
@@ -125,7 +128,7 @@ def plot_policy(result: Result, name: str | None = None, at: Position = None) ->
     else:
         titles = [f"step {step}" for step in steps]
         if answer.progress:
-            titles = [shorten(answer.progress.names[row], 40, placeholder=" ...") for row in steps]
+            titles = [shorten(stages[row], 40, placeholder=" ...") for row in steps]
         elif answer.horizon is None:
             titles[-1] = f"from step {steps[-1]} on" if steps[-1] else "at every step"
         rank = np.searchsorted(used, np.arange(len(actions))).astype(float)
@@ -151,9 +154,7 @@ def plot_policy(result: Result, name: str | None = None, at: Position = None) ->
             )
         view.mark(axes)
         if answer.progress and view.is_line:
-            axes.set_yticks(
-                range(len(answer.policy)), map(literal, answer.progress.names), rotation=60, fontsize=7
-            )
+            axes.set_yticks(range(len(answer.policy)), map(literal, stages), rotation=60, fontsize=7)
             axes.set_ylabel("")
     named = used[:0] if by_input or by_name else used
     handles = [Patch(color=colour, label=literal(actions.names[i])) for i, colour in zip(named, palette)]

@@ -1,14 +1,17 @@
 """A property as a question in words, and what its names stand for."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import Any, cast
 
 import numpy as np
 
 from npe2storm.arrays import Floats
 from npe2storm.data.transitions import Transitions
 from npe2storm.pctl.evaluate import reward_of
+from npe2storm.pctl.parser import parse
 from npe2storm.pctl.syntax import (
     TRUE,
     And,
@@ -26,11 +29,13 @@ from npe2storm.pctl.syntax import (
     negate,
 )
 from npe2storm.problem import Problem
+from npe2storm.results.progress import ENDS
 from npe2storm.space.axis import Axis, ValueAxis
 from npe2storm.space.regions import Boxes
 
 MOST_BOXES = 4  # of a region that are spelt out
 COMPARISONS = {">=": "at least", ">": "above", "<=": "at most", "<": "below"}
+DOING = {"leaves": "leaving", "reaches": "reaching", "is": "being"}
 BUILT_IN = {  # where each holds, and where it does not
     "outside": ("beyond the ranges", "within the ranges"),
     "unknown": ("where the data say nothing", "where there are data"),
@@ -42,6 +47,20 @@ def question(formula: Formula, data: Transitions, opening: str = "") -> str:
     """An `opening` says who chose the actions, if it is not about policies."""
     text = _Wording(data, len(data.actions) > 1 and not opening).question(formula)
     return f"{opening}, {text[0].lower()}{text[1:]}" if opening else text
+
+
+def progress_texts(names: Sequence[str], data: Transitions) -> list[str]:
+    """Each progress in a formula by what comes next, as in 'before reaching "pick"'. Those that this does
+    not tell apart get all that remains."""
+    wording, paths = _Wording(data, False), list[Any]()
+    for name in names:
+        paths.append(None if name in ENDS else cast(Any, parse(f"P=? [ X ({name}) ]")).path.goal)
+    brief = [
+        wording.stage(path, paths[0]) if path else f"once the property is {name}"
+        for name, path in zip(names, paths)
+    ]
+    uses = Counter(brief)
+    return [text if uses[text] == 1 else wording.remainder(path) for text, path in zip(brief, paths)]
 
 
 def terms(problem: Problem, formula: Formula, as_run: bool = False) -> Iterator[str]:
@@ -141,6 +160,30 @@ class _Wording:
             extreme = "high" if formula.policy == "max" else "low"
             return f"How {extreme} can a policy make {self._quantity(formula)}?"
         return f"What is {self._quantity(formula)}?"
+
+    def stage(self, path: Formula, whole: Formula) -> str:
+        """That the `whole` formula may begin anew goes without saying."""
+        match path:
+            case And(parts) if is_temporal(path):
+                return "; and ".join(self.stage(part, whole) for part in parts)
+            case Or(parts) if is_temporal(path):
+                return "; or ".join(self.stage(part, whole) for part in parts if part != whole)
+            case Until(stay, goal, 0, last, negated):
+                left = "" if last is None else f", with {count(last, 'step')} left"
+                here = [
+                    part
+                    for part in (goal.operands if isinstance(goal, And) else [goal])
+                    if not is_temporal(part)
+                ]
+                if negated and stay == TRUE and not is_temporal(goal):
+                    return f"while staying {self._place(_opposite(goal))}{left}"
+                if here and not negated:
+                    verb, rest = self._arrival(_all(here)).split(" ", 1)
+                    return f"before {DOING[verb]} {rest}{left}"
+        return self.remainder(path)
+
+    def remainder(self, path: Formula) -> str:
+        return f"while it remains that the system {self._course(path)}"
 
     def _threshold_question(self, formula: Operator) -> str:
         if not self.has_choice:

@@ -2,18 +2,19 @@
 
 import re
 from dataclasses import dataclass
+from math import isfinite
 from pathlib import Path
 
 from npe2storm.pctl.export import PRISM_FILE, STORM_FILE, Recipe, prism_recipe, storm_recipe
 from npe2storm.pctl.printer import show
 from npe2storm.report.cells import cell_text, featured_cell
-from npe2storm.results.result import Result
+from npe2storm.results.result import Answer, Result
 
 
 @dataclass(frozen=True)
 class Reproduction:
     state: int
-    cell: str
+    place: str
     values: dict[str, str]  # by their names in the property files
     storm: Recipe | None  # None where the tool can take none of the properties
     prism: Recipe | None
@@ -39,13 +40,26 @@ def reproduction(result: Result, folder: Path) -> Reproduction | None:
     if not queries:
         return None
     state = featured_cell(result, next(iter(queries.values()))[0])
+    place = f"the cell {cell_text(result, state)}"
+    values = {name: bounds.flat[state] for name, (_, bounds) in queries.items()}
+    if result.model_states.start is not None and all(_is_start_state(own) for own, _ in queries.values()):
+        state, place = int(result.model_states.starts[-1]), "the start"
+        values = {name: getattr(own.start, name.rsplit("_", 1)[1]) for name, (own, _) in queries.items()}
     return Reproduction(
         state,
-        cell_text(result, state),
-        {name: str(round(float(bounds.flat[state]), 6) + 0.0) for name, (_, bounds) in queries.items()},
+        place,
+        {name: str(round(float(value), 6) + 0.0) for name, value in values.items()},
         storm_recipe(result.model_files, STORM_FILE, state) if '\n"' in texts[0] else None,
         prism_recipe(result.model_files, PRISM_FILE) if '\n"' in texts[1] else None,
         list(dict.fromkeys(re.findall(r"(?m)^// imdp_\w+: ((?:Storm|PRISM) [^;.\n]+)", "".join(texts)))),
         bool(re.search(r"(?m)^// (Storm can stop short|Take that value)", texts[0])),
         any(answer.guarantee.kind == "observed" for answer, _ in queries.values()),
     )
+
+
+def _is_start_state(answer: Answer) -> bool:
+    """Whether its claim is just the model's value in the start's own state."""
+    start = answer.start
+    if start is None or answer.tighter or start.notes:
+        return False
+    return start.sources == ("model",) and start.is_point and isfinite(start.upper - start.lower)

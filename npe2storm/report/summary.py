@@ -8,10 +8,11 @@ import numpy as np
 from npe2storm.pctl.staging import Staging
 from npe2storm.problem.writing import entry_line
 from npe2storm.report.cells import holds_initially
-from npe2storm.report.finding import Finding, findings, guarantee_text
+from npe2storm.report.finding import Finding, findings
 from npe2storm.report.fit import fit_verdict
 from npe2storm.report.headline import Fact
 from npe2storm.report.question import count
+from npe2storm.report.trust import guarantees
 from npe2storm.results.result import Answer, Result
 from npe2storm.space.grid import shape_text
 
@@ -29,24 +30,12 @@ class Summary:
 
 
 def summarise(result: Result) -> Summary:
-    guarantee = result.guarantee
-    others = dict.fromkeys(
-        f"Where it is {answer.guarantee.kind}: {answer.guarantee.statement}"
-        for answer in result.answers.values()
-        if answer.guarantee != guarantee
-    )
-    others |= dict.fromkeys(
-        f"For the start: {own.statement}"
-        for answer in result.answers.values()
-        if answer.own_start
-        for own in (answer.own_start.lower_guarantee, answer.own_start.upper_guarantee)
-        if own.statement != answer.guarantee.statement
-    )
+    guarantee, parts = guarantees(result)
     fit = {"Fit": str(verdict)} if (verdict := fit_verdict(result)) else {}
     return Summary(
         list(findings(result)),
-        (guarantee_text(guarantee), " ".join([guarantee.statement, *others])),
-        {"Data": _data(result), **fit, "Model": _model(result), "Cross-check": _cross_check(result)},
+        guarantee,
+        {**parts, "Data": _data(result), **fit, "Model": _model(result), "Cross-check": _cross_check(result)},
         remarks(result),
         "The engines disagree: do not use these numbers." if result.cross_check.agree is False else "",
         [entry_line(name, keys) for name, keys in result.suggested_state.items()],
@@ -152,7 +141,7 @@ def _cross_check(result: Result) -> str:
     else:
         text = f"{engines} DISAGREE on the interval MDP's bounds ({difference})."
     if any(answer.tighter for answer in result.answers.values()):
-        text += " The tighter bounds are computed without that model; bounds.csv has both."
+        text += " The answer's own bounds are not that model's; bounds.csv has both."
     if any(a.guarantee.kind == "observed" for a in result.answers.values()):
         text += " Observed bounds do not come from that model, and are not checked by Storm."
     return " ".join([text, *check.remarks])

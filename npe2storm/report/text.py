@@ -24,7 +24,7 @@ def summary_lines(summary: Summary) -> Iterator[tuple[str, str | None]]:
         yield _filled(finding.headline, "  ", 2), finding.status
         yield from ((fact_text(f"  {title}", text), None) for title, text in finding.facts)
         yield "", None
-    facts = [("Guarantee", ". ".join(summary.guarantee)), *summary.facts.items()]
+    facts = [("Guarantee", ". ".join(summary.guarantee).rstrip()), *summary.facts.items()]
     yield from ((fact_text(*fact), None) for fact in [*facts, *(("Note", note) for note in summary.remarks)])
     if summary.to_paste:
         yield f"\n{TO_PASTE}", ""

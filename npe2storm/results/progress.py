@@ -41,3 +41,6 @@ class Progress:
 
 def readable(remainder: str) -> str:
     return {"true": "met", "false": "failed"}.get(remainder, remainder)
+
+
+ENDS = readable("true"), readable("false")  # the progress of a run that has decided its formula

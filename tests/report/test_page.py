@@ -159,6 +159,62 @@ def test_the_pointer_and_the_keys_choose_a_cell(reader):
     assert reader.shown()["cell"] == "x 0.8 to 1, y 0 to 0.25, mode wet"
 
 
+def chosen(page):
+    return [page.input_value(f"#state-{index}") for index in (0, 1)]
+
+
+def test_after_a_click_the_arrow_keys_move_the_point(reader):
+    page = reader.page
+    reader.type(0.1, 0.1, "wet")
+    page.locator("#state-0").focus()
+    page.mouse.click(*reader.pixel(0, 0.3, 0.4))
+    page.wait_for_function("document.getElementById('state-0').value === '0.3'")
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("ArrowDown")
+    reader.plot(0)
+    page.wait_for_timeout(200)  # the pointer still rests on the map, and must not take the readout back
+    assert chosen(page) == ["0.5", "0.13"] and page.text_content("#probed").startswith(
+        "Chosen: x 0.5, y 0.13"
+    )
+    page.mouse.move(0, 0)
+
+
+def test_a_double_click_zooms_out_and_keeps_the_chosen_point(reader):
+    page = reader.page
+    reader.type(0.11, 0.12, "wet")
+    page.mouse.move(*reader.pixel(0, 0.3, 0.2))
+    page.mouse.down()
+    page.mouse.move(*reader.pixel(0, 0.9, 0.8), steps=4)
+    page.mouse.up()
+    is_whole = "document.querySelector('#maps .plot').layout.xaxis.range[0] === 0"
+    page.wait_for_function(f"!({is_whole})")
+    page.wait_for_timeout(400)  # or the drag would count as the first click
+    page.mouse.move(*reader.pixel(0, 0.6, 0.3))
+    page.wait_for_selector("#probe.pointed")
+    page.mouse.dblclick(*reader.pixel(0, 0.6, 0.3), delay=20)
+    page.wait_for_function(is_whole)
+    page.wait_for_timeout(100)
+    assert chosen(page) == ["0.11", "0.12"]
+    page.mouse.move(0, 0)
+
+
+def test_a_state_under_the_pointer_looks_unlike_the_chosen_one_and_moves_no_map(reader):
+    page, heights, places = reader.page, set(), set()
+    place = "plot => plot.getBoundingClientRect().top + scrollY"
+    for state in [(0.6, 0.1, "wet"), (1.5, 0.1), (0.1, 0.9), (0.1, 0.1)]:
+        reader.type(*state)
+        heights.add(page.locator("#probe").bounding_box()["height"])
+        places.add(reader.plot(0).evaluate(place))
+    style = "probe => getComputedStyle(probe).borderLeftStyle"
+    assert page.locator("#probe").evaluate(style) == "solid" and "Chosen" in page.text_content("#probed")
+    page.mouse.move(*reader.pixel(0, 0.7, 0.4))
+    page.wait_for_selector("#probed:has-text('Under the pointer: x 0.7')")
+    assert page.locator("#probe").evaluate(style) == "dotted"
+    assert len(heights) > 1 and places == {reader.plot(0).evaluate(place)}
+    page.mouse.move(0, 0)
+    page.wait_for_selector("#probed:has-text('Chosen: x 0.1, y 0.1')")
+
+
 def test_a_hole_in_the_data_shows_whatever_the_slice(reader, room):
     reader.type(0.1, 0.1, MODES[0])
     coverage = reader.page.locator("#coverage .plot[aria-label$='too few data by x and y']")
@@ -182,6 +238,11 @@ def test_it_fits_a_phone_and_a_tap_chooses(browser, room):
         assert len(heights) > 20 and min(filter(None, heights)) >= 7
         page.touchscreen.tap(*reader.pixel(0, 0.9, 0.1))
         page.wait_for_function("document.getElementById('state-0').value === '0.9'")
+        for index in (0, 1):
+            reader.pixel(index, 0, 0)
+            for part in ("#probed", "#shown-bounds", "#shown-action"):
+                box = page.locator(part).bounding_box()
+                assert 0 < box["y"] < PHONE["viewport"]["height"] - box["height"]
 
 
 def test_a_notebook_explores_in_a_frame(browser, room, tmp_path):
@@ -256,8 +317,12 @@ def test_the_action_follows_the_formulas_progress(errand):
     reader, result, folder = errand
     reader.choose(property="tour")
     offered = reader.page.locator("#progress option").evaluate_all("all => all.map(e => [e.text, e.value])")
-    names = [name for name, _ in offered]
-    assert {*names, "met", "failed"} == set(result.answers["tour"].progress.names) and len(names) > 3
+    every = result.answers["tour"].progress.names
+    names = [every[int(row)] for _, row in offered]
+    assert {*names, "met", "failed"} == set(every) and len(names) > 3
+    words = {name: f"once the property is {name}" for name in every} | dict(zip(names, dict(offered)))
+    assert offered[0][0] == 'before reaching "goal", with 4 steps left' and len(dict(offered)) == len(names)
+    assert not any("F<=" in text for text in words.values())
     shown = reader.page.evaluate(READ_ALL, [CENTRES, "progress", [value for _, value in offered]])
     policy = pl.read_csv(folder / "policy.csv", infer_schema_length=None).filter(
         pl.col("progress").is_in(names), pl.col("state") < 10, property="tour"
@@ -266,7 +331,7 @@ def test_the_action_follows_the_formulas_progress(errand):
     for row in policy.iter_rows(named=True):
         facts = shown[row["state"]][names.index(row["progress"])]
         assert facts["action"].split("; already")[0] == (row["action"] or "none has enough data")
-        assert facts["progress"] == row["next_progress"]
+        assert facts["progress"] == words[row["next_progress"]]
 
 
 def test_with_one_variable_a_click_chooses_the_cell_and_the_step(errand):
@@ -284,8 +349,9 @@ def test_bounds_from_runs_show_only_within_the_initial_set(errand):
     reader, result, _ = errand
     reader.choose(property="bill")
     start = result.answers["bill"].start
-    assert is_rounded_outwards(reader.type(0.55)["start"], start.lower, start.upper, by=0.1)
-    assert "start" not in reader.type(0.56)
+    there, beside = reader.type(0.55), reader.type(0.56)
+    assert is_rounded_outwards(there["bounds"], start.lower, start.upper, by=0.1)
+    assert there["rest"].startswith(beside["bounds"]) and "rest" not in beside
 
 
 def test_a_cost_keeps_its_own_scale(errand):
@@ -295,7 +361,7 @@ def test_a_cost_keeps_its_own_scale(errand):
     assert bounds["lower"].min() < -1 and bounds["upper"].max() > 1
     shown = reader.page.evaluate(READ_ALL, [CENTRES, "step", [0]])
     for (facts,), lower, upper in zip(shown, bounds["lower"], bounds["upper"], strict=True):
-        assert is_rounded_outwards(facts["bounds"], lower, upper, by=0.1)
+        assert is_rounded_outwards(facts.get("rest", facts["bounds"]), lower, upper, by=0.1)
 
 
 def test_the_storm_box_runs_as_copied_and_prints_what_the_page_names(errand):

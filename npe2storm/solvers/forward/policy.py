@@ -58,6 +58,13 @@ class LearnedPolicy:
         network = Network(np.zeros(variables), np.ones(variables), (layer,))
         return cls((Stage(Senses(np.zeros(variables), np.zeros(0, int)), network),))
 
+    @property
+    def only_action(self) -> int | None:
+        """If it is `always` the same."""
+        last = [stage.network.layers[-1] for stage in self.stages]
+        best = {int(layer[-1].argmax()) for layer in last}
+        return best.pop() if len(best) == 1 and not any(layer[:-1].any() for layer in last) else None
+
     def stage(self, step: int) -> Stage:
         return self.stages[min(max(step - self.first, 0), len(self.stages) - 1)]
 

@@ -45,7 +45,8 @@ class Chart {
     this.plot = element("div", { className: "plot", role: "img" });
     this.key = element("ul", { className: "key" });
     this.caption = element("figcaption");
-    this.figure = element("figure", {}, ...heading, this.plot, this.key, this.caption);
+    this.gist = element("p", { className: "gist" });
+    this.figure = element("figure", {}, ...heading, this.plot, this.gist, this.key, this.caption);
     parent.append(this.figure);
     Chart.all.add(this);
     new ResizeObserver(() => this.fit()).observe(this.figure);

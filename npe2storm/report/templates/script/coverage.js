@@ -8,10 +8,10 @@ class CoverageMaps {
       actions === 1
         ? "cells with too few data"
         : `${report.grid.axes.length > 2 ? "pairs of a cell and an action" : "actions"} with too few data`;
-    const layers = [{ title: "samples", of: report.samples, colours: SHADES, whole: true }];
+    const layers = [{ title: "number of samples", of: report.samples, colours: SHADES, whole: true }];
     if (report.hasHoles) {
       const of = (cell) => actions - report.tried(cell);
-      layers.push({ title: lacking, of, colours: ["#ffffff", "#8a8a8a"], whole: true });
+      layers.push({ title: `number of ${lacking}`, of, colours: ["#ffffff", "#8a8a8a"], whole: true });
     }
     this.report = report;
     this.panels = layers.map((layer) => {

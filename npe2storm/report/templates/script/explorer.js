@@ -8,6 +8,7 @@ const ARROWS = {
 };
 
 const MOST_PAINTED = 1e6; // places
+const SAME_SPOT = 10; // pixels
 
 class Explorer {
   /** `onView(answer, plane)` is called when either of them changes. */
@@ -36,20 +37,39 @@ class Explorer {
     const select = element("select", { id: `layer-${index}`, oninput: () => this.refresh() });
     const panel = { select };
     const pointer = {
-      onPoint: (place, row) => this.read(this.cells[place], row),
+      // Plotly also reports a pointer at rest, whenever the map is drawn anew.
+      onPoint: (place, row) => this.isPointing && this.read(this.cells[place], row),
       onLeave: () => this.read(),
       onPick: (place, row) => {
         if (row !== undefined) byId("step").value = row;
         this.choose(this.cells[place]);
       },
+      onReset: () => setTimeout(() => this.undo()), // once Plotly has reported the second click
     };
     panel.map = new StateMap(byId("maps"), pointer, element("label", {}, "Show ", select));
     Object.assign(panel.map.plot, {
       tabIndex: 0,
       role: "application",
       onkeydown: (event) => this.press(event),
+      onpointermove: (event) => (this.isPointing = event.pointerType !== "touch"),
+      onpointerdown: (event) => this.touch(event, panel.map.plot),
     });
     return panel;
+  }
+
+  /** Plotly keeps a click from giving the focus. A click may also turn out to be half of a double one. */
+  touch({ x, y }, plot) {
+    plot.focus({ preventScroll: true, focusVisible: false });
+    const { cell, point } = this;
+    this.touches = [this.touches?.[1], { x, y, cell, point, step: byId("step").value }];
+  }
+
+  /** A double click zooms out, and chooses nothing. */
+  undo() {
+    const [first, second] = this.touches;
+    if (!first || Math.hypot(first.x - second.x, first.y - second.y) > SAME_SPOT) return;
+    byId("step").value = first.step;
+    this.choose(first.cell, first.point);
   }
 
   open(answer) {
@@ -117,6 +137,7 @@ class Explorer {
 
   /** The numbers change at once. The maps follow once a frame, however fast a slider moves. */
   refresh() {
+    this.isPointing = false;
     this.fields.show(this.point, this.cell);
     this.read();
     byId("maps").ariaBusy = "true";
@@ -127,19 +148,21 @@ class Explorer {
     });
   }
 
-  /** Of the cell under the pointer, or else of the chosen one. */
-  read(pointed, row = this.row) {
-    const { answer, report } = this;
-    const stray =
-      pointed === undefined && this.grid.axes.find((axis, index) => !axis.takes(this.point[index]));
+  /** Of the cell under the pointer, or else of the chosen state. */
+  read(cell = this.cell, row = this.row) {
+    const { answer, report, grid } = this;
+    const isPointed = cell !== this.cell || row !== this.row;
+    const point = isPointed ? grid.middle(cell) : this.point;
+    const stray = grid.axes.find((axis, index) => !axis.takes(point[index]));
     if (answer.policy) byId("step-text").textContent = rowText(answer.policy, this.row);
-    byId("caveat").textContent =
-      stray || pointed !== undefined ? "" : caveatOf(report, this.point, this.cell);
+    byId("probe").classList.toggle("pointed", isPointed);
+    byId("probed").textContent = isPointed
+      ? `Under the pointer: ${grid.pointText(point)}. Click to choose it.`
+      : `Chosen: ${grid.pointText(point)}`;
+    byId("caveat").textContent = stray || isPointed ? "" : caveatOf(report, point, cell);
     const facts = stray
       ? [["bounds", capital(answer.quantity), `nothing is claimed: ${stray.name} takes no such value here`]]
-      : factsOf(report, answer, pointed ?? this.cell, row);
-    if (pointed === undefined && !stray && this.isAtStart)
-      facts.splice(2, 0, ["start", "Initial set", answer.start.text]);
+      : factsOf(report, answer, { cell, point, isStart: !isPointed && this.isAtStart }, row);
     showFacts(byId("readout"), facts);
   }
 
@@ -176,7 +199,8 @@ class Explorer {
           regions: this.regions,
           rows,
           answer,
-          stretch: stretch && isOpen,
+          isOpen: layer.whole ? undefined : isOpen,
+          stretch,
         });
         panel.map.caption.textContent = this.captionOf(layer, row, behind);
         panel.picture = picture;
@@ -185,10 +209,10 @@ class Explorer {
     }
   }
 
-  /** Whether bounds from runs hold for the chosen state, beside its cell's. */
+  /** Whether the start's own claim holds for the chosen state. */
   get isAtStart() {
     const [lo, hi] = this.answer.start?.box ?? [];
-    return lo && this.point.every((value, index) => lo[index] <= value && value <= hi[index]);
+    return this.answer.start?.everywhere && this.point.every((value, index) => lo[index] <= value && value <= hi[index]);
   }
 
   /** With one variable, a map has room for all of a policy's steps. */
@@ -212,6 +236,7 @@ class Explorer {
       parts.push(
         `Of the ${plane.depth} cells behind each place, the one ${byId("behind").selectedOptions[0].text}.`,
       );
+    if (layer.byRow && answer.policy.landing && row !== 0) parts.push("It may change within a cell; this is at the centres.");
     if (layer.byRow && answer.policy.rows < answer.policy.allRows) {
       parts.push(
         `This page holds ${answer.policy.rows} of the policy's ${answer.policy.allRows} rows; policy.csv has all.`,

@@ -48,9 +48,10 @@ class Axis {
     return cell >= 0 && (!this.listed || value === this.only[cell]);
   }
 
-  cellText(cell) {
-    const span = cell in this.only ? [this.only[cell]] : this.lines.slice(cell, cell + 2);
-    const text = this.labels[cell] ?? span.map((end) => short(end, this.digits)).join(" to ");
+  /** Of one cell, or of those up to the `last`. */
+  cellText(cell, last = cell) {
+    const span = new Set([this.only[cell] ?? this.lines[cell], this.only[last] ?? this.lines[last + 1]]);
+    const text = this.labels.slice(cell, last + 1).join(" or ") || [...span].map((end) => short(end, this.digits)).join(" to ");
     return `${this.name} ${text} ${this.unit}`.trimEnd();
   }
 }
@@ -65,6 +66,11 @@ class Grid {
     }
   }
 
+  /** Of a point within the ranges. */
+  cellOf(point) {
+    return this.axes.reduce((cell, axis, index) => cell + axis.cellOf(point[index]) * axis.stride, 0);
+  }
+
   position(cell, axis) {
     return Math.floor(cell / axis.stride) % axis.cells;
   }
@@ -76,6 +82,11 @@ class Grid {
 
   middle(cell) {
     return this.axes.map((axis) => axis.middle(this.position(cell, axis)));
+  }
+
+  pointText(point) {
+    const text = ({ name, labels, unit }, index) => `${name} ${labels[point[index]] ?? point[index]} ${unit}`;
+    return this.axes.map((axis, index) => text(axis, index).trimEnd()).join(", ");
   }
 
   cellText(cell, axes = this.axes) {

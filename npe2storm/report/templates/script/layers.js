@@ -53,13 +53,17 @@ function layersOf(report, answer) {
       colourOf: (i) => VERDICT_COLOURS[VERDICTS[i]],
     };
   }
+  if (answer.theirs?.bounds) {
+    const value = answer.theirs.bounds[Number(answer.assured === "upper")];
+    layers.theirs = { title: `${answer.assured} bound under the controller`, value, range: answer.range, colours: SHADES };
+  }
   if (answer.policy) Object.assign(layers, policyLayers(report, answer));
   if (report.samples)
-    layers.samples = { title: "samples", value: report.samples, colours: SHADES, whole: true };
+    layers.samples = { title: "number of samples", value: report.samples, colours: SHADES, whole: true };
   if (report.actions.names.length > 1) {
     const range = [0, report.actions.names.length];
     layers.tried = {
-      title: "actions with enough data",
+      title: "number of actions with enough data",
       value: report.tried,
       range,
       colours: SHADES,
@@ -84,6 +88,7 @@ function policyLayers(report, answer) {
       title: "action",
       value: (cell, row) => (settled(cell, row) ? count : chosen(cell, row)),
       names: [...actions.names, "already decided"],
+      settled: count,
       colourOf: (i) => (i === count ? "#ffffff" : count > FEW_COLOURS.length ? hue(i) : FEW_COLOURS[i]),
     },
   };

@@ -4,17 +4,22 @@ const MOST_IN_KEY = 26;
 const WIDEST_CANVAS = 8192;
 
 class StateMap extends Chart {
-  /** `onPoint(place, row)` is called for where the pointer is, and `onPick` for where it clicks. */
-  constructor(parent, { onPoint, onPick, onLeave }, ...heading) {
+  /** `onPoint(place, row)` is called for where the pointer is, `onPick` for where it clicks, and
+   * `onReset()` for a double click. */
+  constructor(parent, { onPoint, onPick, onLeave, onReset }, ...heading) {
     super(parent, 0.8, ...heading);
-    Object.assign(this, { onPoint, onPick, onLeave });
+    Object.assign(this, { onPoint, onPick, onLeave, onReset });
   }
 
   /** `values` has one for each place, or with a number of `rows` for each place and step. With `stretch`,
-   * the scale spans only the values of the places that it accepts. */
-  show({ layer, plane, values, regions, rows, answer, stretch = null }) {
+   * the scale spans only the values of the places that `isOpen` accepts. */
+  show({ layer, plane, values, regions, rows, answer, isOpen = () => true, stretch = false }) {
     this.plane = plane;
     const isCurve = !plane.up && !layer.byRow && !layer.names;
+    const gist = isCurve && layer.band ? {} : gistOf(layer, plane, values, rows, isOpen);
+    this.gist.textContent = gist.text ?? "";
+    this.figure.classList.toggle("said", Boolean(gist.isAll));
+    stretch = (stretch || gist.isFlat) && isOpen;
     const { traces, yaxis, key } = isCurve
       ? curve(layer, plane, values, answer, stretch)
       : painting(layer, plane, values, rows, stretch);
@@ -41,9 +46,10 @@ class StateMap extends Chart {
       const [row, column] = event.points[0].pointNumber;
       action?.(this.plane.up ? row * this.plane.width + column : column, hasRows ? row : undefined);
     };
-    for (const name of ["hover", "click", "unhover"]) this.plot.removeAllListeners(`plotly_${name}`);
+    for (const name of ["hover", "click", "unhover", "doubleclick"]) this.plot.removeAllListeners(`plotly_${name}`);
     this.plot.on("plotly_hover", located(this.onPoint));
     this.plot.on("plotly_click", located(this.onPick));
+    this.plot.on("plotly_doubleclick", () => this.onReset?.());
     this.plot.on("plotly_unhover", () => this.onLeave?.());
   }
 

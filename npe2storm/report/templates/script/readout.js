@@ -1,21 +1,24 @@
-// All that is known of one cell, in words.
+// All that is known of one state, in words.
 
-/** Each fact is a key for the element, a heading and a text. */
-function factsOf(report, answer, cell, row) {
-  const { grid, actions } = report;
+/** Each fact is a key for the element, a heading and a text. At a start, the claim is the start's own. */
+function factsOf(report, answer, place, row) {
+  const [{ grid, actions }, { cell }] = [report, place];
+  const start = place.isStart ? answer.start : null;
   const afresh = row && answer.policy ? ", for a run that starts here afresh" : "";
-  const facts = [
-    ["bounds", capital(answer.quantity), boundsText([answer.lower, answer.upper], cell) + afresh],
-    ["guarantee", "Guarantee", answer.guarantee],
-  ];
-  if (answer.verdict) facts.push(["verdict", "Verdict", VERDICTS[answer.verdict(cell)]]);
-  if (answer.policy) facts.push(...policyFacts(report, answer, cell, row));
-  facts.push([
-    "estimate",
-    "Estimate",
-    answer.unknown(cell) ? "none" : `${decimal(answer.estimate(cell))}, with no guarantee`,
-  ]);
-  if (answer.model) {
+  const bounds = boundsText([answer.lower, answer.upper], cell);
+  const facts = [["bounds", capital(answer.quantity), (start?.bounds ?? bounds) + afresh]];
+  const verdict = start ? start.verdict : VERDICTS[answer.verdict?.(cell)];
+  if (verdict) facts.push(["verdict", "Verdict", verdict]);
+  if (answer.policy) facts.push(...policyFacts(report, answer, place, row));
+  const theirs = (start && answer.theirs?.start) || (answer.theirs?.bounds && boundsText(answer.theirs.bounds, cell));
+  if (theirs) facts.push(["theirs", "The controller", theirs]);
+  const estimate = start?.estimate ?? (answer.unknown(cell) ? null : decimal(answer.estimate(cell)));
+  facts.push(
+    ["guarantee", "Guarantee", (start ?? answer).guarantee],
+    ["estimate", "Estimate", estimate === null ? "none" : `${estimate}, with no guarantee`],
+  );
+  if (start) facts.push(["rest", "Rest of the cell", `${bounds}; ${answer.guarantee}`]);
+  else if (answer.model) {
     const aside = answer.usesModel ? "" : ", which this answer does not use; no guarantee";
     facts.push(["model", report.checker, `${boundsText(answer.model, cell)} on the interval model${aside}`]);
   }
@@ -35,16 +38,16 @@ function factsOf(report, answer, cell, row) {
   return facts;
 }
 
-function policyFacts(report, answer, cell, row) {
-  const { progress, allowed, cost, rule } = answer.policy;
+function policyFacts(report, answer, place, row) {
+  const [{ progress, allowed, cost, rule }, { cell }] = [answer.policy, place];
   const [names, index] = [report.actions.names, row * report.grid.cells + cell];
   const named = (action) => names[action] ?? "none has enough data";
   const aside = isSettled(report, answer, cell, row) ? "; already decided, so any will do" : "";
   const heading = progress ? "Action" : `Action ${rowText(answer.policy, row)}`;
-  const facts = [["action", heading, named(answer.policy.action(index)) + aside]];
+  const facts = [["action", heading, named(actionAt(report, answer, place, row)) + aside]];
   if (allowed)
     facts.push(["allowed", "Allowed", allowedActions(report, answer, cell, row).join("; ") || "none"]);
-  if (progress) facts.push(["progress", "Then remains", progress.names[progress.after(index)]]);
+  if (progress) facts.push(["progress", "Next step", progress.names[progress.after(index)]]);
   if (cost)
     facts.push(["cost", "Cost", `${boundsText(cost.bounds, cell)}, the expected total of "${cost.name}"`]);
   if (rule)
@@ -70,7 +73,5 @@ function caveatOf({ grid, regions }, point, cell) {
 function showFacts(list, facts) {
   const pair = ([key, heading, text]) =>
     element("div", {}, element("dt", {}, heading), element("dd", { id: `shown-${key}` }, text));
-  // It never shrinks, or the map below would jump under the pointer.
-  list.style.minHeight = `${list.offsetHeight}px`;
   list.replaceChildren(...facts.map(pair));
 }

@@ -1,7 +1,12 @@
 // A property's runs: on the chosen axes, and each variable and input against the step.
 
 const OUTCOME_COLOURS = { "met the property": BLUE, "reached the horizon": BLUE, "failed it": "#e0561b" };
-const outcomeColour = (outcome) => OUTCOME_COLOURS[outcome] ?? "#777777";
+const THEIR_COLOURS = { "met the property": "#009e73", "reached the horizon": "#009e73", "failed it": "#9b3fb5" };
+
+function runStyle({ outcome, theirs, picked }) {
+  const color = (theirs ? THEIR_COLOURS : OUTCOME_COLOURS)[outcome] ?? (theirs ? "#b89b72" : "#777777");
+  return { color, width: picked ? 2.2 : 1.3, dash: picked ? "dot" : "solid" };
+}
 
 class RunCharts {
   constructor(section, report) {
@@ -11,23 +16,43 @@ class RunCharts {
   show(answer, plane) {
     const { runs } = answer;
     this.charts.splice(0).forEach((chart) => chart.remove());
-    this.section.hidden = !runs;
-    if (!runs) return;
+    this.section.hidden = !runs.length;
+    if (!runs.length) return;
+    const isCompared = runs.some((run) => run.theirs);
+    const under = isCompared ? " under our policy and the controller" : answer.hasPolicy ? " under the policy" : "";
     byId("runs-title").textContent =
-      `${runs.length} runs${answer.hasPolicy ? " under the policy" : ""}` +
-      (this.report.answers.length > 1 ? ` (${answer.name})` : "");
-    const tally = new Map();
-    for (const { outcome } of runs) tally.set(outcome, (tally.get(outcome) ?? 0) + 1);
-    const key = [...tally].map(([outcome, n]) => ({
-      name: `${n} ${outcome}`,
-      colour: outcomeColour(outcome),
-      stroke: "solid",
+      counted(runs.length, "run") + under + (this.report.answers.length > 1 ? ` (${answer.name})` : "");
+    byId("runs-source").textContent = this.source(runs);
+    const whose = (run) => (isCompared ? (run.theirs ? "the controller: " : "our policy: ") : "");
+    const kinds = new Map();
+    for (const run of runs) {
+      const kind = [run.theirs, run.picked, run.outcome].join();
+      kinds.set(kind, [run, (kinds.get(kind)?.[1] ?? 0) + 1]);
+    }
+    const key = [...kinds.values()].map(([run, n]) => ({
+      name: `${whose(run)}${n} ${run.picked ? "picked out: " : ""}${run.outcome}`,
+      colour: runStyle(run).color,
+      stroke: run.picked ? "dotted" : "solid",
     }));
     if (plane?.up) this.paths(runs, plane, key);
     this.report.grid.axes.forEach((axis, index) =>
-      this.variable(runs, axis, index, this.charts.length ? [] : key),
+      this.variable(answer, axis, index, this.charts.length ? [] : key),
     );
-    if (answer.hasPolicy) this.inputs(runs);
+    byId("run-inputs").textContent = this.inputs(answer, isCompared).join(" ");
+  }
+
+  source(runs) {
+    const [first] = runs.filter((run) => !run.picked);
+    const random = this.report.hasDisturbances ? ", with disturbances at random" : "";
+    const parts = [];
+    if (first?.real) parts.push("These are the first of the real runs that were counted.");
+    else if (first) {
+      parts.push(`Drawn from a law fitted to the samples, not from the real system${random}. They show what happens, and prove nothing.`);
+      if (runs.some((run) => run.theirs)) parts.push("The controller's are real.");
+    }
+    if (runs.some((run) => run.picked))
+      parts.push("The dotted ones are real runs, picked out because they broke the property.");
+    return parts.join(" ");
   }
 
   add() {
@@ -38,13 +63,13 @@ class RunCharts {
   paths(runs, plane, key) {
     const [across, up] = [plane.across, plane.up].map((axis) => this.report.grid.axes.indexOf(axis));
     const regions = regionsOn(this.report, plane, null);
-    const traces = runs.map(({ states, outcome }) => {
-      const color = outcomeColour(outcome);
-      const marker = { color, size: states[0].map((_, step) => (step ? 0 : 8)), line: { width: 0 } };
+    const traces = runs.map((run) => {
+      const [{ states }, style] = [run, runStyle(run)];
+      const marker = { color: style.color, size: states[0].map((_, step) => (step ? 0 : 8)), line: { width: 0 } };
       return line(
         states[across],
         states[up],
-        { color, width: 1.3 },
+        style,
         { mode: "lines+markers", marker, opacity: 0.8 },
       );
     });
@@ -54,16 +79,18 @@ class RunCharts {
     chart.caption.textContent = "A dot marks each start.";
   }
 
-  variable(runs, axis, index, key) {
+  /** With the limits that the property has. The range is one of them only if it says so, or a run leaves it. */
+  variable({ runs, labels, atStake }, axis, index, key) {
     const [least, greatest] = extent(runs.flatMap((run) => run.states[index]));
     const reach = greatest - least; // a border further off than this would flatten the runs
     const [shapes, edges] = [[], []];
-    const borders = this.report.regions.map((region) => [
+    const borders = this.report.regions.filter(({ name }) => labels.includes(name)).map((region) => [
       region.name,
       region.sides[index],
       regionColour(this.report, region),
     ]);
-    if (axis.edge === "leave" && !axis.listed)
+    const isLeft = least < axis.lines[0] || greatest > axis.lines.at(-1);
+    if (axis.edge === "leave" && !axis.listed && (isLeft || (labels.includes("outside") && atStake.includes(axis.name))))
       borders.unshift(["the range", [axis.lines[0], axis.lines.at(-1)], "#999999"]);
     for (const [name, sides = [], colour] of borders) {
       const near = sides.filter((side) => least - reach < side && side < greatest + reach);
@@ -87,31 +114,42 @@ class RunCharts {
     );
   }
 
-  /** An action lasts until the next step. */
-  inputs(runs) {
-    const { names, inputs } = this.report.actions;
-    const held = (run) => run.actions.concat(run.actions.slice(-1));
-    for (const input of inputs) {
-      this.series(runs, titled(input), (run) => held(run).map((i) => input.values[i]), "hv", {
-        yaxis: axisLayout(titled(input)),
-      });
+  /** Draws those that a chart suits, and returns a sentence for each of the others. */
+  inputs({ runs, onlyAction }, isCompared) {
+    const { names, inputs } = this.report.plant;
+    const columns = inputs.map((input, index) => [titled(input), index + 1, short]);
+    if (!inputs.length) columns.push(["the action", 0, (index) => names[index]]);
+    const said = onlyAction === null ? [] : [`The policy is constant: it always takes ${names[onlyAction]}.`];
+    for (const [title, column, named] of columns) {
+      const valuesOf = (run) => run.taken[column].filter((value) => value !== null && (column || value >= 0));
+      const drawn = [];
+      for (const theirs of onlyAction === null ? [false, true] : [true]) {
+        const own = runs.filter((run) => run.theirs === theirs && run.taken && valuesOf(run).length);
+        const opening = isCompared ? `Under ${theirs ? "the controller" : "our policy"}` : "In these runs";
+        const gist = own.length && seriesGist(`${opening}, ${title}`, own.map(valuesOf), named);
+        if (gist) said.push(gist);
+        else drawn.push(...own);
+      }
+      if (!drawn.length) continue;
+      const tickvals = [...new Set(drawn.flatMap(valuesOf))];
+      const ticks = column ? {} : { tickvals, ticktext: tickvals.map((index) => literal(names[index])) };
+      // An action lasts until the next step.
+      const held = (run) => run.taken[column].concat(run.taken[column].slice(-1));
+      this.series(drawn, capital(title), held, "hv", { yaxis: axisLayout(column ? title : "action", ticks) });
     }
-    if (inputs.length) return;
-    const tickvals = [...new Set(runs.flatMap((run) => run.actions))];
-    const yaxis = axisLayout("action", { tickvals, ticktext: tickvals.map((i) => literal(names[i])) });
-    this.series(runs, "The action", held, "hv", { yaxis });
+    return said;
   }
 
   series(runs, title, valuesOf, shape, layout, key) {
     const traces = runs.map((run) => {
-      const [values, style] = [valuesOf(run), { color: outcomeColour(run.outcome), width: 1.3, shape }];
+      const [values, style] = [valuesOf(run), { ...runStyle(run), shape }];
       return line([...values.keys()], values, style, {
         opacity: 0.7,
         mode: values.length > 1 ? "lines" : "markers",
-        marker: style,
+        marker: { color: style.color },
       });
     });
-    const last = Math.max(...runs.map((run) => run.actions.length));
+    const last = Math.max(...runs.map((run) => run.states[0].length - 1));
     this.add().draw(`${title} along the runs`, traces, { xaxis: stepLayout(last), ...layout }, key);
   }
 }
