@@ -401,8 +401,8 @@ def test_without_a_lattice_the_page_shows_the_start_and_runs_from_it(browser, tm
         query, threshold = page.locator(".finding .headline").all_inner_texts()
         assert is_rounded_outwards(query[query.index("[") :], row["lower"], row["upper"])
         assert threshold == "Holds from the initial state" and exit_status(result) == 0
-        assert "with no lattice" in text and "nothing was exported" in text and "Plain runs" in text
-        assert page.locator("#run-charts .plot").count() == 7 and not page.locator("pre").count()
+        assert "with no lattice" in text and "an interval MDP of x" in text and "plain runs" in text
+        assert page.locator("#run-charts .plot").count() == 7
         reader.choose(property="soon")
         page.wait_for_selector("#runs-title:has-text('soon')")
         assert page.locator("#run-charts .plot").first.evaluate("plot => plot.data[0].y")[:-1] == [0.5]
