@@ -302,3 +302,15 @@ def test_dtcontrol_learns_the_policy(kind, tmp_path):
         allowed = policy.allowed(x, step, policy.progress and policy.progress.names[before])
         found = sorted(float(label.strip("(").split(",")[0]) for label in node["actual_label"])
         assert not allowed or found == [{"left": -0.1, "right": 0.1}[name] for name in allowed]
+
+
+def test_a_near_tie_between_large_sums_falls_as_in_c(tmp_path):
+    """Far from where it was trained, an affine policy's terms are large, and cancel along its border."""
+    rng, domain = np.random.default_rng(0), Grid(tuple(axis_over(name, -1e5, 1e5) for name in "xyzw"))
+    layer = np.c_[np.zeros(5), rng.normal(size=5)].astype(np.float32)
+    stage = Stage(Senses(np.zeros(4), np.zeros(0, int)), Network(np.zeros(4), np.ones(4), (layer,)))
+    learned = Learned(LearnedPolicy((stage,)), domain, (START, START), None, (), {})
+    policy = NetworkPolicy.of(learned, Actions.named("ab"), 1, (), "")
+    x, (*weights, bias) = rng.normal(0, 1e4, (20_000, 4)), layer[:, 1].astype(float)
+    x -= np.outer(x @ weights + bias, weights) / np.dot(weights, weights)
+    assert np.array_equal(Deployed(policy, tmp_path)(x[:, None])[0][:, 0], policy.indices(x, 0))

@@ -39,7 +39,8 @@ class Network:
         batch, on any machine, and in a deployed controller."""
         logits = np.ascontiguousarray(self(x).T)
         top = logits.max(0)
-        is_near = logits >= top - NEAR_TIE * (1 + np.abs(top))
+        size = 1 + np.abs(top) + np.abs(self._unit(x)) @ np.ones(x.shape[1], np.float32)  # terms may cancel
+        is_near = logits >= top - NEAR_TIE * size
         best, tied = np.arange(len(logits)) @ is_near, np.flatnonzero(is_near.sum(0) != 1)
         for part in chunks(len(tied), 512) if len(tied) else ():  # only these need the slow sums
             units = self._unit(x[tied[part]])
