@@ -165,6 +165,9 @@ def by_playing(problem: Problem, budget: Source, job: Job) -> Result:
     questions = Questions(problem, problem.properties)
     with job.timed("runs"), located(problem.source, "data"):
         policies = played_policies(questions, budget)
+        questions = Questions(
+            problem, problem.properties, budget.data or None
+        )  # a reward's range may have grown
         proofs = questions.proved(budget, policies)
         if len(proofs) < len(problem.properties):
             raise InputError("the samples are too few to play whole episodes; give more")

@@ -101,7 +101,8 @@ class Calls(Budget):
             return y
         # So many calls meet a rare event that strikes all the states of one.
         size = int(np.clip(self.calls // MOST_TRIALS, 2 * FEW_COPIES, LARGEST_CALL))
-        size = size if self.simulator.vectorized else ONE_STATE_BLOCK
+        if not self.simulator.vectorized:  # a small budget is a slow simulator's, which workers should share
+            size = max(size // 10, ONE_STATE_BLOCK)
         order, index = self.rng.permutation(len(x)), action if action.ndim == 1 else np.zeros(len(x), int)
         blocks = [
             block

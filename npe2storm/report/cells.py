@@ -17,7 +17,7 @@ def holds_initially(result: Result, answer: Answer) -> bool | None:
     """Whether the property is shown to hold from every start; None for a query."""
     if is_query(result.problem.properties[answer.name].formula):
         return None
-    if answer.start and answer.start.verdict in ("holds", "fails"):  # it may decide what the cells do not
+    if answer.start:
         return answer.start.verdict == "holds"
     counts = verdict_counts(result, answer)
     return counts is not None and counts["holds"] == len(result.space.initial)

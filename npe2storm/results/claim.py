@@ -134,7 +134,7 @@ def join(own: Claim, other: Claim, takes: Side | None = None) -> Claim:
         joined = joined if own.upper >= other.upper else _widened(joined, "upper", other)
         outcome = "The bounds for the start hold both."
     if takes:
-        joined = _with_side(joined, takes, replace(joined, lower=own.range[0], upper=own.range[1]))
+        joined = _with_side(joined, takes, replace(joined, lower=other.range[0], upper=other.range[1]))
     note = CONTRADICTED.format(SOURCES[own.sources[0]], SOURCES[other.sources[0]], outcome)
     return replace(joined, notes=(*own.notes, note))
 

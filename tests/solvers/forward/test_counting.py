@@ -1,5 +1,7 @@
 """Proofs by plain runs, against the binomial law and closed forms."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -9,6 +11,7 @@ from scipy.stats import binom, binomtest
 from npe2storm import make_problem, run
 from npe2storm.pctl.evaluate import verdict_of
 from npe2storm.pctl.parser import parse
+from npe2storm.report.summary import exit_status
 from npe2storm.solvers.forward.counting import chance_bounds
 
 
@@ -76,6 +79,13 @@ def test_rare_endless_runs_do_not_take_the_calls_of_the_others():
         tables = {"regions": {"goal": "0.5 <= x <= 1"}, "data": data}
         start = solved('P=? [ !"outside" U "goal" ]', 0, **tables).answers["p"].start
         assert start.lower - 0.005 < 0.4995 < start.upper + 0.005 < start.lower + 0.04
+
+
+def test_the_model_beside_a_proof_decides_nothing():
+    result = solved('P>=0.97 [ G<=50 !"outside" ]', 1500, lambda x, u, rng: rng.normal(0, 0.1, x.shape))
+    answer = result.answers["p"]
+    sure = replace(answer, verdict=np.full(answer.lower.shape, "holds"))
+    assert answer.start.verdict == "undecided" and exit_status(replace(result, answers={"p": sure})) == 1
 
 
 def test_the_samples_that_it_asks_for_decide_a_threshold():
