@@ -35,24 +35,14 @@ SLIPS = {
 
 
 def load_problem(problem: Problem | Path | str, *settings: str) -> Problem:
-    """From a problem file, a folder that has a problem.toml, or the name of a shipped example. Each of the
-    `settings` changes a key, as in "state.x.cells=40"."""
+    """From a problem file, a folder that has a problem.toml, or the name of a shipped example, alone or as in
+    "anaesthesia/equations.toml". Each of the `settings` changes a key, as in "state.x.cells=40"."""
     if isinstance(problem, Problem):
         return problem.rebuild(_overridden(problem.keys, settings)) if settings else problem
     path = _find(Path(problem).expanduser())
-    if path.suffix != ".toml" and _holds_data(path):
-        raise InputError(f"{path} holds data; draft a problem file for it with `npe2storm init {path}`")
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than a problem file's limit of {MAX_BYTES >> 20} MiB")
-    text = decoded(path.read_bytes(), path)
-    try:
-        keys = tomllib.loads(text)
-    except RecursionError:
-        raise InputError(
-            f"{path} has brackets nested too deeply; a problem needs at most three levels"
-        ) from None
-    except ValueError as error:
-        raise InputError(f"{path}: {error}{_mend(str(error), text)}") from None
+    keys = _read(path)
+    if "base" in keys:
+        keys = _on_base(keys, path)
     if settings:
         with located(str(path), ""):
             written = ProblemFile.model_validate(keys)
@@ -82,6 +72,36 @@ def load_transitions(problem: Problem | Path | str, executor: Executor | None = 
     return data
 
 
+def _read(path: Path) -> dict[str, Any]:
+    if path.suffix != ".toml" and _holds_data(path):
+        raise InputError(f"{path} holds data; draft a problem file for it with `npe2storm init {path}`")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is larger than a problem file's limit of {MAX_BYTES >> 20} MiB")
+    text = decoded(path.read_bytes(), path)
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise InputError(
+            f"{path} has brackets nested too deeply; a problem needs at most three levels"
+        ) from None
+    except ValueError as error:
+        raise InputError(f"{path}: {error}{_mend(str(error), text)}") from None
+
+
+def _on_base(keys: dict[str, Any], path: Path) -> dict[str, Any]:
+    """The base lies in the same folder, so that the paths within both files mean the same."""
+    own, names = dict(keys), [each.name for each in path.parent.glob("*.toml") if each != path]
+    if (name := own.pop("base")) not in names:
+        raise InputError(
+            f"{path}: base: {name!r} is no other TOML file in its folder; {suggest(str(name), names)}"
+        )
+    if "base" in (base := _read(path.with_name(name))):
+        raise InputError(f"{path}: base: {name} has a base itself; name that one")
+    replaced = {table.lower() for table in own}
+    kept = {table: entry for table, entry in base.items() if table.lower() not in replaced}
+    return kept | {table: entry for table, entry in own.items() if entry != {}}
+
+
 def _overridden(written: ProblemFile, settings: tuple[str, ...]) -> dict[str, Any]:
     keys = written.as_given()
     for setting in settings:
@@ -102,6 +122,8 @@ def _find(given: Path) -> Path:
             return path
     if name := example_name(str(given)):
         return example_folder(name) / PROBLEM_FILE
+    if (name := example_name(str(given.parent))) and (path := example_folder(name) / given.name).is_file():
+        return path
     if given.suffix or len(given.parts) != 1:
         raise InputError(f"there is no problem file {given}; `npe2storm init` drafts one")
     raise InputError(

@@ -128,6 +128,10 @@ def _derivative(name: str, index: int, arguments: Sequence[Interval], value: Int
             return intervals.cosine(own)
         case "cos", _:
             return intervals.minus(intervals.sine(own))
+        case "tan", _:
+            return intervals.add(ONE, intervals.power(value, (2.0, 2.0)))
+        case "atan", _:
+            return divide(ONE, intervals.add(ONE, intervals.power(own, (2.0, 2.0))))
         case "min" | "max" | "clip", _:  # it is one of its arguments
             meets = [(each[0] <= value[1]) & (value[0] <= each[1]) for each in arguments]
             return 1.0 * (meets[index] & (reduce(np.add, meets, 0) == 1)), 1.0 * meets[index]

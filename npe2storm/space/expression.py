@@ -29,6 +29,8 @@ FUNCTIONS: Operations = {
     "tanh": (1, increasing(np.tanh)),
     "sin": (1, intervals.sine),
     "cos": (1, intervals.cosine),
+    "tan": (1, intervals.tangent),
+    "atan": (1, increasing(np.arctan)),
     "min": (2, increasing(np.minimum)),
     "max": (2, increasing(np.maximum)),
     "clip": (3, increasing(np.clip)),

@@ -70,6 +70,12 @@ def sine(a: Interval) -> Interval:
     return _wave(np.sin, a, np.pi / 2)
 
 
+def tangent(a: Interval) -> Interval:
+    """It rises between its poles, which are where the cosine changes its sign."""
+    has_pole = (a[1] - a[0] >= np.pi) | (np.cos(a[0]) * np.cos(a[1]) <= 0)
+    return _unless(has_pole, increasing(np.tan)(a))
+
+
 def increasing(function: Callable[..., Any]) -> Callable[..., Interval]:
     """The interval version of a function that increases with each argument."""
 

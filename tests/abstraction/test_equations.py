@@ -26,7 +26,7 @@ LAWS = [
 ]
 FORMS = [
     *(f"({{}} {sign} {{}})" for sign in "+-*+-*/"),
-    *(f"{name}({{}})" for name in ("abs", "sin", "cos", "tanh", "exp", "sqrt", "log")),
+    *(f"{name}({{}})" for name in ("abs", "sin", "cos", "tan", "atan", "tanh", "exp", "sqrt", "log")),
     *(
         "min({}, {})",
         "max({}, {})",
@@ -86,6 +86,14 @@ def test_an_enclosure_holds_every_value_of_a_random_expression():
             assert (np.isnan(least) | ((least <= value) & (value <= greatest))).all(), text
         defined += np.isfinite(least).mean()
     assert defined > 250
+
+
+def test_a_tangent_is_undefined_across_its_poles_and_only_there():
+    lo, hi = np.array([[-1.5, 1.5], [1.6, 4.7], [1.5, 1.6], [0, 6.3], [-1.6, -1.5]]).T
+    least, greatest = parsed("tan(a)", [axis_over("a", 0, 1)], []).over([(lo, hi)])
+    assert (
+        np.c_[least, greatest][:2] == pytest.approx(np.tan(np.c_[lo, hi][:2])) and np.isnan(least[2:]).all()
+    )
 
 
 def test_a_variable_that_occurs_twice_costs_only_the_square_of_the_box():

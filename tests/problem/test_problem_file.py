@@ -51,6 +51,25 @@ def test_every_shipped_example_loads_and_is_described():
         assert load_problem(name).name == name and len(description) > 20
 
 
+def test_a_file_replaces_tables_of_its_base(tmp_path):
+    walk, variant = load_problem(write_walk(tmp_path)), tmp_path / "variant.toml"
+    variant.write_text("base = 'problem.toml'\n[Properties]\nnext = 'Pmax=? [ X \"outside\" ]'")
+    found = load_problem(variant, "state.x.cells=7")
+    assert (
+        [*found.properties] == ["next"]
+        and found.keys.data == walk.keys.data
+        and found.keys.state["x"].cells == 7
+    )
+    for base, message in (
+        ("'variant.toml'", "has a base itself"),
+        ("'problm.toml'", "problem.toml"),
+        (3, "no other"),
+    ):
+        (tmp_path / "other.toml").write_text(f"base = {base}")
+        with pytest.raises(InputError, match=f"other.toml: base: .*{message}"):
+            load_problem(tmp_path / "other.toml")
+
+
 def test_a_file_saved_on_windows_means_the_same(tmp_path):
     path = write_walk(tmp_path)
     clean = load_problem(path)

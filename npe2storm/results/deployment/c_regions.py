@@ -15,7 +15,7 @@ from npe2storm.space.regions import Boxes, Region
 _UNDEFINED = "isnan({0}) || isnan({1})"
 _TIMES = "({0} == 0 && isinf({1})) || ({1} == 0 && isinf({0})) ? 0 : {0} * {1}"
 IN_C = {
-    **{name: name + "({0})" for name in ("sqrt", "exp", "log", "tanh", "cos")},
+    **{name: name + "({0})" for name in ("sqrt", "exp", "log", "tanh", "cos", "tan", "atan")},
     **{sign: _UNDEFINED + " ? 0.5 : {0} " + {"=": "=="}.get(sign, sign) + " {1}" for sign in RELATIONS},
     "abs": "fabs({0})",
     "sin": f"cos({{0}} - {number(np.pi / 2)})",
