@@ -19,6 +19,7 @@ from npe2storm.problem.writing import round_lines, written
 MOST_CELLS = 20  # of a mean; a policy changes its action only from cell to cell
 CLOCK_CELLS = {"day": 24, "week": 7, "year": 12}
 MOST_VARIABLES = 4  # in all; a log seldom fills more
+TRIAL_TRANSITIONS = 300_000  # of the model that is held against the log; a run's may take a minute
 
 Entries = dict[str, dict[str, Any]]
 
@@ -29,7 +30,7 @@ def can_search(problem: Problem) -> bool:
 
 
 def suggest_state(problem: Problem, data: Transitions) -> Entries:
-    """Each proposal is tested as a run would test it, so this costs at most two runs without their models."""
+    """Each proposal is tested as a run would test it, but on a small model."""
     for candidates in proposals(problem.domain, data) if can_search(problem) else ():
         entries: Entries = {}
         for candidate in candidates:
@@ -44,7 +45,10 @@ def suggest_state(problem: Problem, data: Transitions) -> Entries:
 
 
 def _passes(problem: Problem) -> bool:
-    return prepare(problem, gather(problem, None), Job(None)).abstraction.guarantee.kind != "none"
+    if (samples := gather(problem, None)).faults:
+        return False
+    problem = problem.changed(model={"transitions": problem.keys.model.transitions or TRIAL_TRANSITIONS})
+    return prepare(problem, samples, Job(None)).abstraction.guarantee.kind != "none"
 
 
 def _entry(problem: Problem, candidate: Candidate) -> tuple[str, dict[str, Any]]:
