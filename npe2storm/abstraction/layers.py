@@ -19,6 +19,7 @@ from npe2storm.arrays import Bools, Ints, chunks
 from npe2storm.imdp import spans
 from npe2storm.pctl.syntax import Formula
 from npe2storm.runtime.executors import Executor
+from npe2storm.runtime.progress import track
 from npe2storm.space.states import StateSpace
 
 ROWS_AT_ONCE = 2000  # that are flattened
@@ -88,7 +89,7 @@ class Layers:
         every = np.arange(len(self.rows[0]))
         blocks = [
             reduce(lambda after, rows: rows.then(after), reversed(self.part(every[some])))
-            for some in chunks(len(every), max(ROWS_AT_ONCE, len(every) // 50))
+            for some in track(list(chunks(len(every), max(ROWS_AT_ONCE, len(every) // 50))), "Flattening")
         ]
         rows = Rows.joined(blocks)
         return replace(self, rows=(replace(rows, target=rows.target.astype(np.int32)),), staged=self)

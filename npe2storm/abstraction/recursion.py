@@ -37,7 +37,6 @@ class Seen:
     by_action: Floats  # (places, actions); NaN where there is no row
     expected: Floats  # under the choice
     is_open: Bools  # whether a run can be there in this stage, with nothing decided
-    is_start: bool
     weight: int  # the steps that it stands for
 
 
@@ -172,7 +171,7 @@ class Recursion:
             expected = np.fmin.reduce(by_action, 1, where=allowed | ~allowed.any(1, keepdims=True), initial=1)
         else:
             expected = (np.fmax if self.maximise else np.fmin).reduce(by_action, 1)
-        return Seen(stage, places, values, by_action, expected, is_open, is_start, max(repeats, 1))
+        return Seen(stage, places, values, by_action, expected, is_open, max(repeats, 1))
 
     def _entering(self, moves: Ints, expected: dict[int, Floats], places: Ints) -> Floats:
         """The value of entering each place, if it is one of those or lies beyond the cells."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -9,7 +10,7 @@ from scipy.sparse import csr_array
 from npe2storm.abstraction.layers import Layers
 from npe2storm.abstraction.rows import SMALLEST_BOUND
 from npe2storm.arrays import Floats, Ints
-from npe2storm.engines.native.bellman import row_values
+from npe2storm.engines.native.bellman import RowValues
 
 
 class Step:
@@ -18,38 +19,32 @@ class Step:
 
     def __init__(self, layers: Layers, is_bound: bool = True, helped: bool = False) -> None:
         self.layers, self.is_bound, self.helped = layers, is_bound, helped
-        self._pivots = [np.zeros(len(rows), np.int32) for rows in layers.rows]
+        self._shapes = list(pairwise([*map(len, layers.rows), layers.states.count]))
 
     def __call__(self, values: Floats, is_start: bool) -> Floats:
         """(places, actions), at the starts or else at the arrivals; NaN where there is no row."""
         layers = self.layers
         for depth, own in reversed(list(enumerate(self._reached[is_start]))):
-            rows, pivots = layers.rows[depth], self._pivots[depth]
-            bounds = rows.start, rows.target, rows.lower, rows.upper
             if self.is_bound or (layers.is_disturbed and not depth):
-                values = row_values(*bounds, values, self.helped, own, pivots)
-            elif rows.chance is None:  # midway, since either bound alone may be the same for all actions
-                values = np.mean(
-                    [row_values(*bounds, values, side, own, pivots) for side in (False, True)], 0
-                )
+                values = self._extremes[depth](values, self.helped, own)
+            elif layers.rows[depth].chance is None:  # midway: either bound may be the same for all actions
+                values = np.mean([self._extremes[depth](values, side, own) for side in (False, True)], 0)
             else:
                 values = self._matrices[is_start][depth] @ values
-        row = layers.row_of[layers.states.starts if is_start else layers.states.arrivals]
-        return np.where(row < 0, np.nan, np.where(values < 1e10 * SMALLEST_BOUND, 0, values)[row])
+        values[values < 1e10 * SMALLEST_BOUND] = 0
+        return np.append(values, np.nan).take(self._first[is_start])
 
     def forwards(self, values: Floats, actions: Ints) -> Callable[[Floats], Floats]:
         """What takes mass at the arrivals one step on, under these actions and the chances that give its
         expectation of these values."""
         layers, states, matrices = self.layers, self.layers.states, []
+        is_worst = self.is_bound or any(rows.chance is None for rows in layers.rows)
         for depth, own in reversed(list(enumerate(self._reached[False]))):
-            rows, pivots = layers.rows[depth], self._pivots[depth]
-            chance, later = rows.chance, values[rows.target]
-            shape, values = (
-                (len(rows), len(values)),
-                row_values(rows.start, rows.target, rows.lower, rows.upper, values, False, own, pivots),
-            )
-            if self.is_bound or chance is None:
-                pivot = later[rows.start[:-1] + pivots].repeat(rows.lengths)
+            rows, extremes = layers.rows[depth], self._extremes[depth]
+            chance, shape = rows.chance, self._shapes[depth]
+            if is_worst or chance is None:
+                later, values = values.take(rows.target), extremes(values, False, own)
+                pivot = later[rows.start[:-1] + extremes.pivots].repeat(rows.lengths)
                 chance, room = (
                     np.where(later < pivot, rows.upper, rows.lower),
                     (rows.upper - rows.lower) * (later == pivot),
@@ -80,18 +75,24 @@ class Step:
         return plain, helped
 
     @cached_property
+    def _extremes(self) -> list[RowValues]:
+        return [RowValues(rows.start, rows.target, rows.lower, rows.upper) for rows in self.layers.rows]
+
+    @cached_property
+    def _first(self) -> list[Ints]:
+        """The rows of the arrivals, and of the starts."""
+        states = self.layers.states
+        return [self.layers.row_of[places] for places in (states.arrivals, states.starts)]
+
+    @cached_property
     def _reached(self) -> list[list[Ints]]:
-        """From the arrivals, and from the starts."""
-        layers = self.layers
-        first = (layers.row_of[places] for places in (layers.states.arrivals, layers.states.starts))
-        return [layers.reached(rows[rows >= 0]) for rows in first]
+        return [self.layers.reached(rows[rows >= 0]) for rows in self._first]
 
     @cached_property
     def _matrices(self) -> list[list[csr_array]]:
         """Of the chances. Those from the arrivals serve many steps, so they leave the other rows empty."""
         found: list[list[csr_array]] = [[], []]
-        sizes = [*map(len, self.layers.rows), self.layers.states.count]
-        for rows, own, *shape in zip(self.layers.rows, self._reached[False], sizes, sizes[1:]):
+        for rows, own, shape in zip(self.layers.rows, self._reached[False], self._shapes):
             if rows.chance is not None:
                 whole = csr_array((rows.chance, rows.target, rows.start.astype(np.int32)), shape)
                 some, lengths = whole[own], np.zeros(len(rows), np.int32)

@@ -33,6 +33,7 @@ from npe2storm.problem import Problem
 from npe2storm.problem.definition import asks_as_run, located
 from npe2storm.results.progress import readable
 from npe2storm.runtime.executors import Executor
+from npe2storm.runtime.progress import track
 from npe2storm.space.grid import shape_text
 from npe2storm.space.states import StateSpace
 
@@ -193,7 +194,7 @@ def confirmed(exported: Exported, file: Path | None, engine: EngineChoice) -> Cr
     model, layers, states = exported.model, exported.layers, exported.layers.states
     checker = CrossCheckEngine(model, file, engine, SMALLEST_BOUND, policies=False)
     places, staging = np.r_[states.starts, states.beyond], Staging(len(layers.rows))
-    for question, found in exported.solver.solved.values():
+    for question, found in track(list(exported.solver.solved.values()), "Checking the interval model"):
         ours, aims = (
             Solution(found.low[places], found.high[places]),
             (question.maximise_policy, question.maximise_intervals),

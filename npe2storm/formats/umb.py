@@ -85,9 +85,9 @@ def write(model: IntervalMDP, path: Path) -> list[Path]:
         members[_ACTIONS + "string-mapping.bin"] = np.cumsum([0, *map(len, names)]).astype("<u8").tobytes()
         members[_ACTIONS + "strings.bin"] = "".join(names).encode()
 
-    def interleaved(columns: list[Any], dtype: str) -> Iterator[bytes]:
+    def interleaved(columns: list[Any], dtype: str) -> Iterator[Any]:
         for begin in track(range(0, model.n_transitions, CHUNK), f"Writing {path.name}"):
-            yield np.stack([c[begin : begin + CHUNK] for c in columns], axis=1).astype(dtype).tobytes()
+            yield np.stack([c[begin : begin + CHUNK] for c in columns], 1, dtype=dtype, casting="unsafe").data
 
     with create(path) as file:
         for name, content in {"index.json": json.dumps(index, indent=1).encode(), **members}.items():

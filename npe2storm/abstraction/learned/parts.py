@@ -91,7 +91,7 @@ class Mixture:
     def check(self, states: ModelStates, functions: Sequence[np.ndarray], tests: int = 1) -> None:
         """Holds value functions, which are per place, against the samples."""
         check, outcomes = self._evidence
-        places = states.place_of(np.vstack(list(outcomes))).reshape(len(outcomes), -1)
+        places = states.place_of(outcomes.reshape(-1, outcomes.shape[2])).reshape(len(outcomes), -1)
         before = np.zeros(places.shape[1], np.float32)
         for values in functions:
             values = values.astype(np.float32)[places]

@@ -85,21 +85,22 @@ class Step:
         return result
 
 
-def row_values(
-    start: Ints, target: Ints, lower: Floats, upper: Floats,
-    values: Floats, maximise: bool, rows: Ints, pivots: Ints,
-) -> Floats:  # fmt: skip
-    """The greatest or least expectation of each of the `rows`, and 0 for the others. `pivots` are kept from
-    call to call, and start as 0."""
-    sign, count, longest = 1.0 if maximise else -1.0, len(pivots), int(np.diff(start).max())
-    result, nothing = np.zeros(count), np.zeros(0)
-    _sweep(  # as if each row were a state
-        rows, np.arange(count + 1), start, target, lower, upper,
-        nothing, sign * values, nothing, sign, 1.0,
-        pivots, np.zeros(count, np.int32), result,
-        np.empty(longest), np.empty(longest), np.empty(longest),
-    )  # fmt: skip
-    return result
+class RowValues:
+    """The greatest or least expectation of single rows. It keeps their `pivots` from call to call."""
+
+    def __init__(self, start: Ints, target: Ints, lower: Floats, upper: Floats) -> None:
+        self._model = np.arange(len(start)), start, target, lower, upper  # as if each row were a state
+        self.pivots, self._choice = np.zeros((2, len(start) - 1), np.int32)
+        self._room = np.empty((3, np.diff(start).max()))
+
+    def __call__(self, values: Floats, maximise: bool, rows: Ints) -> Floats:
+        """0 for all but the `rows`."""
+        result, nothing = np.zeros(len(self.pivots)), np.zeros(0)
+        _sweep(
+            rows, *self._model, nothing, values if maximise else -values, nothing, 1.0 if maximise else -1.0,
+            1.0, self.pivots, self._choice, result, *self._room,
+        )  # fmt: skip
+        return result
 
 
 def threads() -> ThreadPoolExecutor:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from interval_models import by_linear_program, random_model, rows_of
 
-from npe2storm.engines.native.bellman import row_values
+from npe2storm.engines.native.bellman import RowValues
 
 
 @pytest.mark.parametrize("maximise", [False, True])
@@ -17,5 +17,5 @@ def test_each_row_gets_the_optimum_of_its_linear_program(maximise):
         for targets, lower, upper in rows_of(model, state)
     ]
     rows = model.row_start, model.target, model.lower, model.upper
-    found = row_values(*rows, values, maximise, np.arange(model.n_rows), np.zeros(model.n_rows, np.int32))
+    found = RowValues(*rows)(values, maximise, np.arange(model.n_rows))
     assert found == pytest.approx(expected, abs=1e-12)
