@@ -40,7 +40,7 @@ class Samples:
     @cached_property
     def law(self) -> Law:
         """As an interval model takes it."""
-        return self.given.resizing(False) if self.given else fit_system(self.domain, self.data, resizes=False)
+        return self.given.suited(False) if self.given else fit_system(self.domain, self.data, for_runs=False)
 
     @property
     def faults(self) -> list[str]:
@@ -173,9 +173,6 @@ def _for_problem(data: Transitions, domain: Grid, actions: Actions) -> tuple[Tra
         lost = data.lost if same_actions else _under(actions, data.lost)
         data = replace(data, lost=replace(lost, actions=actions).only(domain.cell_of(lost.x) >= 0) or None)
     outside = data.started_outside + left_out
-    if data.lost and not same_actions:
-        lost = _under(actions, data.lost)
-        data = replace(data, lost=lost.only(actions.pooled | (lost.action >= 0)))
     return replace(data, drawn_from=box, started_outside=outside, variables=domain), kept
 
 

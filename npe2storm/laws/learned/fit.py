@@ -2,7 +2,7 @@
 
 1. Saturation and wrapping are undone.
 2. A trend is fitted to each coordinate, and small patches where the residuals misbehave are set aside.
-3. The residuals are resized by the noise's scale, if that is asked for.
+3. The residuals are resized by the noise's scale, if the law is for runs.
 4. Their law is split into nodes, as far as that predicts them better.
 """
 
@@ -41,7 +41,7 @@ def fit_law(
     axes: Sequence[Axis],
     modes: Ints = NO_MODES,
     rules: Mapping[int, Rule] | None = None,
-    resizes: bool = False,
+    for_runs: bool = False,
     guesses: Mapping[int, tuple] | None = None,
 ) -> AdaptiveLaw:
     """The first columns of `z` are the state. Those in `modes` are the same in all samples."""
@@ -61,9 +61,9 @@ def fit_law(
         else:
             columns[axis], limits[:, axis] = y[:, axis], NO_LIMITS
     many = len(axes) > TUNING.few_variables
-    samples = _Samples(z, columns, least_scale, modes, rules, many, resizes, guesses or {})
+    samples = _Samples(z, columns, least_scale, modes, rules, many, for_runs, guesses or {})
     scanned = thinned(len(z), local_test.MOST_SAMPLES)
-    scans = Scan.all_of(seen := z[scanned], many)
+    scans = Scan.all_of(seen := z[scanned], balls=not many, lines=many or for_runs)
 
     # Set a small patch aside first, or it would bend the trend and split the pool everywhere. The next
     # fit may no longer follow what is left of the patch, so the test is repeated.
@@ -133,7 +133,12 @@ def _landmarks(trends: Sequence[Trend], patches: Patches, z: Floats) -> Floats:
     every_piece = (index for trend in trends for _, index in trend.pieces(z))
     small = [index for index in every_piece if len(index) < TUNING.small_piece * len(z)]
     marked = np.unique(np.concatenate([np.flatnonzero(patches.flagged), *small]))
-    return z[marked[thinned(len(marked), MOST_LANDMARKS)]]
+    found = [z[marked[thinned(len(marked), MOST_LANDMARKS)]]]
+    for scan, sizes in zip(patches.scans, patches.sizes):
+        if scan.is_line:  # its patches run through all the other coordinates
+            found.append(z[thinned(len(z), MOST_LANDMARKS // len(patches.scans))].copy())
+            found[-1][:, scan.columns] = np.resize(scan.z[sizes > 0], (len(found[-1]), 1))
+    return np.vstack(found)
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +159,7 @@ class _Samples:
     modes: Ints
     rules: Mapping[int, Rule]
     many: bool
-    resizes: bool
+    for_runs: bool
     guesses: Mapping[int, tuple]
 
     def fitted(self, kept: Bools | slice) -> _Fit:
@@ -181,6 +186,6 @@ class _Samples:
             residuals[part] = np.column_stack([column[part] for column in self.columns]) - joint(self.z[part])
         resized = residuals
         some = residuals[kept][thinned(len(z), SEARCH_SAMPLES)]
-        if self.resizes and (scale := fit_scale(design, some, self.least_scale, self.modes)):
+        if self.for_runs and (scale := fit_scale(design, some, self.least_scale, self.modes)):
             resized = scale.undone(self.z, residuals)
         return _Fit(trends, absorbed, residuals, scale, resized, blurred(resized, absorbed))

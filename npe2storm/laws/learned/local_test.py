@@ -4,6 +4,7 @@ Windows of neighbouring samples, of several sizes, are tested three ways on each
 rank too high or too low (Wilcoxon), for too many in a tail, and for too many at the centre (binomial). The
 smallest are also tested for jumps. Each test's chance of a false alarm is divided among its windows
 (Bonferroni). Among many variables no sample has near neighbours, so the windows lie along each coordinate.
+Among few, such lines may be added for the jumps alone, since a ball holds little of a thin slab.
 
 In a window that fails, the trend may be off by any shift that its residuals suggest. No shift explains
 residuals that are too narrow, so such a window counts as having no data.
@@ -42,13 +43,13 @@ class Scan:
 
     columns: Ints
     z: Floats  # those columns
-    is_line: bool  # one of many coordinates
+    is_line: bool  # along one of several coordinates
 
     @classmethod
-    def all_of(cls, z: Floats, many: bool) -> list["Scan"]:
+    def all_of(cls, z: Floats, balls: bool, lines: bool) -> list["Scan"]:
         varying = np.flatnonzero(np.subtract(*extremes(z)))
-        views = varying[:, None] if many and len(varying) else [np.arange(z.shape[1])]
-        return [cls(columns, z[:, columns], len(columns) < z.shape[1]) for columns in views]
+        along = [cls(own, z[:, own], True) for own in varying[:, None] if lines and len(varying) > balls]
+        return [cls(np.arange(z.shape[1]), z, False)] * (balls or not along) + along
 
     @cached_property
     def _box(self) -> tuple[Floats, Floats]:
@@ -128,7 +129,8 @@ class Patches:
                 [each[np.isfinite(size)] for each in (size, close, np.full(len(close), number), nearest)]
             )
         size, index, scan_of, nearest = map(np.concatenate, zip(*found))
-        order = np.argsort(size, kind="stable")
+        # A slab also fails some of the balls that it crosses, but a ball hardly ever fails a line.
+        order = np.lexsort((np.array([not scan.is_line for scan in self.scans])[scan_of], size))
         first = order[np.unique(index[order], return_index=True)[1]]
         return index[first], scan_of[first], nearest[first]
 
@@ -169,14 +171,21 @@ def find_patches(
     usual = np.array([_quantile(ordered, level) for level in QUANTILES])
     sizes, too_narrow = np.zeros((len(scans), len(z)), np.int16), np.zeros(len(z), bool)
     shift, is_rank = np.zeros((2, *residuals.shape)), kinds == Kind.RANK
-    levels = [_levels(kinds, scans, step) for step in range(len(scans[0].windows))]
-    tried = _worth_testing(scans, events, is_rank, chance.min(0), levels) if scans[0].is_line else None
+    steps, lines = range(len(scans[0].windows)), [scan for scan in scans if scan.is_line]
+    of_balls = [_levels(kinds, scans[:1], step) for step in steps]
+    of_lines = [
+        _levels(kinds, lines, step) * ((kinds == Kind.JUMP) | scans[0].is_line) for step in steps if lines
+    ]
+    tried = dict(zip(lines, _worth_testing(lines, events, is_rank, chance.min(0), of_lines) if lines else ()))
 
     # Small windows first, so that a sharp patch does not also condemn the large ones around it.
-    for step, level in enumerate(levels):
+    for step in steps:
         open_ = sizes.max(0) == 0
         for number, scan in enumerate(scans):
-            centres, windows = (each[tried[number][step]] if tried else each for each in scan.windows[step])
+            centres, windows = (
+                each[tried[scan][step]] if scan.is_line else each for each in scan.windows[step]
+            )
+            level = (of_lines if scan.is_line else of_balls)[step]
             for row, event in _excesses(windows, events, is_rank, chance, open_, level):
                 window = windows[row][open_[windows[row]]]
                 shifts = np.quantile(deviation[window], QUANTILES, axis=0) - usual

@@ -21,7 +21,7 @@ from npe2storm.space.grid import Grid
 
 TRIAL_SAMPLES, TRIAL_GROUPS = 3000, 4  # in each of the largest groups
 KNEE = 0.1  # of the least sample
-ZERO = -1.0  # where 0 goes
+NEARLY_ZERO = -0.999  # 0 goes to -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,10 +128,11 @@ def find_logarithms(domain: Grid, data: Transitions, groups: Sequence[Ints]) -> 
     def mean(values: list[Any]) -> Floats:
         return np.average(np.array(values), 0, [len(each.y) for each in trials])
 
-    if axes:
-        axes = np.compress(
-            mean([each.growth(over(axes)) for each in trials]) > TUNING.noise_power, axes
-        ).tolist()
+    # The plain fit is quick, and shows at least a part of any growth.
+    for in_logarithms, power in ((False, TUNING.noise_power / 3), (True, TUNING.noise_power)):
+        if axes:
+            powers = mean([each.growth(over(axes), in_logarithms) for each in trials])
+            axes = np.compress(powers > power, axes).tolist()
     if not axes:
         return None
     # Starts that reach far nearer to 0 than next states do are stretched for nothing, which costs the trend.
@@ -156,13 +157,15 @@ class _Trial:
         self.y: Floats = y[free]
         self.many = len(domain.axes) > TUNING.few_variables
 
-    def growth(self, logarithms: Logarithms) -> Floats:
+    def growth(self, logarithms: Logarithms, in_logarithms: bool) -> Floats:
         """For each of its axes, the power of the trend with which the noise grows."""
-        y, powers = logarithms(self.y)[:, logarithms.axes], []
-        for residual, column in zip(self._residuals(logarithms(self.z), y), y.T):
-            level = column - residual - np.mean(column - residual)
-            slope = level @ np.log(np.abs(residual) + 1e-12) / max(level @ level, 1e-300)
-            powers.append((1 + slope) * (level.var() > TUNING.logarithm_gain))
+        z, y = (logarithms(each) if in_logarithms else each for each in (self.z, self.y))
+        y, powers = y[:, logarithms.axes], []
+        for residual, column in zip(self._residuals(z, y), y.T):
+            level = column - residual if in_logarithms else np.log((column - residual).clip(column.min()))
+            level -= level.mean()
+            slope = level @ np.log(np.abs(residual) + 1e-300) / max(level @ level, 1e-300)
+            powers.append((in_logarithms + slope) * (level.var() > TUNING.logarithm_gain))
         return np.array(powers)
 
     def gain(self, logarithms: Logarithms) -> float:

@@ -129,7 +129,7 @@ class ResidualLaw:
 
     def cloud(self, node: int | None = None) -> tuple[Floats, Floats | None]:
         """A node's law, or the pooled one, as points and their relative weights (None if equal)."""
-        assert self.scale is None, "a model takes `Law.resizing(False)`"
+        assert self.scale is None, "a model takes `Law.suited(False)`"
         if node is None or len(self.nodes) == 1:
             return self._smoothed.reshape(-1, len(self.grain)), None
         index, weight = self._members[node]

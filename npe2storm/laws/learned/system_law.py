@@ -12,17 +12,16 @@ from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
 from npe2storm.laws.learned.fit import fit_law
 from npe2storm.laws.learned.kept_fits import Fit, kept
-from npe2storm.laws.learned.law import Part
+from npe2storm.laws.learned.law import AdaptiveLaw, Part
 from npe2storm.laws.learned.law_file import read_law, write_law
-from npe2storm.laws.learned.logarithms import ZERO, Floor, Logarithms, find_logarithms
-from npe2storm.laws.learned.residual_law import ResidualLaw
+from npe2storm.laws.learned.logarithms import NEARLY_ZERO, Floor, Logarithms, find_logarithms
 from npe2storm.laws.learned.successors import DRAWS, Successors, counts_predict_better
 from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.laws.markov_test import diagnose
 from npe2storm.laws.rules import rules_of
 from npe2storm.runtime.progress import track
 from npe2storm.runtime.threads import one_blas_thread
-from npe2storm.space.axis import MOST_MODES, midway
+from npe2storm.space.axis import MOST_MODES, ValueAxis, midway
 from npe2storm.space.grid import Grid
 from npe2storm.space.whole_steps import with_values_found
 
@@ -39,34 +38,49 @@ class Law:
     parts: tuple[Part, ...]  # an action or a mode with too few samples has none
     is_counted: bool = False  # then it has no parts
     logarithms: Logarithms | None = None  # with them, its parts are those of `as_fitted`
+    nominal: tuple[int, ...] = ()  # variables that are modes since they follow no trend, however many values
+
+    @cached_property
+    def modes(self) -> Ints:
+        """Those, and the variables with the fewest values, as long as their combinations stay few."""
+        counts = np.array([np.inf if axis.values is None else len(axis.values) for axis in self.domain.axes])
+        order = np.argsort(counts, kind="stable")
+        few = (counts[order] <= MOST_MODES) & (counts[order].cumprod() <= MOST_COMBINATIONS)
+        return np.union1d(order[few], self.nominal).astype(int)
+
+    def group_of(self, x: Floats, action: Ints) -> Ints:
+        """Steps with the same number share a fit."""
+        group = action * np.int64(self.data.u is None)
+        for index in self.modes:
+            axis = self.domain.axes[index]
+            assert axis.values is not None
+            group = group * len(axis.values) + axis.nearest(x[:, index])
+        return group
 
     @cached_property
     def as_fitted(self) -> "Law":
         """In the coordinates of its parts."""
         if logarithms := self.logarithms:
-            return Law(logarithms.of_grid(self.domain), logarithms.of_data(self.data), self.parts)
+            domain, data = logarithms.of_grid(self.domain), logarithms.of_data(self.data)
+            return replace(self, domain=domain, data=data, logarithms=None)
         return self
 
-    def fitted_to(self, samples: Ints, resizes: bool) -> Part:
+    def fitted_to(self, samples: Ints, for_runs: bool) -> Part:
         """They have one action, unless inputs are pooled, and one mode."""
         domain, data = self.as_fitted.domain, self.as_fitted.data
-        rows = (
-            slice(None) if len(samples) == len(data) else samples
-        )  # no copy of what may be millions of rows
-        z, mode, modes = coordinates_of(data, rows), np.full(len(domain.axes), np.nan), mode_axes(domain)
-        for index in modes:
+        # No copy of what may be millions of rows.
+        rows = slice(None) if len(samples) == len(data) else samples
+        z, mode = coordinates_of(data, rows), np.full(len(domain.axes), np.nan)
+        for index in self.modes:
             z = z.copy()
             z[:, index] = mode[index] = domain.axes[index].snapped(z[:1, index])[0]
         guesses = _guesses(data, data.action[samples[0]])
-        fit = fit_law(z, data.y[rows], domain.axes, modes, rules_of(data), resizes, guesses)
-        if logarithms := self.logarithms:
-            fit.limits[0, logarithms.axes] = fit.limits[0, logarithms.axes].clip(
-                ZERO + 1e-3
-            )  # it stays positive
+        fit = fit_law(z, data.y[rows], domain.axes, self.modes, rules_of(data), for_runs, guesses)
+        if logarithms := self.logarithms:  # those stay positive
+            fit.limits[0, logarithms.axes] = fit.limits[0, logarithms.axes].clip(NEARLY_ZERO)
             fit = replace(fit, floor=Floor.beneath(z, logarithms, self.domain))
-        return Part(
-            None if data.u is not None else data.actions.names[data.action[samples[0]]], mode, fit, samples
-        )
+        action = None if data.u is not None else data.actions.names[data.action[samples[0]]]
+        return Part(action, mode, fit, samples)
 
     @cached_property
     def successors(self) -> Successors:
@@ -82,26 +96,30 @@ class Law:
     @property
     def fit(self) -> Fit:
         """All but the domain and the data."""
-        return self.parts, self.is_counted, self.logarithms
+        return self.parts, self.is_counted, self.logarithms, self.nominal
 
-    def resizing(self, resizes: bool) -> "Law":
-        """Noise that varies may be resized by a scale, before nodes follow what is left. Runs gain by that,
-        and an interval model cannot follow it. Only the fits in which it matters are made anew."""
+    def suited(self, for_runs: bool) -> "Law":
+        """Runs can follow two things that an interval model cannot: a scale by which the noise is resized,
+        and a thin slab of jumps, for which the model has rates. Only fits that it changes are made anew."""
 
-        def matters(noise: ResidualLaw) -> bool:
-            return noise.scale is None and len(noise.nodes) > 1 if resizes else noise.scale is not None
+        def matters(fit: AdaptiveLaw) -> bool:
+            noise, scans = fit.noise, fit.patches.scans if fit.patches else ()
+            has_slabs = not fit.support.many and any(scan.is_line for scan in scans)
+            if noise.scale or has_slabs:
+                return not for_runs
+            has_jumps = not fit.support.many and bool(noise.is_jump(noise.residuals).any())
+            return for_runs and (len(noise.nodes) > 1 or has_jumps)
 
-        if not any(matters(part.law.noise) for part in self.parts):
+        if not any(matters(part.law) for part in self.parts):
             return self
-        refit = partial(self.fitted_to, resizes=resizes)
-        parts = tuple(refit(part.samples) if matters(part.law.noise) else part for part in self.parts)
+        refit = partial(self.fitted_to, for_runs=for_runs)
+        parts = tuple(refit(part.samples) if matters(part.law) else part for part in self.parts)
         return replace(self, parts=parts)
 
     def part_of(self, x: Floats, action: Ints) -> Ints:
         """The number of the part that speaks for each step; -1 if its action or mode has none."""
-        is_pooled, firsts = self.data.u is not None, [part.samples[0] for part in self.parts]
-        own = _codes(self.domain, self.data.x[firsts], self.data.action[firsts] * (not is_pooled))
-        codes = _codes(self.domain, x, action * (not is_pooled))
+        firsts = [part.samples[0] for part in self.parts]
+        own, codes = self.group_of(self.data.x[firsts], self.data.action[firsts]), self.group_of(x, action)
         if len(own) < 2:
             return np.where(codes == own[0], 0, -1) if len(own) else np.full(len(x), -1)
         found = np.searchsorted(own, codes).clip(max=len(own) - 1)
@@ -142,31 +160,33 @@ def load_law(path: Path | str) -> Law:
         return fit_system(domain, data) if fit is None else Law(domain, data, *fit)
 
 
-def fit_system(domain: Grid, data: Transitions, resizes: bool | None = None) -> Law:
-    """`resizes` is as in `Law.resizing`; by default, as suits the route that so many variables take."""
+def fit_system(domain: Grid, data: Transitions, for_runs: bool | None = None) -> Law:
+    """`for_runs` is as in `Law.suited`; by default, as suits the route that so many variables take."""
     domain = Grid(tuple(map(with_values_found, domain.axes, data.x.T, data.y.T)))
-    resizes = len(domain.axes) > TUNING.few_variables if resizes is None else resizes
-    return Law(domain, data, *kept(lambda *given: _chosen(*given).fit, domain, data, resizes))
+    for_runs = len(domain.axes) > TUNING.few_variables if for_runs is None else for_runs
+    return Law(domain, data, *kept(lambda *given: _chosen(*given).fit, domain, data, for_runs))
 
 
-def _chosen(domain: Grid, data: Transitions, resizes: bool) -> Law:
-    if not _may_count(domain, data):
-        return _fitted(domain, data, resizes)
-    # A fit to a board is slow, and a part of the samples mostly shows that it is in vain.
-    for some in (_some(data, TRIAL_SAMPLES), data)[len(data) <= TRIAL_SAMPLES :]:
-        if _is_contradicted(law := _fitted(domain, some, resizes)):
-            return Law(domain, data, (), is_counted=True)
-    return law
+def _chosen(domain: Grid, data: Transitions, for_runs: bool) -> Law:
+    """A fit, unless plain counts predict better: of the whole state, or of a variable's listed values."""
+    blank, axes = Law(domain, data, ()), list(range(len(domain.axes)))
+    if all(axis.values is not None for axis in domain.axes) and _has_few_inputs(data):
+        # A fit to a board is slow, and a part of the samples mostly shows that it is in vain.
+        for some in (_some(data, TRIAL_SAMPLES), data)[len(data) <= TRIAL_SAMPLES :]:
+            if _is_contradicted(law := _fitted(replace(blank, data=some), for_runs), axes):
+                return replace(blank, is_counted=True)
+        return law
+    law = _fitted(blank, for_runs)
+    listed = (index for index in axes if isinstance(domain.axes[index], ValueAxis) and index not in law.modes)
+    nominal = tuple(index for index in listed if _is_contradicted(law.as_fitted, [index, *law.modes]))
+    return _fitted(replace(blank, nominal=nominal), for_runs) if nominal else law
 
 
-def _may_count(domain: Grid, data: Transitions) -> bool:
-    """Whether the state, the inputs and the disturbances all take only some values."""
+def _has_few_inputs(data: Transitions) -> bool:
+    """Whether the inputs and the disturbances all take only some values."""
     inputs = np.zeros((len(data), 0)) if data.u is None else data.u[thinned(len(data), TRIAL_SAMPLES)]
-    return (
-        all(axis.values is not None for axis in domain.axes)
-        and all(each.values for each in data.actions.disturbances)
-        and all(2 * len(np.unique(column)) < len(column) for column in inputs.T)
-    )
+    is_listed = all(each.values for each in data.actions.disturbances)
+    return is_listed and all(2 * len(np.unique(column)) < len(column) for column in inputs.T)
 
 
 def _some(data: Transitions, most: int) -> Transitions:
@@ -175,7 +195,8 @@ def _some(data: Transitions, most: int) -> Transitions:
     return data.only(kept)
 
 
-def _is_contradicted(law: Law) -> bool:
+def _is_contradicted(law: Law, axes: list[int]) -> bool:
+    """On those variables, which take only some values."""
     data, rng = _some(law.data, TESTED_SAMPLES), np.random.default_rng(0)
     if not len(data := data.only(law.part_of(data.x, data.action) >= 0)):
         return False
@@ -184,19 +205,12 @@ def _is_contradicted(law: Law) -> bool:
     for index in np.unique(number):
         drawn[number == index] = law.parts[index].law.draw(z[number == index], DRAWS, rng)[0]
     outcomes = np.concatenate([data.y[:, None], drawn], axis=1)
-    for index, axis in enumerate(law.domain.axes):
+    for index, axis in ((index, law.domain.axes[index]) for index in axes):
         assert axis.values is not None
         outcomes[..., index] = np.searchsorted(midway(axis.values), axis.fold(outcomes[..., index]))
-    return counts_predict_better(z if data.u is not None else np.c_[z, data.action], outcomes)
-
-
-def _fitted(domain: Grid, data: Transitions, resizes: bool) -> Law:
-    group = _groups(domain, data)
-    fitted = np.flatnonzero(np.bincount(group) >= fewest_samples(data))
-    groups = [np.flatnonzero(group == number).astype(np.int32) for number in fitted]
-    law = Law(domain, data, (), logarithms=find_logarithms(domain, data, groups))
-    return replace(
-        law, parts=tuple(law.fitted_to(own, resizes) for own in track(groups, "Estimating", len(groups)))
+    others = z[:, len(law.domain.axes) :] if _has_few_inputs(data) else z[:, :0]
+    return counts_predict_better(
+        np.c_[z[:, axes], others, data.action * (data.u is None)], outcomes[..., axes]
     )
 
 
@@ -208,24 +222,15 @@ def _guesses(data: Transitions, action: int) -> dict[int, tuple]:
     return {axis: substituted(each, moved | constants) for axis, each in enumerate(data.guesses) if each}
 
 
-def _groups(domain: Grid, data: Transitions) -> Ints:
-    """Samples with the same number share a fit."""
-    group = _codes(domain, data.x, np.zeros(len(data), int) if data.u is not None else data.action)
-    return np.unique(group, return_inverse=True)[1] if len(mode_axes(domain)) else group
-
-
-def _codes(domain: Grid, x: Floats, action: Ints) -> Ints:
-    for index in mode_axes(domain):
-        action = action * np.int64(MOST_MODES) + domain.axes[index].nearest(x[:, index])
-    return action
-
-
-def mode_axes(domain: Grid) -> Ints:
-    """Those with the fewest values, as long as their combinations stay few."""
-    counts = np.array([np.inf if axis.values is None else len(axis.values) for axis in domain.axes])
-    order = np.argsort(counts, kind="stable")
-    few = (counts[order] <= MOST_MODES) & (counts[order].cumprod() <= MOST_COMBINATIONS)
-    return np.sort(order[few])
+def _fitted(law: Law, for_runs: bool) -> Law:
+    group = law.group_of(law.data.x, law.data.action)
+    numbers, counts = np.unique(group, return_counts=True)
+    groups = [
+        np.flatnonzero(group == each).astype(np.int32) for each in numbers[counts >= fewest_samples(law.data)]
+    ]
+    law = replace(law, logarithms=find_logarithms(law.domain, law.data, groups))
+    parts = (law.fitted_to(samples, for_runs) for samples in track(groups, "Estimating", len(groups)))
+    return replace(law, parts=tuple(parts))
 
 
 def coordinates_of(data: Transitions, rows: Ints | Bools | slice) -> Floats:
@@ -241,7 +246,7 @@ def fewest_samples(data: Transitions) -> int:
 def require_a_fit(law: Law, data: Transitions) -> None:
     """`data` are its samples as a problem has them."""
     if not law.is_counted and not any(part.action in (None, *data.actions.names) for part in law.parts):
-        count = np.bincount(_groups(law.domain, data), minlength=1).max()
+        count = np.unique(law.group_of(data.x, data.action), return_counts=True)[1].max(initial=0)
         raise InputError(
             f"too few samples: {count} transitions start within the state ranges"
             f"{' under the commonest action and mode' * int(count < len(data))}, and the estimator needs "

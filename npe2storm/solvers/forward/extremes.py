@@ -130,9 +130,9 @@ class _Search:
             tried = np.tile(start, (LEVELS + 1, 1))  # the last stays as it is
             tried[:-1, index] = levels = np.linspace(lo[index], hi[index], LEVELS)
             inner = [*range(1, LEVELS - 1), *[LEVELS] * bool(lo[index] < start[index] < hi[index])]
-            means = self.means(
-                tried := self.scene.domain.snapped(tried), int(TRIAL_SHARE * self.runs), self.boost, inner
-            )
+            # Boosted noise makes the differences larger too.
+            runs = int(TRIAL_SHARE * self.runs / self.boost**2)
+            means = self.means(tried := self.scene.domain.snapped(tried), runs, self.boost, inner)
             best = int(means[:-1].argmax())
             lead = means[-1] - means[best]
             if lead >= 0 and (best in (0, LEVELS - 1) or lead > np.ptp(means[:-1]) / 4):

@@ -116,7 +116,7 @@ class Pools:
         if refit:  # with the samples of its patches, which the new fit must find again
             own = window.holds(old.z) & ~old.fit.pooled
             own[old.rows[inside]] = True
-            part = self.law.fitted_to(old.part.samples[own], resizes=True)
+            part = self.law.fitted_to(old.part.samples[own], for_runs=True)
             new = Sampler(part, coordinates_of(self.law.as_fitted.data, part.samples))
         else:
             new = old.within(inside)
@@ -161,9 +161,9 @@ def fit_pools(domain: Grid, data: Transitions, fitted: Law | None = None) -> Poo
         and (data.actions.pooled or fitted.data.actions.names == data.actions.names)
         and np.array_equal([fitted.domain.lo, fitted.domain.hi], [domain.lo, domain.hi])
     ):
-        law = fitted.resizing(True)
+        law = fitted.suited(True)
     else:
-        law = fit_system(domain, data, resizes=True)
+        law = fit_system(domain, data, for_runs=True)
     require_a_fit(law, data)
     for guard in (part.law.guard for part in law.parts if part.law.guard):
         # The error of such chances would be in no sample's worth.

@@ -184,7 +184,7 @@ def test_a_jump_stays_sharp(d):
     assert np.mean(np.abs(trend(fresh) - drained(fresh)) > 0.01) < 0.005
 
 
-@pytest.mark.parametrize("d", [1, 6, 20])
+@pytest.mark.parametrize("d", [1, 2, 3, 6, 20])
 def test_runs_in_a_small_faulty_place_go_where_its_samples_went(d):
     x, rng = cube(d, 3000)
     y = 0.7 * x + rng.normal(0, 0.1, x.shape)
@@ -216,7 +216,7 @@ def test_a_model_gets_the_noise_without_its_scale():
     x, rng = cube(5)
     y = 0.5 * x + rng.normal(0, 0.1, x.shape) * np.c_[np.exp(x[:, 1]), np.ones((len(x), 4))]
     law = law_of(x, y).law
-    assert law.parts[0].law.noise.scale.axes.tolist() == [0] and law.resizing(True) is law
-    noise = law.resizing(False).parts[0].law.noise
+    assert law.parts[0].law.noise.scale.axes.tolist() == [0] and law.suited(True) is law
+    noise = law.suited(False).parts[0].law.noise
     first, last = (np.cov(cloud[:, 0], aweights=w) ** 0.5 for cloud, w in map(noise.cloud, (0, -1)))
     assert noise.scale is None and first < 0.06 and last > 0.2

@@ -86,3 +86,17 @@ def test_few_rows_hide_more_than_is_allowed_for(share, most):
     assert np.mean(is_hidden & (unseen < fails)) <= 0.05 and unseen[is_hidden].max() < most
     # A small row has no part in what the large ones show.
     assert Successors(data.only((x > 0) | (np.arange(len(x)) < 20))).unseen(1.96)[0] > 0.1
+
+
+def test_beside_a_continuous_variable_each_square_gets_its_own_fit():
+    data, rng = recorded(key="action"), np.random.default_rng(1)
+    heat = rng.uniform(-1, 1, len(data["x"]))
+    data |= {
+        "x": np.c_[data["x"], heat],
+        "x_next": np.c_[data["x_next"], heat / 2 + rng.normal(0, 0.05, len(heat))],
+    }
+    state = LISTED | {"heat": {"range": [-1, 1], "cells": 4}}
+    result, answer = answered(state, data, REACH, **REGIONS)
+    lower, upper = answer.at(np.c_[np.arange(SQUARES), np.full(SQUARES, 0.1)])
+    assert result.law.nominal == (0,) and (lower <= exact() + 1e-9).all() and (exact() <= upper + 1e-9).all()
+    assert np.mean(upper - lower) < 0.3

@@ -88,7 +88,7 @@ def _stepped(piece: Polynomial, z: Floats, y: Floats, score: Score) -> Polynomia
         curvature += (basis * score.slope(residual)) @ basis.T
         scatter += scores @ scores.T
         pull += scores.sum(1)
-    if np.linalg.eigvalsh(curvature)[0] <= 0:
+    if (sizes := np.linalg.eigvalsh(curvature))[0] <= 1e-14 * abs(sizes[-1]):  # or only by rounding
         return None
     inverse = np.linalg.inv(curvature)
     guard = piece.guard_coefficients + inverse @ pull
