@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,7 +11,6 @@ from scipy.sparse import csr_array
 from npe2storm.abstraction.layers import Layers
 from npe2storm.abstraction.rows import SMALLEST_BOUND
 from npe2storm.arrays import Floats, Ints
-from npe2storm.engines.native.bellman import RowValues
 
 
 class Step:
@@ -75,7 +75,9 @@ class Step:
         return plain, helped
 
     @cached_property
-    def _extremes(self) -> list[RowValues]:
+    def _extremes(self) -> list[Any]:
+        from npe2storm.engines.native.bellman import RowValues  # runs from a start can do without numba
+
         return [RowValues(rows.start, rows.target, rows.lower, rows.upper) for rows in self.layers.rows]
 
     @cached_property

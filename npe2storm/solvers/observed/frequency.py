@@ -69,18 +69,19 @@ def near(
     if not len(windows):
         return Frequencies(*np.zeros((6, len(points))))
     arrays = (np.ascontiguousarray(array, float) for array in (points, starts, periods))
-    return Frequencies(*_near(*arrays, windows.outcome, stretches, blocks))
+    room = np.zeros(max(stretches.max(), blocks.max()) + 1)
+    return Frequencies(*_near(*arrays, windows.outcome, stretches, blocks, np.arange(len(starts)), room))
 
 
 @compiled
 def _near(
-    points: Floats, starts: Floats, periods: Floats, outcome: Ints, stretch: Ints, block: Ints
-) -> Floats:
+    points: Floats, starts: Floats, periods: Floats, outcome: Ints, stretch: Ints, block: Ints,
+    everything: Ints, sums: Floats,
+) -> Floats:  # fmt: skip
     n, d = starts.shape
     found = np.zeros((6, len(points)))
-    chosen, weight, offset = np.empty(n, np.int64), np.empty(n), np.empty((n, d))
-    everything = slab = rod = np.arange(n)
-    second, sums = min(1, d - 1), np.zeros(max(stretch.max(), block.max()) + 1)
+    own, weight, offset = np.empty((3, n), np.int64), np.empty(n), np.empty((n, d))
+    slab, rod, second = everything, everything, min(1, d - 1)
     for at, point in enumerate(points):
         # Neighbouring points share their first coordinates, and so the windows that are near on those.
         is_new = at == 0 or point[0] != points[at - 1, 0]
@@ -95,17 +96,19 @@ def _near(
                 offset[count, axis] = _offset(starts[i, axis] - point[axis], periods[axis])
                 kernel -= offset[count, axis] ** 2
             if kernel > 0:
-                chosen[count], weight[count] = i, kernel
+                own[0, count], own[1, count], own[2, count] = outcome[i], stretch[i], block[i]
+                weight[count] = kernel
                 count += 1
         if count:
-            own = chosen[:count]
-            fields = _fit(offset[:count], weight[:count], outcome[own], stretch[own], block[own], sums)
+            fields = _fit(
+                offset[:count], weight[:count], own[0][:count], own[1][:count], own[2][:count], sums
+            )
             for index in range(6):
                 found[index, at] = fields[index]
     return found
 
 
-@compiled
+@compiled(inner=True)
 def _within(among: Ints, values: Floats, centre: float, period: float) -> Ints:
     kept, count = np.empty_like(among), 0
     for i in among:
@@ -114,17 +117,19 @@ def _within(among: Ints, values: Floats, centre: float, period: float) -> Ints:
     return kept[:count]
 
 
-@compiled
+@compiled(inner=True)
 def _offset(difference: float, period: float) -> float:
     return difference - period * np.rint(difference / period) if period else difference
 
 
-@compiled
-def _fit(z: Floats, w: Floats, outcome: Ints, stretch: Ints, block: Ints, sums: Floats) -> Floats:
+@compiled(inner=True)
+def _fit(z: Floats, w: Floats, outcome: Ints, stretch: Ints, block: Ints, sums: Floats) -> tuple:
     """The fields of `Frequencies`. The windows come shortest first."""
     is_open, (n, d) = _hand_on(w, outcome), z.shape
     # Loops, which compile in a fraction of the time that NumPy's expressions take.
-    mean, of_won, moments, share_won = np.zeros(d), np.zeros(d), LEAST_SPREAD**2 * np.eye(d), 0.0
+    mean, of_won, moments, share_won = np.zeros(d), np.zeros(d), np.zeros((d, d)), 0.0
+    for a in range(d):
+        moments[a, a] = LEAST_SPREAD**2
     for i in range(n):
         share_won += w[i] * (outcome[i] == WON)
         for a in range(d):
@@ -150,10 +155,10 @@ def _fit(z: Floats, w: Floats, outcome: Ints, stretch: Ints, block: Ints, sums: 
     blocks = 1 / _squared_sums(w, block, sums)
     variance = _squared_sums(errors, block, sums) * blocks / max(blocks - 1, 0.1)
     stretch_share = leverage * _squared_sums(w, stretch, sums)
-    return np.array([won, undecided, variance, stretch_share, blocks, 1 / (leverage * squares)])
+    return won, undecided, variance, stretch_share, blocks, 1 / (leverage * squares)
 
 
-@compiled
+@compiled(inner=True)
 def _solved(matrix: Floats, right: Floats) -> Floats:
     """Gauss and Jordan's elimination; the matrix is small and positive definite."""
     matrix, x = matrix.copy(), right.copy()
@@ -169,15 +174,16 @@ def _solved(matrix: Floats, right: Floats) -> Floats:
     return x
 
 
-@compiled
+@compiled(inner=True)
 def _hand_on(weight: Floats, outcome: Ints) -> Floats:
     """Turns the weights into shares, with none for a window that is cut off while others go on. Returns 1
     for each window whose outcome stays open."""
-    is_open, followed = (outcome == OPEN) * 1.0, len(outcome)
+    is_open, later, followed = np.empty(len(outcome)), np.zeros(len(outcome) + 1), len(outcome)
+    for i in range(len(outcome) - 1, -1, -1):
+        is_open[i], later[i] = outcome[i] == OPEN, later[i + 1] + weight[i]
     while followed and outcome[followed - 1] == CUT:
         followed -= 1
         is_open[followed] = 1
-    later = np.cumsum(weight[::-1])[::-1]
     factor = 1 / later[0]
     for i in range(len(weight)):
         if outcome[i] == CUT and i < followed:
@@ -187,7 +193,7 @@ def _hand_on(weight: Floats, outcome: Ints) -> Floats:
     return is_open
 
 
-@compiled
+@compiled(inner=True)
 def _squared_sums(values: Floats, group: Ints, sums: Floats) -> float:
     """`sums` is room to work in, and all 0 before and after."""
     for i in range(len(values)):
