@@ -1,4 +1,4 @@
-"""The native solver and the DRN code beside Storm, measured in one run."""
+"""Whole jobs; and the native solver and the DRN code beside Storm, measured in one run."""
 
 import math
 import time
@@ -14,6 +14,7 @@ import numpy as np
 from scipy.stats import gmean
 
 from npe2storm.bench import speed_models
+from npe2storm.bench.speed_jobs import jobs
 from npe2storm.bench.tables import Row, write_table
 from npe2storm.engines.crosscheck import import_storm
 from npe2storm.engines.native.engine import NativeEngine
@@ -55,6 +56,7 @@ def random_model(states: int, successors: int, seed: int = 0) -> IntervalMDP:
 def run(out: Path, quick: bool) -> None:
     if not import_storm():
         raise InputError("this suite compares against Storm; install stormpy")
+    write_table(jobs(quick), out, "jobs", "Whole jobs, in CPU seconds")
     sizes = [(500, 500), (20_000, 10)]
     if not quick:
         sizes = [(500, 500), (1000, 1000), (2500, 2500), (10_000, 300), (100_000, 10)]
