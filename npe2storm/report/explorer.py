@@ -95,9 +95,8 @@ def _runs(result: Result, answer: Answer) -> list[dict[str, Any]]:
         for run, is_real in [*((run, bool(real)) for run in examples), *((run, True) for run in failing)]:
             taken = run.actions if run.actions.ndim == 2 else np.c_[run.actions, actions.inputs[run.actions]]
             # A closed loop's own law has one action, which is none of the plant's.
-            is_told = (
-                run.actions.ndim == 2 or own.has_policy or (is_real and not controller and len(actions) > 1)
-            )
+            is_told = run.actions.ndim == 2 or own.has_policy or (is_real and not controller)
+            is_told &= len(actions) > 1 or bool(actions.input_names)
             found.append(
                 {
                     "states": _or_null(run.states.T),

@@ -35,6 +35,7 @@ from npe2storm.space.regions import Boxes
 
 MOST_BOXES = 4  # of a region that are spelt out
 COMPARISONS = {">=": "at least", ">": "above", "<=": "at most", "<": "below"}
+ENDED = dict(zip(ENDS, ("once the property is met", "once the property has failed")))
 DOING = {"leaves": "leaving", "reaches": "reaching", "is": "being"}
 BUILT_IN = {  # where each holds, and where it does not
     "outside": ("beyond the ranges", "within the ranges"),
@@ -55,10 +56,7 @@ def progress_texts(names: Sequence[str], data: Transitions) -> list[str]:
     wording, paths = _Wording(data, False), list[Any]()
     for name in names:
         paths.append(None if name in ENDS else cast(Any, parse(f"P=? [ X ({name}) ]")).path.goal)
-    brief = [
-        wording.stage(path, paths[0]) if path else f"once the property is {name}"
-        for name, path in zip(names, paths)
-    ]
+    brief = [wording.stage(path, paths[0]) if path else ENDED[name] for name, path in zip(names, paths)]
     uses = Counter(brief)
     return [text if uses[text] == 1 else wording.remainder(path) for text, path in zip(brief, paths)]
 

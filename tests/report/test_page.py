@@ -320,7 +320,8 @@ def test_the_action_follows_the_formulas_progress(errand):
     every = result.answers["tour"].progress.names
     names = [every[int(row)] for _, row in offered]
     assert {*names, "met", "failed"} == set(every) and len(names) > 3
-    words = {name: f"once the property is {name}" for name in every} | dict(zip(names, dict(offered)))
+    words = {"met": "once the property is met", "failed": "once the property has failed"}
+    words |= dict(zip(names, dict(offered)))
     assert offered[0][0] == 'before reaching "goal", with 4 steps left' and len(dict(offered)) == len(names)
     assert not any("F<=" in text for text in words.values())
     shown = reader.page.evaluate(READ_ALL, [CENTRES, "progress", [value for _, value in offered]])
