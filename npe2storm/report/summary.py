@@ -12,7 +12,7 @@ from npe2storm.report.finding import Finding, findings
 from npe2storm.report.fit import fit_verdict
 from npe2storm.report.headline import Fact
 from npe2storm.report.question import count
-from npe2storm.report.trust import guarantees
+from npe2storm.report.trust import guarantees, known_and_learned
 from npe2storm.results.result import Answer, Result
 from npe2storm.space.grid import shape_text
 
@@ -31,6 +31,7 @@ class Summary:
 
 def summarise(result: Result) -> Summary:
     guarantee, parts = guarantees(result)
+    parts |= known_and_learned(result.problem)
     fit = {"Fit": str(verdict)} if (verdict := fit_verdict(result)) else {}
     return Summary(
         list(findings(result)),

@@ -1,8 +1,9 @@
-"""How far to trust a result: which guarantee covers which of its parts."""
+"""How far to trust a result: which guarantee covers which of its parts, and what was known beforehand."""
 
 from collections.abc import Iterator
 
 from npe2storm.abstraction.protocol import Guarantee
+from npe2storm.problem import Problem
 from npe2storm.report.headline import Fact
 from npe2storm.results.claim import Claim, strength
 from npe2storm.results.result import Answer, Result
@@ -41,6 +42,26 @@ def guarantees(result: Result) -> tuple[Fact, dict[str, str]]:
         return (ranked[0].kind, " ".join(lines[ranked[0].kind])), {}
     title = f"differs by part; the weakest is {ranked[-1].kind}"
     return (title, ""), {kind.capitalize(): " ".join(said) for kind, said in lines.items()}
+
+
+def known_and_learned(problem: Problem) -> dict[str, str]:
+    keys = problem.keys
+    if not keys.dynamics:
+        return {}
+    known, learned = [f"the next {name} is {text}" for name, text in keys.dynamics.items()], []
+    for name, entry in keys.noise.items():
+        if "law" in entry:
+            parameters = ", ".join(f"{key} = {value:g}" for key, value in entry.items() if key != "law")
+            known.append(f"{name} is {entry['law']}({parameters})")
+        else:
+            learned.append(f"the law of {name}, from its samples")
+    if keys.assumptions.additive_noise:
+        learned.append("the noise that adds to the equations, assumed to be the same everywhere")
+    elif keys.data.has_source:
+        rest = [name for name in problem.names if name not in keys.dynamics]
+        learned += [f"how {', '.join(rest)} move{'s' * (len(rest) == 1)}"] * bool(rest)
+        learned.append("what the equations miss, for they are only a first guess")
+    return {"Known": "; ".join(known), "Learned": "; ".join(learned) or "nothing"}
 
 
 def _parts(result: Result, answer: Answer) -> Iterator[tuple[str, Guarantee]]:

@@ -138,6 +138,32 @@ def test_failing_runs_and_the_controller_stand_beside_our_policy(report):
         assert "start's upper bound" in measured and "not proved" in measured and "theorem" not in measured
 
 
+STEP, NORMAL = {"x": "x + u1 + w"}, {"w": {"law": "norm", "scale": 0.1}}
+GUSTS = {"w": {"samples": np.random.default_rng(0).normal(0, 0.1, 2000)}}
+
+
+@pytest.mark.parametrize(
+    "tables, known, learned",
+    [
+        ({"data": None, "dynamics": STEP, "noise": NORMAL}, "x + u1 + w; w is norm(scale = 0.1)", "nothing"),
+        ({"data": None, "dynamics": STEP, "noise": GUSTS}, "x + u1 + w", "the law of w, from its samples"),
+        (
+            {"dynamics": {"x": "x + u1"}, "assumptions": {"additive_noise": True}},
+            "x + u1",
+            "the noise that adds",
+        ),
+        ({"dynamics": {"x": "x + u1"}, "state": PLANE}, "x + u1", "how y moves; what the equations miss"),
+    ],
+)
+def test_it_tells_what_was_known_from_what_was_learned(browser, tmp_path, tables, known, learned):
+    run(walk_problem().changed(**tables), tmp_path, engine="native")
+    with opened(browser, tmp_path / "report.html") as page:
+        Reader(page)
+        card = page.locator(".card").last
+        lines = dict(zip(*(card.locator(tag).all_inner_texts() for tag in ("dt", "dd"))))
+    assert lines["Known"] == f"the next x is {known}" and lines["Learned"].startswith(learned)
+
+
 @pytest.mark.parametrize(
     "formula, words",
     [
