@@ -43,7 +43,7 @@ SHAPES = {
     "box": [{"x": [0.1, 0.7], "level": [0.2, 0.7]}, {"mode": "on", "angle": [0, 1]}],
     "disc": "x**2 + 0.1 * angle * angle <= 0.7 & !(sqrt(x + 0.3) / level > 3)",
     "odd": "where(x > 0, log(x), abs(x)**1.5) + min(sin(angle), cos(x)) - (level + 1)**-2 * (mode == 1) > "
-    "max(clip(tanh(x), 0, 0.5), -exp(level)) - 1 | level / 3 == 0.1",
+    "max(clip(tanh(x), 0, 0.5), -exp(level)) - atan(2 * tan(level)) | level / 3 == 0.1",
 }
 
 

@@ -15,10 +15,9 @@ from npe2storm.space.regions import Boxes, Region
 _UNDEFINED = "isnan({0}) || isnan({1})"
 _TIMES = "({0} == 0 && isinf({1})) || ({1} == 0 && isinf({0})) ? 0 : {0} * {1}"
 IN_C = {
-    **{name: name + "({0})" for name in ("sqrt", "exp", "log", "tanh", "cos", "tan", "atan")},
+    **{name: name + "({0})" for name in ("sqrt", "exp", "log", "tanh", "sin", "cos", "tan", "atan")},
     **{sign: _UNDEFINED + " ? 0.5 : {0} " + {"=": "=="}.get(sign, sign) + " {1}" for sign in RELATIONS},
     "abs": "fabs({0})",
-    "sin": f"cos({{0}} - {number(np.pi / 2)})",
     "min": _UNDEFINED + " ? {0} + {1} : fmin({0}, {1})",
     "max": _UNDEFINED + " ? {0} + {1} : fmax({0}, {1})",
     "clip": _UNDEFINED + " || isnan({2}) ? {0} + {1} + {2} : fmin(fmax({0}, {1}), {2})",
