@@ -20,7 +20,6 @@ from npe2storm.runtime.progress import track
 PIECES = {1: 16, 2: 5, 3: 3}  # of a cell's side in the coarser of two quadratures
 RANDOM_SYSTEMS = 12
 PAPER_SEEDS = 2  # its error is mostly bias, which more seeds do not change
-TRANSITIONS = 50_000  # of the interval model; the default budget would triple the suite's time
 
 
 class Truth:
@@ -42,11 +41,9 @@ class Truth:
 
     def score(self, result: Result) -> dict[str, float]:
         (answer,) = result.answers.values()
-        lower, upper, estimate, model_lower, model_upper = (
-            np.ravel(getattr(answer, name))[self.counted]
-            for name in ("lower", "upper", "estimate", "imdp_lower", "imdp_upper")
+        lower, upper, estimate = (
+            np.ravel(each)[self.counted] for each in (answer.lower, answer.upper, answer.estimate)
         )
-        inside_model = (model_lower <= self.best + self.error) & (self.best - self.error <= model_upper)
         attained, error = self.best, self.error
         if answer.policy is not None:  # the lower bound is a claim about our policy, not only the best
             policy = load_policy(result)
@@ -54,7 +51,6 @@ class Truth:
         miss = np.maximum(lower - attained - error, self.best - self.error - upper).max(0).clip(0)
         return {
             "coverage": float(np.mean(miss == 0)),
-            "model": float(np.mean(inside_model.all(0))),
             "miss": float(miss.max()),
             "width": float(np.mean(upper - lower)),
             "error": float(np.mean(np.abs(estimate - self.best[0]))),
@@ -69,7 +65,7 @@ def measure(name: str, system: System, sizes: dict[int, int]) -> list[Row]:
     def scores(samples: int, method: str, seeds: int) -> dict[str, Floats]:
         problems = (system.problem(samples, seed, method) for seed in range(seeds))
         runs = [
-            truth.score(npe2storm.run(problem.changed(model={"transitions": TRANSITIONS}), engine="native"))
+            truth.score(npe2storm.run(problem, engine="native"))
             for problem in track(problems, f"{name}, {samples:,} samples, {method}", seeds)
         ]
         return {key: np.array([each[key] for each in runs]) for key in runs[0]}
@@ -84,7 +80,6 @@ def measure(name: str, system: System, sizes: dict[int, int]) -> list[Row]:
             "largest miss": round(ours["miss"].max(), 3),
             "width": round(ours["width"].mean(), 3),
             "error": round(ours["error"].mean(), 4),
-            "model: coverage": round(ours["model"].mean(), 3),
         }
         if not system.whole:  # the paper's method needs a density
             paper = scores(samples, "paper", PAPER_SEEDS)

@@ -22,7 +22,6 @@ CELLS, PIECES = 20, 25  # of the range, and of a cell
 PUSHES, STEPS = (-0.15, 0.0, 0.15), 10
 SPOTS = np.array([0.001, 0.5, 0.999])  # in each cell
 QUADRATURE_ERROR = 1e-4  # of the range of values
-TRANSITIONS = 50_000
 
 
 def drift(x: Floats, push: float, gust: float = 0.0) -> Floats:
@@ -126,14 +125,12 @@ class Question:
             "regions": {"shop": "0.7 <= x <= 0.9", "home": "-0.9 <= x <= -0.7", "safe": "-0.4 <= x <= 0.4"},
             "data": {"simulator": self.ferry.step, "samples": samples, "seed": seed},
             "properties": {"question": self.text},
-            "model": {"transitions": TRANSITIONS},
         }
         return npe2storm.run(npe2storm.make_problem(keys | self.tables), engine="native")
 
     def score(self, result: Result) -> dict[str, float]:
         """Over the cells that do not decide the question at once. Widths are shares of the whole range."""
         (answer,) = result.answers.values()
-        assert answer.imdp_lower is not None and answer.imdp_upper is not None
         least, greatest = (
             values[-CELLS * len(SPOTS) :].reshape(CELLS, -1).T
             for values in self.truth(self.ferry, load_policy(result))
@@ -142,14 +139,11 @@ class Question:
         miss = (
             np.maximum(answer.lower - least, greatest - answer.upper).max(0) / size - QUADRATURE_ERROR
         ).clip(0)
-        # The model's bounds are about the best policy, whose value lies between these two.
-        beside = np.maximum(answer.imdp_lower - greatest, least - answer.imdp_upper).max(0) / size
         return {
             "coverage": float(np.mean(miss[counted] == 0)),
             "miss": float(miss.max()),
             "width": float(np.mean((answer.upper - answer.lower)[counted]) / size),
             "true width": float(np.mean((greatest.max(0) - least.min(0))[counted]) / size),
-            "model": float(np.mean(beside[counted] <= QUADRATURE_ERROR)),
         }
 
 
@@ -194,7 +188,6 @@ def table(sizes: dict[int, int]) -> list[Row]:
                     "largest miss": round(scores["miss"].max(), 3),
                     "width": round(scores["width"].mean(), 3),
                     "of the truth": round(scores["true width"].mean(), 3),
-                    "model: coverage": round(scores["model"].mean(), 3),
                 }
             )
     return rows

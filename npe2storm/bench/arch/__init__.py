@@ -1,4 +1,4 @@
-"""`npe2storm bench arch`: the ARCH-COMP benchmarks from samples, beside results that had the model."""
+"""`npe2storm bench arch`: the ARCH-COMP benchmarks, from samples and from their equations."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +11,13 @@ from npe2storm.arrays import Ints
 from npe2storm.bench.arch.measure import cost, in_fresh_process
 from npe2storm.bench.arch.scale import scale
 from npe2storm.bench.tables import Row, write_table
-from npe2storm.errors import InputError
+from npe2storm.problem.shipped import example_folder
 from npe2storm.runtime.progress import track
 
 if TYPE_CHECKING:
     from npe2storm.results.result import Result
 
 RUNS = 20_000  # simulated, from each start
-RAISED_BUDGET = 45_000_000  # transitions, for a benchmark whose default run builds no model
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,6 @@ class Benchmark:
     published_mean: float | None = None  # of the lower bound, on the same grid
     quick: bool = False
     starts: str = '"start"'  # the cells that the published figures are about
-    raises_budget: bool = False  # where a default run builds no model, and a larger budget fits in memory
 
 
 JULIA = "ArchCompStochasticModels.jl"
@@ -54,7 +52,7 @@ BENCHMARKS = [
     Benchmark("car_parking", "IntervalMDPAbstractions.jl, inputs at end points", quick=True),
     Benchmark("robot_reach", "IMPaCT paper, gain 10, no disturbance"),
     Benchmark("robot_reach_avoid", "IMPaCT paper, gain 10, no disturbance"),
-    Benchmark("three_rooms", "AMYTISS, 6 steps", raises_budget=True),
+    Benchmark("three_rooms", "AMYTISS, 6 steps"),
     Benchmark("switching_mixture", "IntervalMDPAbstractions.jl", quick=True),
     Benchmark("room_exponential", "PRoTECT", quick=True),
     Benchmark("scaling", "AMYTISS, 6 dimensions"),
@@ -89,37 +87,43 @@ BENCHMARKS = [
 def run(out: Path, quick: bool) -> None:
     chosen = [benchmark for benchmark in BENCHMARKS if benchmark.quick or not quick]
     rows = [measure(benchmark, out) for benchmark in track(chosen, "Benchmarks", len(chosen))]
-    write_table(rows, out, "arch", "ARCH-COMP from samples")
+    write_table(rows, out, "arch", "ARCH-COMP, from samples and proved from the equations")
     with TemporaryDirectory(dir=out) as scratch:
         write_table(scale(Path(scratch), quick), out, "scale", "Time and memory as the work grows")
     plot(chosen, rows, out / "arch.png")
 
 
 def measure(benchmark: Benchmark, out: Path) -> Row:
-    """The run's folder, with the exported model, is left in `out`."""
-    row = in_fresh_process(from_samples, benchmark, out / benchmark.example)
-    if benchmark.raises_budget:
-        row = {**row, **in_fresh_process(with_raised_budget, benchmark, out / benchmark.example)}
+    """Each run's folder, with the exported model, is left in `out`."""
+    name, proved = benchmark.example, {}
+    sampled = in_fresh_process(one_run, benchmark, name, out / name)
+    if (equations := example_folder(name) / "equations.toml").exists():
+        row = in_fresh_process(one_run, benchmark, equations, out / f"{name}-proved")
+        proved = {f"proved: {key}": row[key] for key in row if key not in ("samples", "cells", "actions")}
     return {
-        "benchmark": benchmark.example,
+        "benchmark": name,
         "variant": benchmark.variant,
-        **row,
-        **in_fresh_process(from_the_law, benchmark.example),
+        **sampled,
+        **proved,
         "published": benchmark.published,
     }
 
 
-def from_samples(benchmark: Benchmark, folder: Path) -> Row:
+def one_run(benchmark: Benchmark, problem: Path | str, folder: Path) -> Row:
     import npe2storm
     from npe2storm.validation import validate
 
-    result, seconds, memory = cost(lambda: npe2storm.run(benchmark.example, folder))
+    result, seconds, memory = cost(lambda: npe2storm.run(problem, folder))
     (answer,) = result.answers.values()
-    lower, upper = (bound.flat[_starts(benchmark, result)] for bound in (answer.lower, answer.upper))
+    if answer.start and (_has_one_start(result) or not result.on_lattice):
+        lower, upper = np.array([[answer.start.lower], [answer.start.upper]])
+    else:
+        lower, upper = (bound.flat[_starts(benchmark, result)] for bound in (answer.lower, answer.upper))
     validation = validate(result, runs=RUNS)
     overall = validation.comparisons[0]
     # The runs start all over the initial set.
     simulated = overall.events / overall.runs if benchmark.starts == '"start"' else None
+    model = result.model if result.on_lattice else None  # any other is not where these bounds come from
     return {
         "samples": len(result.data),
         "cells": result.space.n_cells if result.on_lattice else None,
@@ -128,13 +132,19 @@ def from_samples(benchmark: Benchmark, folder: Path) -> Row:
         "largest lower": round(lower.max(), 4),
         "mean lower": round(lower.mean(), 4),
         "mean width": round((upper - lower).mean(), 4),
-        **_checked(benchmark, result),
+        "Storm agrees": result.cross_check.agree if model else None,
+        "states": model.n_states if model else None,
+        "transitions": model.n_transitions if model else None,
         "simulated": simulated and round(simulated, 3),
         **_by_plain_runs(result, overall.events / overall.runs),
         "contradicted": validation.contradicted,
         "seconds": round(seconds),
         "GB": round(memory, 1),
     }
+
+
+def _has_one_start(result: "Result") -> bool:
+    return result.problem.initial is not None and np.array_equal(*result.problem.initial)
 
 
 def _starts(benchmark: Benchmark, result: "Result") -> Ints:
@@ -155,61 +165,13 @@ def _by_plain_runs(result: "Result", chance: float) -> Row:
     from npe2storm.laws.binomial import clopper_pearson
 
     problem, (answer,) = result.problem, result.answers.values()
-    if problem.initial is None or not np.array_equal(*problem.initial) or not answer.horizon:
+    if not (_has_one_start(result) and answer.horizon):
         return {}
     runs, risk = problem.samples // answer.horizon, (1 - problem.estimator.confidence) / 2
     lower, upper = (
         end.item() for end in clopper_pearson(np.array([round(chance * runs)]), np.array([runs]), risk)
     )
     return {"Monte Carlo: lower": round(lower, 4), "Monte Carlo: width": round(upper - lower, 4)}
-
-
-def with_raised_budget(benchmark: Benchmark, folder: Path) -> Row:
-    import npe2storm
-
-    problem = npe2storm.load_problem(benchmark.example).changed(model={"transitions": RAISED_BUDGET})
-    result, seconds, memory = cost(lambda: npe2storm.run(problem, folder))
-    return {
-        **_checked(benchmark, result),
-        "raised budget: seconds": round(seconds),
-        "raised budget: GB": round(memory, 1),
-    }
-
-
-def _checked(benchmark: Benchmark, result: "Result") -> Row:
-    """The exported model and its bounds."""
-    (answer,) = result.answers.values()
-    if result.model is None or answer.imdp_lower is None or answer.imdp_upper is None:
-        return {}
-    lower, upper = (
-        bound.flat[_starts(benchmark, result)] for bound in (answer.imdp_lower, answer.imdp_upper)
-    )
-    return {
-        "checked: largest lower": round(lower.max(), 4),
-        "checked: mean lower": round(lower.mean(), 4),
-        "checked: mean width": round((upper - lower).mean(), 4),
-        "Storm agrees": result.cross_check.agree,
-        "states": result.model.n_states,
-        "transitions": result.model.n_transitions,
-    }
-
-
-def from_the_law(example: str) -> Row:
-    """The interval model that a tool with the true law would build on the same grid."""
-    import npe2storm
-    from npe2storm.problem import load_problem
-
-    problem = load_problem(example)
-    if "def law" not in (problem.folder / f"{example}.py").read_text(encoding="utf-8"):
-        return {}
-    problem = problem.changed(estimator={"method": "model-based"}, data={"law": f"{example}.py:law"})
-    try:
-        result = npe2storm.run(problem, engine="native")
-    except InputError:
-        return {"with the law: largest": "too large", "with the law: mean": None}
-    (answer,) = result.answers.values()
-    lower = answer.lower.flat[result.space.initial]
-    return {"with the law: largest": round(lower.max(), 4), "with the law: mean": round(lower.mean(), 4)}
 
 
 def plot(benchmarks: list[Benchmark], rows: list[Any], path: Path) -> None:
@@ -225,14 +187,13 @@ def plot(benchmarks: list[Benchmark], rows: list[Any], path: Path) -> None:
     bounds.barh(names, column("mean width"), 0.5, column("mean lower"), label="our bounds, from samples")
     for label, values, style in (
         ("simulated under our policy", column("simulated"), "k|"),
-        ("exported model's lower bound, from samples", column("checked: mean lower"), "C2>"),
-        ("interval model's lower bound, from the true law", column("with the law: mean"), "C1o"),
+        ("our proved lower bound, from the equations", column("proved: mean lower"), "C1o"),
         ("published lower bound (second-hand)", [each.published_mean for each in benchmarks], "C3x"),
     ):
         bounds.plot(values, names, style, markeredgewidth=2, markersize=8, label=label)
     bounds.set(xlabel="probability, mean over the initial cells", xlim=(-0.02, 1.02))
     bounds.invert_yaxis()
     times.barh(names, column("seconds"), 0.5, color="grey")
-    times.set(xlabel="CPU seconds")
+    times.set(xlabel="CPU seconds, from samples")
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
     figure.savefig(path, dpi=90)
