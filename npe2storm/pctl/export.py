@@ -28,6 +28,7 @@ from npe2storm.pctl.syntax import (
 )
 
 PROPERTY_FILES = STORM_FILE, PRISM_FILE = "storm.props", "prism.props"
+MOST_NEXTS = 12  # in a row; PRISM makes a copy of the model for each
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,10 +177,17 @@ def _storm_entry(stem: str, side: str, query: Probability | Expectation, complem
 def _prism_entry(stem: str, side: str, query: Probability | Expectation, complement: bool) -> str:
     if isinstance(query, Expectation):
         return f"// imdp_{side}: PRISM has neither C<=k nor I=k on an interval model."
-    path = query.path
-    if path.first and (path.stay, path.first, path.last) != (TRUE, 1, 1):
-        return f"// imdp_{side}: PRISM cannot check a window that starts after step 0 on an interval model."
-    value = f"{'1 - ' if complement else ''}{show(query)}"
+    path, text = query.path, show(query)
+    if path.first:
+        if path.stay != TRUE or path.first != path.last or path.first > MOST_NEXTS:
+            return (
+                f"// imdp_{side}: PRISM cannot check a window that starts after step 0 on an interval model."
+            )
+        nested = path.goal  # as X on a staged model; PRISM takes it as LTL
+        for _ in range(path.first - 1):
+            nested = Until(TRUE, nested, 1, 1)
+        text = show(replace(query, path=replace(path, goal=nested, first=1, last=1)))
+    value = f"{'1 - ' if complement else ''}{text}"
     return f'// imdp_{side}\n"{stem}_{side}": filter(printall, {value});'
 
 

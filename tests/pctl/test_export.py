@@ -17,6 +17,7 @@ PROPERTIES = {
     "next": 'P>=0.5 [ X "odd" => "goal" ]',
     "weak": 'Pmax=? [ "odd" W<=3 "goal" ]',
     "nested": 'Pmin=? [ F<=2 !Pmax>=0.5 [ X "odd" ] ]',
+    "later": 'Pmax=? [ F[3,3] "goal" ]',  # as X is on a staged model
     "boolean": '"odd" <=> P>0.2 [ X "safe" ]',
 }
 
