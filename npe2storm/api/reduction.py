@@ -48,6 +48,8 @@ class Reduction:
 def reduce(problem: Problem, law: Pools) -> Reduction:
     if law.law.is_counted:
         raise NotReducible("the variables follow no trend")
+    if problem.is_closed and law.data.actions.pooled:
+        raise NotReducible("the controller may read any of the variables")
     regions, rewards = _needed(problem, law.data)
     prober, names = Prober(law, 1 - problem.estimator.confidence), np.array(problem.names)
     shapes = [*map(problem.regions.__getitem__, regions), *(each.expression for each in rewards.values())]
@@ -68,6 +70,10 @@ def reduce(problem: Problem, law: Pools) -> Reduction:
 
     data, disturbances = _with_disturbances(problem, prober, tube, kept)
     keys = problem.keys.as_given()
+    if problem.is_closed:  # the samples are the closed loop's
+        keys = {table: own for table, own in keys.items() if table not in ("inputs", "actions")}
+    if problem.starts:
+        keys["initial"] = dict(zip(problem.names, np.transpose(start).tolist()))
     reduced = make_problem(
         {table: keys[table] for table in ("inputs", "actions", "properties", "model") if table in keys}
         | {

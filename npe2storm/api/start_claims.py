@@ -94,6 +94,12 @@ class Questions:
         # A side that is joined with another source's must keep to its own half of the risk.
         threshold = objective.formula.threshold
         ends = count.bounds(objective, 1 - confidence, None if self.has_choice else threshold)
+        if (
+            not count.steps
+            and count.sure == count.possible
+            and not (self.scene.law or self.problem.environment)
+        ):
+            ends = objective.values(count.sure, count.sure)  # the one start decides it, with no step
         runs = "recorded episodes" if source == "episodes" else "plain runs"
         basis = Basis.half_of(source, Guarantee("certified", confidence, FROM_RUNS.format(count.runs, runs)))
         rewards, leaving = self.rewards, 0.0

@@ -172,6 +172,18 @@ def test_the_exported_model_is_the_closed_loop(tmp_path):
     assert not load_model(tmp_path / "loop.drn").several_actions
 
 
+def test_among_many_variables_the_closed_loop_is_reduced():
+    def step(x, u, rng):
+        return np.c_[plant(x[:, :1], [np.reshape(u, (-1, 1))], rng), rng.normal(0, 0.1, (len(x), 4))]
+
+    others = dict.fromkeys("abcd", {"range": [-1, 1]})
+    tables = {"state": {"x": {"range": [-1, 1]}} | others, "step": step}
+    tables["initial"] = {"x": 0, "a": {"law": "uniform", "scale": 0.1}} | dict.fromkeys("bcd", 0)
+    result = run(problem(RULE, **tables), engine="native")
+    holds(result.answers["p"].start, TRUTH)
+    assert result.reduced.problem.names == ("x",) and not result.model.several_actions
+
+
 def test_our_own_policy_serves_as_a_controller():
     result = run(problem(formula=STAY.replace("P=", "Pmax="), **SIDES), engine="native")
     policy = load_policy(result)

@@ -88,6 +88,10 @@ def test_the_model_beside_a_proof_decides_nothing():
     assert answer.start.verdict == "undecided" and exit_status(replace(result, answers={"p": sure})) == 1
 
 
+def test_what_the_start_itself_decides_is_exact():
+    assert solved('P>=1 [ F<=9 !"outside" ]', 500).answers["p"].start.verdict == "holds"
+
+
 def test_the_samples_that_it_asks_for_decide_a_threshold():
     def calm(x, u, rng):
         return rng.normal(0, 0.1, x.shape)
