@@ -11,6 +11,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from npe2storm.abstraction.staged.tables import Table
 from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.data.transitions import Transitions
 from npe2storm.laws.learned.law import AdaptiveLaw, Part
+from npe2storm.laws.learned.residual_law import HatLattice
 from npe2storm.laws.learned.system_law import Law, coordinates_of
 from npe2storm.laws.learned.trend.guessed import Guessed
 from npe2storm.laws.learned.trend.piecewise import Split
@@ -122,6 +124,7 @@ class LearnedMotion:
             branches * np.prod([len(slabs_of(each, len(disturbances))[0]) for each in disturbances]),
             fits * branches * (1 + (max(corners) > 1)),
             sorted({axis for node in noises for axis in node.dependent}),
+            shares_draws=max(corners) == 1,
         )
 
     def supported(self) -> Bools:
@@ -135,16 +138,18 @@ class LearnedMotion:
 
     def steps(self, sources: Sequence[Sources]) -> list[Steps]:
         found = []
-        for mixture in self.mixtures:
+        for mixture, is_later in product(self.mixtures, (False, True)):
             places, taken, blocks, slabs = [], [], [], 1
-            for boxes, actions in self._boxes(mixture.part, sources):
+            has_nodes = len(mixture.nodes) > 1
+            own = [each for each in sources if is_later == (has_nodes and each.roughness is not None)]
+            for boxes, actions in self._boxes(mixture.part, own):
                 if (known := self._known(mixture, boxes)).any():
                     (place, inputs), slabs, rows = boxes.steps, boxes.slabs, self._rows(mixture, boxes)
                     places.append(place[known])
                     taken.append(actions[inputs[known]])
                     blocks.append(rows if known.all() else rows.take(known.repeat(slabs)))
             if blocks:
-                law = self._mixed(mixture, _Rows.joined(blocks))
+                law = self._mixed(mixture, _Rows.joined(blocks), is_later)
                 found.append(
                     disturbed(np.concatenate(places), np.concatenate(taken), slabs, law, self.is_disturbed)
                 )
@@ -189,8 +194,7 @@ class LearnedMotion:
 
         # The axes' errors are independent, but a model adds them up: by root d too much for a value that
         # changes along all d axes. After the start, runs meet values of all directions.
-        noisy = max(int(np.sum(self.scales.reach > 1e3 * mixture.tiny)), 1)
-        sigmas = self.sigmas / (1 if boxes.sources.roughness is None else noisy**0.25)
+        sigmas = self.sigmas / (1 if boxes.sources.roughness is None else self._noisy_axes**0.25)
 
         def ends(z: Floats) -> Floats:
             own = law.forecast(z, sigmas)
@@ -233,7 +237,7 @@ class LearnedMotion:
             bias = later * noise.nodes.bias_share(coordinates.nominal)
         return _Rows(image, errors, hull, leak.clip(0, 1), jumps, coordinates, bias)
 
-    def _mixed(self, mixture: Mixture, rows: _Rows) -> Leaf | Fork:
+    def _mixed(self, mixture: Mixture, rows: _Rows, is_later: bool) -> Leaf | Fork:
         steps, lattice = np.arange(len(rows.leak)), mixture.law.noise.nodes
         usual: Leaf | Fork
         if len(lattice) == 1 and mixture.nodes[0]:
@@ -258,7 +262,8 @@ class LearnedMotion:
             for noise, rank in zip(mixture.nodes, np.split(order, np.bincount(node).cumsum())):
                 if len(rank):
                     lower, upper, chance = bounds[:, rank].clip(0, 1)
-                    leaf = self._leaf(mixture, noise, rows.take(step[rank])) if noise else None
+                    share = self._shared_error(lattice, noise) if noise and is_later else 1.0
+                    leaf = self._leaf(mixture, noise, rows.take(step[rank]), share) if noise else None
                     branches.append(Branch(step[rank], lower, upper, chance, leaf))
             usual = Fork(len(steps), branches)
         if not mixture.jumps:
@@ -272,13 +277,25 @@ class LearnedMotion:
             [Branch(steps, 1 - upper, 1 - lower, 1 - best, usual), Branch(steps, lower, upper, best, jump)],
         )
 
-    def _leaf(self, mixture: Mixture, noise: SampledNoise, rows: _Rows) -> LearnedLeaf:
+    def _shared_error(self, lattice: HatLattice, noise: SampledNoise) -> float:
+        """The share of the variance of a node's error that is left for a run which noise has spread over
+        several nodes, whose errors are independent; and over several axes, as for the trend."""
+        grains, d = np.array([each.grain for each in noise.marginals]), len(self.grid.axes)
+        per_length = (np.array(lattice.counts[:d]) - 1) / (lattice.hi - lattice.lo)[:d].clip(1e-300)
+        hats = 1 + TUNING.node_spread * (grains * per_length) ** 2
+        return float((hats.prod() * self._noisy_axes) ** -0.5)
+
+    @cached_property
+    def _noisy_axes(self) -> int:
+        return max(int(np.sum(self.scales.reach > 1e3 * self.mixtures[0].tiny)), 1)
+
+    def _leaf(self, mixture: Mixture, noise: SampledNoise, rows: _Rows, share: float = 1.0) -> LearnedLeaf:
+        leak = (rows.leak + noise.unseen).clip(max=1)
+        noise = noise if share == 1 else noise.with_error(share)
         shared = MEDIAN_ERRORS * np.sqrt(noise.unseen) * np.array([each.grain for each in noise.marginals])
         errors = np.where(rows.errors > 0, np.hypot(rows.errors, shared) - shared, 0)
         image = rows.image.widened(errors[:, 0], errors[:, 1]).clipped(-rows.hull[:, 0], rows.hull[:, 1])
-        return LearnedLeaf(
-            image, noise, (rows.leak + noise.unseen).clip(max=1), mixture.law.limits, mixture.law.guard
-        )
+        return LearnedLeaf(image, noise, leak, mixture.law.limits, mixture.law.guard)
 
 
 def _bands(law: AdaptiveLaw, coordinate: int) -> Floats:

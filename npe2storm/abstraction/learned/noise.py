@@ -2,7 +2,7 @@
 one for each interval that the earlier of them may have drawn."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, product
 from typing import Any
@@ -93,6 +93,12 @@ class SampledNoise:
             found.append(
                 Table(knots, levels[None], max(_grain(knots, levels, self.samples), tiny), self.unseen)
             )
+        return found
+
+    def with_error(self, share: float) -> "SampledNoise":
+        """With that share of the variance of its sampling error."""
+        found = replace(self, unseen=share * self.unseen)
+        vars(found)["marginals"] = [replace(each, unseen=found.unseen) for each in self.marginals]
         return found
 
     @cached_property

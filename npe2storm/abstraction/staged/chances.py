@@ -118,9 +118,13 @@ class _Block:
         plain = self.noise.cdf(x, self.rows, spread)
         if self.blur is None:
             return np.diff(plain).clip(0), plain, 0.0
-        beside = sum(self.noise.cdf(x + side * self.blur, self.rows, spread) for side in (-1, 1))
-        probits = [ndtri(each.clip(DUST, 1 - DUST)) for each in (plain, (4 * plain + beside) / 6)]
-        levels = np.where((plain > 0) & (plain < 1), ndtr(2 * probits[0] - probits[1]), plain)
+        at = np.flatnonzero((plain > 0) & (plain < 1) & (self.blur > 0))
+        row, levels, own = at // x.shape[1], plain.copy(), plain.take(at)
+        x, blur, rows = x.take(at)[:, None], self.blur.take(at)[:, None], self.rows.take(row)
+        spread = None if spread is None else spread.take(row, 0)
+        beside = sum(self.noise.cdf(x + side * blur, rows, spread)[:, 0] for side in (-1, 1))
+        probits = [ndtri(each.clip(DUST, 1 - DUST)) for each in (own, (4 * own + beside) / 6)]
+        levels.put(at, ndtr(2 * probits[0] - probits[1]))
         chance, before = np.diff(levels := np.maximum.accumulate(levels, axis=1)), np.diff(plain)
         # The next term of the expansion is the correction's square.
         change = np.abs(chance - before)
@@ -135,4 +139,4 @@ class _Block:
         width = np.maximum(np.diff(np.where(levels < 0.5, error, 1 - error)), TUNING.least_width * chance)
         mass, had = (np.bincount(self.group.ravel(), each.ravel()) for each in (chance, width))
         lacking = (np.sqrt(mass * (1 - mass).clip(0)) - had).clip(0) / mass.clip(DUST)
-        return np.sqrt(self.noise.unseen) * (width + lacking[self.group] * chance)
+        return np.sqrt(self.noise.unseen) * (width + lacking.take(self.group) * chance)

@@ -175,7 +175,8 @@ class Grader:
         total, from_cells = moves(counts), moves(np.array(self.space.grid.shape, float))
         nodes = np.where(is_aimed, self.lengths / np.where(is_aimed, spacing, 1) + 2, counts)
         for index in np.flatnonzero(is_aimed):
-            total += scales.noises * nodes.prod() * near[index]
+            total += (draws := scales.noises * nodes.prod() * near[index])
+            from_cells += self.scale * draws * (not scales.shares_draws)
             nodes[index] = nodes[index] * near[index] if index in scales.dependent else counts[index]
         stages = 1 if self.flat else int(is_spread.sum() + is_aimed.sum() + (scales.branches > 1))
         rough = None if self.motion.is_proved else tuple(map(roughness, map(np.divide, widths, scales.grain)))

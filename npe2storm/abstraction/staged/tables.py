@@ -8,6 +8,7 @@ import numpy as np
 from npe2storm.arrays import Floats, Ints
 
 NARROWEST = 1e-7  # of a table's length; a smaller spread is lost in rounding
+BUCKETS = 1 << 13
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +32,14 @@ class Table:
 
     def cdf(self, x: Floats, rows: Ints, spread: Floats | None = None) -> Floats:
         if spread is not None and (is_wide := spread > NARROWEST * np.ptp(self.knots)).any():
-            width = np.where(is_wide, spread, 1)
-            x = x.clip(self.knots[0] - 2 * width, self.knots[-1] + 2 * width)
+            # Beyond the knots it is exactly 0 or 1, so that rounding makes no entry.
+            is_below = x < self.knots[-1] + spread
+            found = 1.0 - is_below if is_wide.all() else self.cdf(x, rows)
+            at = np.flatnonzero(is_wide & is_below & (x > self.knots[0] - spread))
+            x, rows, width = x.take(at)[:, None], rows.take(row := at // x.shape[1]), spread.take(row, 0)
             mean = (self._integral(x + width, rows) - self._integral(x - width, rows)) / (2 * width)
-            mean[x >= self.knots[-1] + width] = 1  # exactly, so that rounding makes no entry
-            return mean.clip(0, 1) if is_wide.all() else np.where(is_wide, mean.clip(0, 1), self.cdf(x, rows))
+            found.put(at, mean.clip(0, 1))
+            return found
         if self.which is None:
             return np.interp(x, self.knots, self.levels[0])
         at, part = self._located(x, rows)
@@ -49,9 +53,24 @@ class Table:
     def _located(self, x: Floats, rows: Ints) -> tuple[Ints | int, Floats]:
         """The knot before each point, flat, and the way from there."""
         x = x.clip(self.knots[0], self.knots[-1])
-        knot = 0 if len(self.knots) == 2 else np.searchsorted(self.knots, x, "right") - 1
-        at = knot if self.which is None else knot + len(self.knots) * self.which[rows, None]
-        return at, x - self.knots[knot]
+        knot = 0 if len(self.knots) == 2 else self._before(x)
+        at = knot if self.which is None else knot + len(self.knots) * self.which.take(rows)[:, None]
+        return at, x - self.knots.take(knot)
+
+    def _before(self, x: Floats) -> Ints:
+        """A search takes longer than all the rest, so it is left to the buckets that hold a knot."""
+        knot = self._buckets.take(self._bucket(x))
+        unsure = np.flatnonzero(knot < 0)
+        knot.put(unsure, np.searchsorted(self.knots, x.take(unsure), "right") - 1)
+        return knot
+
+    def _bucket(self, x: Floats) -> Ints:
+        return ((x - self.knots[0]) * (BUCKETS / (self.knots[-1] - self.knots[0]))).astype(np.intp)
+
+    @cached_property
+    def _buckets(self) -> Ints:
+        held = np.bincount(self._bucket(self.knots))
+        return np.where(held, -1, held.cumsum() - 1)
 
     @cached_property
     def _slopes(self) -> Floats:

@@ -201,6 +201,8 @@ class Tuning:
     bias_share: float = 0.25
     # After the start, noise spreads a run over places whose biases differ in sign, so this much of it does.
     later_bias: float = 0.5
+    # A node's hat has the variance of its spacing squared, over this. Noise that is wider averages its error.
+    node_spread: float = 6.0
 
 
 TUNING = Tuning()
