@@ -78,7 +78,11 @@ class Answerer:
         (lower, upper), causes, on_model = self._sides(bounds), self._estimate(bounds), self.on_model(entry)
         given_up = (upper - lower) - np.subtract(*self._sides(best)[::-1]) if shielded else None
         size, guarantee = bounds.range[1] - bounds.range[0], self.method.guarantee
-        gap = split_gap((upper - lower).ravel(), size, causes, given_up, self.starts, self.coarseness)
+        width, starts = (upper - lower).ravel(), self.starts
+        if at_start := self.at_start(entry):  # it comes after the cells, and the gap is then about it
+            given_up = None if given_up is None else np.append(given_up, given_up.flat[starts].mean())
+            width, starts = np.r_[width, at_start[0].upper - at_start[0].lower], np.array([len(width)])
+        gap = split_gap(width, size, causes, given_up, starts, self.coarseness)
         imdp_lower, imdp_upper = self._sides(on_model) if on_model else (None, None)
         verdict, steps = bounds.verdict if guarantee.kind != "none" else None, horizon(entry.formula)
         for_ever = bounds.complement and steps is None and lower.flat[self.space.initial].max() < 1e-3

@@ -34,7 +34,7 @@ def outwards(lower: ArrayLike, upper: ArrayLike, is_chance: bool = True) -> tupl
 def nearest(value: ArrayLike, is_chance: bool = True) -> Floats:
     """For an estimate, which claims nothing."""
     exact = np.asarray(value, float)
-    places = _chance_places(np.minimum(exact, 1 - exact)) if is_chance else _places(np.abs(exact))
+    places = _chance_places(np.minimum(exact, 1 - exact)).clip(max=9) if is_chance else _places(np.abs(exact))
     return _unscaled(np.rint(exact * 10.0**places), places)
 
 

@@ -137,7 +137,7 @@ def test_exit_statuses(written):
 
 def test_printed_bounds_are_rounded_outwards():
     assert interval(0.12399, 0.45601) == "[0.123, 0.457]"
-    assert interval(0.99999991, 1) == "[0.999999, 1]" and interval(0, 1e-9) == "[0, 0.000001]"
+    assert interval(0.99999991, 1) == "[0.99999991, 1]" and interval(0, 1e-13) == "[0, 0.000000000001]"
     assert interval(0.3, 0.1 + 0.2) == "[0.3, 0.3]"
     assert interval(-123456, 0.5, is_chance=False) == "[-123500, 100]"
     assert interval(1.23456e-9, 2.00001e-9, is_chance=False) == "[0.000000001234, 0.000000002001]"

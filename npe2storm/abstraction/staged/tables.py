@@ -42,8 +42,8 @@ class Table:
             return found
         if self.which is None:
             return np.interp(x, self.knots, self.levels[0])
-        at, part = self._located(x, rows)
-        return self.levels.take(at) + self._slopes.take(at) * part
+        knot, part = self._located(x, rows)
+        return self.levels.take(knot) + self._slopes.take(knot) * part
 
     def _integral(self, x: Floats, rows: Ints) -> Floats:
         at, part = self._located(x, rows)
