@@ -59,3 +59,12 @@ def test_a_changed_fit_is_neither_used_nor_lost(tmp_path):
     assert file.read_bytes() == b"mine"
     file.unlink()
     assert tables(path, out) == before
+
+
+def test_equations_that_are_a_first_guess_belong_to_the_fit(tmp_path, fits):
+    path, out = write_walk(tmp_path), tmp_path / "out"
+    first, second = (load_problem(path, f"dynamics.x={text}") for text in ("x + u1", "sin(x) + u1"))
+    before = tables(first, out)
+    fits.clear()
+    assert tables(first, out) == before and not fits
+    assert tables(second, out) != before and fits
