@@ -93,7 +93,7 @@ class Tuning:
     # in every coordinate, and together those bias the answer by several standard errors.
     ridge_charge: float = 3.0
     # A polynomial of this degree may be a way round a jump or a kink, so a border is sought.
-    intricate_degree: int = 6
+    intricate_degree: int = 8
     # The chance that a coordinate is looked into for nothing, which only costs time.
     false_pattern: float = 0.01
 

@@ -10,7 +10,7 @@ from npe2storm.laws.learned.trend.polynomial import Polynomial
 from npe2storm.laws.learned.trend.protocol import Trend
 from npe2storm.laws.learned.trend.terms import basis_of
 
-POINTS_AT_ONCE = 4096  # their terms stay in the processor's cache
+POINTS_AT_ONCE = 8192  # their terms stay in the processor's cache
 
 
 class JointTrend:
