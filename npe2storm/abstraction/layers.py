@@ -32,7 +32,7 @@ class Layers:
     tried: Bools  # those of them of which anything is known
     rows: tuple[Rows, ...]
     is_disturbed: bool = False  # whether the first layer is the disturbances' choice
-    leaks: bool = False  # whether every step may go to `unknown`, so that no run need last for ever
+    leak: float = 0.0  # with which every step may go to `unknown`, so that no run need last for ever
     staged: "Layers | None" = None  # what a flat model was made from, which has the best single values
 
     @classmethod
@@ -54,6 +54,11 @@ class Layers:
     @property
     def transitions(self) -> int:
         return sum(len(rows.target) for rows in self.rows)
+
+    @property
+    def leaks(self) -> bool:
+        """By more than rounding hides."""
+        return self.leak > 1e-12
 
     @cached_property
     def row_of(self) -> Ints:

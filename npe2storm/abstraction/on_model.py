@@ -22,6 +22,7 @@ from npe2storm.space.states import StateSpace
 
 MOST_TRACKED = 60_000_000  # transitions of a product that only the native solver sees
 PATIENCE = 900  # sweeps
+MOST_ENCLOSED = 300_000  # transitions; with more, enclosing a value that settles slowly takes minutes
 ESTIMATE_SWEEPS = 300  # after which it is extrapolated
 
 Key = tuple[object, ...]
@@ -117,8 +118,8 @@ class ModelSolver:
             return Recursion(self.step, course, watch=self._note).solve()
         if self.layers.leaks:  # then rising and falling iterates meet
             found = Recursion(self.step, course, watch=self._note, sweeps=PATIENCE).solve()
-            if not found.cut_short:
-                rest = 8 * SETTLED * (-1 if course.maximise_intervals else 1)
+            if not found.cut_short or self.layers.transitions > MOST_ENCLOSED:
+                rest = (1 if found.cut_short else 8 * SETTLED) * (-1 if course.maximise_intervals else 1)
                 other = (found.low + rest).clip(0, 1)
                 return replace(found, low=np.minimum(found.low, other), high=np.maximum(found.low, other))
         return self._enclosed(course)

@@ -22,9 +22,8 @@ from npe2storm.pctl.task import Solution
 from npe2storm.runtime.progress import track
 
 TIE = 1e-13  # rounding in a step's sums
-SETTLED = (
-    1e-7  # the most that all further sweeps are foreseen to move a value, if they go on slowing as they do
-)
+# The most that all further sweeps are foreseen to move a value, if they go on slowing as they do.
+SETTLED = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +126,9 @@ class Recursion:
         is_bound, stride = self.step.is_bound, max(self.most_sweeps // 6, 1)
         for stage in block:
             self.expected[stage] = np.zeros(len(self.states.arrivals))
+        # A steady rise would hide behind a faster one. It comes to little only if it is far below the leak.
+        layers = self.step.layers
+        drift = layers.leak / 100 if layers.leaks and is_bound else 1.0
         recent, moves = deque[Floats](maxlen=3), deque([1.0], maxlen=8)
         for sweep in track(iter(range(1, 6 * stride + 1)), "Solving"):
             moved, last = 0.0, []
@@ -135,7 +137,7 @@ class Recursion:
                 last.append(seen := self._settle(stage, keeps_choice, min(sweep, 30)))
                 moved = max(moved, float(np.abs(seen.expected - before).max(where=seen.is_open, initial=0)))
             rate = min(moved / moves[0], 1) ** (1 / len(moves))
-            if moved <= (SETTLED if is_bound else 100 * SETTLED) * (1 - rate):
+            if moved <= min((SETTLED if is_bound else 100 * SETTLED) * (1 - rate), drift):
                 return last
             moves.append(moved)
             if sweep % stride == 0 and not is_bound:

@@ -195,9 +195,10 @@ class LearnedMotion:
         # The axes' errors are independent, but a model adds them up: by root d too much for a value that
         # changes along all d axes. After the start, runs meet values of all directions.
         sigmas = self.sigmas / (1 if boxes.sources.roughness is None else self._noisy_axes**0.25)
+        later = 1 if boxes.sources.roughness is None else TUNING.later_bias
 
         def ends(z: Floats) -> Floats:
-            own = law.forecast(z, sigmas)
+            own = law.forecast(z, sigmas, later)
             trend = law.trend(z) if law.patches else own.mean
             return np.c_[trend - own.lo, own.hi - trend, -own.lo, own.hi, own.mean - trend]
 
@@ -233,7 +234,6 @@ class LearnedMotion:
             coordinates = Image.joined(
                 list(map(boxes.coordinate, range(len(noise.nodes.counts)))), np.column_stack
             )
-            later = 1 if boxes.sources.roughness is None else TUNING.later_bias
             bias = later * noise.nodes.bias_share(coordinates.nominal)
         return _Rows(image, errors, hull, leak.clip(0, 1), jumps, coordinates, bias)
 

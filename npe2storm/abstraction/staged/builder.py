@@ -44,9 +44,7 @@ def build_layers(
             rows[depth - 1 : depth + 1] = [
                 rows[depth - 1].leading_to(rows[depth].target[rows[depth - 1].target])
             ]
-    return Layers(
-        states, has_row, row >= len(states.beyond), tuple(rows), motion.is_disturbed, not motion.is_proved
-    )
+    return Layers(states, has_row, row >= len(states.beyond), tuple(rows), motion.is_disturbed, builder.leak)
 
 
 def _planned(law: Leaf | Fork | None, site: Site) -> Any:
@@ -70,6 +68,7 @@ class _Builder:
     def __init__(self, states: ModelStates, site: Site) -> None:
         self.states, self.site, self.unknown = states, site, len(states.beyond) - 1
         self.blocks: list[list[Rows]] = []
+        self.leak = 1.0  # the least of any step
 
     def begin(self, depth: int) -> None:
         self.depth = depth
@@ -92,6 +91,7 @@ class _Builder:
 
     def _leaf(self, plan: Plan, first: int) -> None:
         nodes, stages = Nodes(np.arange(len(plan.leak))), [*plan.moves, *plan.draws]
+        self.leak = float(plan.leak.min(initial=self.leak))
         for done, depth in enumerate(range(first, self.depth)):
             rows, nodes, leak = (stages[done] if done < len(stages) else _waiting)(nodes)
             target, nodes = self._numbered(nodes, depth, is_shared=done >= len(plan.moves) - 1)

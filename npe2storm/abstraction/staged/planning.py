@@ -57,11 +57,8 @@ class Planner:
         self.loss = 1.0
 
     def layout(self, check: Check | None = None) -> Layout:
-        slopes, gain, price = (
-            None,
-            1.0,
-            PRICE * self.steps * self.allowed.copies * (self.allowed.budget is None),
-        )
+        slopes, gain = None, 1.0
+        price = PRICE * self.steps * self.allowed.copies * (self.allowed.budget is None)
 
         def room(graded: Graded) -> float:
             """However many the cells take, landing states get some."""
@@ -73,7 +70,7 @@ class Planner:
             return graded.transitions <= max(share * room(graded), SMALL_PILOT * (share < 1))
 
         for share in PILOTS:
-            pilot = self.grader.graded(slopes, partial(fits, share), price / share)
+            pilot = self.grader.graded(slopes, partial(fits, share), price / share**1.5)
             slopes, layers = Slopes(pilot.states), self._built(pilot.states, with_starts=False)
             self.grader.scale *= 1 if self.flat else layers.transitions / pilot.transitions
             self._study(layers, slopes, check if share == PILOTS[-1] else None)
@@ -85,15 +82,12 @@ class Planner:
         ):
             gain = max(self.motion.n_actions / (PRUNED_TO - 1), 1)
             graded = self.grader.graded(slopes, partial(fits, 1), price / gain)
-        states, self.loss = (
-            replace(graded.states, start=self.start),
-            graded.loss / max(graded.loss + graded.other, 1e-300),
-        )
+        states = replace(graded.states, start=self.start)
+        self.loss = graded.loss / max(graded.loss + graded.other, 1e-300)
         if not self.allowed.landing:
             states, self.loss = ModelStates(self.space, start=self.start), 0.0
-        return Layout(
-            round(graded.transitions + graded.from_cells), lambda *_: self._final(states), prunes, np.inf
-        )  # it has its own limit
+        size = round(graded.transitions + graded.from_cells)
+        return Layout(size, lambda *_: self._final(states), prunes, np.inf)  # it has its own limit
 
     def _budget(self, graded: Graded) -> float:
         usual = np.clip(CHECKED_WORK / max(self.steps * graded.stages, 1), FEWEST, BUDGET)

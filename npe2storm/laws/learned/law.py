@@ -47,11 +47,12 @@ class AdaptiveLaw:
     guard: Guard | None = None  # with one, the trend keeps the mode, and the guard then switches it
     floor: Floor | None = None  # of the variables in logarithms
 
-    def forecast(self, z: Floats, sigmas: float) -> Forecast:
+    def forecast(self, z: Floats, sigmas: float, bias: float = 1.0) -> Forecast:
+        """`bias` is the share that counts of the reserve for a trend in pieces."""
         ends = np.empty((3, len(z), len(self.trends)))
         raised = self.floor.raised(z, self.floor.least) if self.floor else z
         for axis, trend in enumerate(self.trends):
-            reserve = TUNING.piecewise_reserve if len(list(trend.pieces(z[:0]))) > 1 else 1
+            reserve = 1 + bias * (TUNING.piecewise_reserve - 1) if len(list(trend.pieces(z[:0]))) > 1 else 1
             ends[..., axis] = trend.interval(raised, reserve * sigmas, len(self.noise.z))
         if self.floor:  # below the knee, which is 0, it may lie any way down
             depth, axes = self.floor.depth(z), self.floor.axes

@@ -1,0 +1,145 @@
+"""The staged model: what users see of it, and the allowances that its own coarseness needs."""
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+from small_problems import tuned
+
+from npe2storm import InputError, check, fit, load_policy, make_problem, run
+
+QUERIES = {
+    "reach": 'Pmax=? [ !"outside" U<=4 "goal" ]',
+    "next": 'Pmax=? [ X ("goal" & !"outside") ]',
+    "window": 'Pmax=? [ !"outside" U[2,3] "goal" ]',
+    "ever": 'Pmax=? [ !"outside" U "goal" ]',
+}
+
+
+def glide(x, u, rng):
+    return 0.8 * x + [u[0], 0] + rng.normal(0, 0.25, x.shape)
+
+
+def gliding(**tables):
+    keys = {
+        "state": {name: {"range": [-1, 1], "cells": 6} for name in "ab"},
+        "regions": {"goal": [{"a": [1 / 3, 1], "b": [0, 1]}]},
+        "inputs": {"push": {"values": [-0.2, 0.2]}},
+        "data": {"simulator": glide, "samples": 4000},
+        "properties": QUERIES,
+        "initial": {"a": 0.1, "b": -0.2},
+        "estimator": {"route": "lattice"},
+        "model": {"transitions": 30_000},
+    }
+    return make_problem(keys | tables)
+
+
+@pytest.fixture(scope="module")
+def staged(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("staged")
+    return run(gliding(), folder), folder
+
+
+@pytest.mark.parametrize("name", QUERIES)
+def test_check_takes_a_property_as_it_is_written_for_the_system(staged, name):
+    (result, folder), query = staged, QUERIES[name].replace("Pmax", "Pmaxmin")
+    answer, found = result.answers[name], check(folder / "model.umb", query, engine="native").results[0]
+    assert "within_step_of_4" in result.model.labels and result.cross_check.agree is not False
+    assert found.lower[:36] == pytest.approx(answer.lower.ravel(), abs=2e-6)
+    assert found.lower[result.model.initial] == pytest.approx(answer.start.lower, abs=2e-6)
+
+
+def test_a_query_for_a_flat_model_fails_in_storm(staged):
+    stormpy = pytest.importorskip("stormpy")
+    model = stormpy.build_model_from_drn[stormpy.Interval](str(staged[1] / "model.drn"))
+    (query,) = stormpy.parse_properties('Pmax=? [ F<=4 "goal" ]')
+    with pytest.raises(Exception, match="goal"):
+        stormpy.model_checking(
+            model, query, uncertainty_resolution_mode=stormpy.UncertaintyResolutionMode.MINIMIZE
+        )
+
+
+def test_a_flat_model_keeps_its_names_and_is_wider(staged):
+    flat = run(gliding(model={"transitions": 30_000, "flat": True}), engine="native")
+    ours, theirs = flat.answers["reach"], staged[0].answers["reach"]
+    assert {"goal", "outside", "unknown", "start"} <= flat.model.labels.keys()
+    assert (ours.lower <= theirs.estimate).all() and (theirs.estimate <= ours.upper).all()
+    assert np.mean(ours.upper - ours.lower) > np.mean(theirs.upper - theirs.lower)
+    with pytest.raises(InputError, match="staged_goal"):
+        check(flat.model, 'Pmax=? [ X "staged_goal" ]')
+
+
+def test_the_stored_policy_is_the_results_and_attains_its_bound(staged):
+    (result, folder), rng = staged, np.random.default_rng(0)
+    stored, kept = load_policy(folder, "reach"), load_policy(result, "reach")
+    x, won, going = np.tile([0.1, -0.2], (20_000, 1)), False, True
+    for step in range(4):
+        assert np.array_equal(action := stored.indices(x, step), kept.indices(x, step))
+        x = 0.8 * x + np.outer(np.array([-0.2, 0.2])[action], [1, 0]) + rng.normal(0, 0.25, x.shape)
+        going &= (np.abs(x) <= 1).all(1)
+        won |= going & (x[:, 0] >= 1 / 3) & (x[:, 1] >= 0)
+    start = result.answers["reach"].start
+    assert start.lower < won.mean() < start.upper < start.lower + 0.25
+
+
+def test_aims_near_the_edge_of_a_bounded_noise_need_their_allowance(monkeypatch):
+    def step(x, u, rng):
+        return 0.5 * x + rng.uniform(-0.1, 0.1, x.shape)
+
+    rng, x, far = np.random.default_rng(0), np.zeros(100_000), False
+    for _ in range(200):
+        x = step(x, (), rng)
+        far |= x >= 0.17
+    keys = {
+        "state": {name: {"range": [-0.3, 0.3], "cells": 15} for name in "pq"},
+        "regions": {"far": "p >= 0.17"},
+        "data": {"simulator": step, "samples": 50_000},
+        "properties": {"p": 'P=? [ F<=200 "far" ]'},
+    }
+    law = fit(problem := make_problem(keys))
+
+    def lower_bounds():
+        changed = (problem.changed(model={"transitions": budget}) for budget in (2000, 3000, 5000, 8000))
+        return np.array(
+            [run(each, law=law, engine="native").answers["p"].at([[0, 0]])[0] for each in changed]
+        )
+
+    assert (lower_bounds() < far.mean()).all()
+    monkeypatch.setattr("npe2storm.abstraction.staged.stages.EDGE", np.inf)
+    with tuned(point_error=0):
+        assert (lower_bounds() > far.mean()).any()
+
+
+def test_a_run_is_not_spread_over_a_landing_state_that_is_wider_than_the_noise():
+    """It rests near its start, so a wide landing state must not carry it to the edge."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1, (20_000, 1))
+    keys = {
+        "state": {"x": {"range": [0, 1], "cells": 50}},
+        "data": {"x": x, "x_next": x + rng.normal(0, 0.01, x.shape)},
+        "properties": {"p": 'P=? [ F<=20 "outside" ]'},
+        "model": {"transitions": 150},
+    }
+    problem, starts = make_problem(keys), np.linspace(0.01, 0.99, 50)
+    truth = 2 * norm.sf((np.minimum(starts, 1 - starts) + 0.5826 * 0.01) / (0.01 * 20**0.5))
+
+    def miss():
+        lower, upper = run(problem, engine="native").answers["p"].at(starts)
+        return np.maximum(lower - truth, truth - upper).max()
+
+    assert miss() < 1e-3
+    with tuned(whole_width=1e3, doubt=0, second_order=0):
+        assert miss() > 0.02
+
+
+def test_steps_whose_outcome_was_lost_count_both_ways():
+    rng, x = np.random.default_rng(0), np.zeros(20_000)
+    for t in range(1, len(x)):
+        x[t] = 0.5 * x[t - 1] + rng.normal(0, 0.3)
+    keys = {
+        "state": {"x": {"range": [-2, 2], "cells": 20}},
+        "regions": {"high": "x >= 0.6"},
+        "data": {"x": np.where(x > 0.6, np.nan, x), "gaps": "unknown"},
+        "properties": {"p": 'P=? [ X "high" ]'},
+    }
+    (lower,), (upper,) = run(make_problem(keys), engine="native").answers["p"].at([0.3])
+    assert lower < norm.sf(0.6, 0.15, 0.3) < upper < 0.25
