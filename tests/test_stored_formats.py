@@ -83,3 +83,8 @@ def test_a_damaged_result_is_refused(stored):
     edit(stored / "result.json", '"grid"', '"gird"')
     with pytest.raises(InputError, match="edited or damaged"):
         load_policy(stored)
+
+
+def test_a_stored_policy_on_landing_states_loads():
+    policy = load_policy(STORED / "version_3")
+    assert [policy.action([x], 2) for x in (0.41, 0.59)] == ["right", "left"]  # within one cell

@@ -118,21 +118,22 @@ class _Block:
         plain = self.noise.cdf(x, self.rows, spread)
         if self.blur is None:
             return np.diff(plain).clip(0), plain, 0.0
-        at = np.flatnonzero((plain > 0) & (plain < 1) & (self.blur > 0))
+        is_near = (np.c_[plain[:, 1:], plain[:, -1:]] > 0) & (np.c_[plain[:, :1], plain[:, :-1]] < 1)
+        at = np.flatnonzero(is_near & (self.blur > 0))
         row, levels, own = at // x.shape[1], plain.copy(), plain.take(at)
         x, blur, rows = x.take(at)[:, None], self.blur.take(at)[:, None], self.rows.take(row)
         spread = None if spread is None else spread.take(row, 0)
         beside = sum(self.noise.cdf(x + side * blur, rows, spread)[:, 0] for side in (-1, 1))
         probits = [ndtri(each.clip(DUST, 1 - DUST)) for each in (own, (4 * own + beside) / 6)]
-        levels.put(at, ndtr(2 * probits[0] - probits[1]))
+        levels.put(at, np.where((own > 0) & (own < 1), ndtr(2 * probits[0] - probits[1]), own))
         chance, before = np.diff(levels := np.maximum.accumulate(levels, axis=1)), np.diff(plain)
         # The next term of the expansion is the correction's square.
         change = np.abs(chance - before)
-        return (
-            chance,
-            levels,
-            change * (self.doubt + TUNING.second_order * change / before.clip(DUST)).clip(max=1),
-        )
+        width = change * (self.doubt + TUNING.second_order * change / before.clip(DUST)).clip(max=1)
+        # At an edge of the noise, some of the blur lies where there is nothing to take it out of.
+        left = np.zeros(plain.shape)
+        left.put(at, (np.abs((8 * own - beside) / 6 - 0.5) - 0.5).clip(0))
+        return chance, levels, width + left[:, 1:] + left[:, :-1]
 
     def _sampling(self, levels: Floats) -> Floats:
         error, chance = np.sqrt(levels * (1 - levels)), np.diff(levels).clip(0)
