@@ -125,7 +125,7 @@ def one_run(benchmark: Benchmark, problem: Path | str, folder: Path) -> Row:
     simulated = overall.events / overall.runs if benchmark.starts == '"start"' else None
     model = result.model if result.on_lattice else None  # any other is not where these bounds come from
     return {
-        "samples": len(result.data),
+        "samples": result.settings.get("simulator_calls", len(result.data)),
         "cells": result.space.n_cells if result.on_lattice else None,
         "actions": len(result.data.actions),
         "least lower": round(lower.min(), 4),
