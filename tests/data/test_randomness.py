@@ -5,7 +5,7 @@ import pytest
 from small_problems import WALK_FILE, command, walk_problem, write_walk
 
 from npe2storm.api.sample import sample
-from npe2storm.data.budget import Budget
+from npe2storm.data.budget import Calls
 from npe2storm.errors import InputError
 from npe2storm.problem import load_problem, load_transitions
 
@@ -145,7 +145,7 @@ def test_the_examination_counts_within_a_budget(kind):
         sizes.append(len(x))
         return SOUND[kind](x, u, rng)
 
-    budget = Budget(walk_problem(state=PLANE, data={"simulator": step}).simulator, 1000, 0)
+    budget = Calls(walk_problem(state=PLANE, data={"simulator": step}).simulator, 1000, 0)
     assert budget.left == 1000 - sum(sizes) > 650
 
 
