@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +18,11 @@ TRUTH_RUNS = 1_000_000
 VARIABLES = 4, 8, 12, 16, 20
 
 
-def measured(system: System, seeds: int, truth: float) -> tuple[dict[str, object], Floats]:
+def measured(system: System, seeds: int, truth: float, **tables: Any) -> tuple[dict[str, object], Floats]:
     """A row, and the widths."""
     found = []
     for seed in track(range(seeds), "Seeds"):
-        problem, started = system.problem(seed), time.process_time()
+        problem, started = system.problem(seed, **tables), time.process_time()
         start = npe2storm.run(problem, engine="native").answers["safe"].start
         found.append((start.lower, start.upper, time.process_time() - started))
     lower, upper, seconds = np.transpose(found)
@@ -74,7 +75,8 @@ def policies(seeds: int) -> list[Row]:
 
 def growth(seeds: int) -> list[Row]:
     systems = list(map(decay_in, VARIABLES))
-    rows = [measured(system, seeds, system.simulated(TRUTH_RUNS // 5))[0] for system in systems]
+    by_runs = {"route": "start"}  # four variables would get a lattice
+    rows = [measured(each, seeds, each.simulated(TRUTH_RUNS // 5), estimator=by_runs)[0] for each in systems]
     first = np.array(rows[0]["CPU seconds"])
     return [
         row | {"over the first": float(row["CPU seconds"] / first), "if quadratic": (d / VARIABLES[0]) ** 2}
