@@ -124,6 +124,7 @@ class LearnedMotion:
             branches * np.prod([len(slabs_of(each, len(disturbances))[0]) for each in disturbances]),
             fits * branches * (1 + (max(corners) > 1)),
             sorted({axis for node in noises for axis in node.dependent}),
+            usual_grain=np.quantile(grains, 0.75, axis=0),
             shares_draws=max(corners) == 1,
         )
 

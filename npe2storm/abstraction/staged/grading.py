@@ -155,8 +155,9 @@ class Grader:
     def _foreseen(self, grid: Grid, loss: float, other: float) -> Graded:
         scales, counts = self.scales, np.array(grid.shape, float)
         is_spread = np.array([axis.most_values > 1 for axis in grid.axes])
+        grain = scales.grain if scales.usual_grain is None else scales.usual_grain
         spacing = aim_spacings(
-            counts * is_spread * (not self.flat), self.lengths, scales.grain, scales.reach, scales.dependent
+            counts * is_spread * (not self.flat), self.lengths, grain, scales.reach, scales.dependent
         )
         is_aimed, widths = spacing > 0, [np.diff(axis.lines) for axis in grid.axes]
         near = [

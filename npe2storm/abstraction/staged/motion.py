@@ -158,6 +158,7 @@ class Scales:
     branches: float = 1.0  # leaves that a step may take
     noises: float = 1.0  # whose draws a landing state needs
     dependent: Sequence[int] = ()
+    usual_grain: Floats | None = None  # if noises differ, and `grain` is one of the finest
     shares_draws: bool = True  # whether the cells' rows have the same draws as the landing states'
     has_sets: bool = False  # whether a step draws sets of places, which a flat model would blur
 
