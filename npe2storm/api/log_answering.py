@@ -26,8 +26,12 @@ BORNE_OUT = "the log passes the Markov test, and its own windows agree"
 PASSED = "the log passes the Markov test"
 AS_RUN = "no policy is named, so this is how it fared as it was run"
 NOT_MARKOV = "counted on the log's own windows, since the log does not bear out a Markov model"
+SAYS_MORE = "counted on the log's own windows, since the Markov model's bounds are over twice as wide"
 NO_POLICY = "a choice of actions needs a Markov state; a plain P=? would tell how it fared as it was run"
 NO_WINDOWS = "this needs a Markov state, since windows of the log cannot tell it"
+# A factor and a margin. A model that must be widened so far has little to its claim, and the windows hold
+# whether or not the state is Markov. The choice goes by width alone, and takes both sides from one source.
+FAR_WIDER = 2.0, 0.1
 TELLING = 0.8  # a cell with wider bounds is shown as having too few data
 
 
@@ -55,6 +59,7 @@ class LogAnswerer(Answerer):
         self.passes_rows = history.every > 1
         self.has_no_choice = self.took_offered_actions and not self.several_actions
         self._tested: set[Key] = set()
+        self.is_disturbed, self._vague = bool(data.actions.disturbances), set[str]()
         # A mean or a copy stays near its reading, so most of their cells are no starts, and need no samples.
         visited = np.intersect1d(space.initial, self.observed.trace.state)
         if len(visited) and not all(recall.is_reading for recall in data.recalls):
@@ -87,10 +92,24 @@ class LogAnswerer(Answerer):
             return replace(answer, reason=NO_WINDOWS if self.is_flagged else PASSED)
         if not (self.has_no_choice and self._tested):
             return replace(answer, reason=NO_POLICY if self.is_flagged else PASSED)
+        if not self.is_disturbed:  # the windows know only the disturbances that there were
+            (factor, margin), width = FAR_WIDER, self._usual_width(answer)
+            if (
+                width > margin
+                and width > factor * self._usual_width(own := self._observed(name, entry, SAYS_MORE)) + margin
+            ):
+                self._vague.add(entry.text)
+                return own
         return replace(answer, reason=BORNE_OUT)
 
+    def _usual_width(self, answer: Answer) -> float:
+        """Over the log's rows that do not decide the property at once."""
+        state = self.observed.trace.state
+        widths = (answer.upper - answer.lower).flat[state[state < self.space.n_cells]]
+        return float(widths.sum() / max(np.count_nonzero(widths), 1))
+
     def at_start(self, entry: Property) -> tuple[Bounds, float] | None:
-        return None if self._is_observed(entry) else super().at_start(entry)
+        return None if self._is_observed(entry) or entry.text in self._vague else super().at_start(entry)
 
     def _observed(self, name: str, entry: Property, reason: str) -> Answer:
         observer, on_model = Answerer(self.space, self.observed), self.on_model(entry)

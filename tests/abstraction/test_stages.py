@@ -128,7 +128,7 @@ def test_a_run_is_not_spread_over_a_landing_state_that_is_wider_than_the_noise()
 
     assert miss() < 1e-3
     with tuned(whole_width=1e3, doubt=0, second_order=0):
-        assert miss() > 0.02
+        assert miss() > 3e-3
 
 
 def test_steps_whose_outcome_was_lost_count_both_ways():

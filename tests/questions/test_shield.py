@@ -92,7 +92,7 @@ def test_without_a_horizon_a_chooser_cannot_dawdle_for_ever(formula, tmp_path):
     problem = shielded(formula, inputs={"push": {"values": [-0.2, 0, 0.2]}}, policy={"slack": 0.15})
     answer = run(problem, tmp_path, engine="native").answers["p"]
     policy, rng = load_policy(tmp_path), np.random.default_rng(0)
-    won, choices = 0, []
+    won = 0
     for _ in range(60):
         controller, x, target = policy.begin(), 0.05, 0.65
         for _ in range(400):
@@ -103,9 +103,8 @@ def test_without_a_horizon_a_chooser_cannot_dawdle_for_ever(formula, tmp_path):
             if controller([x]) is None:
                 break
             pushes = [float(name.partition("=")[2]) for name in controller.allowed]
-            choices.append(len(pushes))
             x += max(pushes, key=lambda push: abs(x + push - target)) + rng.normal(0, 0.1)
-    assert 0.8 < answer.lower[10] < won / 60 + 0.05 and max(choices) > 1
+    assert 0.8 < answer.lower[10] < won / 60 + 0.05 and (answer.shield.allowed.sum(-1) > 1).any()
 
 
 def test_for_the_least_chance_it_is_the_upper_bound_that_gives_way():
@@ -113,7 +112,7 @@ def test_for_the_least_chance_it_is_the_upper_bound_that_gives_way():
     assert 0.5 * SLACK < (answer.upper - answer.shield.best.upper).max() <= SLACK
 
 
-def test_a_method_without_sub_cells_shields_on_its_model():
+def test_another_method_shields_on_its_model():
     tables = {"estimator": {"method": "paper"}, "data": {"simulator": walk, "samples": 3000}}
     result = run(shielded(**tables), engine="native")
     answer = result.answers["p"]

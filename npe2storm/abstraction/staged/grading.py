@@ -116,7 +116,7 @@ class Grader:
                 axes.append(_divided(axis, fixed, pieces, lines))
                 widths = np.diff(axes[-1].lines)[np.searchsorted(axes[-1].lines[1:-1], pieces[:-1], "right")]
                 loss += np.average(slope * self._loss(index, widths), weights=np.diff(pieces))
-            return self._foreseen(Grid(tuple(axes)), loss, other)
+            return self.foreseen(Grid(tuple(axes)), loss, other)
 
         # A proof can resolve a small risk, so a transition's price is in proportion to what is at stake.
         price *= min(10 * float(mean @ self.lengths), 1) if self.motion.is_proved else 1
@@ -152,7 +152,7 @@ class Grader:
         # Sharpening moves the noise by about its variance over a grain, and aims add as much again.
         return rough * width / 2 + (1 - rough) * TUNING.doubt_with_choice * width**2 / (4 * grain)
 
-    def _foreseen(self, grid: Grid, loss: float, other: float) -> Graded:
+    def foreseen(self, grid: Grid, loss: float, other: float) -> Graded:
         scales, counts = self.scales, np.array(grid.shape, float)
         is_spread = np.array([axis.most_values > 1 for axis in grid.axes])
         grain = scales.grain if scales.usual_grain is None else scales.usual_grain

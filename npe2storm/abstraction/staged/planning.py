@@ -84,9 +84,10 @@ class Planner:
             graded = self.grader.graded(slopes, partial(fits, 1), price / gain)
         states = replace(graded.states, start=self.start)
         self.loss = graded.loss / max(graded.loss + graded.other, 1e-300)
-        if not self.allowed.landing:
-            states, self.loss = ModelStates(self.space, start=self.start), 0.0
         size = round(graded.transitions + graded.from_cells)
+        if not self.allowed.landing:
+            size = round(self.grader.foreseen(self.space.grid, 0, 0).from_cells)
+            states, self.loss = ModelStates(self.space, start=self.start), 0.0
         return Layout(size, lambda *_: self._final(states), prunes, np.inf)  # it has its own limit
 
     def _budget(self, graded: Graded) -> float:

@@ -34,11 +34,19 @@ def test_intervals_contain_the_estimate_at_dense_random_points(edges, monkeypatc
 
 
 @pytest.mark.parametrize("edges", EDGES, ids="-".join)
-def test_intervals_hold_nearly_all_true_chances_and_are_not_much_wider_than_their_spread(edges):
+def test_intervals_hold_the_true_chances_of_labels_and_are_not_much_wider_than_their_spread(edges):
     space, _, lower, upper = abstracted(linear.problem("adaptive", edges, cells=4, samples=20_000))
     points = linear.points_in_cells(space.grid, 10)
     truth = np.array([linear.state_chances(space, linear.mean(x, ())) for x in points])
-    assert np.mean((lower <= truth + 1e-9) & (truth <= upper + upper[:, -1:])) > 0.95
+    held = []
+    for own in (
+        space.labels["goal"],
+        ~space.labels["goal"],
+        space.labels["outside"],
+    ):  # the widths are for sets
+        least = np.maximum(lower @ own, 1 - upper @ ~own)
+        held.append((least <= truth @ own + 1e-9) & (truth @ own <= upper @ own + upper[:, -1]))
+    assert np.mean(held) > 0.95
     assert np.sum(upper - lower) < 1.8 * np.ptp(truth, axis=0).sum()
 
 
