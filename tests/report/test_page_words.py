@@ -64,7 +64,7 @@ def test_a_policy_that_flips_to_and_fro_is_a_sentence(report):
         share = sum(np.count_nonzero(np.diff(run.actions)) for run in runs) / sum(
             len(run.actions) for run in runs
         )
-        assert f"u1 changes at {share:.0%} of the steps" in text
+        assert f"u1 changes at {int(100 * share + 0.5)}% of the steps" in text
         assert run_charts(page) == [["x along the runs", [0, 1]]]  # and no edge of the goal
         assert page.locator("#maps .gist").last.inner_text() == (
             'The action, at every step, is "right" for x 0 to 0.5; "left" for x 0.5 to 1.'

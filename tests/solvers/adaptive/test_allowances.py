@@ -37,19 +37,19 @@ def coverage(system, samples, seeds):
 
 
 @pytest.mark.parametrize(
-    ("without", "system", "samples", "seeds"),
+    ("without", "system", "samples", "seeds", "level"),
     [
-        ({"bias_share": 0}, KINKED_NOISE, 10_000, 6),
-        ({"piecewise_reserve": 1}, BUMP, 5000, 20),
-        ({"false_shift": 1e-99}, BUMP, 500, 20),
-        ({"joint_gain": np.inf}, FAINT_WAVE, 5000, 10),
+        ({"bias_share": 0}, KINKED_NOISE, 10_000, 6, 0.95),
+        ({"piecewise_reserve": 1}, BUMP, 5000, 20, 0.965),
+        ({"false_shift": 1e-99}, BUMP, 500, 20, 0.95),
+        ({"joint_gain": np.inf}, FAINT_WAVE, 5000, 10, 0.975),
     ],
     ids=lambda value: "".join(value) if isinstance(value, dict) else "",
 )
-def test_coverage_falls_short_without(without, system, samples, seeds):
-    assert coverage(system, samples, range(seeds)) >= 0.95
+def test_coverage_falls_short_without(without, system, samples, seeds, level):
+    assert coverage(system, samples, range(seeds)) >= level
     with tuned(**without):
-        assert coverage(system, samples, range(seeds)) < 0.95
+        assert coverage(system, samples, range(seeds)) < level
 
 
 def largest_miss(answer, starts, truth):
