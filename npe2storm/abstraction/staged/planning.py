@@ -29,6 +29,8 @@ FEWEST = 200_000  # however long the horizon
 UNBOUNDED_STEPS = 40  # that a run without a horizon is taken to last
 PILOTS = 0.005, 0.02, 0.08  # their shares of the budget
 SMALL_PILOT = 30_000  # transitions that cost next to nothing
+PILOT_GROWTH = 2.5
+SMALL_SCALE = 4.0  # what a small pilot has beyond so many times its foreseen size does not grow with it
 PILOT_SWEEPS = 24
 MOST_FUNCTIONS = 6  # of a recursion, that are held against the samples
 PRUNED_TO = 3  # actions that a place is foreseen to keep
@@ -57,7 +59,7 @@ class Planner:
         self.loss = 1.0
 
     def layout(self, check: Check | None = None) -> Layout:
-        slopes, gain = None, 1.0
+        slopes, gain, built = None, 1.0, 0
         price = PRICE * self.steps * self.allowed.copies * (self.allowed.budget is None)
 
         def room(graded: Graded) -> float:
@@ -67,12 +69,19 @@ class Planner:
             return max(wanted - graded.from_cells, wanted / 3)
 
         def fits(share: float, graded: Graded) -> bool:
-            return graded.transitions <= max(share * room(graded), SMALL_PILOT * (share < 1))
+            """Pilots must grow, or what each node costs at any size would be taken for a cost per state."""
+            least = max(SMALL_PILOT, min(PILOT_GROWTH * built, room(graded) / 4))
+            return graded.transitions <= max(share * room(graded), least * (share < 1))
 
         for share in PILOTS:
             pilot = self.grader.graded(slopes, partial(fits, share), price / share**1.5)
             slopes, layers = Slopes(pilot.states), self._built(pilot.states, with_starts=False)
-            self.grader.scale *= 1 if self.flat else layers.transitions / pilot.transitions
+            if not self.flat:
+                bare = pilot.transitions / self.grader.scale
+                self.grader.scale = min(
+                    layers.transitions / bare, SMALL_SCALE if bare < SMALL_PILOT else np.inf
+                )
+            built = layers.transitions
             self._study(layers, slopes, check if share == PILOTS[-1] else None)
         graded = self.grader.graded(slopes, partial(fits, 1), price / gain)
         is_crowded = graded.from_cells > self._budget(graded) / 2 and self.motion.n_actions > PRUNED_TO
