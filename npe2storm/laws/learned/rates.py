@@ -29,7 +29,7 @@ class Rate:
 def local_rate(z: Floats, events: Bools, sigmas: float, may_be_even: bool = True) -> Rate:
     views, total = views_of(z), max(int(events.sum()), 1)
     counted = {view: view.binned(np.array([np.ones(len(z)), events])) for view in views}
-    level = min(max((TUNING.few_jumps / total) ** 2, TUNING.check_level), 0.5) / len(views)
+    level = max((TUNING.few_jumps / total) ** 2, TUNING.check_level) / len(views)
 
     def least_chance(view: View) -> float:
         windows, pooled = (view.window_sums(counted[view], side) for side in view.sides), total / len(z)

@@ -85,3 +85,8 @@ def test_a_bad_season_counts_at_every_place():
     )  # the law spreads them evenly
     as_log, as_table = (ValueCheck(x, time, 2.24).shortfalls(values) for time in (np.arange(len(x)), None))
     assert (failed.mean() + greatest(as_log) >= 0.055).all() and not as_table
+
+
+@pytest.mark.parametrize("events", [[50], [20, 260, 480]])
+def test_a_few_failures_cannot_show_that_they_happen_everywhere_alike(events):
+    assert not local_rate(np.linspace(0, 1, 500)[:, None], np.isin(np.arange(500), events), 1.96).is_even
