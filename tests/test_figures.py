@@ -25,18 +25,26 @@ def test_every_table_is_described():
 def test_the_benchmarks():
     rows = {row["benchmark"]: row for row in table("arch").iter_rows(named=True)}
     assert list(rows) == [each.example for each in BENCHMARKS] and f"has all {len(rows)}," in README
-    assert not any(row["contradicted"] or row["Storm agrees"] is False for row in rows.values())
-    for each in BENCHMARKS:
-        if f"| `{each.example}` |" in README:
-            row = rows[each.example]
-            digits = 2 if each.published_mean else 4
-            ours = [row[key] and f"{row[key]:.{digits}f}" for key in ("checked: mean lower", "mean lower")]
-            peer = f"{each.published_mean:.2f}" if each.published_mean else "0.9994, from other starts"
-            assert f"| `{each.example}` | {peer} | {ours[0] or 'too large'} | {ours[1]} |" in README
+    for kind in ("", "proved: "):
+        assert not any(
+            row[f"{kind}contradicted"] or row[f"{kind}Storm agrees"] is False for row in rows.values()
+        )
+    for each in (each for each in BENCHMARKS if each.published_mean):
+        row, peer = rows[each.example], f"{each.published_mean:.2f}"
+        proved, sampled = ("", peer) if "from data" in each.published else (peer, "")
+        cells = (
+            f"`{each.example}`",
+            proved,
+            f"{row['proved: mean lower']:.2f}",
+            sampled,
+            f"{row['mean lower']:.2f}",
+        )
+        assert " ".join(f"| {' | '.join(cells)} |".split()) in README
+        assert row["Storm agrees"] and row["proved: Storm agrees"]
+    assert f"and we prove {rows['building_deviation']['proved: largest lower']:.2f}." in README
     parcel = rows["package_delivery"]
-    own, checked = (floor(1000 * parcel[key]) / 1000 for key in ("mean lower", "checked: mean lower"))
-    assert f"From {parcel['samples']:,} samples" in README
-    assert f"at least {own}, of which Storm confirms {checked}." in README
+    assert f"From {parcel['samples']:,} samples" in README and parcel["Storm agrees"]
+    assert f"at least {floor(1000 * parcel['mean lower']) / 1000}, and Storm confirms that." in README
 
 
 def test_the_cover():
@@ -47,9 +55,8 @@ def test_the_cover():
         and f"at least {floor(100 * means.min())}% of the cells" in README
     )
     assert f"at any one size is {accuracy['coverage'].min():.0%}." in README
-    cover = pl.concat(
-        [table(f"starts-{source}")["cover"].cast(float) for source in ("recorded", "simulator")]
-    )
+    assert f"over {accuracy.group_by('system').agg(pl.col('seeds').sum())['seeds'].min()} runs with" in README
+    cover = table("starts-recorded")["cover"]
     assert (
         f"held in {floor(100 * cover.mean())}% of the runs, and in {100 * cover.min():g}% on the worst"
         in README

@@ -75,6 +75,7 @@ def measure(name: str, system: System, sizes: dict[int, int]) -> list[Row]:
         row: dict[str, object] = {
             "system": name,
             "samples": samples,
+            "seeds": seeds,
             "coverage": round(ours["coverage"].mean(), 3),
             "worst seed": round(ours["coverage"].min(), 2),
             "largest miss": round(ours["miss"].max(), 3),
