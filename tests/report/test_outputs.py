@@ -217,7 +217,7 @@ def test_no_two_actions_share_a_colour(count):
         {"x": {"range": [0, 1], "cells": count}},
         {"goal": [{"x": [0.5 - 0.7 / count, 0.5 + 0.7 / count]}]},
     )
-    data = {"simulator": lambda x, u, rng: x + u + rng.normal(0, 0.003, x.shape), "samples": 100}
+    data = {"simulator": lambda x, u, rng: x + u + rng.uniform(-0.004, 0.004, x.shape), "samples": 100}
     result, answer = answered(state, data, 'Pmax=? [ X "goal" ]', regions=regions, actions=actions)
     painted = plots.plot_policy(result).axes[0].collections[1]
     colours = {tuple(colour) for colour in painted.to_rgba(painted.get_array().compressed())}
