@@ -21,6 +21,7 @@ import numpy as np
 
 from npe2storm.abstraction.rows import Rows
 from npe2storm.arrays import Floats, Ints, chunks
+from npe2storm.imdp import spans
 
 PIECES = 48  # between two aims, times those of the scale; each costs as much as a shift by half of it
 SCALE_STEP, MOST_SCALE_PIECES = 0.01, 6
@@ -164,7 +165,7 @@ def windows(lines: np.ndarray, lo: np.ndarray, hi: np.ndarray) -> tuple[Ints, In
     first = np.searchsorted(lines, lo, "right") - 1
     counts = np.searchsorted(lines, hi, "right") - first
     row = np.repeat(np.arange(len(lo)), counts)
-    return counts, row, np.arange(len(row)) + (first - np.cumsum(counts) + counts)[row]
+    return counts, row, spans(first, np.arange(len(lo)), counts)
 
 
 def landing_rows(noise: Scaled, lines: Floats, lo: Floats, hi: Floats, nominal: Floats) -> Rows:
@@ -183,7 +184,7 @@ def hat_rows(lo: Floats, hi: Floats, nominal: Floats) -> Rows:
     first = np.floor(lo).astype(int)
     counts = np.ceil(hi).astype(int) - first + 1
     row = np.repeat(np.arange(len(lo)), counts)
-    aim = np.arange(len(row)) + (first - np.cumsum(counts) + counts)[row]
+    aim = spans(first, np.arange(len(lo)), counts)
     early, late = lo[row] - aim, hi[row] - aim
     distances = np.maximum(-early, late), np.maximum(early, -late).clip(0), np.abs(nominal[row] - aim)
     return Rows(counts, aim, *((1 - each).clip(0) for each in distances))

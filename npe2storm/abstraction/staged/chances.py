@@ -21,6 +21,7 @@ from npe2storm.abstraction.rows import Rows
 from npe2storm.abstraction.staged.motion import Image, Marginal
 from npe2storm.abstraction.staged.tuning import TUNING
 from npe2storm.arrays import Floats, Ints
+from npe2storm.imdp import spans
 
 ENTRIES_AT_ONCE = 1 << 15  # whose temporaries stay in the processor's cache
 MOST_PROBES = 9
@@ -63,7 +64,7 @@ def chances(noise: Marginal, image: Image, ruler: Ruler, doubt: float = 0.0) -> 
         for column, bounds in zip(found, _Block(noise, ruler, rows, lines, doubt).bounds(image[rows, None])):
             column[entries] = bounds[is_real]
     kept = found[1] > DUST
-    target = np.arange(start[-1]) + np.repeat(first - start[:-1], counts)
+    target = spans(first, np.arange(len(counts)), counts)
     lengths = np.add.reduceat(kept, start[:-1], dtype=int) if len(counts) else counts
     lower, upper, chance = found[:, kept]
     alone = np.repeat(lengths == 1, lengths)
