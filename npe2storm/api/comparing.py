@@ -60,11 +60,9 @@ def _with_calls(problem: Problem, calls: float) -> Problem:
 
 def _on_cells_of(result: Result, answer: Answer) -> Answer:
     """On other cells than its own, only its start's claim is kept."""
-    ours, own = result.space.grid, answer.space.grid
+    ours = result.space.grid
     answer = replace(answer, imdp_lower=None, imdp_upper=None, imdp_verdict=None)
-    if type(result.space) is type(answer.space) and all(
-        np.array_equal(a.borders, b.borders) for a, b in zip(ours.axes, own.axes)
-    ):
+    if result.space.has_cells_of(answer.space):
         return answer
     start = answer.start
     if start and answer.own_start is None:

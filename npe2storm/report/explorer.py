@@ -4,19 +4,28 @@ from typing import Any
 
 import numpy as np
 
-from npe2storm.arrays import Floats, Ints, chunks
+from npe2storm.arrays import Floats
 from npe2storm.data.transitions import Actions
+from npe2storm.laws.calibration import LEVELS
 from npe2storm.pctl.syntax import labels_of
-from npe2storm.report.cells import VERDICTS, decided, featured_cell, is_chance, wants_small
+from npe2storm.report.cells import featured_cell, is_chance
+from npe2storm.report.figures import (
+    REGION_COLOURS,
+    Layer,
+    Maps,
+    data_layers,
+    on_the_same_cells,
+    outlines,
+    residuals,
+)
 from npe2storm.report.finding import checker, question_of
 from npe2storm.report.packing import Column
-from npe2storm.report.question import MOST_BOXES, progress_texts, unit_of
+from npe2storm.report.question import MOST_BOXES, unit_of
 from npe2storm.report.rounding import interval, nearest, outwards, rounded
 from npe2storm.report.trust import claim_guarantee, guarantee_text
 from npe2storm.results.progress import ENDS
 from npe2storm.results.result import Answer, Result
 from npe2storm.space.axis import Axis, ValueAxis
-from npe2storm.space.grid import Grid
 from npe2storm.space.regions import Boxes, Region
 
 MOST_CELLS = 2_000_000  # over all properties; a browser on a phone still holds them
@@ -35,26 +44,17 @@ def explorer_document(result: Result) -> dict[str, Any]:
     problem, space, answers = result.problem, result.space, explored(result)
     most_choices = MOST_CHOICES // max(1, sum(answer.policy is not None for answer in answers))
     runs = {answer.name: _runs(result, answer) for answer in answers[:MOST_WITH_RUNS]}
-    cells = slice(space.n_cells)
-    labels = [*space.regions, *["start"] * (problem.initial is not None)]
+    layers = data_layers(result) if result.on_lattice else {}
     return {
         "axes": [_axis(axis, unit_of(problem, axis.name)) for axis in space.ranges.axes],
         "regions": [
-            # 0: not in it, 1: partly, 2: wholly
-            {
-                "name": name,
-                "share": Column(
-                    space.labels[name][cells].astype(np.int8)
-                    + (space.labels[name] | space.labels[space.maybe.get(name, name)])[cells]
-                ),
-                "sides": _sides(space.regions.get(name)),
-            }
-            for name in labels
+            vars(each) | {"share": Column(each.share), "sides": _sides(space.regions.get(each.name))}
+            for each in outlines(result)
         ],
         "actions": _actions(result, result.data.actions),
         "plant": _actions(result, _plant(result)),
-        "samples": Column(samples_per_cell(result)) if len(result.data) and result.on_lattice else None,
-        "histograms": None if result.on_lattice else _histograms(result),
+        "layers": {key: _layer(layer) for key, layer in layers.items()},
+        "histograms": None if layers else _histograms(result),
         "tried": Column(result.supported.sum(-1)),
         "hasHoles": not result.supported.all(),
         "hasDisturbances": bool(result.data.actions.disturbances),
@@ -65,12 +65,26 @@ def explorer_document(result: Result) -> dict[str, Any]:
     }
 
 
-def samples_per_cell(result: Result) -> Ints:
-    grid, x = result.space.grid, result.data.x
-    counts = np.zeros(grid.n_cells, int)
-    for rows in chunks(len(x), 1_000_000):
-        counts += np.bincount(grid.cell_of(x[rows]), minlength=grid.n_cells)
-    return counts.reshape(grid.shape)
+def fit_document(result: Result) -> dict[str, Any]:
+    def short(x: Floats, residual: Floats) -> tuple[list[float], Floats]:
+        return [float(f"{value:.6g}") for value in x], nearest(residual, is_chance=False)
+
+    found = result.calibration
+    return {
+        "residuals": [
+            vars(each) | {"usual": short(*each.usual), "far": short(*each.far)} for each in residuals(result)
+        ],
+        "calibration": found
+        and {"levels": LEVELS, "names": found.names, "held": found.held.round(3), "colours": REGION_COLOURS},
+    }
+
+
+def _layer(layer: Layer) -> dict[str, Any]:
+    return vars(layer) | {
+        "values": Column(layer.values, layer.values[0].size if layer.by_row else 1),
+        "grey": None if layer.grey is None else Column(layer.grey),
+        "lookup": layer.lookup and list(layer.lookup),
+    }
 
 
 def _histograms(result: Result) -> list[dict[str, Any]]:
@@ -152,18 +166,18 @@ def _axis(axis: Axis, unit: str) -> dict[str, Any]:
 
 def _answer(result: Result, answer: Answer, most_choices: int) -> dict[str, Any]:
     formula, chance = result.problem.properties[answer.name].formula, is_chance(result, answer)
-    threshold, initial = getattr(formula, "threshold", None), result.problem.initial
-    lower, upper = outwards(answer.lower, answer.upper, chance)
-    unknown = ~answer.known & (answer.lower < answer.upper)
-    shown = ~unknown if not unknown.all() else unknown
+    initial, rows = result.problem.initial, _rows(answer, most_choices)
+    maps = Maps(result, answer, rows)
     document = {
         "name": answer.name,
         "question": question_of(result, answer),
         "guarantee": guarantee_text(answer.guarantee),
-        "quantity": "probability" if chance else "expected value",
-        "range": (0, 1) if chance else _finite_span(lower[shown], upper[shown], answer.estimate),
-        "threshold": threshold and threshold.value,
-        "assured": "upper" if wants_small(result, answer) else "lower",
+        "quantity": maps.quantity,
+        "range": maps.range,
+        "threshold": maps.threshold,
+        "assured": maps.assured,
+        "layers": {key: _layer(layer) for key, layer in maps.layers.items()},
+        "firstLayers": maps.first,
         "firstCell": featured_cell(result, answer),
         "firstPoint": initial[0] if initial and np.array_equal(*initial) else None,
         "hasPolicy": answer.has_policy,
@@ -171,19 +185,13 @@ def _answer(result: Result, answer: Answer, most_choices: int) -> dict[str, Any]
         "labels": sorted(labels_of(formula)),
         # Those whose ranges may be at stake. A reduced model has shown that the others keep clear of theirs.
         "atStake": (result.reduced or result).problem.names,
-        "lower": Column(lower),
-        "upper": Column(upper),
-        "estimate": Column(nearest(answer.estimate, chance)),
-        "unknown": Column(unknown),
-        "decided": Column(decided(result, answer)),
+        **{key: Column(getattr(maps, key)) for key in ("lower", "upper", "estimate", "unknown", "decided")},
     }
     if answer.imdp_lower is not None and answer.imdp_upper is not None:
         document["model"] = _bounds(answer.imdp_lower, answer.imdp_upper, chance)
         document["usesModel"] = answer.guarantee.kind != "observed"
-    if answer.verdict is not None:
-        document["verdict"] = Column(np.select([answer.verdict == word for word in VERDICTS], range(3)))
-    if answer.policy is not None and len(answer.policy):
-        document["policy"] = _policy(result, answer, most_choices)
+    if rows:
+        document["policy"] = _policy(maps, rows)
     if start := answer.own_start:
         document["start"] = {
             "box": start.box,
@@ -194,10 +202,7 @@ def _answer(result: Result, answer: Answer, most_choices: int) -> dict[str, Any]
             "estimate": rounded(start.estimate, chance),
         }
     if theirs := answer.theirs:
-        own = theirs.own_start
-        on_cells = (
-            result.on_lattice and theirs.known.any() and _is_same_grid(theirs.space.grid, answer.space.grid)
-        )
+        own, on_cells = theirs.own_start, on_the_same_cells(answer)
         document["theirs"] = {
             "start": own and interval(own.lower, own.upper, chance),
             "bounds": _bounds(theirs.lower, theirs.upper, chance) if on_cells else None,
@@ -205,27 +210,30 @@ def _answer(result: Result, answer: Answer, most_choices: int) -> dict[str, Any]
     return document
 
 
-def _is_same_grid(one: Grid, other: Grid) -> bool:
-    return all(np.array_equal(a.borders, b.borders) for a, b in zip(one.axes, other.axes))
+def _rows(answer: Answer, most_choices: int) -> int:
+    """Of its policy, that the page has room for. They are steps, or the formula's progress."""
+    shield, landing = answer.shield, answer.landing_policy
+    per_row = answer.lower.size * (
+        1 + bool(answer.progress) + (shield.allowed.shape[-1] // 8 + 2 if shield else 0)
+    )
+    per_row += landing.grid.n_cells if landing else answer.lower.size
+    return 0 if answer.policy is None else min(len(answer.policy), max(most_choices // per_row, 1))
 
 
-def _finite_span(*values: Floats) -> tuple[float, float]:
-    finite = np.concatenate([each[np.isfinite(each)] for each in values])
-    return float(finite.min()), float(finite.max())
-
-
-def _policy(result: Result, answer: Answer, most_choices: int) -> dict[str, Any]:
-    """Its rows are steps, or the formula's progress. Each is much like the one before."""
-    assert answer.policy is not None
-    cells, progress, shield = answer.lower.size, answer.progress, answer.shield
-    per_row = cells * (1 + bool(progress) + (shield.allowed.shape[-1] // 8 + 1 if shield else 0))
-    per_row += landing.grid.n_cells if (landing := answer.landing_policy) else 0
-    rows = min(len(answer.policy), max(most_choices // per_row, 1))
+def _policy(maps: Maps, rows: int) -> dict[str, Any]:
+    """Each row is much like the one before."""
+    assert (answer := maps.answer).policy is not None
+    cells, progress, shield, landing = (
+        answer.lower.size,
+        answer.progress,
+        answer.shield,
+        answer.landing_policy,
+    )
     document: dict[str, Any] = {
         "rows": rows,
         "allRows": len(answer.policy),
-        "endless": answer.horizon is None,
-        "action": Column(answer.policy[:rows], cells),
+        "rowNames": maps.row_names,
+        "action": Column(answer.policy[: 1 if landing else rows], cells),
     }
     if landing:
         document["landing"] = {
@@ -235,7 +243,6 @@ def _policy(result: Result, answer: Answer, most_choices: int) -> dict[str, Any]
         }
     if progress:
         document["progress"] = {
-            "names": progress_texts(progress.names, result.data),
             "ended": [name in ENDS for name in progress.names],
             "after": Column(progress.after[:rows, :cells]),
         }

@@ -1,21 +1,17 @@
-"""A verdict on the fitted law, and the evidence that the page draws beside it."""
+"""A verdict on the fitted law."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from npe2storm.abstraction.protocol import WIDENED
-from npe2storm.arrays import thinned
 from npe2storm.laws.calibration import LEVELS, Calibration
 from npe2storm.laws.learned.system_law import Law
-from npe2storm.report.rounding import nearest
 from npe2storm.results.result import Result
 
 JUDGED_LEVEL = 0.9
 ERRORS, LEEWAY = 3, 0.03  # a share may miss its level by so many standard errors, and always by so much
 MOST_MISFIT = 0.2  # of the samples, for a fit that is fair
-MOST_POINTS = 1000  # in a plot of residuals
 GRADES = ("good", "fair", "poor")
 
 
@@ -41,19 +37,6 @@ def fit_verdict(result: Result) -> FitVerdict | None:
         findings.insert(0, ("poor", "The log contradicts it over several steps."))
     grades, reasons = zip(*findings)
     return FitVerdict(max(grades, key=GRADES.index), " ".join(reasons))
-
-
-def fit_document(result: Result) -> dict[str, Any]:
-    document: dict[str, Any] = {"residuals": [], "calibration": None}
-    if result.residuals is not None:
-        some = thinned(len(result.data), MOST_POINTS)
-        for y, residual in zip(result.data.y[some].T, result.residuals[some].T):
-            fitted = ~np.isnan(residual)
-            predicted = [float(f"{value:.6g}") for value in (y - residual)[fitted]]
-            document["residuals"].append((predicted, nearest(residual[fitted], is_chance=False)))
-    if found := result.calibration:
-        document["calibration"] = {"levels": LEVELS, "names": found.names, "held": found.held.round(3)}
-    return document
 
 
 def _local_tests(law: Law, notes: tuple[str, ...]) -> tuple[str, str]:

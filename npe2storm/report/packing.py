@@ -23,11 +23,16 @@ class Column:
 
 
 def packed(document: dict[str, Any]) -> str:
-    blocks = bytearray()
+    blocks, placed = bytearray(), dict[int, dict[str, Any]]()
 
     def described(item: Column | np.ndarray | np.generic) -> Any:
         if not isinstance(item, Column):
             return item.tolist()
+        if id(item.values) not in placed:  # maps share their arrays
+            placed[id(item.values)] = stored(item)
+        return placed[id(item.values)]
+
+    def stored(item: Column) -> dict[str, Any]:
         values, scale = item.values.ravel(), {}
         if values.dtype.kind == "f":
             levels, values = np.unique(values, return_inverse=True)

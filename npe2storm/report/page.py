@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from npe2storm.report.document import result_document
-from npe2storm.report.explorer import explored, explorer_document
-from npe2storm.report.fit import fit_document, fit_verdict
+from npe2storm.report.explorer import explored, explorer_document, fit_document
+from npe2storm.report.figures import COLOURS
+from npe2storm.report.fit import fit_verdict
 from npe2storm.report.packing import compressed, packed
 from npe2storm.report.reproduce import reproduction
 from npe2storm.report.summary import summarise
@@ -20,7 +21,7 @@ from npe2storm.results.result import Result
 
 # In the order in which they need each other.
 SCRIPTS = (
-    "unpack", "elements", "grid", "policy", "chart", "layers", "regions", "gist", "maps", "readout", "fields",
+    "unpack", "elements", "grid", "policy", "chart", "regions", "gist", "maps", "readout", "fields",
     "explorer", "coverage", "runs", "fit", "main",
 )  # fmt: skip
 
@@ -61,7 +62,8 @@ def _explorer(result: Result, more: dict[str, Any]) -> dict[str, Any]:
     """The page's scripts and their data. Its policy lets only these two scripts run, and load nothing."""
     templates = files(__package__) / "templates"
     parts = [(templates / "script" / f"{name}.js").read_text(encoding="utf-8") for name in SCRIPTS]
-    script = "\n".join(['"use strict";', "{", *parts, "}"])
+    colours = [f'const {name} = "{colour}";' for name, colour in COLOURS.items()]
+    script = "\n".join(['"use strict";', "{", *colours, *parts, "}"])
     library, library_digest = _library()
     return {
         "on_lattice": result.on_lattice,

@@ -57,6 +57,10 @@ class StateSpace:
         named = [states for name, states in self.labels.items() if name != "start"]
         return np.unique(np.column_stack(named), axis=0, return_inverse=True)[1].ravel()
 
+    def has_cells_of(self, other: "StateSpace") -> bool:
+        pairs = zip(self.grid.axes, other.grid.axes)
+        return type(self) is type(other) and all(np.array_equal(a.borders, b.borders) for a, b in pairs)
+
     def state_of(self, points: Floats) -> Ints:
         return self.state_of_slot[tuple(axis.slot(x) for axis, x in zip(self.grid.axes, points.T))]
 

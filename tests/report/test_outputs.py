@@ -150,7 +150,9 @@ def test_a_slice_shows_the_cells_that_it_names():
     figure = plots.plot_bounds(result, at={"y": 0.9})
     assert np.array_equal(figure.axes[1].collections[0].get_array(), result.answers["reach"].upper[:, 2, :].T)
     assert figure.texts[0].get_text() == "slice at y 0.6667 to 1" and figure.axes[0].get_ylabel() == "z"
-    assert [axes.get_title() for axes in plots.plot_policy(result).axes] == ["step 0", "step 1", "step 2"]
+    assert [axes.get_title() for axes in plots.plot_policy(result).axes] == [
+        f"action at step {step}" for step in range(3)
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -192,7 +194,7 @@ def test_cells_in_words_name_only_those_cells_and_count_the_rest(half_seen, chos
 
 
 def grey(axes):
-    return ~np.ma.getmaskarray(axes.collections[1].get_array()).T
+    return np.ma.getmaskarray(axes.collections[0].get_array()).T
 
 
 def test_grey_hides_neither_a_decided_cell_nor_a_sample(half_seen):
@@ -204,8 +206,13 @@ def test_grey_hides_neither_a_decided_cell_nor_a_sample(half_seen):
 
 def test_a_threshold_gets_a_map_of_verdicts_that_a_notebook_can_show(half_seen):
     figure = plots.plot_bounds(half_seen, "bar")
-    painted = figure.axes[3].collections[0].get_array().T
-    assert np.array_equal(np.array(list(plots.VERDICT_COLOURS))[painted], half_seen.answers["bar"].verdict)
+    mesh, answer = figure.axes[3].collections[0], half_seen.answers["bar"]
+    legend = dict(
+        zip((text.get_text() for text in figure.legends[0].texts), figure.legends[0].legend_handles)
+    )
+    assert grey(figure.axes[3]).tolist() == (~answer.known & (answer.verdict == "undecided")).tolist()
+    for cell in map(tuple, np.argwhere(~grey(figure.axes[3]))):
+        assert mesh.to_rgba(mesh.get_array().T[cell]) == legend[answer.verdict[cell]].get_facecolor()
     assert figure._repr_png_().startswith(b"\x89PNG")
 
 
@@ -219,7 +226,7 @@ def test_no_two_actions_share_a_colour(count):
     )
     data = {"simulator": lambda x, u, rng: x + u + rng.uniform(-0.004, 0.004, x.shape), "samples": 100}
     result, answer = answered(state, data, 'Pmax=? [ X "goal" ]', regions=regions, actions=actions)
-    painted = plots.plot_policy(result).axes[0].collections[1]
+    painted = plots.plot_policy(result).axes[0].collections[0]
     colours = {tuple(colour) for colour in painted.to_rgba(painted.get_array().compressed())}
     assert len(colours) == len(np.unique(answer.policy)) == count
 

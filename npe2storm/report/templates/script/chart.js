@@ -1,10 +1,6 @@
 // All that talks to Plotly. A chart is a <figure> with a plot, a key to its colours and a caption.
+// What the charts show, and the named colours, come from report/figures.py.
 
-const INK = "#222222";
-const BLUE = "#2a6fb0";
-const NO_DATA = "#c8c8c8";
-const REGION_COLOURS = ["#007a58", "#c51b9e", "#b87400", "#d7191c", "#8c564b", "#6a3d9a"];
-const VERDICT_COLOURS = { holds: "#a6dba0", fails: "#f4a6a0", undecided: "#fee8a8" };
 const ON_TOUCH_SCREEN = matchMedia("(pointer: coarse)").matches;
 
 /** Plotly reads tags and entities in its labels. */

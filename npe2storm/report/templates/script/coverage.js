@@ -8,7 +8,7 @@ class CoverageMaps {
       actions === 1
         ? "cells with too few data"
         : `${report.grid.axes.length > 2 ? "pairs of a cell and an action" : "actions"} with too few data`;
-    const layers = [{ title: "number of samples", of: report.samples, colours: SHADES, whole: true }];
+    const layers = [{ ...report.layers.samples, of: report.layers.samples.values }];
     if (report.hasHoles) {
       const of = (cell) => actions - report.tried(cell);
       layers.push({ title: `number of ${lacking}`, of, colours: ["#ffffff", "#8a8a8a"], whole: true });

@@ -74,18 +74,18 @@ class Explorer {
 
   open(answer) {
     this.answer = answer;
-    this.layers = layersOf(this.report, answer);
+    this.layers = { ...answer.layers, ...this.report.layers };
     const offered = Object.entries(this.layers).map(([key, { title }]) => [key, title]);
-    firstLayers(this.report, answer).forEach((key, index) =>
+    answer.firstLayers.forEach((key, index) =>
       setOptions(this.panels[index].select, offered, key),
     );
     const extremes = ["least", "greatest"].map((end) => [end, `where the ${answer.assured} bound is ${end}`]);
     setOptions(byId("behind"), [["slice", "as in the state above"], ...extremes]);
-    const { rows = 1, progress } = answer.policy ?? {};
+    const { rows = 1, rowNames, progress } = answer.policy ?? {};
     byId("step").parentElement.hidden = rows < 2 || progress;
     Object.assign(byId("step"), { max: rows - 1, value: 0 });
     byId("progress").parentElement.hidden = !progress;
-    const open = numbered(progress?.names.slice(0, rows) ?? []).filter(
+    const open = numbered(progress ? rowNames.slice(0, rows) : []).filter(
       ([row]) => !row || !progress.ended[row],
     );
     setOptions(byId("progress"), open, 0);
@@ -154,7 +154,7 @@ class Explorer {
     const isPointed = cell !== this.cell || row !== this.row;
     const point = isPointed ? grid.middle(cell) : this.point;
     const stray = grid.axes.find((axis, index) => !axis.takes(point[index]));
-    if (answer.policy) byId("step-text").textContent = rowText(answer.policy, this.row);
+    if (answer.policy) byId("step-text").textContent = answer.policy.rowNames[this.row];
     byId("probe").classList.toggle("pointed", isPointed);
     byId("probed").textContent = isPointed
       ? `Under the pointer: ${grid.pointText(point)}. Click to choose it.`
@@ -184,13 +184,13 @@ class Explorer {
     const isOpen = (index) => !answer.decided(this.cells[index % plane.size]);
     for (const panel of this.panels) {
       const layer = this.layers[panel.select.value];
-      const rows = layer.byRow ? this.stepsAtOnce : 0;
-      const row = layer.byRow && !rows ? this.row : null;
+      const rows = layer.by_row ? this.stepsAtOnce : 0;
+      const row = layer.by_row && !rows ? this.row : null;
       const picture = JSON.stringify([view, panel.select.value, row, stretch]);
       if (picture !== panel.picture) {
         const values = [];
         for (let each = 0; each < (rows || 1); each++) {
-          for (const cell of this.cells) values.push(layer.value(cell, row ?? each));
+          for (const cell of this.cells) values.push(numberOf(layer, cell, (row ?? each) * grid.cells + cell));
         }
         panel.map.show({
           layer,
@@ -229,15 +229,15 @@ class Explorer {
 
   captionOf(layer, row, behind) {
     const { answer, plane } = this;
-    const parts = row === null ? [] : [`The ${layer.title} ${rowText(answer.policy, row)}.`];
+    const parts = row === null ? [] : [`The ${layer.title} ${answer.policy.rowNames[row]}.`];
     if (plane.hidden.length && behind === "slice")
       parts.push(`Slice at ${this.grid.cellText(this.cell, plane.hidden)}.`);
     else if (plane.hidden.length)
       parts.push(
         `Of the ${plane.depth} cells behind each place, the one ${byId("behind").selectedOptions[0].text}.`,
       );
-    if (layer.byRow && answer.policy.landing && row !== 0) parts.push("It may change within a cell; this is at the centres.");
-    if (layer.byRow && answer.policy.rows < answer.policy.allRows) {
+    if (layer.by_row && answer.policy.landing && row !== 0) parts.push("It may change within a cell; this is at the centres.");
+    if (layer.by_row && answer.policy.rows < answer.policy.allRows) {
       parts.push(
         `This page holds ${answer.policy.rows} of the policy's ${answer.policy.allRows} rows; policy.csv has all.`,
       );

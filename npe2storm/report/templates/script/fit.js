@@ -1,8 +1,7 @@
 // The evidence on the fit: the held-out calibration, and the residuals of one variable at a time.
 
-function showCalibration(parent, { levels, names, held }) {
+function showCalibration(parent, { levels, names, held, colours }) {
   const percent = (shares) => shares.map((share) => 100 * share);
-  const colours = [BLUE, ...REGION_COLOURS];
   const key = names.map((name, index) => ({
     name,
     colour: colours[index % colours.length],
@@ -29,24 +28,19 @@ function showCalibration(parent, { levels, names, held }) {
 
 function showResiduals(parent, { grid, residuals }) {
   chartByVariable(parent, grid, "Residuals of", (chart, axis, index) => {
-    const [x, y] = residuals[index];
-    const points = {
-      type: "scatter",
-      mode: "markers",
-      x,
-      y,
-      marker: { color: BLUE, size: 4, opacity: 0.5 },
-      hoverinfo: "x+y",
-    };
-    chart.draw(`Residuals of ${axis.name} against the fitted trend`, [points], {
-      xaxis: axisLayout(`predicted next ${titled(axis)}`),
-      yaxis: axisLayout(titled({ name: "residual", unit: axis.unit }), {
-        zeroline: true,
-        zerolinecolor: INK,
-      }),
+    const { title, reach, usual, far, remark } = residuals[index];
+    const points = ([x, y], marker) => ({ type: "scatter", mode: "markers", x, y, marker, hoverinfo: "x+y" });
+    const traces = [
+      points(usual, { color: BLUE, size: 4, opacity: 0.5 }),
+      { ...points(far, { color: RED, symbol: "diamond" }), cliponaxis: false, hoverinfo: "x" },
+    ];
+    const up = { range: [-reach, reach], zeroline: true, zerolinecolor: INK };
+    chart.draw(`Residuals of ${axis.name} against the fitted trend`, traces, {
+      xaxis: axisLayout(title),
+      yaxis: axisLayout(titled({ name: "residual", unit: axis.unit }), up),
     });
     chart.caption.textContent =
-      `The next value minus the fitted trend, for ${counted(x.length, "sample")}. ` +
+      `The next value minus the fitted trend, for ${counted(usual[0].length, "sample")}${remark && `, and ${remark}`}. ` +
       "The band may widen or narrow, but a bend or a step in it is behaviour that the trend has missed.";
   });
 }

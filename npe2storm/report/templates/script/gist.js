@@ -8,7 +8,7 @@ const MOST_LISTED = 5; // values
 /** Of a map. `isAll` if the map adds nothing to the text, and `isFlat` if its scale hides what varies. */
 function gistOf(layer, plane, values, rows, isOpen) {
   // The action's layer knows best what is decided, since that depends on the progress.
-  const counts = (value, index) => value !== null && (layer.byRow ? value !== layer.settled : isOpen(index));
+  const counts = (value, index) => value !== null && (layer.by_row ? value !== layer.settled : isOpen(index));
   const open = values.filter(counts);
   if (!open.length) return {};
   const [least, greatest] = extent(open);
@@ -25,7 +25,7 @@ function gistOf(layer, plane, values, rows, isOpen) {
     const text = `The ${layer.title} is between ${named(least)} and ${named(greatest)} ${scope}, so the scale is stretched.`;
     return { text, isFlat: true };
   }
-  if (plane.up || !layer.byRow || values.some((value, index) => value !== values[index % plane.size])) return {};
+  if (plane.up || !layer.by_row || values.some((value, index) => value !== values[index % plane.size])) return {};
   const { across } = plane;
   const parts = [...new Set(open)].flatMap((value) =>
     [...stretches(across.cells, (cell) => values[cell] === value)].map(([first, end]) => [first, end, value]),

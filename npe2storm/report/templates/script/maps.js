@@ -1,7 +1,12 @@
-// A layer as a picture: a map for two axes, and for one a curve, or a map over the policy's rows.
+// A layer of report/figures.py as a picture: a map for two axes, and for one a curve, or a map over the policy's rows.
 
 const MOST_IN_KEY = 26;
 const WIDEST_CANVAS = 8192;
+
+/** Null where the layer is grey. `index` counts a policy's earlier rows too. */
+function numberOf({ values, lookup, grey }, cell, index) {
+  return grey?.(cell) ? null : lookup ? (lookup[values(index)] ?? null) : values(index);
+}
 
 class StateMap extends Chart {
   /** `onPoint(place, row)` is called for where the pointer is, `onPick` for where it clicks, and
@@ -15,7 +20,7 @@ class StateMap extends Chart {
    * the scale spans only the values of the places that `isOpen` accepts. */
   show({ layer, plane, values, regions, rows, answer, isOpen = () => true, stretch = false }) {
     this.plane = plane;
-    const isCurve = !plane.up && !layer.byRow && !layer.names;
+    const isCurve = !plane.up && !layer.by_row && !layer.names;
     const gist = isCurve && layer.band ? {} : gistOf(layer, plane, values, rows, isOpen);
     this.gist.textContent = gist.text ?? "";
     this.figure.classList.toggle("said", Boolean(gist.isAll));
@@ -23,7 +28,7 @@ class StateMap extends Chart {
     const { traces, yaxis, key } = isCurve
       ? curve(layer, plane, values, answer, stretch)
       : painting(layer, plane, values, rows, stretch);
-    if (values.includes(null)) key.push({ name: layer.grey ?? "too few data", colour: NO_DATA });
+    if (values.includes(null)) key.push({ name: layer.why_grey, colour: NO_DATA });
     const layout = {
       xaxis: variableLayout(plane.across),
       yaxis,
@@ -100,12 +105,12 @@ function painting(layer, plane, values, rows, stretch) {
   if (layer.names) {
     const used = [...new Set(values)].filter((value) => value !== null).sort((a, b) => a - b);
     const ranks = new Map(used.map((value, rank) => [value, rank]));
-    const colours = used.length ? used.map(layer.colourOf) : [NO_DATA];
+    const colours = used.length ? used.map((value) => layer.colours[value]) : [NO_DATA];
     const colorscale = colours.flatMap((colour, rank) =>
       [rank, rank + 1].map((end) => [end / colours.length, colour]),
     );
     const ranked = values.map((value) => ranks.get(value) ?? null);
-    const key = used.map((value) => ({ name: layer.names[value], colour: layer.colourOf(value) }));
+    const key = used.map((value) => ({ name: layer.names[value], colour: layer.colours[value] }));
     return {
       traces: [
         heatmap(plane.across.lines, y, ranked, { colorscale, zmin: -0.5, zmax: colours.length - 0.5 }),
@@ -145,11 +150,11 @@ function curve(layer, { across }, values, answer, stretch) {
     spanned = lower.concat(upper);
     traces = [
       line(x, filled(lower), { width: 0 }),
-      line(x, filled(upper), { width: 0 }, { fill: "tonexty", fillcolor: "#a9c5df" }),
+      line(x, filled(upper), { width: 0 }, { fill: "tonexty", fillcolor: BAND }),
       line(x, stairs(lower), thin),
       line(x, stairs(upper), thin),
     ];
-    key = [{ name: "between the bounds", colour: "#a9c5df" }];
+    key = [{ name: "between the bounds", colour: BAND }];
     if (layer.title === "estimate") {
       traces.push(line(x, stairs(values), { color: INK, width: 1.5 }));
       key.push({ name: "estimate", colour: INK, stroke: "solid" });

@@ -1,11 +1,5 @@
 // Reads a policy's table. Its rows are steps, or for a formula with several temporal operators its progress.
 
-function rowText(policy, row) {
-  if (policy.progress) return policy.progress.names[row];
-  if (!policy.endless || row < policy.allRows - 1) return `at step ${row}`;
-  return row ? `from step ${row} on` : "at every step";
-}
-
 /** At a point of the cell. After its first row, a policy may go by the model's landing states. */
 function actionAt({ grid }, { policy: { action, landing } }, { cell, point }, row) {
   if (landing && row) {
@@ -14,12 +8,6 @@ function actionAt({ grid }, { policy: { action, landing } }, { cell, point }, ro
   }
   const [start, own] = landing?.start ?? [];
   return start?.every((value, index) => value === point[index]) ? own : action(row * grid.cells + cell);
-}
-
-/** Whether the cell decides the property, so that the action no longer matters. */
-function isSettled({ grid }, answer, cell, row) {
-  const { progress } = answer.policy;
-  return progress ? progress.ended[progress.after(row * grid.cells + cell)] : answer.decided(cell);
 }
 
 /** The names of those that the shield allows, which are stored as a bit each. */

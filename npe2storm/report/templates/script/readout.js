@@ -7,7 +7,8 @@ function factsOf(report, answer, place, row) {
   const afresh = row && answer.policy ? ", for a run that starts here afresh" : "";
   const bounds = boundsText([answer.lower, answer.upper], cell);
   const facts = [["bounds", capital(answer.quantity), (start?.bounds ?? bounds) + afresh]];
-  const verdict = start ? start.verdict : VERDICTS[answer.verdict?.(cell)];
+  const [verdicts, samples] = [answer.layers.verdict, report.layers.samples?.values];
+  const verdict = start ? start.verdict : verdicts?.names[verdicts.values(cell)];
   if (verdict) facts.push(["verdict", "Verdict", verdict]);
   if (answer.policy) facts.push(...policyFacts(report, answer, place, row));
   const theirs = (start && answer.theirs?.start) || (answer.theirs?.bounds && boundsText(answer.theirs.bounds, cell));
@@ -28,8 +29,8 @@ function factsOf(report, answer, place, row) {
       name === "start" ? "a start" : `${share(cell) === 1 ? "partly " : ""}in "${name}"`,
     );
   facts.push(["cell", `Cell ${cell}`, [grid.cellText(cell), ...regions].join("; ")]);
-  if (report.samples) {
-    const parts = [counted(report.samples(cell), "sample")];
+  if (samples) {
+    const parts = [counted(samples(cell), "sample")];
     if (answer.unknown(cell) || !report.tried(cell)) parts.push("too few data here");
     else if (actions.names.length > 1)
       parts.push(`enough data for ${report.tried(cell)} of ${actions.names.length} actions`);
@@ -39,15 +40,15 @@ function factsOf(report, answer, place, row) {
 }
 
 function policyFacts(report, answer, place, row) {
-  const [{ progress, allowed, cost, rule }, { cell }] = [answer.policy, place];
+  const [{ rowNames, progress, allowed, cost, rule }, { cell }] = [answer.policy, place];
   const [names, index] = [report.actions.names, row * report.grid.cells + cell];
   const named = (action) => names[action] ?? "none has enough data";
-  const aside = isSettled(report, answer, cell, row) ? "; already decided, so any will do" : "";
-  const heading = progress ? "Action" : `Action ${rowText(answer.policy, row)}`;
+  const aside = answer.layers.action.values(index) === answer.layers.action.settled ? "; already decided, so any will do" : "";
+  const heading = progress ? "Action" : `Action ${rowNames[row]}`;
   const facts = [["action", heading, named(actionAt(report, answer, place, row)) + aside]];
   if (allowed)
     facts.push(["allowed", "Allowed", allowedActions(report, answer, cell, row).join("; ") || "none"]);
-  if (progress) facts.push(["progress", "Next step", progress.names[progress.after(index)]]);
+  if (progress) facts.push(["progress", "Next step", rowNames[progress.after(index)]]);
   if (cost)
     facts.push(["cost", "Cost", `${boundsText(cost.bounds, cell)}, the expected total of "${cost.name}"`]);
   if (rule)

@@ -1,18 +1,12 @@
 // Draws the regions: solid around the places that lie wholly within one, dotted around those that may.
 
-function regionColour(report, region) {
-  return region.name === "start"
-    ? INK
-    : REGION_COLOURS[report.regions.indexOf(region) % REGION_COLOURS.length];
-}
-
 /** `cells` are those of a slice; without them, a place stands for all the cells behind it. */
 function regionsOn(report, plane, cells) {
   const drawn = { traces: [], shapes: [], key: [] };
   for (const region of report.regions) {
     const shares = cells ? cells.map(region.share) : plane.totals(region.share);
     const whole = 2 * (cells ? 1 : plane.depth);
-    const [colour, possibly] = [regionColour(report, region), (place) => shares[place] > 0];
+    const [colour, possibly] = [region.colour, (place) => shares[place] > 0];
     if (!shares.some((share) => share > 0)) continue;
     if (!plane.up) {
       drawn.shapes.push(...strips(plane, possibly, colour, drawn.key.length));

@@ -87,7 +87,7 @@ class RunCharts {
     const borders = this.report.regions.filter(({ name }) => labels.includes(name)).map((region) => [
       region.name,
       region.sides[index],
-      regionColour(this.report, region),
+      region.colour,
     ]);
     const isLeft = least < axis.lines[0] || greatest > axis.lines.at(-1);
     if (axis.edge === "leave" && !axis.listed && (isLeft || (labels.includes("outside") && atStake.includes(axis.name))))
