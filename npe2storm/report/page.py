@@ -9,6 +9,7 @@ from importlib.resources import files
 from io import BytesIO
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 from npe2storm.report.document import result_document
 from npe2storm.report.explorer import explored, explorer_document, fit_document
@@ -18,6 +19,7 @@ from npe2storm.report.packing import compressed, packed
 from npe2storm.report.reproduce import reproduction
 from npe2storm.report.summary import summarise
 from npe2storm.results.result import Result
+from npe2storm.runtime.derived import derived, writable_folder
 
 # In the order in which they need each other.
 SCRIPTS = (
@@ -79,7 +81,7 @@ def _explorer(result: Result, more: dict[str, Any]) -> dict[str, Any]:
 def _library() -> tuple[str, str]:
     """plotly.js, compressed, and its digest."""
     source = (files("plotly") / "package_data" / "plotly.min.js").read_bytes()
-    return compressed(source), _digest(source)
+    return derived(f"plotly-{crc32(source):08x}.txt", lambda: compressed(source)), _digest(source)
 
 
 def _digest(script: bytes) -> str:
@@ -103,9 +105,11 @@ def _picture(result: Result) -> str:
 
 
 def _render(template: str, **values: Any) -> str:
-    from jinja2 import Environment, PackageLoader
+    from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader
 
     environment = Environment(
         loader=PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
+    if folder := writable_folder():
+        environment.bytecode_cache = FileSystemBytecodeCache(str(folder))
     return environment.get_template(template).render(values)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import breadth_first_order
 
 from npe2storm.arrays import Ints
 from npe2storm.errors import InputError, suggest
@@ -23,6 +22,8 @@ class Progress:
     @classmethod
     def of(cls, automaton: Automaton, letter: Ints, n_cells: int) -> tuple["Progress", Ints]:
         """`letter` is per state. Also gives the automaton's number for each of the names."""
+        from scipy.sparse.csgraph import breadth_first_order
+
         outside = automaton.moves[:, letter[n_cells:-1]]
         own = np.arange(len(outside))
         leaving = np.where((outside == outside[:, :1]).all(1), outside[:, 0], own)
