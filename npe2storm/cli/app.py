@@ -1,8 +1,5 @@
 """The `npe2storm` command. Modules here import the library inside their commands, so help is quick."""
 
-import atexit
-import gc
-import os
 import sys
 import traceback
 from io import TextIOWrapper
@@ -13,6 +10,7 @@ import typer
 from npe2storm.cli import models, paper, policies, problems
 from npe2storm.cli.terminal import showing_progress
 from npe2storm.errors import InputError
+from npe2storm.runtime import process
 
 UNEXPECTED, INTERRUPTED, CLOSED_PIPE = 70, 130, 141  # as in sysexits.h and the shells
 
@@ -57,7 +55,7 @@ def about(
 
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:
-        _set_up_process()
+        process.set_up()
     if isinstance(sys.stdout, TextIOWrapper):  # users' names may lie beyond the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -80,13 +78,6 @@ def main(arguments: list[str] | None = None) -> None:
         _fail()
     except BaseException:  # a panic in polars is no Exception
         _fail()
-
-
-def _set_up_process() -> None:
-    """Where the process is ours alone. Together these save a third of a small job."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin from the moment that it is loaded
-    gc.set_threshold(100_000)  # imports make so many objects, and no garbage
-    atexit.register(gc.freeze)  # nor need they be searched for any at the end
 
 
 def _fail() -> None:

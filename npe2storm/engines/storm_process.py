@@ -15,6 +15,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+# For glibc. Each query copies the model twice, and fresh pages for that take a fifth of its time.
+_KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 _idle: list[subprocess.Popen] = []  # one is kept, since starting it takes a tenth of a second
 
 
@@ -74,7 +76,7 @@ def _start() -> subprocess.Popen:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
+        env=_KEEP_MEMORY | os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
     )
 
 

@@ -1,5 +1,6 @@
 """Every call of stormpy. Run as a script, it answers a `StormProcess`, so it imports nothing else of ours."""
 
+import ctypes
 import os
 import pickle
 import queue
@@ -7,6 +8,7 @@ import signal
 import sys
 import threading
 from array import array
+from contextlib import suppress
 from typing import Any
 
 import stormpy
@@ -25,6 +27,8 @@ class Storm:
 
     def forget(self) -> None:
         self.models.clear()
+        with suppress(AttributeError, OSError):  # glibc was told to keep its memory
+            ctypes.CDLL(None).malloc_trim(0)
 
     def load(self, name: str, file: str, format: str) -> tuple[bool, int, list[int] | None]:
         """Whether it has intervals, its number of states, and of a flat program the number of each state."""

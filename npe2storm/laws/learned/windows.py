@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from scipy.ndimage import maximum_filter
+from numpy.lib.stride_tricks import sliding_window_view
 
 from npe2storm.arrays import Floats, Ints
 
@@ -73,9 +73,9 @@ class View:
 
     def worst_around(self, per_window: Floats, side: int) -> Floats:
         """Per bin, the greatest value among the windows that hold it."""
-        sides = [min(side, bins) for bins in self.shape]
-        greatest = maximum_filter(per_window, sides, mode="nearest")
-        return greatest[tuple(slice(each // 2, each // 2 + bins) for each, bins in zip(sides, self.shape))]
+        for axis, bins in enumerate(self.shape):
+            per_window = sliding_window_view(per_window, min(side, bins), axis).max(-1)
+        return per_window
 
 
 @dataclass(frozen=True, eq=False)
