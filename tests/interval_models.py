@@ -175,7 +175,7 @@ def unbounded_values(model, task, policy=None):
 
 
 def pair_solver(engine):
-    return lambda pessimistic, optimistic: (engine.solve(pessimistic), engine.solve(optimistic))
+    return lambda worst, best: (engine.solve(worst.until), engine.solve(best.until))
 
 
 def bound(formula, labels, maybe, solver):

@@ -8,13 +8,14 @@ import numpy as np
 from npe2storm.abstraction.assembly import assemble
 from npe2storm.abstraction.layers import Layers
 from npe2storm.abstraction.protocol import Estimate
-from npe2storm.abstraction.recursion import SETTLED, Recursion, Seen
+from npe2storm.abstraction.recursion import Recursion
 from npe2storm.abstraction.rows import SMALLEST_BOUND
 from npe2storm.abstraction.spooling import mapped
 from npe2storm.abstraction.step import Step
 from npe2storm.abstraction.tracking import Tracking
 from npe2storm.arrays import Bools, Floats, change_across
-from npe2storm.pctl.course import LOST, WON, Course, Question, Solver, as_course
+from npe2storm.engines.recursion import SETTLED, Seen
+from npe2storm.pctl.course import LOST, WON, Course, Pair, Solver
 from npe2storm.pctl.evaluate import AbstractionEvaluator, reward_of
 from npe2storm.pctl.syntax import Expectation
 from npe2storm.pctl.task import Solution, Task
@@ -24,8 +25,6 @@ MOST_TRACKED = 60_000_000  # transitions of a product that only the native solve
 PATIENCE = 900  # sweeps
 MOST_ENCLOSED = 300_000  # transitions; with more, enclosing a value that settles slowly takes minutes
 ESTIMATE_SWEEPS = 300  # after which it is extrapolated
-
-Key = tuple[object, ...]
 
 
 def evaluator_of(space: StateSpace, solve: Solver) -> AbstractionEvaluator:
@@ -40,13 +39,6 @@ def evaluator_of(space: StateSpace, solve: Solver) -> AbstractionEvaluator:
         return np.c_[reward.may_escape(space.grid, *space.grid.boxes, steps), beyond]
 
     return AbstractionEvaluator(space.labels, space.maybe, solve, ranges, escapes)
-
-
-def key_of(*questions: Question) -> Key:
-    parts = (
-        part for each in questions for part in (each.key if isinstance(each, Course) else vars(each).values())
-    )
-    return tuple(part.tobytes() if isinstance(part, np.ndarray) else part for part in parts)
 
 
 def staged_task(task: Task, layers: Layers) -> Task:
@@ -64,7 +56,7 @@ class ModelSolver:
 
     def __init__(self, layers: Layers) -> None:
         self.layers, self.states, self.space = layers, layers.states, layers.states.space
-        self.solved: dict[Key, tuple[Question, Solution]] = {}
+        self.solved: dict[object, tuple[Course, Solution]] = {}
         self.used: Bools = np.zeros_like(layers.has_row)
 
     @cached_property
@@ -79,22 +71,22 @@ class ModelSolver:
             else replace(layers, rows=(mapped(layers.rows[0]),))
         )
 
-    def __call__(self, pessimistic: Question, optimistic: Question) -> tuple[Solution, Solution]:
+    def __call__(self, pessimistic: Course, optimistic: Course) -> Pair:
         own = slice(self.space.n_states)
         worst, best = (
             replace(s, low=s.low[own], high=s.high[own]) for s in map(self.solve, (pessimistic, optimistic))
         )
         return worst, best
 
-    def solve(self, question: Question) -> Solution:
+    def solve(self, course: Course) -> Solution:
         """Per place, though the values hold only at the starts and beyond the cells."""
-        if (key := key_of(question)) not in self.solved:
-            self.solved[key] = question, self._solved(as_course(question))
+        if (key := course.key) not in self.solved:
+            self.solved[key] = course, self._solved(course)
         return self.solved[key][1]
 
-    def estimate(self, pessimistic: Question, optimistic: Question) -> Estimate:
+    def estimate(self, worst: Course, best: Course) -> Estimate:
         """At the starts. Relaxes the pessimistic course towards the optimistic one, a cause at a time."""
-        worst, best, cells = as_course(pessimistic), as_course(optimistic), self.space.n_cells
+        cells = self.space.n_cells
         hopeful_beyond = replace(worst, letter=np.r_[worst.letter[:cells], best.letter[cells:]])
 
         def at_centres(course: Course, helped: bool = False, blank_letter: int | None = None) -> Floats:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 from npe2storm.abstraction.layers import Allowed, Layout
 from npe2storm.arrays import Bools, Floats
 from npe2storm.laws.learned.logarithms import Logarithms
-from npe2storm.pctl.task import PairSolver, Task
+from npe2storm.pctl.course import Course, Pair
 
 WIDENED = "the bounds are widened there"  # ends a method's notes on what the checks of its fit found
 PRIOR = 1e-3  # so that the estimate is a half where no run can be followed
@@ -51,10 +51,13 @@ class Method(Protocol):
 
     guarantee: Guarantee
     supported: Bools  # (cells, actions): whether the data say anything there
-    tighter: PairSolver | None = None  # bounds without the interval model, where the method has them
-    follows_courses: bool = False  # whether `tighter` and `estimate` take courses too
+    has_own_bounds: bool = False  # whether it can bound an until without the interval model
 
-    def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate | None:
+    def bound(self, pessimistic: Course, optimistic: Course) -> Pair | None:
+        """None if only the interval model can."""
+        return None
+
+    def estimate(self, pessimistic: Course, optimistic: Course) -> Estimate | None:
         """None if the model's own rows have the best single values."""
         return None
 

@@ -1,15 +1,13 @@
-"""The one recursion backwards through the stages s of a course, on the places q of a model:
+"""The recursion's step on the places q of a model, and the policy that it finds:
 
     V_s(q) = best over actions a of  [ share_s r(q, a) + (1 - share_s) E_a V_next ]
 
-E is the least expectation that the intervals allow, layer by layer. Every recursion here finds a lower bound;
-an upper bound is 1 minus the lower bound on failing. Where stages repeat, iterates rise from 0, and each of
-them is a bound. Source: Zhang and Soudjani, (2.11) and (2.12).
+E is the least expectation that the intervals allow, layer by layer. So it always finds a lower bound; an
+upper bound is 1 minus the lower bound on failing.
 """
 
-from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -17,29 +15,14 @@ import numpy as np
 from npe2storm.abstraction.step import Step
 from npe2storm.abstraction.ties import break_ties, danger
 from npe2storm.arrays import Bools, Floats, Ints
-from npe2storm.pctl.course import DONE, WON, Course
+from npe2storm.engines.recursion import Backwards, Seen
+from npe2storm.pctl.course import Course
 from npe2storm.pctl.task import Solution
-from npe2storm.runtime.progress import track
 
 TIE = 1e-13  # rounding in a step's sums
-# The most that all further sweeps are foreseen to move a value, if they go on slowing as they do.
-SETTLED = 1e-7
 
 
-@dataclass(frozen=True, eq=False)
-class Seen:
-    """One stage, once it is settled."""
-
-    stage: int
-    places: Ints  # the starts, or else the arrivals
-    values: Floats  # of entering each of all places
-    by_action: Floats  # (places, actions); NaN where there is no row
-    expected: Floats  # under the choice
-    is_open: Bools  # whether a run can be there in this stage, with nothing decided
-    weight: int  # the steps that it stands for
-
-
-class Recursion:
+class Recursion(Backwards):
     """With `allowed`, which is (stages, cells, actions), it chooses only among those; with
     `any_choice`, its bound holds whichever of them is taken. With `per_cell`, all of a cell takes one action.
     A step without data is worth as much as a run that reads `blank_letter` for ever, by default that of
@@ -57,46 +40,26 @@ class Recursion:
         chooses: bool = True,
         sweeps: int = 2000,
     ) -> None:
-        self.step, self.course, self.allowed, self.any_choice = step, course, allowed, any_choice
-        self.states, self.space, self.watch = step.layers.states, step.layers.states.space, watch
-        self.per_cell, self.most_sweeps = per_cell, sweeps
-        self.flipped = course.maximise_intervals and step.is_bound
+        self.step, self.allowed, self.any_choice, self.per_cell = step, allowed, any_choice, per_cell
+        self.states, self.space = (states := step.layers.states), states.space
+        # A steady rise would hide behind a faster one. It comes to little only if it is far below the leak.
+        drift = step.layers.leak / 100 if step.layers.leaks and step.is_bound else 1.0
+        super().__init__(
+            course, self.space.n_cells, states.owner, states.starts, states.arrivals, sweeps,
+            course.maximise_intervals and step.is_bound, step.is_bound, drift, watch,
+        )  # fmt: skip
         self.maximise = course.maximise_policy != self.flipped
         has_choice = step.layers.has_row.shape[1] > 1
         self.commits = chooses and has_choice and self.maximise and step.is_bound and not any_choice
-        self.order, self.letter = course.order(self.space.n_cells), course.letter[self.states.owner]
-        worth = np.zeros(3)
-        worth[[WON, DONE]] = 1, course.earning.scaled(np.zeros(1))[0] if course.earning else 0
-        self.worth = 1 - worth if self.flipped else worth
-        self.unknown = self.worth[course.ends_on(course.letter[-1])]  # per stage
         self.blank = None if blank_letter is None else self.worth[course.ends_on(blank_letter)]
-        self.expected = dict[int, Floats]()  # at the arrivals
         shape = course.decisions * self.commits, self.states.count
         self.choices = np.full(shape, -2, np.int16)  # until one is made
-        self.sweeps, self.cut_short = 0, False
         self._risks: dict[tuple[bytes, bytes, bool], Floats] = {}
 
     def solve(self, from_starts: bool = True) -> Solution:
         """The values hold at the starts and beyond the cells. The policy is by stage and place."""
-        order, at_start = self.order, dict[int, Floats]()
-        waiting = Counter(after for successors in order.successors.values() for after in successors)
-        for block, repeats in track(order.blocks, "Solving", len(order.blocks)):
-            if repeats:
-                self._fixed_point(block)
-            elif waiting[block[0]] or block[0] not in order.starts or not from_starts:
-                self._report(self._settle(block[0]))
-            for stage in order.starts.intersection(block) if from_starts else ():
-                self._report(seen := self._back(stage, is_start=True, keeps_choice=True))
-                at_start[stage] = seen.expected
-            used = [after for stage in block for after in order.successors[stage]]
-            waiting.subtract(used)
-            for stage in {*used, *block}:  # each may be large
-                if not waiting[stage]:
-                    self.expected.pop(stage, None)
-        values = self._entering(self.course.first, at_start, self.states.starts)
-        values = 1 - values if self.flipped else values
-        policy = self.completed(self.choices) if self.commits else None
-        return Solution(values, values, policy, self.sweeps, self.cut_short)
+        solution = super().solve(from_starts)
+        return replace(solution, policy=self.completed(self.choices)) if self.commits else solution
 
     def completed(self, choices: Ints) -> Ints:
         """With the safest action wherever none was chosen, but a policy may be asked for one."""
@@ -109,48 +72,11 @@ class Recursion:
                     row[places] = self._safest(best, stage, bool(is_start))
         return choices.clip(-1)
 
-    def _report(self, seen: Seen) -> None:
-        if self.watch:
-            self.watch(seen)
-
-    def _fixed_point(self, block: list[int]) -> None:
-        last = self._iterate(block, keeps_choice=False)
+    def _fixed_point(self, block: list[int], keeps_choice: bool = False) -> list[Seen]:
+        last = super()._fixed_point(block)
         # A place changes its action only for a better one, so its last attains the value. A cell's may be
         # worse for some of its places, and must prove its value anew.
-        if self.commits and self.per_cell:
-            last = self._iterate(block, keeps_choice=True)
-        for seen in last:
-            self._report(seen)
-
-    def _iterate(self, block: list[int], keeps_choice: bool) -> list[Seen]:
-        is_bound, stride = self.step.is_bound, max(self.most_sweeps // 6, 1)
-        for stage in block:
-            self.expected[stage] = np.zeros(len(self.states.arrivals))
-        # A steady rise would hide behind a faster one. It comes to little only if it is far below the leak.
-        layers = self.step.layers
-        drift = layers.leak / 100 if layers.leaks and is_bound else 1.0
-        recent, moves = deque[Floats](maxlen=3), deque([1.0], maxlen=8)
-        for sweep in track(iter(range(1, 6 * stride + 1)), "Solving"):
-            moved, last = 0.0, []
-            for stage in block:
-                before = self.expected[stage]
-                last.append(seen := self._settle(stage, keeps_choice, min(sweep, 30)))
-                moved = max(moved, float(np.abs(seen.expected - before).max(where=seen.is_open, initial=0)))
-            rate = min(moved / moves[0], 1) ** (1 / len(moves))
-            if moved <= min((SETTLED if is_bound else 100 * SETTLED) * (1 - rate), drift):
-                return last
-            moves.append(moved)
-            if sweep % stride == 0 and not is_bound:
-                recent.append(np.array([seen.expected * seen.is_open for seen in last]))
-        self.cut_short = True
-        if not is_bound:
-            self.expected |= dict(zip(block, _limit(*recent)))
-        return last
-
-    def _settle(self, stage: int, keeps_choice: bool = False, repeats: int = 0) -> Seen:
-        seen = self._back(stage, False, keeps_choice, repeats)
-        self.expected[stage] = seen.expected
-        return seen
+        return super()._fixed_point(block, keeps_choice=True) if self.commits and self.per_cell else last
 
     def _back(self, stage: int, is_start: bool, keeps_choice: bool, repeats: int = 0) -> Seen:
         places = self.states.starts if is_start else self.states.arrivals
@@ -175,13 +101,6 @@ class Recursion:
             expected = (np.fmax if self.maximise else np.fmin).reduce(by_action, 1)
         return Seen(stage, places, values, by_action, expected, is_open, max(repeats, 1))
 
-    def _entering(self, moves: Ints, expected: dict[int, Floats], places: Ints) -> Floats:
-        """The value of entering each place, if it is one of those or lies beyond the cells."""
-        values, onward = np.r_[self.unknown, self.worth][moves][self.letter], moves[self.letter[places]]
-        for stage in expected.keys() & set(moves[self.order.letters].tolist()):
-            values[places[onward == stage]] = expected[stage][onward == stage]
-        return values
-
     def _by_action(self, values: Floats, stage: int, is_start: bool) -> Floats:
         earning, self.sweeps = self.course.earning, self.sweeps + 1
         by_action = self.step(values, is_start)
@@ -192,7 +111,8 @@ class Recursion:
 
     @cached_property
     def _earned(self) -> Floats:
-        assert (earning := self.course.earning)
+        earning = self.course.earning
+        assert earning
         least, greatest = earning.scaled(self.states.earnings(earning.reward))
         return (1 - greatest if self.flipped else least if self.step.is_bound else (least + greatest) / 2).T
 
@@ -239,10 +159,3 @@ class Recursion:
             self._risks[key] = ahead._back(0, is_start, False).by_action
         grid = self.space.grid if is_start else self.states.grid
         return np.where(best.any(1), break_ties(best, self._risks[key], grid.shape), -1)
-
-
-def _limit(first: Floats, second: Floats, third: Floats) -> Floats:
-    """Where evenly spaced iterates end if they go on slowing as they do (Aitken). It is no bound."""
-    earlier, later = (np.abs(change).sum() for change in (second - first, third - second))
-    ratio = min(later / max(earlier, 1e-30), 1 - 1e-9)
-    return (third + (third - second) * ratio / (1 - ratio)).clip(0, 1)

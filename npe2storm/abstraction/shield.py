@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from npe2storm.abstraction.recursion import TIE, Recursion, Seen
+from npe2storm.abstraction.recursion import TIE, Recursion
 from npe2storm.abstraction.step import Step
 from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.engines.recursion import Seen
 from npe2storm.errors import InputError
 from npe2storm.pctl.course import DONE, LOST, WON, Course, Earning
 from npe2storm.pctl.task import Solution

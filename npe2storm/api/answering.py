@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from npe2storm.abstraction.layout import ModelStates
-from npe2storm.abstraction.on_model import Key, ModelSolver, evaluator_of, key_of
+from npe2storm.abstraction.on_model import ModelSolver, evaluator_of
 from npe2storm.abstraction.protocol import Estimate, Method
 from npe2storm.abstraction.shield import Shielded, Shielding
 from npe2storm.api.advice import advise, split_gap
 from npe2storm.api.open_sides import with_open_sides
 from npe2storm.api.shields import PolicyTables
 from npe2storm.arrays import Floats
-from npe2storm.pctl.course import Question, Solver, as_course
+from npe2storm.pctl.course import Course, Pair, Solver
 from npe2storm.pctl.evaluate import Bounds
 from npe2storm.pctl.parser import Property
 from npe2storm.pctl.syntax import Operator, asks_for_a_policy, horizon, require_checkable
-from npe2storm.pctl.task import Solution, Task
+from npe2storm.pctl.task import Solution
 from npe2storm.problem.schema import PolicyKeys
 from npe2storm.results.result import Answer
 from npe2storm.space.states import StateSpace
@@ -49,9 +49,9 @@ class Answerer:
         self.several_actions = method.supported.shape[1] > 1
         self.starts = space.initial  # the cells whose gap the advice is about
         self.coarseness = 0.0  # as in `Abstraction`
-        self._tighter: dict[Key, tuple[Solution, Solution]] = {}
-        self._estimates: dict[Key, Estimate | None] = {}
-        self._shields: dict[Key, Shielded] = {}
+        self._pairs: dict[object, Pair] = {}
+        self._estimates: dict[object, Estimate | None] = {}
+        self._shields: dict[object, Shielded] = {}
 
     def prepare(self, entry: Property) -> None:
         """Whatever must be known of all properties before any is answered."""
@@ -87,7 +87,7 @@ class Answerer:
         verdict, steps = bounds.verdict if guarantee.kind != "none" else None, horizon(entry.formula)
         for_ever = bounds.complement and steps is None and lower.flat[self.space.initial].max() < 1e-3
         solutions = [
-            *(self._pair(*bounds.questions) if bounds.questions else ()),
+            *(self._pair(*bounds.courses) if bounds.courses else ()),
             *([shielded.solution] if shielded else ()),
         ]
         notes = [CUT_SHORT.format(each.iterations) for each in solutions if each.cut_short][:1]
@@ -111,7 +111,7 @@ class Answerer:
         answer = with_open_sides(answer, entry.formula, causes, self.several_actions)
         if bounds.policy is None or not self.several_actions:
             return answer
-        course = as_course(_attainable(bounds))
+        course = _attainable(bounds)
         tables = PolicyTables(self.solver.states if self.solver else ModelStates(self.space), course)
         if not (shielded and self.shield):
             policy, finer = tables.on_places(bounds.policy)
@@ -122,14 +122,12 @@ class Answerer:
     def at_start(self, entry: Property) -> tuple[Bounds, float] | None:
         """The bounds and the estimate of the start's own state, if the model has one."""
         bounds = self._bound(entry, self._pair) if self._has_own_start else None
-        if not (self.solver and bounds and bounds.questions and isinstance(entry.formula, Operator)):
+        if not (self.solver and bounds and bounds.courses and isinstance(entry.formula, Operator)):
             return None
         shielded, own, solutions = self._shielded(entry, bounds), self.solver.states.starts[-1:], []
-        for question in bounds.questions:
+        for course in bounds.courses:
             found = (
-                shielded.solution
-                if shielded and question is _attainable(bounds)
-                else self.solver.solve(question)
+                shielded.solution if shielded and course is _attainable(bounds) else self.solver.solve(course)
             )
             ends = found.low[own], found.high[own]
             solutions.append(Solution(*(bounds.range[0] + np.ptp(bounds.range) * end for end in ends)))
@@ -147,49 +145,44 @@ class Answerer:
         require_checkable(entry.formula, self.space.labels, self.several_actions)
         return evaluator_of(self.space, solve).bounds(entry.formula)
 
-    def _has_tighter(self, question: Question) -> bool:
-        return bool(self.method.tighter) and (isinstance(question, Task) or self.method.follows_courses)
+    def _pair(self, worst: Course, best: Course) -> Pair:
+        if (key := (worst.key, best.key)) not in self._pairs:
+            own = self.method.bound(worst, best)
+            if self.solver:
+                own = self._joined((worst, best), own) if own else self.solver(worst, best)
+            assert own
+            self._pairs[key] = own
+        return self._pairs[key]
 
-    def _pair(self, *questions: Any) -> tuple[Solution, Solution]:
-        if not (self.method.tighter and self._has_tighter(questions[0])):
-            assert self.solver
-            return self.solver(*questions)
-        if (key := key_of(*questions)) not in self._tighter:
-            solutions = self.method.tighter(*questions)
-            self._tighter[key] = self._joined(questions, solutions) if self.solver else solutions
-        return self._tighter[key]
-
-    def _joined(
-        self, questions: tuple[Question, ...], own: tuple[Solution, Solution]
-    ) -> tuple[Solution, Solution]:
+    def _joined(self, courses: tuple[Course, ...], own: Pair) -> Pair:
         """A certificate splits its risk between its recursion and its model, so both hold at once. A bound
         that its policy attains stays the recursion's."""
         assert self.solver
-        worst, best = self.solver(*questions)
+        worst, best = self.solver(*courses)
         ends = np.maximum(own[0].low, worst.low), np.minimum(own[1].high, best.high)
         worst, best = (
             solution
             if self.several_actions and q.maximise_policy != q.maximise_intervals
             else replace(solution, low=end, high=end)
-            for q, solution, end in zip(questions, own, ends)
+            for q, solution, end in zip(courses, own, ends)
         )
         return worst, best
 
     def _estimate(self, bounds: Bounds) -> Estimate | None:
-        questions: Any = bounds.questions
-        if questions and (key := key_of(*questions)) not in self._estimates:
-            takes_them = isinstance(questions[0], Task) or self.method.follows_courses
-            found = self.method.estimate(*questions) if takes_them else None
-            self._estimates[key] = found or (self.solver.estimate(*questions) if self.solver else None)
-        return self._estimates[key] if questions else None
+        if not (courses := bounds.courses):
+            return None
+        if (key := (courses[0].key, courses[1].key)) not in self._estimates:
+            found = self.method.estimate(*courses)
+            self._estimates[key] = found or (self.solver.estimate(*courses) if self.solver else None)
+        return self._estimates[key]
 
     def _best_value(self, entry: Property, bounds: Bounds, causes: Estimate | None) -> Floats:
         """Disturbances work against a policy or a threshold. A plain query gets their middle."""
-        if causes is None or bounds.questions is None:
+        if causes is None or bounds.courses is None:
             return (bounds.lower + bounds.upper) / 2
         value, formula = causes.value, entry.formula
         if causes.disturbances is not None and isinstance(formula, Operator):
-            raises = bounds.questions[0].maximise_policy == (formula.policy is None)
+            raises = bounds.courses[0].maximise_policy == (formula.policy is None)
             value = value + causes.disturbances * (raises if formula.policy or formula.threshold else 0.5)
         least, greatest = bounds.range
         return least + (greatest - least) * (1 - value if bounds.complement else value)
@@ -197,22 +190,19 @@ class Answerer:
     def _shielded(self, entry: Property, bounds: Bounds) -> Shielded | None:
         if not (self.shield and self.solver and self.several_actions and asks_for_a_policy(entry.formula)):
             return None
-        question = _attainable(bounds)
-        if (key := key_of(question)) not in self._shields and (course := as_course(question)).decisions:
+        if (key := (course := _attainable(bounds)).key) not in self._shields and course.decisions:
             self._shields[key] = Shielding(
                 self.solver.step, course, self.shield.slack, self.shield.prefer
             ).solve()
         return self._shields.get(key)
 
-    def _under_shield(
-        self, best: Bounds, shielded: Shielded, *questions: Question
-    ) -> tuple[Solution, Solution]:
+    def _under_shield(self, best: Bounds, shielded: Shielded, *courses: Course) -> Pair:
         values = shielded.solution.low[: self.space.n_states]
         worst, hoped = (
             replace(shielded.solution, low=values, high=values)
-            if key_of(question) == key_of(_attainable(best))
+            if course.key == _attainable(best).key
             else own
-            for question, own in zip(questions, self._pair(*questions))
+            for course, own in zip(courses, self._pair(*courses))
         )
         return worst, hoped
 
@@ -223,7 +213,7 @@ class Answerer:
         return self._shaped(bounds.lower).clip(*bounds.range), self._shaped(bounds.upper).clip(*bounds.range)
 
 
-def _attainable(bounds: Bounds) -> Question:
-    """The question whose bound a policy attains."""
-    assert bounds.questions
-    return bounds.questions[not bounds.questions[0].maximise_policy]
+def _attainable(bounds: Bounds) -> Course:
+    """The course whose bound a policy attains."""
+    assert bounds.courses
+    return bounds.courses[not bounds.courses[0].maximise_policy]

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from npe2storm.abstraction.on_model import Key, ModelSolver, key_of
+from npe2storm.abstraction.on_model import ModelSolver
 from npe2storm.abstraction.protocol import NO_GUARANTEE, Abstraction
 from npe2storm.api.answering import Answerer
 from npe2storm.data.history import History
 from npe2storm.data.transitions import Transitions
-from npe2storm.pctl.course import Course, Question
+from npe2storm.pctl.course import Course, Pair
 from npe2storm.pctl.evaluate import Bounds
 from npe2storm.pctl.parser import Property
 from npe2storm.pctl.syntax import Expectation, PathProbability, subformulas
@@ -58,7 +58,7 @@ class LogAnswerer(Answerer):
         )
         self.passes_rows = history.every > 1
         self.has_no_choice = self.took_offered_actions and not self.several_actions
-        self._tested: set[Key] = set()
+        self._tested: set[object] = set()
         self.is_disturbed, self._vague = bool(data.actions.disturbances), set[str]()
         # A mean or a copy stays near its reading, so most of their cells are no starts, and need no samples.
         visited = np.intersect1d(space.initial, self.observed.trace.state)
@@ -137,25 +137,25 @@ class LogAnswerer(Answerer):
             return True
         return self.is_flagged and (self.has_no_choice or names_no_policy(entry.formula))
 
-    def _tested_pair(self, *questions: Question) -> tuple[Solution, Solution]:
+    def _tested_pair(self, *courses: Course) -> Pair:
         assert self.solver
-        solutions = self.solver(*questions)
-        for question, solution in zip(questions, solutions):
-            self._test(question, solution)
+        solutions = self.solver(*courses)
+        for course, solution in zip(courses, solutions):
+            self._test(course, solution)
         return solutions
 
-    def _test(self, task: Question, solution: Solution) -> None:
-        if isinstance(task, Course) and (task.earning or self.passes_rows):
+    def _test(self, course: Course, solution: Solution) -> None:
+        if not course.until and (course.earning or self.passes_rows):
             return
         # With a choice, the log followed just one policy. It can contradict only a bound on all of them.
-        bounds_the_log = self.has_no_choice or task.maximise_policy == task.maximise_intervals
-        if self.is_flagged or not bounds_the_log or key_of(task) in self._tested:
+        bounds_the_log = self.has_no_choice or course.maximise_policy == course.maximise_intervals
+        if self.is_flagged or not bounds_the_log or course.key in self._tested:
             return
-        self._tested.add(key_of(task))
-        bound = solution.high if task.maximise_intervals else solution.low
-        found = find_contradiction(self.observed.trace, task, bound)
+        self._tested.add(course.key)
+        bound = solution.high if course.maximise_intervals else solution.low
+        found = find_contradiction(self.observed.trace, course, bound)
         if not found and self.has_no_choice:
-            found = find_change(self.observed.trace, task, self.observed.extreme(task))
+            found = find_change(self.observed.trace, course, self.observed.extreme(course))
         if found:
             self.model.guarantee = NO_GUARANTEE
             self.model.notes.insert(0, found.sentence())

@@ -115,7 +115,7 @@ def solver_for(
             return ModelSolver(layout.build(executor, spool)), layout.prunes
         parts = (part for formula in formulas.values() for part in subformulas(formula))
         if (
-            abstraction.tighter
+            abstraction.has_own_bounds
             and not spool
             and not any(isinstance(p, PathProbability | Expectation) for p in parts)
         ):
@@ -179,7 +179,8 @@ def exported_model(problem: Problem, prepared: Prepared, most: int) -> Exported 
                     for word, end in (("stop", LOST), ("goal", WON))
                 }
                 labels |= ends[course.key]
-            assert (automaton := pair[0].automaton)
+            automaton = pair[0].automaton
+            assert automaton
             decided = "decided", automaton.names[automaton.accepting], automaton.names[automaton.rejecting]
             names = np.array([readable(each) for each in (*automaton.names, *decided)], object)
             progress[name] = names[stages[int(not pair[0].maximise_policy)]]
@@ -194,28 +195,26 @@ def confirmed(exported: Exported, file: Path | None, engine: EngineChoice) -> Cr
     model, layers, states = exported.model, exported.layers, exported.layers.states
     checker = CrossCheckEngine(model, file, engine, SMALLEST_BOUND, policies=False)
     places, staging = np.r_[states.starts, states.beyond], Staging(len(layers.rows))
-    for question, found in track(list(exported.solver.solved.values()), "Checking the interval model"):
+    for course, found in track(list(exported.solver.solved.values()), "Checking the interval model"):
         ours, aims = (
             Solution(found.low[places], found.high[places]),
-            (question.maximise_policy, question.maximise_intervals),
+            (course.maximise_policy, course.maximise_intervals),
         )
         task: Task | RewardTask
-        if isinstance(question, Task):
+        if until := course.until:
             task = staged_task(
-                replace(question, stay=question.stay[states.owner], goal=question.goal[states.owner]), layers
+                replace(until, stay=until.stay[states.owner], goal=until.goal[states.owner]), layers
             )
-        elif earning := question.earning:
-            reward = model.rewards[
-                staging.name(reward_structure(earning.reward, question.maximise_intervals))
-            ]
+        elif earning := course.earning:
+            reward = model.rewards[staging.name(reward_structure(earning.reward, course.maximise_intervals))]
             earned = (reward.state[model.state_of_row] + reward.action) * (not earning.is_final)
             task = RewardTask(
-                earned, reward.state * earning.is_final, question.decisions * staging.stages, None, *aims
+                earned, reward.state * earning.is_final, course.decisions * staging.stages, None, *aims
             )
             ours = Solution(earning.total(ours.low), earning.total(ours.high))
-        elif question.key in exported.ends:
-            lost, won = exported.ends[question.key].values()
-            steps = None if question.order(states.space.n_cells).repeats else len(question.moves)
+        elif course.key in exported.ends:
+            lost, won = exported.ends[course.key].values()
+            steps = None if course.order(states.space.n_cells).repeats else len(course.moves)
             task = staged_task(Task(~lost, won, 0, steps, *aims), layers)
         else:
             checker.skip("The exported model does not follow every formula, so some are unchecked.")

@@ -15,7 +15,7 @@ from functools import cache, reduce
 
 import numpy as np
 
-from npe2storm.arrays import Ints
+from npe2storm.arrays import Bools, Ints
 from npe2storm.errors import Unsupported
 from npe2storm.pctl.printer import show
 from npe2storm.pctl.syntax import TRUE, And, Constant, Formula, Iff, Not, Or, Until, is_temporal, negate
@@ -150,6 +150,14 @@ class Progression:
 
         outer, inner = (And, Or) if negated else (Or, And)
         return _joined(outer, [_joined(inner, list(map(written, parts))) for parts in remainder])
+
+
+def letters_of(atoms: Sequence[Bools], n_states: int) -> tuple[list[Letter], Ints]:
+    """From where each atom holds: the different letters, and each state's position among them."""
+    letter, first = np.zeros(n_states, np.int64), np.zeros(1, np.int64)
+    for holds in atoms:
+        _, first, letter = np.unique(2 * letter + holds, return_index=True, return_inverse=True)
+    return [frozenset(i for i, holds in enumerate(atoms) if holds[state]) for state in first], letter
 
 
 def _joined(kind: type[And | Or], parts: list[Formula]) -> Formula:

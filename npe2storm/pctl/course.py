@@ -1,4 +1,4 @@
-"""A question as stages: the form in which an abstraction takes untils, path formulas and rewards alike.
+"""A question as stages: the one form in which every solver takes untils, path formulas and rewards.
 
 A run in some stage takes a step, and the state that it enters says which stage comes next, or how the run
 ends. A stage is the number of a step, or a state of a formula's automaton. All values lie in [0, 1]: a
@@ -48,7 +48,7 @@ class Course:
     maximise_intervals: bool
     automaton: Automaton | None = None  # None: the stages are steps, and only the last may repeat
     earning: Earning | None = None
-    opens: int | None = None  # of an until, the first step at which its goal counts
+    until: Task | None = None  # if it is just that, which Storm and some methods take as it is
 
     @classmethod
     def of_until(cls, task: Task) -> "Course":
@@ -58,7 +58,7 @@ class Course:
         onward = np.where(step < stages, step, task.first if task.last is None else LOST)
         entering = np.where(goal & (step >= task.first), WON, np.where(stay, onward, LOST))
         aims = task.maximise_policy, task.maximise_intervals
-        return cls(task.stay + 2 * task.goal, entering[0], entering[1:], *aims, opens=task.first)
+        return cls(task.stay + 2 * task.goal, entering[0], entering[1:], *aims, until=task)
 
     @classmethod
     def of_automaton(cls, automaton: Automaton, letter: Ints, maximise: bool, hopeful: bool) -> "Course":
@@ -91,15 +91,20 @@ class Course:
         """The stages at which an action is taken."""
         return len(self.moves) - bool(self.earning and self.earning.is_final)
 
+    @property
+    def entered(self) -> Ints:
+        """Per state, the stage of a run that starts there, or its end."""
+        return self.first[self.letter]
+
     def as_until(self, stage: int) -> Task:
         """Where a step from this stage may go on, and where it wins."""
-        if self.opens is not None:
-            stay, goal = self.letter % 2 == 1, self.letter >= 2
-        elif self.automaton and stage not in (self.automaton.accepting, self.automaton.rejecting):
+        if self.until:
+            return self.until
+        if self.automaton and stage not in (self.automaton.accepting, self.automaton.rejecting):
             stay, goal = (self.moves[stage] != LOST)[self.letter], (self.moves[stage] == WON)[self.letter]
         else:
             stay, goal = np.ones(len(self.letter), bool), np.zeros(len(self.letter), bool)
-        return Task(stay, goal, self.opens or 0, None, self.maximise_policy, self.maximise_intervals)
+        return Task(stay, goal, 0, None, self.maximise_policy, self.maximise_intervals)
 
     def open_in(self, stage: int) -> Bools:
         """[letter] whether a run can be in this stage there, with nothing decided."""
@@ -173,10 +178,5 @@ class Order:
         return sum(len(block) * (per_loop if loops else 1) for block, loops in self.blocks)
 
 
-Question = Task | Course
-# Solves a pessimistic question and its optimistic twin, which are of one kind.
-Solver = Callable[[Question, Question], tuple[Solution, Solution]]
-
-
-def as_course(question: Question) -> Course:
-    return question if isinstance(question, Course) else Course.of_until(question)
+Pair = tuple[Solution, Solution]
+Solver = Callable[[Course, Course], Pair]  # of a pessimistic course and its optimistic twin

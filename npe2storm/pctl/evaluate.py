@@ -1,4 +1,4 @@
-"""All of PCTL on top of one question, the `Task`: thresholds, duality and nesting are done here.
+"""From formulas to the questions that solvers take, and back: thresholds, duality and nesting.
 
 A formula evaluates to two sets, where it surely holds and where it possibly does. On a model taken
 as it is (on_model.py) they differ only where an enclosure straddles a threshold. On an abstraction
@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.errors import InputError, suggest
-from npe2storm.pctl.automaton import Progression
-from npe2storm.pctl.course import Course, Question, Solver
-from npe2storm.pctl.product import Product, letters_of
+from npe2storm.pctl.automaton import Progression, letters_of
+from npe2storm.pctl.course import Course, Solver
+from npe2storm.pctl.product import Product
 from npe2storm.pctl.syntax import (
     Expectation,
     Filter,
@@ -35,25 +35,18 @@ Ranges = Mapping[str, tuple[float, float]]  # of what a step may earn, by reward
 @dataclass(frozen=True, eq=False)
 class Bounds:
     """Per state. Without a probability operator on top, the bounds are 1 where the formula surely
-    and possibly holds, and there are no tasks."""
+    and possibly holds, and there are no courses."""
 
     lower: Floats
     upper: Floats
     truth: Truth | None  # None for a query
     policy: Ints | None = None  # as in `Solution`; it attains lower under Pmax and upper under Pmin
-    pessimistic: Task | None = None
-    optimistic: Task | None = None
-    complement: bool = False  # whether the bounds are 1 minus the tasks' values, and so swapped
+    complement: bool = False  # whether the bounds are 1 minus the solutions, and so swapped
     iterations: int = 0
     error: float = 0.0  # the widest enclosure of a task's value
     product: Product | None = None  # for a path formula, whose policy is then [memory, state]
-    courses: tuple[Course, Course] | None = None  # in place of the tasks, on an abstraction
+    courses: tuple[Course, Course] | None = None  # on an abstraction, the pessimistic and the optimistic
     range: tuple[float, float] = 0.0, 1.0  # of all values
-
-    @property
-    def questions(self) -> tuple[Question, Question] | None:
-        """The pessimistic and the optimistic one."""
-        return (self.pessimistic, self.optimistic) if self.pessimistic and self.optimistic else self.courses
 
     @property
     def verdict(self) -> NDArray[np.str_] | None:
@@ -81,6 +74,26 @@ def reward_of(formula: Expectation, rewards: Collection[str]) -> str:
     return str(formula.reward)
 
 
+def until_tasks(formula: Probability, truth: Callable[[Formula], Truth]) -> tuple[Task, Task]:
+    """The pessimistic and the optimistic one. If the path is negated, their values are 1 minus its own."""
+    path, maximise = formula.path, maximises_policy(formula) != formula.path.negated
+    sets = zip(truth(path.stay), truth(path.goal), (False, True))
+    worst, best = (Task(stay, goal, path.first, path.last, maximise, hopeful) for stay, goal, hopeful in sets)
+    return worst, best
+
+
+def path_courses(
+    formula: Probability | PathProbability, truth: Callable[[Formula], Truth], n_states: int
+) -> tuple[tuple[Course, Course], bool]:
+    """Likewise by its automaton, and whether their values are 1 minus its own."""
+    progression = Progression(formula.path)
+    letters, letter = letters_of([np.concatenate(truth(atom)) for atom in progression.atoms], 2 * n_states)
+    automaton, maximise = progression.automaton(letters), maximises_policy(formula) != progression.complement
+    sides = zip(np.split(letter, 2), (False, True))
+    worst, best = (Course.of_automaton(automaton, own, maximise, hopeful) for own, hopeful in sides)
+    return (worst, best), progression.complement
+
+
 class Evaluator:
     def __init__(self, labels: Mapping[str, Bools]) -> None:
         self.labels = labels
@@ -90,27 +103,14 @@ class Evaluator:
     def possibly(self, label: str) -> Bools:
         raise NotImplementedError
 
-    def solve(self, formula: Probability, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
-        raise NotImplementedError
-
     def tie(self, threshold: Threshold, is_chance: bool) -> float:
         """How near a value must be to count as equal to the threshold."""
         raise NotImplementedError
 
     def bounds(self, formula: Formula) -> Bounds:
-        if not isinstance(formula, Probability):
-            surely, possibly = self.truth(formula)
-            return Bounds(surely.astype(float), possibly.astype(float), (surely, possibly))
-        path = formula.path
-        maximise = maximises_policy(formula) != path.negated
-        pessimistic, optimistic = (
-            Task(stay, goal, path.first, path.last, maximise, maximise_intervals)
-            for stay, goal, maximise_intervals in zip(
-                self.truth(path.stay), self.truth(path.goal), (False, True)
-            )
-        )
-        bounds = self.combined(formula, *self.solve(formula, pessimistic, optimistic), path.negated)
-        return replace(bounds, pessimistic=pessimistic, optimistic=optimistic)
+        """Of a formula with no operator on top."""
+        surely, possibly = self.truth(formula)
+        return Bounds(surely.astype(float), possibly.astype(float), (surely, possibly))
 
     def combined(
         self, formula: Operator, worst: Solution, best: Solution, complement: bool = False
@@ -183,7 +183,7 @@ class AbstractionEvaluator(Evaluator):
         self.maybe, self.solver, self.rewards = maybe, solver, rewards or {}
 
     def bounds(self, formula: Formula) -> Bounds:
-        if not isinstance(formula, PathProbability | Expectation):
+        if not isinstance(formula, Operator):
             return super().bounds(formula)
         courses, complement = self.courses(formula)
         worst, best = self.solver(*courses)
@@ -203,22 +203,16 @@ class AbstractionEvaluator(Evaluator):
         against, towards = self.escapes(formula)[:: 1 if formula.threshold.from_below else -1]
         return surely & ~against, possibly | towards
 
-    def courses(self, formula: PathProbability | Expectation) -> tuple[tuple[Course, Course], bool]:
+    def courses(self, formula: Operator) -> tuple[tuple[Course, Course], bool]:
         """The pessimistic and the optimistic one, and whether their values are 1 minus the formula's."""
-        maximise = maximises_policy(formula)
         if isinstance(formula, Expectation):
             name, beyond = reward_of(formula, self.rewards), self.possibly("outside")
-            steps, is_final = formula.steps or 0, formula.kind == "I"
+            steps, is_final, maximise = formula.steps or 0, formula.kind == "I", maximises_policy(formula)
             return Course.of_reward(name, self.rewards[name], steps, is_final, beyond, maximise), False
-        progression = Progression(formula.path)
-        truths = [np.concatenate(self.truth(atom)) for atom in progression.atoms]
-        letters, letter = letters_of(truths, 2 * self.n_states)
-        automaton, maximise = progression.automaton(letters), maximise != progression.complement
-        pessimistic, optimistic = (
-            Course.of_automaton(automaton, own, maximise, hopeful)
-            for own, hopeful in zip(np.split(letter, 2), (False, True))
-        )
-        return (pessimistic, optimistic), progression.complement
+        if isinstance(formula, PathProbability):
+            return path_courses(formula, self.truth, self.n_states)
+        worst, best = map(Course.of_until, until_tasks(formula, self.truth))
+        return (worst, best), formula.path.negated
 
     def possible_labels(self, label: str) -> list[str]:
         """The labels of the states in which `label` possibly holds."""
@@ -226,9 +220,6 @@ class AbstractionEvaluator(Evaluator):
 
     def possibly(self, label: str) -> Bools:
         return np.logical_or.reduce([self.labels[name] for name in self.possible_labels(label)])
-
-    def solve(self, formula: Probability, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
-        return self.solver(pessimistic, optimistic)
 
     def tie(self, threshold: Threshold, is_chance: bool) -> float:
         size = 1 if is_chance else max(abs(threshold.value), 1)

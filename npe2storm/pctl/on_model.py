@@ -8,10 +8,9 @@ import numpy as np
 from npe2storm.arrays import Bools, Floats
 from npe2storm.errors import InputError, Unsupported, suggest
 from npe2storm.imdp import IntervalMDP, Reward
-from npe2storm.pctl.automaton import Progression
-from npe2storm.pctl.evaluate import Bounds, Evaluator, maximises_policy
+from npe2storm.pctl.evaluate import Bounds, Evaluator, maximises_policy, path_courses, until_tasks
 from npe2storm.pctl.expressions import value_of
-from npe2storm.pctl.product import letters_of, product_of
+from npe2storm.pctl.product import product_of
 from npe2storm.pctl.syntax import (
     Condition,
     Expectation,
@@ -77,6 +76,8 @@ class _ModelEvaluator(Evaluator):
 
     def bounds(self, formula: Formula) -> Bounds:
         match formula:
+            case Probability():
+                return self._until(formula)
             case PathProbability():
                 return self._on_product(formula)
             case Expectation():
@@ -91,13 +92,15 @@ class _ModelEvaluator(Evaluator):
         holds = np.broadcast_to(value_of(formula.expression, self.model.variables), self.n_states).copy()
         return holds, holds
 
-    def solve(self, formula: Probability, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
-        tasks = pessimistic, optimistic
+    def _until(self, formula: Probability) -> Bounds:
+        tasks = until_tasks(formula, self.truth)
         aims = self._interval_aims(formula, formula.path.negated)
         first, second = (_for_threshold(task, aim, formula.threshold) for task, aim in zip(tasks, aims))
         worst = self.engine.solve(first)
         same = aims[0] == aims[1] and (first.stay == second.stay).all() and (first.goal == second.goal).all()
-        return worst, worst if same else self.engine.solve(second)
+        return self.combined(
+            formula, worst, worst if same else self.engine.solve(second), formula.path.negated
+        )
 
     def _interval_aims(self, formula: Operator, complement: bool = False) -> tuple[bool, bool]:
         """Whether the intervals maximise the task, for its lower bound and for its upper one."""
@@ -111,16 +114,16 @@ class _ModelEvaluator(Evaluator):
         return (word == "max") != complement, (word == "max") != complement
 
     def _on_product(self, formula: PathProbability) -> Bounds:
-        progression = Progression(formula.path)
-        truths = [self.truth(atom) for atom in progression.atoms]
-        is_decided = all(np.array_equal(*truth) for truth in truths)
-        maximise = maximises_policy(formula) != progression.complement
-        aims = self._interval_aims(formula, progression.complement)
+        courses, complement = path_courses(formula, self.truth, self.n_states)
+        is_decided, maximise = (
+            np.array_equal(courses[0].letter, courses[1].letter),
+            courses[0].maximise_policy,
+        )
+        aims = self._interval_aims(formula, complement)
         products, solutions = [], []
         for side, aim in enumerate(aims[: 1 if is_decided and aims[0] == aims[1] else 2]):
             if side == 0 or not is_decided:
-                letters, letter = letters_of([truth[side] for truth in truths], self.n_states)
-                product = product_of(self.model, progression.automaton(letters), letter)
+                product = product_of(self.model, courses[side])
                 engine = self.engine.for_model(product.model)
             task = Task(np.ones_like(product.accepted), product.accepted, 0, None, maximise, aim)
             found = engine.solve(_for_threshold(task, aim, formula.threshold))
@@ -129,7 +132,7 @@ class _ModelEvaluator(Evaluator):
             solutions.append(
                 Solution(found.low[product.entry], found.high[product.entry], policy, found.iterations)
             )
-        bounds = self.combined(formula, solutions[0], solutions[-1], progression.complement)
+        bounds = self.combined(formula, solutions[0], solutions[-1], complement)
         return replace(bounds, product=products[0 if maximise else -1])
 
     def _expected(self, formula: Expectation) -> Bounds:

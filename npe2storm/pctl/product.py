@@ -1,6 +1,5 @@
 """A model in step with an automaton. On it, the automaton's formula is an ordinary until."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +7,8 @@ import numpy as np
 from npe2storm.arrays import Bools, Ints
 from npe2storm.errors import Unsupported
 from npe2storm.imdp import IntervalMDP, Reward, spans
-from npe2storm.pctl.automaton import START, Automaton, Letter
+from npe2storm.pctl.automaton import START
+from npe2storm.pctl.course import Course
 
 MAX_TRANSITIONS = 100_000_000
 
@@ -40,16 +40,9 @@ class Product:
         return table
 
 
-def letters_of(atoms: Sequence[Bools], n_states: int) -> tuple[list[Letter], Ints]:
-    """From where each atom holds: the different letters, and each state's position among them."""
-    letter, first = np.zeros(n_states, np.int64), np.zeros(1, np.int64)
-    for holds in atoms:
-        _, first, letter = np.unique(2 * letter + holds, return_index=True, return_inverse=True)
-    return [frozenset(i for i, holds in enumerate(atoms) if holds[state]) for state in first], letter
-
-
-def product_of(model: IntervalMDP, automaton: Automaton, letter: Ints) -> Product:
-    """`letter` gives each state's column of the automaton's moves."""
+def product_of(model: IntervalMDP, course: Course) -> Product:
+    automaton, letter = course.automaton, course.letter
+    assert automaton
     size = len(automaton.names)
     follows = np.zeros((automaton.moves.shape[1], size), bool)  # the memories that a letter can leave
     follows[np.arange(len(follows)), automaton.moves] = True

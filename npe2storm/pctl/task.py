@@ -1,6 +1,5 @@
-"""The two questions that engines answer. Every property is reduced to them."""
+"""The two questions that engines answer on a plain model: those that Storm takes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -72,8 +71,3 @@ class ModelEngine(Engine, Protocol):
     def for_model(self, model: IntervalMDP) -> "ModelEngine":
         """An engine like this one for another model, such as a product with an automaton."""
         ...
-
-
-# Solves a pessimistic task (surely-sets, minimising intervals) and its optimistic twin
-# (possibly-sets, maximising intervals) together.
-PairSolver = Callable[[Task, Task], tuple[Solution, Solution]]

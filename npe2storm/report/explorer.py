@@ -222,7 +222,8 @@ def _rows(answer: Answer, most_choices: int) -> int:
 
 def _policy(maps: Maps, rows: int) -> dict[str, Any]:
     """Each row is much like the one before."""
-    assert (answer := maps.answer).policy is not None
+    answer = maps.answer
+    assert answer.policy is not None
     cells, progress, shield, landing = (
         answer.lower.size,
         answer.progress,

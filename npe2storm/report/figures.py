@@ -94,10 +94,10 @@ class Maps:
     @property
     def row_names(self) -> list[str]:
         """When each of the policy's rows applies."""
-        assert (policy := self.answer.policy) is not None
+        assert self.answer.policy is not None
         if self.answer.progress:
             return progress_texts(self.answer.progress.names, self.result.data)
-        names = [f"at step {step}" for step in range(len(policy))]
+        names = [f"at step {step}" for step in range(len(self.answer.policy))]
         if self.answer.horizon is None:
             names[-1] = f"from step {len(names) - 1} on" if len(names) > 1 else "at every step"
         return names

@@ -16,7 +16,7 @@ from npe2storm.arrays import Floats, Ints
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError, suggest
 from npe2storm.laws.binomial import chebyshev_margin, clopper_pearson
-from npe2storm.pctl.task import Task
+from npe2storm.pctl.course import Course
 from npe2storm.space.states import StateSpace
 
 SCOPES = {"chebyshev": "Each interval on its own holds", "clopper-pearson": "All intervals at once hold"}
@@ -53,7 +53,7 @@ class EmpiricalAbstraction(Abstraction):
     def rows(self, executor: Executor | None) -> Iterable[Rows]:
         return self.counts.rows(self._bounds)
 
-    def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate:
+    def estimate(self, pessimistic: Course, optimistic: Course) -> Estimate:
         return self._frequencies.estimate(pessimistic, optimistic)
 
     @cached_property

@@ -33,9 +33,9 @@ def observed_trials(result: Result, names: list[str], folds: int) -> Iterator[Tr
         for name in names:
             formula = result.problem.properties[name].formula
             bounds = evaluator_of(space, method.bound).bounds(formula)
-            if not bounds.questions:
+            if not bounds.courses:
                 continue
-            pessimistic, optimistic = bounds.questions
+            pessimistic, optimistic = bounds.courses
             # Chosen by the clock alone: the first window after entering a place is not like the others.
             windows, spacing = whole.windows(optimistic), np.ceil(method.stretch(optimistic))
             held = (block[windows.row] == fold) & (windows.row % spacing == 0)

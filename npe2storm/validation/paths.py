@@ -87,10 +87,12 @@ class Judge:
                 reward = self.space.rewards[reward_of(formula, self.space.rewards)]
                 objectives.append(Earnings(formula, reward, scene, side))
                 continue
-            own = {f"{side} {bit}": _Side(self, atom, side) for bit, atom in enumerate(atoms_of(formula))}
+            atoms = list(dict.fromkeys(atoms_of(formula)))
+            own = {f"{side} {bit}": _Side(self, atom, side) for bit, atom in enumerate(atoms)}
             sides |= own
-            holds = np.arange(2 ** len(own)) >> np.arange(len(own))[:, None] & 1
-            objectives.append(chance_of(formula, tuple(own), holds.astype(bool)))
+            holds = np.arange(2 ** len(own)) >> np.arange(len(own))[:, None] & 1 > 0
+            truths = {atom: (row, row) for atom, row in zip(atoms, holds)}
+            objectives.append(chance_of(formula, tuple(own), truths.__getitem__))
         waits = formula.path.first if isinstance(formula, Probability) else 0
         tallies = follow(scene, objectives, x, choose, advance, waits + LONGEST_RUN)
         values = np.array([tally.objective.values(tally.sure, tally.possible) for tally in tallies])

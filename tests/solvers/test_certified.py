@@ -11,7 +11,7 @@ from npe2storm.api.run import solve
 from npe2storm.errors import InputError
 from npe2storm.laws.binomial import chernoff_upper, clopper_pearson
 from npe2storm.problem import load_transitions
-from npe2storm.solvers.certified import recursion as certificate
+from npe2storm.solvers.certified import certificate
 from npe2storm.solvers.certified.lipschitz_test import least_lipschitz
 from npe2storm.solvers.certified.windows import Windows, landing_places, subdivide, window_spans
 
@@ -29,7 +29,7 @@ def certified(text='Pmax=? [ F<=1 "goal" ]', edges=("leave",), samples=200_000, 
 
 def solved(problem, space, method):
     formula = problem.properties["p"].formula
-    return bound(formula, space.labels, space.maybe, method.tighter)
+    return bound(formula, space.labels, space.maybe, method.bound)
 
 
 def true_values(problem, task, policy=None):
@@ -72,15 +72,16 @@ def test_bounds_hold_the_truth_and_the_policy_attains_its_own(text, edge, far, s
     problem, space, method = certified(text, [edge], actions=actions, regions={"goal": [{"x0": [0.7, far]}]})
     bounds = solved(problem, space, method)
     low, high = (1 - bounds.upper, 1 - bounds.lower) if bounds.complement else (bounds.lower, bounds.upper)
-    policy, maximise = bounds.policy, bounds.pessimistic.maximise_policy
-    least = true_values(problem, bounds.pessimistic, policy if maximise else None).min(1)
-    most = true_values(problem, bounds.optimistic, None if maximise else policy).max(1)
+    pessimistic, optimistic = (course.until for course in bounds.courses)
+    policy, maximise = bounds.policy, pessimistic.maximise_policy
+    least = true_values(problem, pessimistic, policy if maximise else None).min(1)
+    most = true_values(problem, optimistic, None if maximise else policy).max(1)
     assert (low[:10] <= least).all() and (most <= high[:10]).all()
     assert np.mean(least - low[:10] + high[:10] - most) < slack
-    surely, possibly = (true_values(problem, task)[:, 20] for task in (bounds.pessimistic, bounds.optimistic))
+    surely, possibly = (true_values(problem, task)[:, 20] for task in (pessimistic, optimistic))
     centre = surely / (1 - possibly + surely)  # runs that leave are taken to end like the others
     if edge != "clip" and far == 1:
-        assert method.estimate(bounds.pessimistic, bounds.optimistic).value == approx(centre, abs=0.03)
+        assert method.estimate(*bounds.courses).value == approx(centre, abs=0.03)
 
 
 def test_a_nested_operator_with_one_action():

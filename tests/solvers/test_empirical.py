@@ -4,7 +4,9 @@ import pytest
 from linear_systems import dense_bounds
 from pytest import approx
 from scipy.stats import binomtest
+from small_problems import walk_problem
 
+from npe2storm import run
 from npe2storm.api.choose_method import abstract
 from npe2storm.api.fit import gather
 from npe2storm.errors import InputError
@@ -37,3 +39,17 @@ def test_inputs_between_the_actions_are_refused():
     data = DATA | {"u": np.random.default_rng(0).random((500, 1))}
     with pytest.raises(InputError, match="exactly each input"):
         bounds_of(data=data, inputs={"u": {"values": [0, 1]}})
+
+
+def test_a_reward_is_estimated_from_the_frequencies_and_not_midway_between_wide_bounds():
+    problem = walk_problem(
+        state={"x": {"range": [0, 1], "cells": 10, "edge": "clip"}},
+        actions={},
+        data={"simulator": lambda x, u, rng: rng.uniform(0, 0.2, x.shape), "samples": 500},
+        rewards={"level": "x"},
+        properties={"later": 'R{"level"}=? [ I=2 ]'},
+        estimator={"method": "empirical"},
+    )
+    assert run(problem, engine="native").answers["later"].estimate == pytest.approx(
+        np.full(10, 0.1), abs=0.02
+    )

@@ -15,13 +15,13 @@ from functools import reduce
 import numpy as np
 
 from npe2storm.abstraction.layout import ModelStates
-from npe2storm.abstraction.recursion import Seen
 from npe2storm.abstraction.staged.motion import Motion
 from npe2storm.abstraction.staged.rulers import label_changes
 from npe2storm.abstraction.staged.stages import aim_spacings
 from npe2storm.abstraction.staged.tuning import TUNING, roughness
 from npe2storm.abstraction.step import Step
 from npe2storm.arrays import Floats, change_across
+from npe2storm.engines.recursion import Seen
 from npe2storm.space.axis import SLIVER, Axis
 from npe2storm.space.grid import Grid
 from npe2storm.space.states import StateSpace

@@ -9,7 +9,7 @@ import numpy as np
 from npe2storm.abstraction.layers import Allowed, Layers, Layout
 from npe2storm.abstraction.layout import ModelStates
 from npe2storm.abstraction.on_model import evaluator_of
-from npe2storm.abstraction.recursion import Recursion, Seen
+from npe2storm.abstraction.recursion import Recursion
 from npe2storm.abstraction.staged.builder import build_layers
 from npe2storm.abstraction.staged.grading import Graded, Grader, Slopes
 from npe2storm.abstraction.staged.limits import MOST_BUILT, most_built, too_large
@@ -17,7 +17,8 @@ from npe2storm.abstraction.staged.motion import Motion, Sources
 from npe2storm.abstraction.step import Step
 from npe2storm.abstraction.tracking import TooLarge
 from npe2storm.arrays import Floats
-from npe2storm.pctl.course import Question, as_course
+from npe2storm.engines.recursion import Seen
+from npe2storm.pctl.course import Course
 from npe2storm.pctl.syntax import Operator, horizon, subformulas
 from npe2storm.pctl.task import Solution
 from npe2storm.space.states import StateSpace
@@ -123,8 +124,8 @@ class Planner:
         """Both bounds show where they lose. Where they have lost all, the estimate shows what matters."""
         bound, states = Step(layers), layers.states
 
-        def solved(question: Question, step: Step) -> Solution:
-            stages, course = list[Seen](), as_course(question)
+        def solved(course: Course, step: Step) -> Solution:
+            stages = list[Seen]()
             stride, last = len(course.moves) // MOST_FUNCTIONS + 1, np.zeros(states.count)
 
             def watch(seen: Seen) -> None:
@@ -143,7 +144,7 @@ class Planner:
             values[: len(at_cells)][is_open] = (1 - at_cells if recursion.flipped else at_cells)[is_open]
             return Solution(values[: self.space.n_states], values[: self.space.n_states])
 
-        def both(pessimistic: Question, optimistic: Question) -> tuple[Solution, Solution]:
+        def both(pessimistic: Course, optimistic: Course) -> tuple[Solution, Solution]:
             solved(pessimistic, bound.estimating())
             return solved(pessimistic, bound), solved(optimistic, bound)
 

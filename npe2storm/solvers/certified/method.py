@@ -14,9 +14,9 @@ from npe2storm.arrays import Floats, Ints
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
 from npe2storm.laws.binomial import clopper_pearson
-from npe2storm.pctl.task import PairSolver, Task
+from npe2storm.pctl.course import Course, Pair
+from npe2storm.solvers.certified.certificate import Certificate
 from npe2storm.solvers.certified.lipschitz_test import least_lipschitz
-from npe2storm.solvers.certified.recursion import Certificate
 from npe2storm.solvers.certified.windows import landing_places
 from npe2storm.space.states import StateSpace
 
@@ -27,6 +27,8 @@ MODEL_SHARE = 0.2  # of the risk; the recursion on sub-cells has the remainder
 class CertifiedAbstraction(Abstraction):
     """The confidence covers the interval model and `operators` probability operators together. Say
     `nested` if any of them lies within another, and `estimated` if the constant came from the data."""
+
+    has_own_bounds = True
 
     def __init__(
         self,
@@ -48,7 +50,6 @@ class CertifiedAbstraction(Abstraction):
         shown = _require_plausible(space, data, lipschitz)
         self.space, self.lipschitz, self.risk = space, lipschitz, (1 - confidence) * MODEL_SHARE
         self.certificate = Certificate(space, data, lipschitz, 1 - confidence - self.risk, operators, nested)
-        self.tighter: PairSolver | None = self.certificate.solve
         self.supported = self.certificate.supported
         self.counts = Counts(space, data, landing_places(space.grid, data.y))
         self.distance = _mean_distances(space, data, self.counts.trials)
@@ -73,8 +74,14 @@ class CertifiedAbstraction(Abstraction):
     def rows(self, executor: Executor | None) -> Iterable[Rows]:
         return self.counts.rows(self._bounds)
 
-    def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate:
-        return self.certificate.estimate(pessimistic, optimistic)
+    def bound(self, pessimistic: Course, optimistic: Course) -> Pair | None:
+        """The theorem is for an until."""
+        worst, best = pessimistic.until, optimistic.until
+        return self.certificate.solve(worst, best) if worst and best else None
+
+    def estimate(self, pessimistic: Course, optimistic: Course) -> Estimate | None:
+        worst, best = pessimistic.until, optimistic.until
+        return self.certificate.estimate(worst, best) if worst and best else None
 
     def _bounds(self, rows: Ints, counts: Ints, trials: Ints) -> tuple[Floats, Floats]:
         """The column after the cells counts the rest: all that leaves, or lands on a clipped edge."""

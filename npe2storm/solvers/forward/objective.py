@@ -14,8 +14,7 @@ import numpy as np
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.pctl.automaton import START, Progression
 from npe2storm.pctl.course import LOST, WON, Course
-from npe2storm.pctl.evaluate import maximises_policy, reward_of
-from npe2storm.pctl.product import letters_of
+from npe2storm.pctl.evaluate import maximises_policy, path_courses, reward_of, until_tasks
 from npe2storm.pctl.syntax import (
     Expectation,
     Formula,
@@ -26,8 +25,7 @@ from npe2storm.pctl.syntax import (
     hopes_for_more,
     labels_of,
 )
-from npe2storm.pctl.task import Task
-from npe2storm.pctl.truth import truth_of
+from npe2storm.pctl.truth import Truth, truth_of
 from npe2storm.space.grid import Grid
 from npe2storm.space.initial import Box
 from npe2storm.space.regions import Boxes, Region
@@ -208,17 +206,14 @@ def atoms_of(formula: Probability | PathProbability) -> list[Formula]:
     return list(Progression(formula.path).atoms)
 
 
-def chance_of(formula: Probability | PathProbability, labels: tuple[str, ...], holds: Bools) -> Objective:
-    """`holds` has a row for each of its atoms, and a column for each letter of the labels."""
-    maximise = maximises_policy(formula)
-    if isinstance(formula, Probability) and (until := formula.path).last is not None:
-        task = Task(holds[0], holds[1], until.first, until.last, maximise != until.negated, False)
-        return Objective(formula, Course.of_until(task), labels, (0.0, 1.0))
-    progression = Progression(formula.path)
-    letters, letter = letters_of(list(holds), holds.shape[1])
-    course = Course.of_automaton(
-        progression.automaton(letters), letter, maximise != progression.complement, False
-    )
+def chance_of(
+    formula: Probability | PathProbability, labels: tuple[str, ...], truth: Callable[[Formula], Truth]
+) -> Objective:
+    """`truth` says for which letters of the labels each of its atoms holds."""
+    if isinstance(formula, Probability) and formula.path.last is not None:
+        course = Course.of_until(until_tasks(formula, truth)[0])
+    else:
+        course = path_courses(formula, truth, 2 ** len(labels))[0][0]
     return Objective(formula, course, labels, (0.0, 1.0))
 
 
@@ -234,5 +229,4 @@ def objective_of(formula: Formula, scene: Scene, rewards: Mapping[str, StepRewar
         holds = (letters >> labels.index(atom.name) & 1).astype(bool)
         return holds, holds
 
-    holds = [truth_of(atom, label, len(letters))[0] for atom in atoms_of(formula)]
-    return chance_of(formula, labels, np.reshape(holds, (-1, len(letters))).astype(bool))
+    return chance_of(formula, labels, lambda atom: truth_of(atom, label, len(letters)))

@@ -16,7 +16,7 @@ import numpy as np
 
 from npe2storm.arrays import Floats, Ints
 from npe2storm.data.recall import DIALS, Recall
-from npe2storm.pctl.course import Question
+from npe2storm.pctl.course import Course
 from npe2storm.solvers.observed.frequency import near
 from npe2storm.solvers.observed.windows import Trace, Windows
 
@@ -38,25 +38,25 @@ class Contradiction:
     bound: float  # the mean bound that it lies beyond
 
     def sentence(self) -> str:
-        # The task may be the property's complement, so the figures are given as a distance.
+        # The course may be the property's complement, so the figures are given as a distance.
         return (
             f"The log's own windows contradict a Markov model: {self.where}, their frequency lies "
             f"{abs(self.seen - self.bound):.2g} beyond what one allows."
         )
 
 
-def find_contradiction(trace: Trace, task: Question, bound: Floats) -> Contradiction | None:
-    """The worst one. `bound` is per state: a lower one for a pessimistic task, and else an upper one."""
-    return _worst(trace, task, bound, whole_log=True)
+def find_contradiction(trace: Trace, course: Course, bound: Floats) -> Contradiction | None:
+    """The worst one. `bound` is per state: a lower one for a pessimistic course, and else an upper one."""
+    return _worst(trace, course, bound, whole_log=True)
 
 
-def find_change(trace: Trace, task: Question, overall: Floats) -> Contradiction | None:
+def find_change(trace: Trace, course: Course, overall: Floats) -> Contradiction | None:
     """Likewise, with the whole log's frequencies for the bound."""
-    return _worst(trace, task, overall, whole_log=False)
+    return _worst(trace, course, overall, whole_log=False)
 
 
-def _worst(trace: Trace, task: Question, bound: Floats, whole_log: bool) -> Contradiction | None:
-    windows, worst, found = trace.windows(task), 0.0, None
+def _worst(trace: Trace, course: Course, bound: Floats, whole_log: bool) -> Contradiction | None:
+    windows, worst, found = trace.windows(course), 0.0, None
     if not len(windows):
         return None
     windows = windows.some(int(min(len(windows) * PER_SPAN / windows.span + 1, MOST_WINDOWS)))
@@ -75,7 +75,7 @@ def _worst(trace: Trace, task: Question, bound: Floats, whole_log: bool) -> Cont
         starts = np.c_[2.0 * group, promised * COVARIATE]
         seen = near(points, starts, np.zeros(2), windows, windows.span, BLOCK_SPANS * windows.span)
         low, high = seen.bounds(RISK / 2 / len(divisions) / len(groups))
-        excess = (low - mean if task.maximise_intervals else mean - high).clip(0)
+        excess = (low - mean if course.maximise_intervals else mean - high).clip(0)
         excess -= TOLERATED * np.minimum(mean, 1 - mean) + 1e-9
         if excess[at := excess.argmax()] > worst:
             parts = place.format(groups[at] // times + 1), time.format(groups[at] % times + 1)

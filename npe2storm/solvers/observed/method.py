@@ -1,4 +1,4 @@
-"""Bounds on how often a task was met from each state, for a log that need not be Markov."""
+"""Bounds on how often a course was met from each state, for a log that need not be Markov."""
 
 from dataclasses import dataclass, replace
 
@@ -9,12 +9,12 @@ from npe2storm.abstraction.protocol import Estimate, Guarantee, Method
 from npe2storm.arrays import Bools, Floats
 from npe2storm.data.history import History
 from npe2storm.laws.learned.logarithms import Logarithms
-from npe2storm.pctl.course import Question, as_course
-from npe2storm.pctl.task import PairSolver, Solution
+from npe2storm.pctl.course import WON, Course, Pair
+from npe2storm.pctl.task import Solution
 from npe2storm.solvers.observed.frequency import near
 from npe2storm.solvers.observed.lattice import Lattice
 from npe2storm.solvers.observed.surprise import Surprises
-from npe2storm.solvers.observed.windows import Trace, Windows, undecided, won_at_once
+from npe2storm.solvers.observed.windows import Trace, Windows
 from npe2storm.space.states import StateSpace
 
 
@@ -51,9 +51,7 @@ class _Found:
 
 
 class ObservedMethod(Method):
-    """It has no policy and no model: a task's direction is ignored. Of courses it takes no rewards."""
-
-    follows_courses = True
+    """It has no policy and no model: a course's direction is ignored. It takes no rewards."""
 
     def __init__(
         self, space: StateSpace, history: History, confidence: float, logarithms: Logarithms | None = None
@@ -63,7 +61,6 @@ class ObservedMethod(Method):
             space, history = LogSpace.of(space, logarithms), replace(history, state=logarithms(history.state))
         self.space, self.trace, self.risk = space, Trace(space, history), (1 - confidence) * TUNING.risk_share
         self.supported = np.ones((space.n_cells, 1), bool)
-        self.tighter: PairSolver | None = self.bound
         self.guarantee = Guarantee(
             "observed",
             confidence,
@@ -75,38 +72,37 @@ class ObservedMethod(Method):
         self._season: str | None = None
         self._found: dict[tuple[object, ...], _Found] = {}
 
-    def bound(self, pessimistic: Question, optimistic: Question) -> tuple[Solution, Solution]:
+    def bound(self, pessimistic: Course, optimistic: Course) -> Pair:
         low, high = self._solve(pessimistic).low, self._solve(optimistic).high
         self._season = self._solve(optimistic).season
         return Solution(low, low), Solution(high, high)
 
-    def estimate(self, pessimistic: Question, optimistic: Question) -> Estimate:
+    def estimate(self, pessimistic: Course, optimistic: Course) -> Estimate:
         worst, best, cells = self._solve(pessimistic), self._solve(optimistic), slice(self.space.n_cells)
         least, greatest, width = worst.least[cells], best.greatest[cells], (best.high - worst.low)[cells]
         return Estimate((least + greatest) / 2, np.zeros_like(width), 1.0 * (width > 0.99), greatest - least)
 
     def remarks(self) -> list[str]:
-        """On the task that was bounded last."""
+        """On the course that was bounded last."""
         return [self._season] if self._season else []
 
-    def extreme(self, task: Question) -> Floats:
-        """The least estimate within each state; for an optimistic task, the greatest."""
-        return self._solve(task).greatest if task.maximise_intervals else self._solve(task).least
+    def extreme(self, course: Course) -> Floats:
+        """The least estimate within each state; for an optimistic course, the greatest."""
+        return self._solve(course).greatest if course.maximise_intervals else self._solve(course).least
 
-    def stretch(self, task: Question) -> float:
+    def stretch(self, course: Course) -> float:
         """How many rows apart two windows must start to count as independent."""
-        return self._solve(task).stretch
+        return self._solve(course).stretch
 
-    def _solve(self, task: Question) -> _Found:
+    def _solve(self, course: Course) -> _Found:
         # No row is in `unknown`, so its labels need not tell two tasks apart.
-        course = as_course(task)
         key = course.letter[:-1].tobytes(), course.first.tobytes(), course.moves.tobytes()
         if key not in self._found:
-            self._found[key] = self._measure(task)
+            self._found[key] = self._measure(course)
         return self._found[key]
 
-    def _measure(self, task: Question) -> _Found:
-        windows, pending = self.trace.windows(task), undecided(task)
+    def _measure(self, course: Course) -> _Found:
+        windows, pending = self.trace.windows(course), course.entered >= 0
         fields, stretch = np.tile([[0.0], [1.0], [0.5], [0.5]], self.space.n_states), 1.0
         season = None
         if len(windows):
@@ -115,7 +111,7 @@ class ObservedMethod(Method):
             stretch = max(windows.span, surprises.memory())
             block = max(TUNING.block_memories * stretch, self.trace.read.sum() / TUNING.most_blocks)
             season = surprises.season(self.trace.history, TUNING.block_memories * windows.span)
-            lattice = Lattice(self.space.grid, self._widths(task, windows, starts))
+            lattice = Lattice(self.space.grid, self._widths(course, windows, starts))
             points, starts, periods = lattice.scaled(lattice.points), lattice.scaled(starts), lattice.periods
             usual, finer = (
                 near(points / share, starts / share, periods / share, windows, stretch, block)
@@ -131,18 +127,18 @@ class ObservedMethod(Method):
                 for combine, values in zip([np.minimum, np.maximum] * 2, (low, high, estimate, estimate))
             ]
         pending[-1] = True
-        low, high, least, greatest = np.where(pending, fields, won_at_once(task))
+        low, high, least, greatest = np.where(pending, fields, course.entered == WON)
         return _Found(low, high, least, greatest, stretch, season)
 
-    def _labelled(self, task: Question) -> Bools:
-        """The variables that the task's labels read."""
-        labels = as_course(task).letter[self.space.state_of_slot]
+    def _labelled(self, course: Course) -> Bools:
+        """The variables that the course's labels read."""
+        labels = course.letter[self.space.state_of_slot]
         return np.array([np.diff(labels, axis=index).any() for index in range(labels.ndim)])
 
-    def _widths(self, task: Question, windows: Windows, starts: Floats) -> Floats:
+    def _widths(self, course: Course, windows: Windows, starts: Floats) -> Floats:
         """A chance changes over about the distance that the state moves within a window."""
         axes, scale = self.space.grid.axes, self.trace.moves(round(windows.span))
-        scale = np.maximum(scale, TUNING.unlabelled_scale * starts.std(0) * ~self._labelled(task))
+        scale = np.maximum(scale, TUNING.unlabelled_scale * starts.std(0) * ~self._labelled(course))
         d = sum(not axis.is_mode for axis in axes)
         independent = max(self.trace.read.sum() / windows.span, 1)
         return TUNING.bandwidth * scale * independent ** (-1 / (d + 3))

@@ -8,7 +8,7 @@ import numpy as np
 from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.data.history import History
 from npe2storm.pctl import course as courses
-from npe2storm.pctl.course import Course, Question, as_course
+from npe2storm.pctl.course import Course
 from npe2storm.pctl.task import Task
 from npe2storm.space.states import StateSpace
 
@@ -53,11 +53,11 @@ class Trace:
         self.is_last = ~(history.joined & np.r_[self.read[1:], False])
         self.last = _next(self.is_last)  # of each row's unbroken readings
 
-    def windows(self, task: Question) -> Windows:
-        start = np.flatnonzero((self.state < self.space.n_cells) & undecided(task)[self.state])
+    def windows(self, course: Course) -> Windows:
+        start = np.flatnonzero((self.state < self.space.n_cells) & (course.entered >= 0)[self.state])
         if len(start) > MOST_WINDOWS:
             start = start[thinned(len(start), MOST_WINDOWS)]
-        ends, is_won = self._until(task, start) if isinstance(task, Task) else self._followed(task, start)
+        ends, is_won = self._until(course.until, start) if course.until else self._followed(course, start)
         last = self.last[start]
         for_cause = self.history.for_cause is None or self.history.for_cause[last]
         outcome = np.where(ends <= last, np.where(is_won, WON, LOST), np.where(for_cause, OPEN, CUT))
@@ -100,15 +100,6 @@ class Trace:
                 np.minimum(column, axis.length - column, out=column)
         # From the mean size, as for a Gaussian: a few large jumps would decide the mean square.
         return np.sqrt(np.pi) / 2 * moves.sum(0) / max(len(moves), 1)
-
-
-def undecided(task: Question) -> Bools:
-    """The states from which it takes a step to tell."""
-    return (course := as_course(task)).first[course.letter] >= 0
-
-
-def won_at_once(task: Question) -> Bools:
-    return (course := as_course(task)).first[course.letter] == courses.WON
 
 
 def _next(marked: Bools) -> Ints:

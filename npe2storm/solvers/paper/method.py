@@ -19,7 +19,7 @@ from npe2storm.laws.kernel.bandwidths import Rule, select_bandwidth
 from npe2storm.laws.kernel.bernstein import Design
 from npe2storm.laws.kernel.density import kernel_matrix
 from npe2storm.laws.kernel.kernels import Kernel, kernel_named
-from npe2storm.pctl.task import PairSolver, Task
+from npe2storm.pctl.course import Course
 from npe2storm.runtime.executors import in_order
 from npe2storm.runtime.progress import track
 from npe2storm.solvers.paper.rows import Smoother
@@ -36,7 +36,6 @@ class PaperAbstraction(Abstraction):
     """`bandwidth` is a rule or numbers for x, and for y too unless `next_bandwidth` is given.
     Pooled inputs are further coordinates of x."""
 
-    tighter: PairSolver | None = None
     guarantee = Guarantee(
         "asymptotic",
         None,
@@ -92,7 +91,7 @@ class PaperAbstraction(Abstraction):
         by_action = in_order(executor, Smoother.rows, self.smoothers)
         return [interleave(list(track(by_action, "Smoothing", len(self.smoothers))))]
 
-    def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate:
+    def estimate(self, pessimistic: Course, optimistic: Course) -> Estimate:
         return self._centres.estimate(pessimistic, optimistic)
 
     @cached_property

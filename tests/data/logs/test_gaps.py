@@ -7,6 +7,7 @@ from small_problems import answered
 
 import npe2storm
 from npe2storm.errors import InputError
+from npe2storm.pctl.course import Course
 from npe2storm.pctl.task import Task
 from npe2storm.solvers.observed.method import ObservedMethod
 
@@ -192,7 +193,7 @@ def test_the_windows_of_a_log_count_them_both_ways():
     data = {"x": [until(run, run > 0.8) for run in runs if run[0] <= 0.8]}
     space, history = npe2storm.make_problem({"state": X, "data": data}).space(), read(data).history
     everywhere = np.ones(space.n_states, bool)
-    task = Task(everywhere, everywhere, 10, 10, True, False)  # to last for ten steps
+    task = Course.of_until(Task(everywhere, everywhere, 10, 10, True, False))  # to last for ten steps
     lower, _ = ObservedMethod(space, history, 0.95).bound(task, task)
     assert truth - 0.3 < lower.low[6] < truth < 0.9
 

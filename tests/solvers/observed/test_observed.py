@@ -7,6 +7,7 @@ from small_problems import autoregression
 import npe2storm
 from npe2storm.bench.accuracy import logs
 from npe2storm.data.history import History
+from npe2storm.pctl.course import Course
 from npe2storm.pctl.task import Task
 from npe2storm.solvers.observed.frequency import near
 from npe2storm.solvers.observed.method import ObservedMethod
@@ -42,7 +43,7 @@ def test_windows_end_as_when_each_is_followed_row_by_row(first, last, every):
     space = problem_of({"x": x}).space()
     stay, goal = rng.random((2, space.n_states)) < [[0.9], [0.15]]
     trace = Trace(space, History(x[:, None], joined, np.zeros(0, int), every, None, np.zeros(400, bool)))
-    windows = trace.windows(Task(stay, goal, first, last, True, False))
+    windows = trace.windows(Course.of_until(Task(stay, goal, first, last, True, False)))
 
     def follow(start):
         for age, row in enumerate(range(start, 401)):

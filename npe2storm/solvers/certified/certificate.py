@@ -1,30 +1,31 @@
-"""The finite-sample recursion on sub-cells; docs/method.md has the theorem and its proof.
+"""The finite-sample step on sub-cells; docs/method.md has the theorem and its proof.
 
 Values run over the sub-cells, then the outside states, then `unknown`.
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from itertools import islice
+from dataclasses import replace
 
 import numpy as np
 
-from npe2storm.abstraction.point_model import alike, estimate_with_causes
 from npe2storm.abstraction.protocol import Estimate
 from npe2storm.abstraction.ties import break_ties, danger
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
-from npe2storm.engines.recursion import Expect, Reaching, backwards, iterates
+from npe2storm.engines.recursion import Backwards, Seen
 from npe2storm.errors import InputError
 from npe2storm.laws.binomial import chernoff_upper
+from npe2storm.pctl.course import Course
 from npe2storm.pctl.task import Solution, Task
-from npe2storm.runtime.progress import track
 from npe2storm.solvers.certified.windows import Windows, landing_places, subdivide, window_spans
 from npe2storm.space.grid import on_clipped_edge
 from npe2storm.space.states import StateSpace
 
 PLANNING_SHARE = 0.25  # of the samples; they choose the policy, and the others certify it
 SPLIT_SEED = 0x6E7065327374  # unlike a user's: the split must not repeat the draws that made the samples
-SETTLED, MOST_ITERATIONS = 1e-6, 1000  # every iterate of an unbounded task is valid; more only tighten
+MOST_ITERATIONS = 1200  # every iterate of an unbounded task is valid; more only tighten
+
+Operator = Callable[[Floats, int], Floats]  # from each task's values after a step to their means per sub-cell
 
 
 class Certificate:
@@ -43,6 +44,7 @@ class Certificate:
     ) -> None:
         self.space, self.lipschitz, self.nested = space, lipschitz, nested
         self.risk, self.operators = risk, operators
+        self._cut_short = False
         self.solved: dict[Hashable, tuple[Solution, Solution]] = {}
         actions = len(data.actions)
         per_action = np.count_nonzero(data.action >= 0) / actions
@@ -79,16 +81,23 @@ class Certificate:
         return self.solved[key]
 
     def estimate(self, pessimistic: Task, optimistic: Task) -> Estimate:
+        """What lies beyond the cells is made hopeful in two stages: first `unknown` as the cells reach it
+        directly, then `outside` too."""
         places = np.r_[self.fine.cell_of(self.space.grid.centres), self.fine.n_cells : len(self.state)]
-        values = self._plan(pessimistic, self.everything)[0]
-        grid = self._per_cell(np.maximum, values) - self._per_cell(np.minimum, values)
-        return estimate_with_causes(
-            self.space,
-            pessimistic,
-            optimistic,
-            lambda task: self._plan(task, self.everything)[0][places],
-            grid,
-        )
+
+        def value(hopeful: Bools, barred: Bools) -> Floats:
+            stay = np.where(hopeful, optimistic.stay, pessimistic.stay) & ~barred
+            goal = np.where(hopeful, optimistic.goal, pessimistic.goal) & ~barred
+            return self._plan(replace(pessimistic, stay=stay, goal=goal), self.everything)[0][places]
+
+        outside, cells = self.space.labels["outside"], slice(self.space.n_cells)
+        nowhere, beyond = np.zeros_like(outside), outside | self.space.labels["unknown"]
+        values, most = self._plan(pessimistic, self.everything)[0], value(beyond, nowhere)
+        least, grid = values[places], self._per_cell(np.maximum, values) - self._per_cell(np.minimum, values)
+        undecided = outside & (most > least + 0.5)
+        staying = (value(beyond, undecided) if undecided.any() else most).clip(least, most)
+        left, possibly = least + most - staying, np.maximum(value(~nowhere, nowhere), most)
+        return Estimate.between(least[cells], left[cells], most[cells], possibly[cells], grid)
 
     def _solve(self, pessimistic: Task, optimistic: Task) -> tuple[Solution, Solution]:
         policy, self._cut_short = None, False
@@ -104,7 +113,7 @@ class Certificate:
                 self._enclose(pessimistic, pessimistic)[0],
                 self._enclose(optimistic, optimistic, policy)[1],
             )
-        elif self.nested or alike(self.space, pessimistic, optimistic):
+        elif self.nested or _alike(self.space, pessimistic, optimistic):
             lower, upper = self._enclose(pessimistic, optimistic)
         else:
             lower, upper = (
@@ -192,29 +201,11 @@ class Certificate:
 
         return means
 
-    def _backwards(self, tasks: Sequence[Task], step: Expect) -> Floats:
-        """One row of values per task. In an unbounded task the first rises from 0, and a
-        second falls."""
-        stay, goal = (
-            np.array([getattr(task, name)[self.state] for task in tasks]) for name in ("stay", "goal")
-        )
-        first, last, n = tasks[0].first, tasks[0].last, self.fine.n_cells
-        objective = Reaching(stay, goal, first)
-
-        def expect(values: Floats, time: int) -> Floats:
-            beyond = np.repeat(values[:, -1:], len(self.state) - n, axis=1)
-            return np.hstack([step(values, time), beyond])
-
-        values = goal.astype(float)
-        if last is None:
-            values[1:, :-1] = (goal | stay)[1:, :-1]
-            sweeps = islice(iterates(expect, objective, values, first), MOST_ITERATIONS)
-            for values, moved in track(sweeps, "Certifying"):  # noqa: B007, B020 (the last iterate is wanted)
-                if moved < SETTLED:
-                    break
-            else:
-                self._cut_short = True
-        return backwards(expect, objective, values, first if last is None else last, "Certifying")
+    def _backwards(self, tasks: Sequence[Task], step: Operator) -> Floats:
+        recursion = _OnSubcells(tasks, self.state, self.fine.n_cells, step)
+        solution = recursion.solve()
+        self._cut_short |= solution.cut_short
+        return solution.low.reshape(len(tasks), -1)
 
     def _smoothing_size(self, windows: Windows) -> int:
         wanted = windows.moves.sum() ** (4 / (4 + len(self.fine.axes))) / 2
@@ -231,6 +222,35 @@ class Certificate:
                 f"[assumptions] lipschitz = {self.lipschitz:g} is contradicted by the data: it gives a lower "
                 "bound above the upper one. Give a larger constant, or use another method"
             )
+
+
+class _OnSubcells(Backwards):
+    """The tasks' values end to end, since each bound's slack depends on the other. Where stages repeat, the
+    first rises from 0, and a second falls."""
+
+    def __init__(self, tasks: Sequence[Task], state: Ints, subcells: int, step: Operator) -> None:
+        stay, goal = (
+            np.concatenate([getattr(each, key)[state] for each in tasks]) for key in ("stay", "goal")
+        )
+        course, places = Course.of_until(replace(tasks[0], stay=stay, goal=goal)), np.arange(len(stay))
+        super().__init__(course, len(places), places, places, places, most_sweeps=MOST_ITERATIONS)
+        self.step, self.shape, self.subcells = step, (len(tasks), len(state)), subcells
+        self.first_iterate[len(state) : -1] = 1
+
+    def _back(self, stage: int, is_start: bool, keeps_choice: bool, repeats: int = 0) -> Seen:
+        values = self._entering(self.course.moves[stage], self.expected, self.arrivals).reshape(self.shape)
+        beyond = values[:, -1:].repeat(self.shape[1] - self.subcells, axis=1)  # all of it leads to `unknown`
+        expected, is_open = np.c_[self.step(values, stage), beyond].ravel(), self.course.open_in(stage)
+        return Seen(
+            stage, self.arrivals, values.ravel(), expected[:, None], expected, is_open[self.letter], 1
+        )
+
+
+def _alike(space: StateSpace, one: Task, other: Task) -> bool:
+    """Whether the tasks differ only in `unknown`, and no outside state's value depends on it."""
+    decided = ~one.stay | (one.goal & (one.first == 0))
+    same = (one.stay == other.stay) & (one.goal == other.goal)
+    return bool(same[:-1].all() and decided[space.labels["outside"]].all())
 
 
 def _steps(task: Task) -> int:
