@@ -10,7 +10,7 @@ _EXPORTS = {
     "api.export": ["export"],
     "api.fit": ["fit"],
     "api.init": ["init"],
-    "api.lipschitz": ["estimate_lipschitz", "LipschitzConstant"],
+    "routes.lattice.lipschitz": ["estimate_lipschitz", "LipschitzConstant"],
     "api.run": ["run", "solve"],
     "api.sample": ["sample"],
     "engines.induced_chain": ["induced_chain"],

@@ -5,6 +5,7 @@ last one's are places again. A model with one layer is *flat*, and any other is 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from pathlib import Path
@@ -18,7 +19,6 @@ from npe2storm.abstraction.spooling import spooled
 from npe2storm.arrays import Bools, Ints, chunks
 from npe2storm.imdp import spans
 from npe2storm.pctl.syntax import Formula
-from npe2storm.runtime.executors import Executor
 from npe2storm.runtime.progress import track
 from npe2storm.space.states import StateSpace
 

@@ -4,21 +4,19 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from npe2storm.api.choose_method import require_memory
-from npe2storm.api.choose_route import INFORMATIVE, choose_route, open_budget
-from npe2storm.api.composing import composed
-from npe2storm.api.episodes import with_recorded_starts
-from npe2storm.api.fit import LawSource, gather
-from npe2storm.api.job import Job
-from npe2storm.api.lattice_answering import prepare
-from npe2storm.api.model_files import exported_model, write_exports
-from npe2storm.api.reduction import NotReducible, reduce
-from npe2storm.api.start_answering import surveyed
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
 from npe2storm.formats import ModelOutput, format_of
 from npe2storm.problem import Problem, load_problem
 from npe2storm.problem.closed_loop import open_loop
+from npe2storm.routes.job import Job
+from npe2storm.routes.lattice.methods import require_memory
+from npe2storm.routes.lattice.model_files import exported_model, write_exports
+from npe2storm.routes.lattice.result import prepare
+from npe2storm.routes.model import surveyed
+from npe2storm.routes.samples import LawSource, composed, gather
+from npe2storm.routes.start.reduction import NotReducible, reduce
+from npe2storm.routes.table import INFORMATIVE, choose_route, open_budget
 from npe2storm.runtime.executors import open_executor
 from npe2storm.runtime.outputs import spare_inputs
 from npe2storm.runtime.threads import one_blas_thread
@@ -55,7 +53,7 @@ def export(
                 problem, samples = surveyed(problem, open_budget(problem, executor), Job(executor))
         else:
             samples = gather(problem, executor, law=law)
-            problem, samples = composed(with_recorded_starts(problem, samples.data), samples)
+            problem, samples = composed(problem, samples)
         reduction = None
         if not (problem.cells or _takes_a_lattice(problem, samples.data)):
             try:

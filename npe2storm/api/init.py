@@ -30,8 +30,8 @@ def init(
         path = Path(out or f"{data.stem if data.is_file() else data.name}.toml")
         path = path / PROBLEM_FILE if path.is_dir() or not path.suffix else path
         if data.is_file():
-            from npe2storm.api.draft import draft
-            from npe2storm.api.draft_question import Question
+            from npe2storm.drafting.from_data import draft
+            from npe2storm.drafting.question import Question
 
             _require_new([path])
             text = draft(
@@ -53,7 +53,7 @@ def init(
 
 
 def _of_environment(source: str, path: Path, target: str | None) -> str:
-    from npe2storm.api.draft_environment import draft_environment, is_environment
+    from npe2storm.drafting.from_environment import draft_environment, is_environment
 
     if not is_environment(source):
         mend = "check its path" if Path(source).suffix else suggest(source, examples())

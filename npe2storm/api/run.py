@@ -6,25 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from npe2storm.api.choose_method import require_memory
-from npe2storm.api.choose_route import (
-    Solver,
-    choose_route,
-    followed_by_runs,
-    open_budget,
-    route_notes,
-    wants_a_budget,
-)
-from npe2storm.api.comparing import compared
-from npe2storm.api.composing import composed
-from npe2storm.api.episodes import with_recorded_failures, with_recorded_starts
-from npe2storm.api.fit import LawSource, gather
-from npe2storm.api.job import Job
-from npe2storm.api.model_files import default_files
 from npe2storm.api.shown import shown
-from npe2storm.api.start_answering import Source
-from npe2storm.api.start_claims import with_samples_to_decide
-from npe2storm.api.suggest_state import can_search, suggest_state
 from npe2storm.data.budget import Budget
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.engines.crosscheck import EngineChoice
@@ -37,6 +19,16 @@ from npe2storm.results.folder import ALWAYS_WRITTEN, COUNTEREXAMPLES_FILE, Resul
 from npe2storm.results.learned import LEARNED_FILE, save_learned
 from npe2storm.results.policy_file import POLICY_FILE
 from npe2storm.results.result import Result
+from npe2storm.routes.comparing import compared
+from npe2storm.routes.episodes import with_recorded_failures
+from npe2storm.routes.job import Job
+from npe2storm.routes.lattice.methods import require_memory
+from npe2storm.routes.lattice.model_files import default_files
+from npe2storm.routes.route import Route
+from npe2storm.routes.samples import LawSource, Source, composed, gather
+from npe2storm.routes.start.claims import with_samples_to_decide
+from npe2storm.routes.suggest_state import can_search, suggest_state
+from npe2storm.routes.table import choose_route, open_budget, route_notes, wants_a_budget
 from npe2storm.runtime.executors import open_executor
 from npe2storm.runtime.progress import stage
 from npe2storm.runtime.threads import one_blas_thread
@@ -88,32 +80,32 @@ def _answered(
     problem: Problem, job: Job, data: Transitions | None, law: LawSource, refuse: Callable[[Actions], None]
 ) -> Result:
     is_own = data is None and law is None
-    solver = choose_route(problem, may_run=is_own)
+    route = choose_route(problem, may_run=is_own)
     with job.timed("data"):
         source: Source
-        if is_own and wants_a_budget(problem, solver):
+        if is_own and wants_a_budget(problem, route):
             source = open_budget(problem, job.executor)
         else:
             source = gather(problem, job.executor, data, law)
             if problem.actions is None:
                 refuse(source.data.actions)
-            problem, source = composed(with_recorded_starts(problem, source.data), source)
-            solver = choose_route(problem, source.data)
-    result = with_recorded_failures(solver.solve(problem, source, job), followed_by_runs(problem))
+            problem, source = composed(problem, source)
+            route = choose_route(problem, source.data)
+    result = with_recorded_failures(route.solve(problem, source, job), problem)
     if is_own and result.is_flagged and can_search(problem):
         with job.timed("state search"):
             result = replace(result, suggested_state=suggest_state(problem, result.data))
-    return _completed(result, solver, source, job)
+    return _completed(result, route, source, job)
 
 
-def _completed(result: Result, solver: Solver, source: Source, job: Job) -> Result:
+def _completed(result: Result, route: Route, source: Source, job: Job) -> Result:
     problem, settings, samples = result.problem, dict(result.settings), len(result.data)
     if problem.estimator.method == "adaptive":
-        settings["route"] = solver.name
+        settings["route"] = route.name
     if isinstance(source, Budget):
         settings["simulator_calls"], samples = source.calls - source.left, source.calls
     answers = {name: with_samples_to_decide(each, problem, samples) for name, each in result.answers.items()}
-    notes = (*result.notes, *route_notes(problem, solver))
+    notes = (*result.notes, *route_notes(problem, route))
     return replace(result, answers=answers, settings=settings, notes=notes, timings=job.timings)
 
 

@@ -15,9 +15,8 @@ from npe2storm.results.load_policy import load_policy
 from npe2storm.results.result import Answer, Result
 from npe2storm.runtime.threads import one_blas_thread
 from npe2storm.solvers.forward.counting import EXAMPLES
-from npe2storm.solvers.forward.objective import MOST_LABELS, Scene, objective_of
+from npe2storm.solvers.forward.objective import MOST_LABELS, objective_of
 from npe2storm.solvers.forward.runs import Recorder, Run, follow, no_choice
-from npe2storm.space.initial import initial_box
 
 MOST_STEPS = 200  # of an example
 
@@ -53,9 +52,7 @@ class ShownResult(Result):
                 for run in real
             ]
         problem, law, rng = self.problem, self.law, np.random.default_rng(0)
-        scene = Scene(
-            problem.domain, problem.regions, initial_box(problem.domain, problem.initial), problem.starts
-        )
+        scene = problem.scene
         objective = objective_of(problem.properties[answer.name].formula, scene, self.space.rewards)
         choose = load_policy(self, answer.name).chooser() if answer.has_policy else no_choice
         starts = scene.starts(EXAMPLES, rng) if answer.start else _telling_starts(answer, rng)

@@ -13,7 +13,7 @@ def lipschitz(
     scheduler: Scheduler = None,
 ) -> None:
     """Estimate the Lipschitz constant of the transition density (the paper's Algorithm 1)."""
-    from npe2storm.api.lipschitz import estimate_lipschitz
+    from npe2storm.routes.lattice.lipschitz import estimate_lipschitz
     from npe2storm.runtime.executors import open_executor
 
     with open_executor(workers, scheduler) as executor:

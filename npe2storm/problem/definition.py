@@ -45,8 +45,10 @@ from npe2storm.problem.schema import (
     PolicyKeys,
     ProblemFile,
 )
+from npe2storm.solvers.forward.objective import Scene
 from npe2storm.space.boundaries import settle_boundaries
 from npe2storm.space.grid import Grid, shape_text
+from npe2storm.space.initial import initial_box
 from npe2storm.space.regions import Region
 from npe2storm.space.rewards import StepReward
 from npe2storm.space.starts import SeenStarts, StartLaw
@@ -104,6 +106,12 @@ class Problem:
     @property
     def hi(self) -> Floats:
         return self.domain.hi
+
+    @property
+    def scene(self) -> Scene:
+        """What runs need of it."""
+        box, controller = initial_box(self.domain, self.initial), self.controller if self.is_closed else None
+        return Scene(self.domain, self.regions, box, self.starts, controller)
 
     @property
     def has_one_start(self) -> bool:

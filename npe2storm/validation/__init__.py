@@ -3,12 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from npe2storm.api.choose_route import choose_route
 from npe2storm.api.run import solve
 from npe2storm.errors import InputError
 from npe2storm.problem import Problem, load_problem, load_transitions
 from npe2storm.problem.closed_loop import open_loop
 from npe2storm.results.result import Result
+from npe2storm.routes.table import choose_route
 from npe2storm.runtime.executors import open_executor
 from npe2storm.validation.comparison import Comparison, Validation, compare
 from npe2storm.validation.held_out import hold_out

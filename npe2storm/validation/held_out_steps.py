@@ -19,7 +19,6 @@ from npe2storm.problem.definition import located
 from npe2storm.runtime.progress import track
 from npe2storm.solvers.forward.objective import Scene
 from npe2storm.solvers.forward.pools import Pools, fit_pools
-from npe2storm.space.initial import initial_box
 from npe2storm.validation.comparison import Validation, compare
 from npe2storm.validation.held_out import BINS, RUN, by_prediction
 
@@ -33,7 +32,6 @@ def hold_out_steps(problem: Problem, data: Transitions, folds: int) -> Validatio
         rng.shuffle(block)
     used = set().union(*(labels_of(entry.formula) for entry in problem.properties.values()))
     labels = tuple(name for name in (*problem.regions, "outside") if name in used) or ("outside",)
-    scene = Scene(problem.domain, problem.regions, initial_box(problem.domain, problem.initial))
     steps: dict[str, list[np.ndarray]] = defaultdict(list)
     for fold in track(range(folds), "Holding out blocks"):
         with located(problem.source, f"with one block of {folds} held out"):
@@ -41,7 +39,7 @@ def hold_out_steps(problem: Problem, data: Transitions, folds: int) -> Validatio
         rows = np.flatnonzero(block == fold)
         held = data.only(np.isin(np.arange(len(data)), rows[thinned(len(rows), MOST_STEPS)]))
         for label, found in zip(
-            labels, _predicted(law, scene, labels, held, problem.estimator.confidence, rng)
+            labels, _predicted(law, problem.scene, labels, held, problem.estimator.confidence, rng)
         ):
             steps[f'next state in "{label}"'].append(found)
     trials = [trial for name, found in steps.items() for trial in by_prediction(name, np.concatenate(found))]

@@ -131,7 +131,7 @@ def test_actions_that_are_never_best_are_left_out_if_asked_or_if_nothing_else_fi
     answer = pruned.answers["task"]
     assert model_misses(system, answer.imdp_lower, answer.imdp_upper) <= 0
     assert answer.imdp_lower == pytest.approx(whole.answers["task"].imdp_lower, abs=0.1)
-    monkeypatch.setattr("npe2storm.api.lattice_answering.MOST_TRANSITIONS", 0.7 * whole.model.n_transitions)
+    monkeypatch.setattr("npe2storm.routes.lattice.result.MOST_TRANSITIONS", 0.7 * whole.model.n_transitions)
     assert run(problem, engine="native", law=law).model.n_rows == pruned.model.n_rows
     assert run(problem.changed(model={"actions": "all"}), engine="native", law=law).model is None
 

@@ -9,8 +9,8 @@ from scipy.stats import norm
 from small_problems import command, holds, walk_problem, write_walk
 
 from npe2storm import InputError, fit, load_law, load_transitions, make_problem, run
-from npe2storm.api.fit import gather
 from npe2storm.laws.learned import law_file, system_law
+from npe2storm.routes.samples import gather
 
 STORED = Path(__file__).parents[1] / "stored"
 

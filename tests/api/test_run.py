@@ -106,7 +106,7 @@ def test_finite_data_never_show_that_something_holds_for_ever():
 
 def test_a_model_too_large_to_build_still_gives_bounds(tmp_path, capsys, monkeypatch):
     expected = run(write_walk(tmp_path), engine="native").answers["reach"]
-    monkeypatch.setattr("npe2storm.api.lattice_answering.MOST_TRANSITIONS", 10)
+    monkeypatch.setattr("npe2storm.routes.lattice.result.MOST_TRANSITIONS", 10)
     status, printed, _ = command(capsys, "run", tmp_path / "problem.toml", "-o", tmp_path / "out")
     assert status == 0 and "nothing was exported" in " ".join(printed.split())
     assert not list((tmp_path / "out").glob("model.[dpu]*"))

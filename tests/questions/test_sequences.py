@@ -123,7 +123,7 @@ def test_validation_bears_out_formulas_on_cut_cells_and_their_complements(method
 
 def test_a_product_too_large_is_left_out_and_said_so(monkeypatch, tmp_path):
     plain = run(tour_problem(properties={"soon": SOON}, model={}), engine="native").model.n_transitions // 2
-    for module in ("api.lattice_answering", "api.model_files"):
+    for module in ("routes.lattice.result", "routes.lattice.model_files"):
         monkeypatch.setattr(f"npe2storm.{module}.MOST_TRANSITIONS", plain + 100)
     answer = run(tour_problem(properties={"soon": SOON}, model={}), tmp_path, engine="native").answers["soon"]
     assert answer.imdp_lower is None and answer.lower.max() > 0.8 and "no checked bounds" in answer.notes[0]

@@ -5,10 +5,11 @@ import pytest
 from small_problems import answered, autoregression, walk_problem
 
 from npe2storm import run
+from npe2storm.abstraction.protocol import WIDENED
 from npe2storm.api import shown
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.laws.calibration import LEVELS, calibrate
-from npe2storm.report.fit import WIDENED, fit_verdict
+from npe2storm.report.fit import fit_verdict
 from npe2storm.results.load_policy import load_policy
 from npe2storm.solvers.forward import runs
 from npe2storm.space.axis import axis_over

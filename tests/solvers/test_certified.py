@@ -5,12 +5,12 @@ from interval_models import bound
 from linear_systems import PUSHES, dense_bounds, points_in_cells, state_chances
 from pytest import approx
 
-from npe2storm.api.choose_method import abstract
-from npe2storm.api.fit import gather
 from npe2storm.api.run import solve
 from npe2storm.errors import InputError
 from npe2storm.laws.binomial import chernoff_upper, clopper_pearson
 from npe2storm.problem import load_transitions
+from npe2storm.routes.lattice.methods import abstract
+from npe2storm.routes.samples import gather
 from npe2storm.solvers.certified import certificate
 from npe2storm.solvers.certified.lipschitz_test import least_lipschitz
 from npe2storm.solvers.certified.windows import Windows, landing_places, subdivide, window_spans

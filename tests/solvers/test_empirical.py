@@ -7,9 +7,9 @@ from scipy.stats import binomtest
 from small_problems import walk_problem
 
 from npe2storm import run
-from npe2storm.api.choose_method import abstract
-from npe2storm.api.fit import gather
 from npe2storm.errors import InputError
+from npe2storm.routes.lattice.methods import abstract
+from npe2storm.routes.samples import gather
 
 # 500 samples from the first of three cells: 400 stay, and 100 leave.
 DATA = {"x": np.linspace(0, 0.4, 500)[:, None], "x_next": np.repeat([0.1, 2.0], [400, 100])[:, None]}

@@ -5,9 +5,9 @@ from linear_systems import PUSHES, dense_bounds, points_in_cells, state_chances
 from pytest import approx
 from scipy.stats import expon, norm, poisson, uniform
 
-from npe2storm.api.choose_method import abstract
-from npe2storm.api.fit import gather
 from npe2storm.errors import InputError
+from npe2storm.routes.lattice.methods import abstract
+from npe2storm.routes.samples import gather
 
 
 def bounds_of(problem):

@@ -6,12 +6,12 @@ from pytest import approx
 from scipy.stats import norm
 
 from npe2storm.abstraction.cell_extremes import cell_extremes, lattice
-from npe2storm.api.choose_method import abstract
-from npe2storm.api.fit import gather
 from npe2storm.errors import InputError
 from npe2storm.laws.kernel.density import ConditionalDensity
 from npe2storm.laws.kernel.kernels import KERNELS
 from npe2storm.problem import load_transitions
+from npe2storm.routes.lattice.methods import abstract
+from npe2storm.routes.samples import gather
 from npe2storm.solvers.paper import rows as smoothing
 
 BINNING_ERROR = 5e-4

@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.stats import norm
 
-from npe2storm.api.lipschitz import estimate_lipschitz
 from npe2storm.api.run import solve
 from npe2storm.arrays import Floats
 from npe2storm.bench.paper.figures import curves, heat, save, sheet
 from npe2storm.bench.tables import Row
 from npe2storm.laws.kernel.density import ConditionalDensity
 from npe2storm.problem import Problem, load_problem, load_transitions
+from npe2storm.routes.lattice.lipschitz import estimate_lipschitz
 from npe2storm.runtime.progress import track
 
 METHODS = ("paper", "adaptive")

@@ -6,9 +6,9 @@ import pytest
 from plain_estimate import expectation, widening
 
 from npe2storm.abstraction.layers import Allowed
-from npe2storm.api.choose_method import abstract
-from npe2storm.api.fit import gather
 from npe2storm.laws.learned import residual_law as noise
+from npe2storm.routes.lattice.methods import abstract
+from npe2storm.routes.samples import gather
 
 EDGES = [("leave",), ("wrap",), ("clip",), ("leave", "leave"), ("wrap", "clip"), ("leave",) * 3]
 

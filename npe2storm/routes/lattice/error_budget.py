@@ -33,7 +33,7 @@ def lipschitz_bound(problem: Problem, data: Transitions) -> float | None:
     known = problem.assumptions
     if known.lipschitz is not None or known.density is None or known.third_derivative is None:
         return known.lipschitz
-    from npe2storm.api.lipschitz import estimate_lipschitz
+    from npe2storm.routes.lattice.lipschitz import estimate_lipschitz
 
     return estimate_lipschitz(problem, data).upper
 

@@ -7,12 +7,16 @@ from pathlib import Path
 from npe2storm.abstraction.layout import ModelStates
 from npe2storm.abstraction.protocol import NO_GUARANTEE
 from npe2storm.abstraction.rows import MOST_TRANSITIONS
-from npe2storm.api.answering import Answerer
-from npe2storm.api.choose_method import abstract
-from npe2storm.api.fit import Samples
-from npe2storm.api.job import Job
-from npe2storm.api.model_claim import with_start
-from npe2storm.api.model_files import (
+from npe2storm.engines.crosscheck import CrossCheck
+from npe2storm.errors import InputError
+from npe2storm.pctl.export import PROPERTY_FILES
+from npe2storm.problem import Problem
+from npe2storm.problem.definition import located
+from npe2storm.results.result import Result
+from npe2storm.routes.job import Job
+from npe2storm.routes.lattice.answerer import Answerer
+from npe2storm.routes.lattice.methods import abstract
+from npe2storm.routes.lattice.model_files import (
     Prepared,
     Reduced,
     confirmed,
@@ -21,13 +25,8 @@ from npe2storm.api.model_files import (
     solver_for,
     write_exports,
 )
-from npe2storm.api.resolution import Cells, default_cells, refinements
-from npe2storm.engines.crosscheck import CrossCheck
-from npe2storm.errors import InputError
-from npe2storm.pctl.export import PROPERTY_FILES
-from npe2storm.problem import Problem
-from npe2storm.problem.definition import located
-from npe2storm.results.result import Result
+from npe2storm.routes.lattice.resolution import Cells, default_cells, refinements
+from npe2storm.routes.samples import Samples
 from npe2storm.space.grid import shape_text
 
 SKIPPED = "The interval model is too large for Storm, so nothing was exported or cross-checked."
@@ -47,12 +46,12 @@ def prepare(
             space, abstraction = abstract(problem, samples, cells, reduced.leak if reduced else 0.0)
         with job.timed("abstraction"):
             solver, prunes = solver_for(problem, space, abstraction, job.executor, spool)
-        if (history := samples.data.as_logged()) is None:
-            answerer = Answerer(space, abstraction, solver, problem.shield)
+        if samples.data.as_logged() is None:
+            answerer = Answerer(problem, space, abstraction, solver)
         else:
-            from npe2storm.api.log_answering import LogAnswerer
+            from npe2storm.routes.lattice.log_answerer import LogAnswerer
 
-            answerer = LogAnswerer(space, abstraction, solver, problem, samples.data, history)
+            answerer = LogAnswerer(problem, space, abstraction, solver, samples.data)
         answerer.coarseness = abstraction.coarseness
         with job.timed("solving"):
             for name, entry in problem.properties.items():
@@ -91,7 +90,7 @@ def answer_on_lattice(problem: Problem, samples: Samples, job: Job, reduced: Red
     with job.timed("solving"):
         for name, entry in problem.properties.items():
             with located(problem.source, f"properties.{name}"):
-                answers[name] = with_start(problem, answerer.answer(name, entry), answerer.at_start(entry))
+                answers[name] = answerer.answer(name, entry)
 
     with job.timed("export"):
         exported, files = exported_model(problem, prepared, MOST_TRANSITIONS), tuple[str, ...]()

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from npe2storm.abstraction.protocol import Guarantee
-from npe2storm.api.open_sides import open_sides, whole_range
 from npe2storm.data.budget import Budget
 from npe2storm.data.transitions import Transitions
 from npe2storm.pctl.evaluate import maximises_policy, reward_of, verdict_of
@@ -17,15 +16,16 @@ from npe2storm.results.claim import Basis, Claim, PlainRuns, Scope, Side, Source
 from npe2storm.results.learned import Learned
 from npe2storm.results.progress import Progress, readable
 from npe2storm.results.result import Answer
+from npe2storm.routes.open_sides import open_sides, whole_range
 from npe2storm.solvers.forward.counting import Count
 from npe2storm.solvers.forward.method import Finding, ForwardMethod
-from npe2storm.solvers.forward.objective import Objective, Scene, objective_of
+from npe2storm.solvers.forward.objective import Objective, objective_of
 from npe2storm.solvers.forward.plain import Trials, sharing_runs
 from npe2storm.solvers.forward.policy import LearnedPolicy
 from npe2storm.solvers.forward.runs import Chooser, likely, no_choice
-from npe2storm.space.initial import initial_box
 from npe2storm.space.rewards import StepReward
 
+TRIAL_SHARE = 0.05
 FROM_RUNS = (
     "The bounds come from {:,} {}, and hold with at least this confidence. That is a theorem, and assumes "
     "only that the runs are independent."
@@ -53,14 +53,7 @@ class Questions:
     def __init__(
         self, problem: Problem, names: Iterable[str], data: Transitions | None = None, as_run: bool = False
     ) -> None:
-        self.problem, self.rewards = problem, problem.rewards(data)
-        self.scene = Scene(
-            problem.domain,
-            problem.regions,
-            initial_box(problem.domain, problem.initial),
-            problem.starts,
-            problem.controller if problem.is_closed else None,
-        )
+        self.problem, self.scene, self.rewards = problem, problem.scene, problem.rewards(data)
         self.has_choice = len((data.actions if data else problem.actions) or ()) > 1 and not (
             as_run or problem.is_closed
         )
@@ -87,6 +80,11 @@ class Questions:
             for name, count in zip(names, trials.count(budget.left // (len(groups) - done)) or ()):
                 found[name] = self.counted(name, count, "plain runs", budget.calls)
         return found
+
+    def tried(self, name: str, budget: Budget, choose: Chooser, calls: float) -> Count | None:
+        """To compare a policy with another, with a small part of those calls."""
+        counts = Trials(budget, self.scene, [self.objectives[name]], choose).count(int(TRIAL_SHARE * calls))
+        return counts[0] if counts else None
 
     def counted(self, name: str, count: Count, source: Source, samples: int) -> Start:
         """`samples` are all that the problem has."""

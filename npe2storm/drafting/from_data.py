@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from npe2storm.api.draft_question import Question
 from npe2storm.arrays import Floats
 from npe2storm.data.logs.cells import plain
 from npe2storm.data.logs.codes import FEW_LEVELS
-from npe2storm.data.logs.guess import Roles, guess_roles
-from npe2storm.data.logs.predictors import predictors, room_for
 from npe2storm.data.logs.rows import end_to_end
 from npe2storm.data.logs.sources import open_table
 from npe2storm.data.transitions import Transitions
+from npe2storm.drafting.predictors import predictors, room_for
+from npe2storm.drafting.question import Question
+from npe2storm.drafting.roles import Roles, guess_roles
 from npe2storm.errors import Ambiguous
 from npe2storm.laws.state_search import CLEAR, input_gains, is_function_of_another, plain_faults
 from npe2storm.problem import Problem
@@ -114,7 +114,7 @@ def _unasked(data: Path, folder: Path) -> "_Draft":
         problem, log = plan.read()
         if _passes(problem, log, len(log)):
             return plan
-    from npe2storm.api.suggest_state import suggest_state  # which loads the solvers
+    from npe2storm.routes.suggest_state import suggest_state
 
     added = suggest_state(problem, log)
     return replace(plan, added=added, is_markov=bool(added))

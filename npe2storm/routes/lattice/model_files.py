@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +17,6 @@ from npe2storm.abstraction.on_model import ModelSolver, evaluator_of, staged_tas
 from npe2storm.abstraction.protocol import Abstraction
 from npe2storm.abstraction.rows import MOST_TRANSITIONS, SMALLEST_BOUND
 from npe2storm.abstraction.tracking import TooLarge, Tracking
-from npe2storm.api.answering import Answerer
 from npe2storm.arrays import Bools
 from npe2storm.engines.crosscheck import CrossCheck, CrossCheckEngine, EngineChoice
 from npe2storm.errors import InputError, suggest
@@ -32,7 +32,7 @@ from npe2storm.pctl.task import RewardTask, Solution, Task
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import asks_as_run, located
 from npe2storm.results.progress import readable
-from npe2storm.runtime.executors import Executor
+from npe2storm.routes.lattice.answerer import Answerer
 from npe2storm.runtime.progress import track
 from npe2storm.space.grid import shape_text
 from npe2storm.space.states import StateSpace

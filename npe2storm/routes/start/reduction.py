@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from npe2storm.api.error_budget import longest_horizon
 from npe2storm.arrays import Bools, Floats
 from npe2storm.data.transitions import Transitions
 from npe2storm.pctl.names import fresh_name
 from npe2storm.pctl.syntax import Expectation, labels_of, subformulas
 from npe2storm.problem import Problem, make_problem
+from npe2storm.routes.lattice.error_budget import longest_horizon
 from npe2storm.solvers.forward.pools import Pools
 from npe2storm.solvers.forward.tube import Prober, Tube
 from npe2storm.space.axis import ROUNDING, Axis, ValueAxis

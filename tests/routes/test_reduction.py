@@ -7,11 +7,11 @@ import pytest
 from npe2storm import InputError, check, export, load_problem, load_transitions, make_problem, run
 from npe2storm.abstraction.assembly import assemble
 from npe2storm.abstraction.layers import Allowed
-from npe2storm.api.choose_method import abstract
-from npe2storm.api.fit import gather
-from npe2storm.api.reduction import NotReducible, reduce
-from npe2storm.api.resolution import default_cells
 from npe2storm.laws.learned.system_law import fit_system
+from npe2storm.routes.lattice.methods import abstract
+from npe2storm.routes.lattice.resolution import default_cells
+from npe2storm.routes.samples import gather
+from npe2storm.routes.start.reduction import NotReducible, reduce
 from npe2storm.solvers.forward.pools import fit_pools
 
 NAMES = ["a", "b", "c", "d", "e"]

@@ -10,26 +10,23 @@ from npe2storm.abstraction.layout import ModelStates
 from npe2storm.abstraction.on_model import ModelSolver, evaluator_of
 from npe2storm.abstraction.protocol import Estimate, Method
 from npe2storm.abstraction.shield import Shielded, Shielding
-from npe2storm.api.advice import advise, split_gap
-from npe2storm.api.open_sides import with_open_sides
-from npe2storm.api.shields import PolicyTables
 from npe2storm.arrays import Floats
 from npe2storm.pctl.course import Course, Pair, Solver
 from npe2storm.pctl.evaluate import Bounds
 from npe2storm.pctl.parser import Property
 from npe2storm.pctl.syntax import Operator, asks_for_a_policy, horizon, require_checkable
 from npe2storm.pctl.task import Solution
-from npe2storm.problem.schema import PolicyKeys
+from npe2storm.problem import Problem
 from npe2storm.results.result import Answer
+from npe2storm.routes.advice import WORTH, advise, split_gap
+from npe2storm.routes.lattice.policy_tables import PolicyTables
+from npe2storm.routes.lattice.start_claim import with_start
+from npe2storm.routes.open_sides import with_open_sides
 from npe2storm.space.states import StateSpace
 
 CUT_SHORT = (
     "The recursion reached its limit of work after {:,} steps. Its bounds hold, but more steps would have "
     "narrowed them; a step bound, or fewer cells or actions, avoids that."
-)
-WORTH = (
-    "Where nothing is known of a run, each step is taken to bring from {:.6g} to {:.6g} of {}. If it may "
-    "bring less or more there, give that reward a wider range."
 )
 
 WORTH_REFINING = 0.15  # the cells' share of the gap, below which finer ones would hardly move the bounds
@@ -39,13 +36,10 @@ class Answerer:
     """The model's bounds are the answer, unless the method has a recursion of its own."""
 
     def __init__(
-        self,
-        space: StateSpace,
-        method: Method,
-        solver: ModelSolver | None = None,
-        shield: PolicyKeys | None = None,
+        self, problem: Problem, space: StateSpace, method: Method, solver: ModelSolver | None = None
     ) -> None:
-        self.space, self.method, self.solver, self.shield = space, method, solver, shield
+        self.problem, self.space, self.method, self.solver = problem, space, method, solver
+        self.shield = problem.shield
         self.several_actions = method.supported.shape[1] > 1
         self.starts = space.initial  # the cells whose gap the advice is about
         self.coarseness = 0.0  # as in `Abstraction`
@@ -79,7 +73,9 @@ class Answerer:
         given_up = (upper - lower) - np.subtract(*self._sides(best)[::-1]) if shielded else None
         size, guarantee = bounds.range[1] - bounds.range[0], self.method.guarantee
         width, starts = (upper - lower).ravel(), self.starts
-        if at_start := self.at_start(entry):  # it comes after the cells, and the gap is then about it
+        if at_start := self._at_start(
+            entry, best, shielded
+        ):  # it comes after the cells, and the gap is then about it
             given_up = None if given_up is None else np.append(given_up, given_up.flat[starts].mean())
             width, starts = np.r_[width, at_start[0].upper - at_start[0].lower], np.array([len(width)])
         gap = split_gap(width, size, causes, given_up, starts, self.coarseness)
@@ -109,6 +105,7 @@ class Answerer:
             range=bounds.range,
         )  # fmt: skip
         answer = with_open_sides(answer, entry.formula, causes, self.several_actions)
+        answer = with_start(self.problem, answer, at_start)
         if bounds.policy is None or not self.several_actions:
             return answer
         course = _attainable(bounds)
@@ -119,12 +116,15 @@ class Answerer:
         shield = tables.shield(shielded, self.shield, bounds, course.maximise_intervals != bounds.complement)
         return replace(answer, policy=tables.actions(bounds.policy), progress=tables.progress, shield=shield)
 
-    def at_start(self, entry: Property) -> tuple[Bounds, float] | None:
+    def _at_start(
+        self, entry: Property, bounds: Bounds, shielded: Shielded | None
+    ) -> tuple[Bounds, float] | None:
         """The bounds and the estimate of the start's own state, if the model has one."""
-        bounds = self._bound(entry, self._pair) if self._has_own_start else None
-        if not (self.solver and bounds and bounds.courses and isinstance(entry.formula, Operator)):
+        if not (
+            self.solver and self._has_own_start and bounds.courses and isinstance(entry.formula, Operator)
+        ):
             return None
-        shielded, own, solutions = self._shielded(entry, bounds), self.solver.states.starts[-1:], []
+        own, solutions = self.solver.states.starts[-1:], []
         for course in bounds.courses:
             found = (
                 shielded.solution if shielded and course is _attainable(bounds) else self.solver.solve(course)

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from npe2storm.api.job import Job
 from npe2storm.arrays import Floats
 from npe2storm.pctl.evaluate import maximises_policy
 from npe2storm.pctl.syntax import Operator, subformulas
@@ -13,6 +12,7 @@ from npe2storm.problem import Problem
 from npe2storm.problem.closed_loop import closed_loop, open_loop
 from npe2storm.results.load_policy import load_policy
 from npe2storm.results.result import Answer, Difference, Result
+from npe2storm.routes.job import Job
 
 THEIR_SHARE = 0.3  # of the real system's steps; counting needs fewer than finding a policy does
 OPEN = "The exported model is the open loop, and has only the properties that ask for a policy."

@@ -14,6 +14,10 @@ MENDS = {
     "grid": "More cells would help most: the answer varies within each of them.",
     "budget": "A larger model would help most: raise transitions under [model].",
 }
+WORTH = (
+    "Where nothing is known of a run, each step is taken to bring from {:.6g} to {:.6g} of {}. If it may "
+    "bring less or more there, give that reward a wider range."
+)
 FOR_EVER = (
     "Finite data cannot show that something holds for ever: a failure too rare to have been seen may "
     "happen in the end, so the lower bound is 0. Ask for a number of steps, as in G<=100."

@@ -7,8 +7,6 @@ import numpy as np
 
 from npe2storm.abstraction.on_model import ModelSolver
 from npe2storm.abstraction.protocol import NO_GUARANTEE, Abstraction
-from npe2storm.api.answering import Answerer
-from npe2storm.data.history import History
 from npe2storm.data.transitions import Transitions
 from npe2storm.pctl.course import Course, Pair
 from npe2storm.pctl.evaluate import Bounds
@@ -18,6 +16,7 @@ from npe2storm.pctl.task import Solution
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import asks_as_run, names_no_policy
 from npe2storm.results.result import Answer
+from npe2storm.routes.lattice.answerer import Answerer
 from npe2storm.solvers.observed.contradiction import find_change, find_contradiction
 from npe2storm.solvers.observed.method import ObservedMethod
 from npe2storm.space.states import StateSpace
@@ -40,18 +39,16 @@ class LogAnswerer(Answerer):
 
     def __init__(
         self,
+        problem: Problem,
         space: StateSpace,
         method: Abstraction,
         solver: ModelSolver | None,
-        problem: Problem,
         data: Transitions,
-        history: History,
     ) -> None:
-        super().__init__(space, method, solver, problem.shield)
-        self.model, self.observed = (
-            method,
-            ObservedMethod(space, history, problem.estimator.confidence, method.logarithms),
-        )
+        super().__init__(problem, space, method, solver)
+        self.model, history = method, data.as_logged()
+        assert history is not None
+        self.observed = ObservedMethod(space, history, problem.estimator.confidence, method.logarithms)
         self.took_offered_actions = bool((data.action >= 0).all()) and all(
             each.lo <= values.min() and values.max() <= each.hi
             for each, values in zip(data.actions.disturbances, () if data.w is None else data.w.T)
@@ -59,7 +56,7 @@ class LogAnswerer(Answerer):
         self.passes_rows = history.every > 1
         self.has_no_choice = self.took_offered_actions and not self.several_actions
         self._tested: set[object] = set()
-        self.is_disturbed, self._vague = bool(data.actions.disturbances), set[str]()
+        self.is_disturbed = bool(data.actions.disturbances)
         # A mean or a copy stays near its reading, so most of their cells are no starts, and need no samples.
         visited = np.intersect1d(space.initial, self.observed.trace.state)
         if len(visited) and not all(recall.is_reading for recall in data.recalls):
@@ -98,7 +95,6 @@ class LogAnswerer(Answerer):
                 width > margin
                 and width > factor * self._usual_width(own := self._observed(name, entry, SAYS_MORE)) + margin
             ):
-                self._vague.add(entry.text)
                 return own
         return replace(answer, reason=BORNE_OUT)
 
@@ -108,11 +104,8 @@ class LogAnswerer(Answerer):
         widths = (answer.upper - answer.lower).flat[state[state < self.space.n_cells]]
         return float(widths.sum() / max(np.count_nonzero(widths), 1))
 
-    def at_start(self, entry: Property) -> tuple[Bounds, float] | None:
-        return None if self._is_observed(entry) or entry.text in self._vague else super().at_start(entry)
-
     def _observed(self, name: str, entry: Property, reason: str) -> Answer:
-        observer, on_model = Answerer(self.space, self.observed), self.on_model(entry)
+        observer, on_model = Answerer(self.problem, self.space, self.observed), self.on_model(entry)
         observer.starts = self.starts
         answer = observer.answer(name, entry)
         return replace(

@@ -11,9 +11,6 @@ import numpy as np
 from npe2storm.abstraction.detours import hidden_rows
 from npe2storm.abstraction.protocol import NO_GUARANTEE, Abstraction
 from npe2storm.abstraction.staged.limits import require_room
-from npe2storm.api import error_budget
-from npe2storm.api.fit import Samples
-from npe2storm.api.resolution import default_cells
 from npe2storm.arrays import Floats
 from npe2storm.data.transitions import Transitions, refuse_lost
 from npe2storm.errors import InputError
@@ -22,6 +19,9 @@ from npe2storm.pctl.syntax import Probability, operands, subformulas
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
 from npe2storm.problem.schema import ADDITIVE, KNOWN_LAW_METHODS, rules_of
+from npe2storm.routes.lattice import error_budget
+from npe2storm.routes.lattice.resolution import default_cells
+from npe2storm.routes.samples import Samples
 from npe2storm.solvers.paper.error_bounds import counted_samples_needed
 from npe2storm.space.initial import initial_box
 from npe2storm.space.states import StateSpace
@@ -143,7 +143,7 @@ def _certified(job: _Job) -> Abstraction:
 
 
 def _known(job: _Job) -> Abstraction:
-    from npe2storm.api.known_methods import known_law
+    from npe2storm.routes.lattice.known_methods import known_law
 
     method = known_law(job.problem, job.space, job.data, _start(job.problem))
     if job.problem.estimator.method == "point-mdp":

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from npe2storm.api.fit import gather
-from npe2storm.api.job import Job
-from npe2storm.api.lattice_answering import answer_on_lattice
-from npe2storm.api.reduction import NotReducible, reduce
-from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.errors import InputError
 from npe2storm.pctl.evaluate import verdict_of
 from npe2storm.pctl.syntax import Operator
 from npe2storm.results.claim import Basis, join
 from npe2storm.results.result import Answer, Result
+from npe2storm.routes.job import Job
+from npe2storm.routes.lattice.result import answer_on_lattice
+from npe2storm.routes.samples import gather
+from npe2storm.routes.start.reduction import NotReducible, reduce
+from npe2storm.routes.start.result import without_a_model
 from npe2storm.solvers.forward.pools import fit_pools
 
 
@@ -32,11 +32,9 @@ def with_reduced_model(result: Result, job: Job) -> Result:
         if reduced.model is None:
             raise NotReducible("a model of the variables that matter would be too large")
     except (NotReducible, InputError) as error:
-        reason = str(error).removeprefix(f"{result.problem.source}: ")
-        note = f"Nothing was exported, since {reason}."
-        return replace(result, cross_check=CrossCheck({}, None, None, (note,)), notes=(*result.notes, note))
+        return without_a_model(result, str(error).removeprefix(f"{result.problem.source}: "))
     answers = {
-        name: _beside(result, answer, reduced.answers[name]) for name, answer in result.answers.items()
+        name: _checked_by(result, answer, reduced.answers[name]) for name, answer in result.answers.items()
     }
     return replace(
         result,
@@ -50,7 +48,7 @@ def with_reduced_model(result: Result, job: Job) -> Result:
     )
 
 
-def _beside(result: Result, answer: Answer, reduced: Answer) -> Answer:
+def _checked_by(result: Result, answer: Answer, reduced: Answer) -> Answer:
     if reduced.imdp_lower is None or reduced.imdp_upper is None:
         return answer
     starts, formula = reduced.space.initial, result.problem.properties[answer.name].formula

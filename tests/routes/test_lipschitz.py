@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from npe2storm.api.lipschitz import estimate_lipschitz
 from npe2storm.errors import InputError
 from npe2storm.problem import load_transitions, make_problem
+from npe2storm.routes.lattice.lipschitz import estimate_lipschitz
 
 
 def test_a_peak_on_the_edge_is_underestimated_only_as_published():

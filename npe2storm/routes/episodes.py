@@ -1,18 +1,21 @@
-"""Recorded runs: where they start, their count, and those that broke a property."""
+"""Recorded runs: their count, and those that broke a property."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from npe2storm.abstraction.protocol import Guarantee
-from npe2storm.api.start_claims import Questions, Start
-from npe2storm.arrays import Ints, finite_rows, thinned
+from npe2storm.arrays import thinned
 from npe2storm.data.transitions import Transitions
-from npe2storm.errors import InputError
 from npe2storm.problem import Problem
 from npe2storm.results.claim import Basis
 from npe2storm.results.result import Result
+from npe2storm.routes.job import Job
+from npe2storm.routes.model import Model
+from npe2storm.routes.route import Case, Route
+from npe2storm.routes.samples import Source, first_rows
+from npe2storm.routes.start.claims import Questions, Start
+from npe2storm.routes.start.result import beside_cells, start_alone, without_a_model
 from npe2storm.solvers.forward.recorded import count_recorded
 from npe2storm.space.initial import in_box
 
@@ -23,33 +26,29 @@ REWEIGHTED = (
 )
 
 
-def first_rows(problem: Problem, data: Transitions) -> Ints:
-    """Of each episode in the history, the first at which the state's lags are known."""
-    history = data.history
-    if history is None or history.begins is None or len(history.begins) < 2:
-        raise InputError(
-            f'{problem.source}: initial: "episodes" takes several recorded runs, and the data hold '
-            "only one; name the column that tells them apart as episode in [data]"
+class RecordedEpisodes(Route):
+    name = "episodes"
+
+    def refuses(self, case: Case) -> str:
+        return "nothing is asked of recorded episodes" * (not case.as_recorded)
+
+    def solve(self, problem: Problem, source: Source, job: Job) -> Result:
+        """The properties that ask how they fared are counted. A model is made if the others need one, or
+        if the problem gives cells."""
+        data, names = source.data, Case.of(problem, source.data).as_recorded
+        questions = Questions(problem, names, data, as_run=True)
+        with job.timed("runs"):
+            starts = _counted(questions, data)
+        if len(names) == len(problem.properties) and (problem.cells is None or len(data.actions) > 1):
+            return without_a_model(
+                start_alone(questions, starts, data, None), "the episodes were only counted"
+            )
+        return beside_cells(
+            Model().solve(problem, source, job), questions, starts, is_checked=len(data.actions) == 1
         )
-    lag = max((recall.lag for recall in data.recalls), default=0) * history.every
-    return np.minimum(history.begins + lag, np.r_[history.begins[1:], len(history)] - 1)
 
 
-def with_recorded_starts(problem: Problem, data: Transitions) -> Problem:
-    if not problem.starts_as_recorded:
-        return problem
-    rows = first_rows(problem, data)
-    assert data.history
-    starts = data.history.state[rows]
-    if not (is_read := finite_rows(starts)).all():
-        raise InputError(
-            f"{problem.source}: initial: {np.sum(~is_read):,} of the {len(starts):,} episodes lack a "
-            "reading in their first row, so their start is not known; fill those in, or drop such rows"
-        )
-    return problem.starting_at(starts)
-
-
-def counted_episodes(questions: Questions, data: Transitions) -> dict[str, Start]:
+def _counted(questions: Questions, data: Transitions) -> dict[str, Start]:
     problem, starts = questions.problem, {}
     first, at_random = first_rows(problem, data), problem.keys.data.gaps == "random"
     assert data.history
@@ -66,7 +65,7 @@ def counted_episodes(questions: Questions, data: Transitions) -> dict[str, Start
     return starts
 
 
-def with_recorded_failures(result: Result, names: Iterable[str]) -> Result:
+def with_recorded_failures(result: Result, asked: Problem) -> Result:
     """A log's own runs from the initial set, where it was run as the answers assume."""
     problem, data, history = result.problem, result.data, result.data.history
     if (
@@ -77,6 +76,8 @@ def with_recorded_failures(result: Result, names: Iterable[str]) -> Result:
         or len(data.actions) > 1
     ):
         return result
+    obstacles = Case(asked, has_choice=False, is_live=False).obstacles
+    names = [name for name in asked.properties if name not in obstacles]
     questions, answers = Questions(problem, names, data), dict(result.answers)
     first = history.sampled[in_box(problem.domain, questions.scene.box, data.x)]
     for name, objective in questions.objectives.items() if len(first) else ():

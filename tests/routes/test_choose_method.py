@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from npe2storm.api.choose_method import abstract
-from npe2storm.api.error_budget import cells_for_error, lipschitz_bound
-from npe2storm.api.fit import gather
 from npe2storm.errors import InputError
 from npe2storm.laws.binomial import chebyshev_margin
 from npe2storm.laws.kernel.bernstein import Design
 from npe2storm.problem import load_transitions
+from npe2storm.routes.lattice.error_budget import cells_for_error, lipschitz_bound
+from npe2storm.routes.lattice.methods import abstract
+from npe2storm.routes.samples import gather
 from npe2storm.solvers.paper.error_bounds import Closeness, cells_within, grid_error
 
 

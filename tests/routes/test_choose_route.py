@@ -6,7 +6,7 @@ from scipy.special import ndtr
 from small_problems import WALK_FILE, walk, walk_problem, write_walk
 
 from npe2storm import load_policy, make_problem, run, validate
-from npe2storm.api.choose_route import choose_route
+from npe2storm.routes.table import choose_route
 
 NESTED = 'P=? [ F<=3 P>0.5 [ X "outside" ] ]'
 CHOICE, BOX = {"actions": {"left": -1, "right": 1}}, {"initial": {"x0": 0.5}}

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from npe2storm.api.fit import gather
-from npe2storm.api.job import Job
-from npe2storm.api.lattice_answering import prepare
 from npe2storm.arrays import Floats
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
 from npe2storm.laws.state_search import Candidate, proposals
 from npe2storm.problem import Problem
 from npe2storm.problem.writing import round_lines, written
+from npe2storm.routes.job import Job
+from npe2storm.routes.lattice.result import prepare
+from npe2storm.routes.samples import gather
 
 MOST_CELLS = 20  # of a mean; a policy changes its action only from cell to cell
 CLOCK_CELLS = {"day": 24, "week": 7, "year": 12}

@@ -1,0 +1,1 @@
+"""What the routes that run from the start share: claims, and results that are made of them."""
