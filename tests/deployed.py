@@ -42,7 +42,8 @@ class Deployed:
     def __init__(self, policy, folder):
         source, header = policy.save(folder / "brake.c")
         self.actions, text = policy.actions, header.read_text()
-        tell = "if (applied[at] == applied[at]) brake_applied(&c, applied + at);" * ("brake_applied" in text)
+        tell = "{ const double *v = applied + at * BRAKE_INPUTS; if (*v == *v) brake_applied(&c, v); }"
+        tell *= "brake_applied" in text
         wanted = "wanted + at * BRAKE_INPUTS, u" if self.actions.input_names else "(int)wanted[at]"
         driver = DRIVER.replace("APPLIED", tell).replace("FILTER", f"brake_filter(&c, x, {wanted})")
         (folder / "driver.c").write_text(driver)

@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -39,11 +40,13 @@ GRID = Grid(
 )
 FINER = Grid(tuple(axis_over(a.name, a.lo, a.hi, a.edge).divided(9) for a in GRID.axes[:3]) + GRID.axes[3:])
 START = np.array([0.7, 0.25, 0.15, 1])
+# No edge of the grid lies where the last digit of pow or sin would decide: libraries differ in that.
 SHAPES = {
     "box": [{"x": [0.1, 0.7], "level": [0.2, 0.7]}, {"mode": "on", "angle": [0, 1]}],
     "disc": "x**2 + 0.1 * angle * angle <= 0.7 & !(sqrt(x + 0.3) / level > 3)",
-    "odd": "where(x > 0, log(x), abs(x)**1.5) + min(sin(angle), cos(x)) - (level + 1)**-2 * (mode == 1) > "
-    "max(clip(tanh(x), 0, 0.5), -exp(level)) - atan(2 * tan(level)) | level / 3 == 0.1",
+    "odd": "where(x > 0, log(x), abs(x - 0.05)**1.5) + min(sin(angle), cos(x)) - "
+    "(level + 1)**-2 * (mode == 1) > max(clip(tanh(x), 0, 0.5), -exp(level)) - "
+    "atan(2 * tan(level)) | level / 3 == 0.1",
 }
 
 
@@ -152,6 +155,82 @@ def test_c_chooses_as_a_solved_policy(kind, tmp_path):
     policy = load_policy(run(walk_problem(**SOLVED[kind])))
     assert isinstance(policy, NetworkPolicy) == (kind == "learned")
     assert_same_choices(policy, tmp_path, 100_000)
+
+
+# How each variable of GRID comes from the readings.
+PASTS = {
+    "lags": (Recall("T"), Recall("", clock="day"), Recall("T", lag=1, memory=2), Recall("M", lag=2)),
+    "means": (Recall("T", memory=2), Recall("T", lag=3), Recall("S", memory=3.3), Recall("M")),
+    "inputs": (Recall("U", 1, 2.7, input=0), Recall("A", lag=1), Recall("U", lag=3, input=0), Recall("M")),
+}
+
+
+def hard_readings(policy, *shape):
+    """By column, and the inputs that were applied. Many stay as they were, so that means rest on edges."""
+    rng, states, columns = np.random.default_rng(2), hard_states(policy, *shape), {}
+    for step in range(1, shape[1]):
+        states[:, step] = np.where(
+            rng.random(states[:, step].shape) < 0.4, states[:, step - 1], states[:, step]
+        )
+    odd = rng.choice([np.nan, np.inf, -np.inf, 1.7e308, -1.7e308, 5e-324, -5e-324, 1.5e-323], states.shape)
+    states = np.where(rng.random(states.shape) < 0.01, odd, states)
+    for axis, recall, values in zip(policy.grid.axes, policy.recalls, np.moveaxis(states, -1, 0)):
+        columns.setdefault(recall.column or axis.name, values)
+    is_told = rng.random(shape) < np.where(np.arange(shape[1]), 0.4, 0.95)
+    return columns, np.where(is_told, columns.pop("U", 0.0), np.nan)
+
+
+def recalled_choices(policy, columns, told):
+    """What `policy.begin()` does, for all runs at once: from each run's list of the readings that counted."""
+    runs, steps = told.shape
+    count, progress, applied = np.zeros(runs, int), np.zeros(runs, int), np.full(runs, np.nan)
+    past, last = np.zeros((runs, steps, len(policy.recalls))), np.zeros((runs, len(policy.recalls)))
+    chosen, every = np.full(told.shape, -1), np.arange(runs)
+    for call in range(steps):
+        applied, x = np.where(np.isnan(told[:, call]), applied, told[:, call]), last.copy()
+        for i, (axis, recall) in enumerate(zip(policy.grid.axes, policy.recalls)):
+            is_input = recall.input is not None
+            past[every, count, i] = applied if is_input else columns[recall.column or axis.name][:, call]
+            x[:, i] = past[every, (count - recall.lag + is_input).clip(0), i]
+            with np.errstate(all="ignore"):
+                mean = last[:, i] + (x[:, i] - last[:, i]) / (recall.memory or 1)
+            x[:, i] = np.where((count > 0) & bool(recall.memory), mean, x[:, i])
+        counts = np.isfinite(np.c_[x, past[every, count]]).all(1) & (count < (policy.horizon or steps))
+        for step in np.unique(count[counts]):
+            own = counts & (count == step)
+            with np.errstate(all="ignore"):
+                chosen[own, call] = policy.indices(x[own], step, progress[own])
+                progress[own] = policy.advanced(x[own], progress[own]) if policy.progress else 0
+        own_input = np.append(policy.actions.inputs[:, :1], np.nan)[
+            chosen[:, call].clip(max=policy.actions.inputs.size - 1)
+        ]
+        last[counts], applied[counts], count = x[counts], own_input[counts], count + counts
+    return chosen
+
+
+def assert_same_recall(policy, folder, count=MILLION, one_by_one=40):
+    """C against the batch, and its first runs against the controller itself."""
+    columns, told = hard_readings(policy, count // 5, 5)
+    applied = np.repeat(told[..., None], max(len(policy.actions.input_names), 1), -1)
+    action = Deployed(policy, folder)(np.stack(list(columns.values()), -1), None, applied)[0]
+    assert np.array_equal(action, recalled_choices(policy, columns, told)) and (action >= 0).mean() > 0.25
+    for row in range(one_by_one):
+        controller, given = policy.begin(), {}
+        for step in range(5):
+            given |= {} if np.isnan(told[row, step]) else {"U": told[row, step]}
+            try:
+                own, given = controller({key: each[row, step] for key, each in columns.items()} | given), {}
+            except InputError:
+                own = None
+            taken = policy.actions.inputs if policy.actions.input_names else policy.actions.names
+            assert action[row, step] < 0 if own is None else np.all(own == taken[action[row, step]])
+            assert own is None or action[row, step] >= 0
+
+
+@pytest.mark.parametrize(("kind", "past"), list(zip(KINDS, cycle(["inputs", "lags", "means"]))))
+def test_c_recalls_lags_means_and_clocks_as_python(kind, past, tmp_path):
+    count = MILLION // 10 if "network" in kind else MILLION  # those take five times as long
+    assert_same_recall(replace(KINDS[kind](), recalls=PASTS[past]), tmp_path, count)
 
 
 @pytest.mark.parametrize("filtered", [False, True])
