@@ -1,10 +1,11 @@
 """Names for array types, and some ways to index arrays."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
@@ -18,11 +19,53 @@ def mesh(coordinates: Sequence[np.ndarray]) -> np.ndarray:
     return np.stack(np.meshgrid(*coordinates, indexing="ij"), -1).reshape(-1, len(coordinates))
 
 
+@lru_cache(8)
 def thinned(count: int, most: int) -> Ints | slice:
     """At most `most` of `count` indices, ascending; random, since logs can be periodic."""
-    return (
-        slice(None) if count <= most else np.sort(np.random.default_rng(0).choice(count, most, replace=False))
-    )
+    if count <= most:
+        return slice(None)
+    indices = np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+    indices.flags.writeable = False
+    return indices
+
+
+def quantiles(values: np.ndarray, levels: ArrayLike, is_sorted: bool = False) -> Any:
+    """As `np.quantile` down the first axis, which takes several times as long as a sort."""
+    ordered = values if is_sorted else np.sort(np.ascontiguousarray(values.T)).T
+    below, part = np.divmod(np.multiply(levels, len(ordered) - 1), 1)
+    lo, hi = (ordered[np.minimum(below.astype(int) + step, len(ordered) - 1)] for step in (0, 1))
+    return lo + (hi - lo) * part.reshape(part.shape + (1,) * (ordered.ndim - 1))
+
+
+class Edges:
+    """Ascending numbers, to be searched as by `np.searchsorted`. A processor cannot foresee the turns of a
+    binary search, so that is left to the values whose bucket, of many equal ones, holds an edge."""
+
+    def __init__(self, edges: Floats) -> None:
+        self.edges, self._count = edges, 64 * len(edges)
+
+    def search(self, values: Floats, side: Literal["left", "right"] = "left") -> Ints:
+        if np.size(values) <= max(self._count, 1000) or self._count < 200 or not 0 < self._scale < np.inf:
+            return np.searchsorted(self.edges, values, side)
+        found = self._before.take(self._bucket(values))
+        unsure = np.flatnonzero(found < 0)
+        found.put(unsure, np.searchsorted(self.edges, values.flat[unsure], side))
+        return found
+
+    @cached_property
+    def _scale(self) -> float:
+        return self._count / (float(self.edges[-1]) - float(self.edges[0]) or np.inf)
+
+    def _bucket(self, values: Floats) -> Ints:
+        with np.errstate(over="ignore"):
+            place = np.subtract(values, self.edges[0] - 1 / self._scale, dtype=float)
+            place *= self._scale
+        return np.fmin(place, self._count + 3, out=place).clip(0, out=place).astype(np.intp)  # NaN comes last
+
+    @cached_property
+    def _before(self) -> Ints:
+        held = np.bincount(self._bucket(self.edges), minlength=self._count + 4)
+        return np.where(held, -1, held.cumsum())
 
 
 def extremes(rows: Floats) -> tuple[Floats, Floats]:

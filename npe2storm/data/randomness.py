@@ -106,10 +106,9 @@ class Examination:
             raise Fault(RESEEDED)
 
     def step(self, x: Floats, seed: int) -> Floats:
-        before, rng = np.random.default_rng(seed), np.random.default_rng(seed)
-        y = self._step(x, self.action, rng)
+        y = self._step(x, self.action, rng := np.random.default_rng(seed))
         self.steps += len(x)
-        self._draws |= not draws_fewer_than(1, before, rng)
+        self._draws = self._draws or not draws_fewer_than(1, np.random.default_rng(seed), rng)
         self.is_random |= self._draws
         return y
 
@@ -187,9 +186,11 @@ class Examination:
                 self._differ(first, y)[:, frozen].any() for y in again
             ):
                 raise Fault(RESEEDED)
-        move = first - (first if self._cancels or not thorough else self.step(other, seed))
+        if not thorough:
+            return
+        move = first - (first if self._cancels else self.step(other, seed))
         suspects = self._stand_out([first, move], ends)
-        suspects[:, :1] &= self._stand_out([second], ends) & thorough
+        suspects[:, :1] &= self._stand_out([second], ends)
         for _ in range(2 * CONFIRMATIONS):
             if not np.any(suspects):
                 return

@@ -64,8 +64,8 @@ class Simulator:
             else:
                 for row, state in enumerate(x):
                     y[row] = self._call(state, np.r_[inputs, w[row]], rng)
-        if not (finite := (np.abs(y) <= LARGEST).all(1)).all():
-            row = int(np.argmin(finite))
+        if not (finite := np.abs(y) <= LARGEST).all():
+            row = int(np.argmin(finite.all(1)))
             raise InputError(
                 f"{self} returned {y[row].tolist()} from x = {x[row].tolist()} under action "
                 f"{self.actions.names[action]!r}; it must return numbers up to {LARGEST:g} from any state"

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import solve_banded
+from scipy.linalg.lapack import dtbtrs
 from scipy.special import chdtri, chndtrinc, ndtri
 
-from npe2storm.arrays import Floats, Ints
+from npe2storm.arrays import Floats, Ints, quantiles
 from npe2storm.data.transitions import Transitions
 from npe2storm.laws.rules import rules_of
 
@@ -89,34 +89,33 @@ def measure(data: Transitions, residuals: Floats) -> list[list[tuple[Fault, floa
     if data.stretch is None or len(rows) < FEWEST_SAMPLES:
         return []
     chosen = data.u[rows] if data.u is not None else indicators(data.action[rows])
-    present = standard(np.column_stack([data.x[rows], chosen, *([] if data.w is None else [data.w[rows]])]))
-    noise = np.column_stack([_scores(column) for column in residuals[rows].T])
+    present = standard(beside(data.x[rows], chosen, *([] if data.w is None else [data.w[rows]])))
+    noise = beside(*map(_scores, residuals[rows].T))
     near = _neighbours(present)
     joined = (np.diff(rows) == 1) & (np.diff(data.stretch[rows]) == 0)
     age = np.arange(len(rows)) - np.maximum.accumulate(np.arange(len(rows)) * np.r_[True, ~joined])
     # A coordinate without noise, like a lagged copy, has only the trend's misfit as its residual.
     noisy = [
-        np.mean((score - score[near[:, 0]]) ** 2) > 2 * NOISE_FREE
-        and _spread(residual) > 1e-3 * _spread(y - x)
+        np.mean((score - score[near[0]]) ** 2) > 2 * NOISE_FREE and _spread(residual) > 1e-3 * _spread(y - x)
         for score, residual, x, y in zip(noise.T, residuals[rows].T, data.x[rows].T, data.y[rows].T)
     ]
     for axis in rules_of(data):  # and a fading mean only repeats the noise of its reading
         noisy[axis] = False
-    history = np.c_[noise[:, noisy], present[:, data.x.shape[1] :]]
-    recent = np.hstack([np.roll(history, lag, 0) * (age >= lag)[:, None] for lag in LAGS])
-    past = np.c_[recent, _fading(np.c_[noise[:, noisy], present[:, : data.x.shape[1]]])]
-    time = np.cos(np.pi * np.outer(np.linspace(0, 1, len(rows)), np.arange(1, 5)))
-    smooth = np.column_stack([np.ones(len(rows)), present, *map(hinges, present.T)])
+    history = beside(noise[:, noisy], present[:, data.x.shape[1] :])
+    recent = (np.roll(history, lag, 0) * (age >= lag)[:, None] for lag in LAGS)
+    past = beside(*recent, _fading(beside(noise[:, noisy], present[:, : data.x.shape[1]])))
+    time = np.cos(np.pi * np.outer(np.arange(1, 5), np.linspace(0, 1, len(rows)))).T
+    smooth = beside(np.ones(len(rows)), present, *map(hinges, present.T))
 
     tests: list[list[tuple[Fault, float, float]]] = []
     for score, x, is_noisy in zip(noise.T, present.T, noisy):
         if not is_noisy:
             tests.append([])
             continue
-        level = np.c_[smooth, score[near].mean(1)]
+        level = beside(smooth, score.take(near).mean(0))
         surprise = remainder(score, level)
         size, earlier = np.abs(surprise), _fading(np.roll(surprise, 1)[:, None])
-        scale = np.c_[level, size[near].mean(1)]
+        scale = beside(level, size.take(near).mean(0))
         weight = 1 / np.maximum(size - remainder(size, scale), 0.2 * size.mean() + 1e-12)
         tests.append(
             [
@@ -133,7 +132,7 @@ def measure(data: Transitions, residuals: Floats) -> list[list[tuple[Fault, floa
 
 def _correlation(target: Floats, features: Floats, present: Floats, weight: Floats) -> tuple[float, float]:
     """The weighted multiple correlation given `present`, corrected for chance, and its lower bound."""
-    left = remainder(np.c_[target, features] * weight[:, None], present * weight[:, None])
+    left = remainder(beside(target, features) * weight[:, None], present * weight[:, None])
     total, unexplained = np.sum(left[:, 0] ** 2), np.sum(remainder(left[:, 0], left[:, 1:]) ** 2)
     k = features.shape[1]
     free = np.count_nonzero(weight) - present.shape[1] - k
@@ -150,17 +149,15 @@ def _correlation(target: Floats, features: Floats, present: Floats, weight: Floa
 
 def _attraction(target: Floats, levels: Floats, present: Floats, weight: Floats) -> tuple[float, float]:
     """The largest positive correlation with one of the levels, given `present`, and its lower bound."""
-    left = remainder(np.c_[target, levels] * weight[:, None], present * weight[:, None])
+    left = remainder(beside(target, levels) * weight[:, None], present * weight[:, None])
     left /= np.linalg.norm(left, axis=0).clip(1e-9)
     best = float(np.max(left[:, 0] @ left[:, 1:]))
     return best, best + ndtri(RISK) / np.sqrt(max(len(target) - present.shape[1], 1))
 
 
 def remainder(values: Floats, regressors: Floats) -> Floats:
-    return (
-        values
-        - regressors @ np.linalg.lstsq(regressors.T @ regressors, regressors.T @ values, rcond=1e-12)[0]
-    )
+    slopes = np.linalg.lstsq(regressors.T @ regressors, regressors.T @ values, rcond=1e-12)[0]
+    return (values.T - slopes.T @ regressors.T).T
 
 
 def _fading(series: Floats) -> Floats:
@@ -169,19 +166,25 @@ def _fading(series: Floats) -> Floats:
     before[0] = 0
     # A span near the log's length would see the fit's own centring as a pull.
     spans = np.unique(np.minimum(SLOW_SPANS, len(series) // 10))
-    bands = (np.tile([[1], [1 / span - 1]], len(series)) for span in spans)
-    return np.hstack([solve_banded((1, 0), band, before) / span**0.5 for band, span in zip(bands, spans)])
+    bands = (np.full((2, len(series)), 1 / span - 1, order="F") for span in spans)
+    return beside(*(dtbtrs(band, before, "L", diag="U")[0] / span**0.5 for band, span in zip(bands, spans)))
+
+
+def beside(*columns: Floats) -> Floats:
+    """As `np.column_stack`, but each column lies in one piece, which makes the work on it far faster."""
+    return np.vstack([np.ascontiguousarray(each.T) for each in columns]).T
 
 
 def _neighbours(points: Floats) -> Ints:
-    """Each sample's nearest ones among other times: they show what the trend missed at that place."""
+    """A column of each sample's nearest ones among other times: they show what the trend missed there."""
     from scipy.spatial import KDTree
 
     side = np.arange(len(points)) * min(BLOCKS, len(points) // 10) // len(points) % 2 == 0
-    near = np.empty((len(points), NEIGHBOURS), int)
+    near, order = np.empty((len(points), NEIGHBOURS), int), np.argsort(points[:, 0])
     for own in (side, ~side):
-        near[own] = np.flatnonzero(~own)[KDTree(points[~own]).query(points[own], NEIGHBOURS, eps=1)[1]]
-    return near
+        asking = order[own[order]]  # each search then goes much as the last one did
+        near[asking] = np.flatnonzero(~own)[KDTree(points[~own]).query(points[asking], NEIGHBOURS, eps=1)[1]]
+    return np.ascontiguousarray(near.T)
 
 
 def _pieces(rows: Ints) -> Ints:
@@ -198,11 +201,11 @@ def indicators(action: Ints) -> Floats:
 def standard(columns: Floats) -> Floats:
     """Centred and scaled by quantiles, with heavy tails drawn in."""
     scale = np.array([_spread(column) or 1 for column in columns.T])
-    return 3 * np.arcsinh((columns - np.median(columns, 0)) / scale / 3)
+    return 3 * np.arcsinh((columns - quantiles(columns, 0.5)) / scale / 3)
 
 
 def _spread(values: Floats) -> float:
-    return float(np.ptp(np.quantile(values, [0.16, 0.84])) / 2 or values.std())
+    return float(np.ptp(quantiles(values, [0.16, 0.84])) / 2 or values.std())
 
 
 def _scores(values: Floats) -> Floats:
@@ -211,5 +214,5 @@ def _scores(values: Floats) -> Floats:
     return ndtri((np.cumsum(counts) - counts / 2) / len(values))[position]
 
 
-def hinges(column: Floats) -> Floats:
-    return np.maximum(column[:, None] - np.quantile(column, [0.2, 0.5, 0.8]), 0)
+def hinges(column: Floats, levels: Sequence[float] = (0.2, 0.5, 0.8)) -> Floats:
+    return (column - quantiles(column, levels)[:, None]).clip(0).T

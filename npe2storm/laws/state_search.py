@@ -13,7 +13,7 @@ import numpy as np
 from npe2storm.arrays import Floats
 from npe2storm.data.recall import DIALS, Recall
 from npe2storm.data.transitions import Transitions
-from npe2storm.laws.markov_test import find_faults, hinges, indicators, remainder, standard
+from npe2storm.laws.markov_test import beside, find_faults, hinges, indicators, remainder, standard
 from npe2storm.space.grid import Grid
 
 MEMORIES = (2, 3, 5, 8, 12, 20, 30, 50, 80, 120, 200, 300)  # a neighbour's mean is nearly as good
@@ -43,15 +43,16 @@ def proposals(domain: Grid, data: Transitions) -> Iterator[list[Candidate]]:
     if not read or kept.sum() < 50:
         return
     data, starts = data.only(kept), history.sampled[kept]
-    targets = data.y[:, read] - data.x[:, read]
+    targets = beside(data.y[:, read] - data.x[:, read])
     design = _design(data)
     chosen: list[Candidate] = []
     for _ in range(MOST_ADDED):
-        wider = [np.c_[design, _features(each.values[starts], each.recall)] for each in candidates]
-        gains = np.array([_deviance(targets, design) - _deviance(targets, each) for each in wider])
+        added_by = [_features(each.values[starts], each.recall) for each in candidates]
+        left = np.array([_deviance(targets, beside(design, each)) for each in added_by])
+        gains = _deviance(targets, design) - left
         if not len(gains) or gains.max() < LEAST_GAIN:
             return
-        design = wider[gains.argmax()]
+        design = beside(design, added_by[gains.argmax()])
         chosen.append(added := candidates.pop(gains.argmax()))
         x, y = (np.c_[s, added.values[starts + at]] for s, at in ((data.x, 0), (data.y, history.every)))
         data, residuals = replace(data, x=x, y=y, recalls=(*data.recalls, added.recall)), np.zeros(x.shape)
@@ -66,8 +67,7 @@ def is_function_of_another(x: Floats, column: int) -> bool:
 
     def unexplained(target: int, by: int) -> float:
         scaled = (x[:, by] - x[:, by].mean()) / (x[:, by].std() or 1)
-        bends = np.maximum(scaled[:, None] - np.quantile(scaled, np.arange(10) / 10), 0)
-        left = remainder(x[:, target], np.c_[np.ones(len(x)), bends])
+        left = remainder(x[:, target], beside(np.ones(len(x)), hinges(scaled, [k / 10 for k in range(10)])))
         return float(left.var() / (x[:, target].var() or 1))
 
     others = (other for other in range(x.shape[1]) if other != column)
@@ -83,7 +83,7 @@ def plain_faults(data: Transitions) -> list[float]:
 def _design(data: Transitions) -> Floats:
     chosen = indicators(data.action) if data.u is None else standard(data.u)
     read = data.x if data.w is None else np.c_[data.x, data.w]
-    return np.column_stack([np.ones(len(data)), chosen, *map(_features, read.T)])
+    return beside(np.ones(len(data)), chosen, *map(_features, read.T))
 
 
 def input_gains(data: Transitions, axis: int) -> Floats:
@@ -127,7 +127,7 @@ def _features(values: Floats, recall: Recall | None = None) -> Floats:
         angles = np.outer(values, [1, 2, 3]) * 2 * np.pi / DIALS[recall.clock].length
         return np.c_[np.cos(angles), np.sin(angles)]
     scaled = (values - values.mean()) / (values.std() or 1)
-    return np.c_[scaled, hinges(scaled)]
+    return beside(scaled, hinges(scaled))
 
 
 def _deviance(targets: Floats, design: Floats) -> float:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.arrays import Bools, Edges, Floats, Ints
 from npe2storm.errors import InputError, suggest
 
 ROUNDING = 1e-9  # of an axis's length: lines closer than this are one line
@@ -134,7 +134,7 @@ class Axis:
     def slot(self, values: Floats) -> Ints:
         """0 below the range, 1 to `cells` within it, `cells + 1` above; after the edge rule."""
         values = self.fold(values)
-        return np.searchsorted(self.borders, values, side="right") - (values == self.borders[-1])
+        return Edges(self.borders).search(values, "right") - (values == self.borders[-1])
 
     @property
     def end_slots(self) -> tuple[int, int]:

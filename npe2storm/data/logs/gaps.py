@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npe2storm.arrays import Bools, Floats, Ints, finite_rows, thinned
+from npe2storm.arrays import Bools, Edges, Floats, Ints, finite_rows, thinned
 from npe2storm.data.logs.rows import OrderedRows
 from npe2storm.data.recall import DIALS
 
@@ -146,8 +146,9 @@ def _depends(views: Floats, is_break: Bools, strata: list[Ints], in_turn: bool) 
 
 
 def _crowds(values: Floats, is_break: Bools, hazards: list[Floats], risk: float, in_turn: bool) -> bool:
-    cuts = np.unique(np.quantile(values[thinned(len(values), MOST_RANKED)], LEVELS, method="higher"))
-    slot, inner = np.searchsorted(cuts, values, "right"), np.arange(1, count := len(cuts) + 1)
+    ranked = np.sort(values[thinned(len(values), MOST_RANKED)])
+    cuts = np.unique(ranked[np.ceil(np.multiply(LEVELS, len(ranked) - 1)).astype(int)])
+    slot, inner = Edges(cuts).search(values, "right"), np.arange(1, count := len(cuts) + 1)
     # Both tails from every cut, and the narrow and the wider intervals between.
     lo = np.r_[0 * inner, inner, inner, inner]
     hi = np.r_[inner, 0 * inner + count, inner + 1, inner + 4].clip(max=count)

@@ -20,7 +20,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.spatial import KDTree
 from scipy.special import bdtrc, bdtrik, ndtr, ndtri
 
-from npe2storm.arrays import Bools, Floats, Ints, chunks, extremes
+from npe2storm.arrays import Bools, Floats, Ints, chunks, extremes, quantiles
 from npe2storm.laws.learned.residual_law import HatLattice
 from npe2storm.laws.learned.trend.robust import robust_scale
 from npe2storm.laws.learned.tuning import TUNING
@@ -64,7 +64,12 @@ class Scan:
 
     @cached_property
     def tree(self) -> KDTree:
-        return KDTree(self.places, balanced_tree=False)
+        """Among many coordinates, a search is faster in large leaves."""
+        return KDTree(self.places, 10 * max(len(self.columns) - 2, 1), balanced_tree=False)
+
+    @cached_property
+    def _fine_tree(self) -> KDTree:
+        return self.tree if self.tree.leafsize == 10 else KDTree(self.places, 10, balanced_tree=False)
 
     @cached_property
     def order(self) -> Ints:
@@ -79,8 +84,8 @@ class Scan:
             if self.is_line:
                 windows = sliding_window_view(self.order, size)[:: size // LINE_OVERLAP]
                 found.append((windows[:, size // 2], windows))
-            else:  # the tree's own order runs through space, so every k-th sample in it is evenly spread
-                centres = self.tree.indices[:: size // OVERLAP]
+            else:  # a tree's own order runs through space, so every k-th sample in it is evenly spread
+                centres = self._fine_tree.indices[:: size // OVERLAP]
                 found.append((centres, self.neighbours(self.places[centres], size)))
         return found
 
@@ -163,12 +168,12 @@ def find_patches(
 ) -> Patches:
     """Hold every window against the law that the `trusted` samples give under `nodes`."""
     ordered = np.sort(np.ascontiguousarray(residuals[trusted].T))
-    middle = _quantile(ordered, 0.5)
+    middle = quantiles(ordered.T, 0.5, is_sorted=True).astype(ordered.dtype)
     deviation, ordered = residuals - middle, ordered - middle[:, None]
     scale = np.array([robust_scale(row) for row in ordered]).clip(least_scale)
     events, kinds = _events(deviation, ordered, scale, least_scale)
     chance = _chances(events, nodes, z, trusted)
-    usual = np.array([_quantile(ordered, level) for level in QUANTILES])
+    usual = quantiles(ordered.T, QUANTILES, is_sorted=True)
     sizes, too_narrow = np.zeros((len(scans), len(z)), np.int16), np.zeros(len(z), bool)
     shift, is_rank = np.zeros((2, *residuals.shape)), kinds == Kind.RANK
     steps, lines = range(len(scans[0].windows)), [scan for scan in scans if scan.is_line]
@@ -188,7 +193,7 @@ def find_patches(
             level = (of_lines if scan.is_line else of_balls)[step]
             for row, event in _excesses(windows, events, is_rank, chance, open_, level):
                 window = windows[row][open_[windows[row]]]
-                shifts = np.quantile(deviation[window], QUANTILES, axis=0) - usual
+                shifts = quantiles(deviation[window], QUANTILES) - usual
                 slack = scale * min(TUNING.most_slack, TUNING.shift_errors / np.sqrt(len(window)))
                 # A patch reaches past the window that revealed it.
                 centre = centres[row] if open_[centres[row]] else window[len(window) // 2 * scan.is_line]
@@ -216,12 +221,6 @@ def _levels(kinds: Ints, scans: list[Scan], step: int) -> Floats:
     return risks / (len(scans) * len(scans[0].windows[step][0]))
 
 
-def _quantile(ordered: Floats, level: float) -> Floats:
-    """Along the last axis, which is sorted."""
-    below, part = divmod(level * (ordered.shape[-1] - 1), 1)
-    return ordered[..., int(below)] + part * (ordered[..., int(below) + 1] - ordered[..., int(below)])
-
-
 def _events(deviation: Floats, ordered: Floats, scale: Floats, least_scale: Floats) -> tuple[Floats, Ints]:
     """(samples, events) in [0, 1], and the kind of each. A rank counts as a fraction of an event."""
     events = []
@@ -236,11 +235,11 @@ def _events(deviation: Floats, ordered: Floats, scale: Floats, least_scale: Floa
             rank[rows] = np.searchsorted(own, side[rows]) / len(own)
             events += [
                 (rank, Kind.RANK),
-                *((side > _quantile(own, 1 - tail), Kind.TAIL) for tail in TUNING.tails),
+                *((side > quantiles(own, 1 - tail, is_sorted=True), Kind.TAIL) for tail in TUNING.tails),
             ]
             if (jumps := side > TUNING.jump_deviations * sd).any():
                 events.append((jumps, Kind.JUMP))
-        events.append((np.abs(column) < _quantile(np.sort(np.abs(known)), TUNING.centre), Kind.CENTRE))
+        events.append((np.abs(column) < quantiles(np.abs(known), TUNING.centre), Kind.CENTRE))
     columns, kinds = zip(*events)
     return np.ascontiguousarray(np.array(columns, np.float32).T), np.array(kinds)
 

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from npe2storm.arrays import Floats, Ints
+from npe2storm.arrays import Floats, Ints, quantiles
 from npe2storm.laws.learned.trend.joint import JointTrend
 from npe2storm.laws.learned.trend.polynomial import Polynomial, fit_polynomial
 from npe2storm.laws.learned.trend.terms import Design
@@ -63,7 +63,7 @@ def fit_scale(design: Design, residuals: Floats, least_scale: Floats, modes: Int
             own = fit_polynomial(design, fit - fit.mean() + _score(sizes / np.exp(fit)), 1e-3, top)
             own = replace(own, coefficients=own.guard_coefficients)
             fit = own(design.z)
-            fit = fit.clip(*(ends := np.quantile(fit, [TUNING.least_scale_share, 1])))
+            fit = fit.clip(*(ends := quantiles(fit, [TUNING.least_scale_share, 1])))
         found[axis] = own, ends
     if not found:
         return None
@@ -73,6 +73,6 @@ def fit_scale(design: Design, residuals: Floats, least_scale: Floats, modes: Int
 
 def _score(sizes: Floats) -> Floats:
     """The response whose regression is the next step of log s."""
-    relative = sizes / max(float(np.quantile(sizes, 0.75)) / UPPER_QUARTILE, 1e-300)
+    relative = sizes / max(float(quantiles(sizes, 0.75)) / UPPER_QUARTILE, 1e-300)
     score = np.log(relative.clip(max=TUNING.jump_deviations) + TUNING.size_offset)
     return (score - score.mean()) / max(np.mean(relative / (relative + TUNING.size_offset)), 1e-9)

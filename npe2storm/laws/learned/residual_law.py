@@ -14,7 +14,7 @@ from math import prod
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
-from npe2storm.arrays import Bools, Floats, Ints, extremes, thinned
+from npe2storm.arrays import Bools, Floats, Ints, chunks, extremes, quantiles, thinned
 from npe2storm.laws.learned.noise_scale import NoiseScale
 from npe2storm.laws.learned.trend.robust import robust_scale
 from npe2storm.laws.learned.trend.terms import Frame
@@ -138,14 +138,15 @@ class ResidualLaw:
     def is_jump(self, residuals: Floats) -> Bools:
         """Whether each lies, on any axis, further out than the usual noise ever goes."""
         least, greatest = self._usual
-        return np.asarray(((residuals < least) | (residuals > greatest)).any(-1))
+        ends = zip(np.moveaxis(residuals, -1, 0), least, greatest)
+        return np.logical_or.reduce([(column < lo) | (column > hi) for column, lo, hi in ends])
 
     @cached_property
     def _usual(self) -> tuple[Floats, Floats]:
         """Where each tail would end once in ten such sets of samples, if it fell off exponentially as it
         does from its quarter to its twentieth."""
         some = self.residuals[thinned(len(self.z), SELECTION_SAMPLES)]
-        far_below, below, above, far_above = np.quantile(some, [0.05, 0.25, 0.75, 0.95], axis=0)
+        far_below, below, above, far_above = quantiles(some, [0.05, 0.25, 0.75, 0.95])
         fifths = np.log(0.05 * 10 * len(self.z)) / np.log(5)  # times that the tail must shrink to a fifth
         down, up = (fifths * np.maximum(run, self.grain) for run in (below - far_below, far_above - above))
         return far_below - down, far_above + up
@@ -159,7 +160,8 @@ class ResidualLaw:
             luck[asking] = (rng.permutation(len(asking)) + rng.random()) / max(len(asking), 1)
         smoothing = rng.integers(len(self._smoothed), size=len(node))
         urns = Urns(self.urns)
-        return self._smoothed[smoothing, urns.sample[urns.drawn(node, luck)]].reshape(len(z), copies, -1)
+        rows = smoothing * len(self.z) + urns.sample.take(urns.drawn(node, luck))
+        return self._smoothed.reshape(-1, len(self.grain)).take(rows, 0).reshape(len(z), copies, -1)
 
     @cached_property
     def urns(self) -> list[tuple[Ints, Floats]]:
@@ -238,18 +240,22 @@ def choose_nodes(z: Floats, residuals: Floats, least_scale: Floats, many: bool =
     axes: Ints = np.flatnonzero(hi > lo)
     if many:
         axes, classes = _dependent(z, classes)
+    if not classes:
+        return HatLattice(lo, hi, (1,) * z.shape[1])
+    z = np.asfortranarray(z)
     above_median = [label > len(TUNING.node_classes) // 2 for label in classes]
     classes += [(a == b).astype(int) for a, b in combinations(above_median, 2)]  # which shows a correlation
+    outcomes = _Outcomes(classes)
     scores: dict[tuple[int, ...], float] = {}
 
     def score(counts: tuple[int, ...]) -> float:
         if counts not in scores:
             charge = TUNING.node_charge * sum(count > 1 for count in counts)
-            scores[counts] = _held_out_score(HatLattice(lo, hi, counts), z, classes) - charge
+            scores[counts] = outcomes.held_out_score(HatLattice(lo, hi, counts), z) - charge
         return scores[counts]
 
     best = (1,) * z.shape[1]
-    while classes:
+    while True:
         rivals = [best]
         for axis in axes:
             for count in NODE_COUNTS:
@@ -277,7 +283,7 @@ def _classes(residuals: Floats, least_scale: Floats) -> list[Ints]:
         for column, least in zip(residuals.T, least_scale)
         if np.ptp(column) > TUNING.noise_free * least
     ]
-    levels = (np.quantile(np.sort(column), TUNING.node_classes)[:, None] for column in noisy)
+    levels = (quantiles(column, TUNING.node_classes)[:, None] for column in noisy)
     return [(column > own).sum(0, np.uint8).astype(int) for column, own in zip(noisy, levels)]
 
 
@@ -295,15 +301,34 @@ def _dependent(z: Floats, classes: list[Ints]) -> tuple[Ints, list[Ints]]:
     return axes, [classes[index] for index in own]
 
 
-def _held_out_score(nodes: HatLattice, z: Floats, classes: list[Ints]) -> float:
-    index, weight = nodes.around(z)
-    prior = TUNING.node_prior
-    total = np.bincount(index.ravel(), weight.ravel(), len(nodes))
-    share = weight / (total[index] - weight + prior)
-    score = 0.0
-    for label in classes:
-        pooled = np.bincount(label) / len(label)
-        slot = index * len(pooled) + label
-        alike = np.bincount(slot.ravel(), weight.ravel())[slot] - weight + prior * pooled[label]
-        score += np.log(np.einsum("cn,cn->n", share, alike)).sum()
-    return score
+class _Outcomes:
+    """Each sample's classes. They are counted all at once, by their combination."""
+
+    def __init__(self, classes: list[Ints]) -> None:
+        self.classes, kinds = classes, np.arange(len(TUNING.node_classes) + 1)
+        codes = np.ravel_multi_index(classes, [label.max() + 1 for label in classes])
+        self.combination = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+        example = np.empty(self.combination.max() + 1, int)
+        example[self.combination] = np.arange(len(codes))
+        self.has = np.array([label[example, None] == kinds for label in classes], float)
+        self.prior = TUNING.node_prior * np.bincount(self.combination) @ self.has / len(codes)
+
+    def held_out_score(self, nodes: HatLattice, z: Floats) -> float:
+        """The log-likelihood of each sample's classes under the nodes around it, which leave it out."""
+        _, combinations, kinds = self.has.shape
+        parts = [(part, *nodes.around(z[part])) for part in chunks(len(z), 1 << 14)]
+        counts = np.zeros(len(nodes) * combinations)
+        for part, index, weight in parts:
+            np.add.at(
+                counts, (index * combinations + self.combination[part]).ravel(), weight.astype(float).ravel()
+            )
+        counts = counts.reshape(len(nodes), -1)
+        total, tables = counts.sum(1) + TUNING.node_prior, counts @ self.has + self.prior[:, None]
+        score = 0.0
+        for part, index, weight in parts:
+            share, index = weight / (total.take(index) - weight), index * np.intp(kinds)
+            own, likelihood = np.einsum("cn,cn->n", share, weight), 1.0
+            for table, label in zip(tables, self.classes):
+                likelihood *= np.einsum("cn,cn->n", share, table.take(index + label[part], mode="clip")) - own
+            score += np.log(likelihood).sum()
+        return score

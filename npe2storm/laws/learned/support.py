@@ -16,11 +16,11 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy.spatial import KDTree
 
-from npe2storm.arrays import Bools, Floats, Ints, chunks, extremes, thinned
+from npe2storm.arrays import Bools, Floats, Ints, chunks, extremes, quantiles, thinned
 from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.space.axis import MOST_MODES
 
-MOST_SAMPLES = 200_000
+MOST_SAMPLES, SPACED = 200_000, 4000  # the second show the usual spacing
 ROUNDING = 1e-9
 MOST_BINS, LANDMARKS, FIRST_LANDMARKS = 48, 192, 8
 REACHES = (1, 3, 6)  # bins of a plane that a sample vouches for, as its neighbours thin out
@@ -38,8 +38,13 @@ class Support:
         unit = self._unit(z)
         below, above = self._margins
         near = ((unit >= -below) & (unit <= self._varies + above)).all(1)
-        distance, nearest = self._tree.query(unit[near], distance_upper_bound=self._reach.max(), workers=-1)
-        near[near] = distance <= self._reach.take(nearest, mode="clip")
+        factor = (TUNING.hole / TUNING.neighbours) ** (1 / max(self._varies.sum(), 1))
+        distance, nearest = self._nearest(unit[near], 1, self._widest * factor + ROUNDING)
+        near[near] = is_found = np.isfinite(distance)
+        distance, nearest = distance[is_found], nearest[is_found]
+        new = np.unique(nearest[np.isnan(self._spacings[nearest])])
+        self._spacings[new] = self._spacing(new)
+        near[near] = distance <= self._spacings[nearest] * factor + ROUNDING
         return near
 
     @cached_property
@@ -60,21 +65,34 @@ class Support:
 
     @cached_property
     def _tree(self) -> KDTree:
-        return KDTree(np.unique(self._unit(self.z[thinned(len(self.z), MOST_SAMPLES)]), axis=0))
+        unit = self._unit(self.z[thinned(len(self.z), MOST_SAMPLES)])
+        if len(np.unique(unit[:, 0])) < len(unit):  # far faster than comparing rows
+            unit = np.unique(unit, axis=0)
+        return KDTree(unit, compact_nodes=False, balanced_tree=False)
+
+    def _nearest(self, unit: Floats, rank: int, within: float = np.inf) -> tuple[Floats, Ints]:
+        workers = -1 if len(unit) > 2000 else 1
+        distance, sample = self._tree.query(unit, [rank], distance_upper_bound=within, workers=workers)
+        return distance[:, 0], sample[:, 0]
+
+    def _spacing(self, samples: Ints | slice) -> Floats:
+        return self._nearest(self._tree.data[samples], min(TUNING.neighbours + 1, self._tree.n))[0]
 
     @cached_property
-    def _reach(self) -> Floats:
-        tree = self._tree
-        spacing = tree.query(tree.data, [min(TUNING.neighbours + 1, tree.n)], workers=-1)[0][:, 0]
-        # A stray sample has distant neighbours, but vouches for no more than a usual one nearby would.
-        spacing = spacing.clip(max=TUNING.stray_spacing * np.quantile(spacing, 0.9))
-        return spacing * (TUNING.hole / TUNING.neighbours) ** (1 / max(self._varies.sum(), 1)) + ROUNDING
+    def _spacings(self) -> Floats:
+        """NaN until a point asks for it: most samples are never the nearest of any."""
+        return np.full(self._tree.n, np.nan)
+
+    @cached_property
+    def _widest(self) -> float:
+        """A stray sample has distant neighbours, but vouches for no more than a usual one nearby would."""
+        return TUNING.stray_spacing * quantiles(self._spacing(thinned(self._tree.n, SPACED)), 0.9)
 
     @cached_property
     def _margins(self) -> Floats:
         """(2, coordinates) beyond the least and the greatest sample: the gap that chance or rounding
         leaves."""
-        places = np.sort(self._tree.data, axis=0)
+        places = np.sort(np.ascontiguousarray(self._tree.data.T)).T
         distinct = 1 + np.count_nonzero(np.diff(places, axis=0), axis=0)
         rounding = np.where(distinct >= MOST_MODES, 1 / distinct, 0)
         even = np.maximum(TUNING.neighbours / len(places), rounding).clip(max=TUNING.widest_margin)
@@ -112,11 +130,9 @@ class _Views:
         """Most points lie in the core, and near one of the most central landmarks."""
         places, known = self._places(z), np.ones(len(z), bool)
         beyond = np.flatnonzero(((places < self.core[0]) | (places >= self.core[1] + 1)).any(0))
-        at = places[:, beyond].astype(np.intp)
-        starts = self.side**2 * np.arange(len(self.pairs))[:, None]
-        known[beyond] = self.planes.take(
-            (at * self.side)[self.pairs[:, 0]] + at[self.pairs[:, 1]] + starts
-        ).all(0)
+        at = places.take(beyond, 1).astype(np.intp)
+        rows, planes = at * self.side, zip(self.planes, self.pairs) if len(beyond) else ()
+        known[beyond] = np.all([plane.take(rows[a] + at[b], mode="clip") for plane, (a, b) in planes], 0)
         white = self.whitening @ (places - self.centre)
         far = np.flatnonzero(_distances(white, self.landmarks[:, :FIRST_LANDMARKS]) > self.farthest)
         known[far] &= _distances(white[:, far], self.landmarks) <= self.farthest

@@ -112,8 +112,10 @@ def upper_error(scatter: Floats, jump: Floats | float, sigmas: float) -> Floats:
 
 def _too_low(deficit: Floats, variance: Floats, skew: Floats, level: Floats) -> Bools:
     """Whether the chance of so large a deficit is below `level`."""
-    # Rounding in the sums leaves dust where all values are equal, and one deviation is never surprising.
-    failing = (deficit > 1e-6) & (deficit**2 > variance)
+    # Rounding in the sums leaves dust where all values are equal, and two deviations are never surprising.
+    failing = (deficit > 1e-6) & (deficit**2 > 4 * variance)
+    # No tail is thinner than that of a count of 0, which is exp(-errors^2). That spares most of the work.
+    failing[failing] = np.exp(-(deficit[failing] ** 2) / variance[failing].clip(DUST)) < level[failing]
     deficit, variance = deficit[failing], variance[failing].clip(DUST)
     jump = -skew[failing] / variance  # positive if the deficit comes in rare drops
     jump = np.where(jump < 0, -1, 1) * np.maximum(np.abs(jump), 0.01 * np.sqrt(variance))  # else Gaussian

@@ -12,7 +12,7 @@ from itertools import combinations
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from npe2storm.arrays import Floats, Ints
+from npe2storm.arrays import Edges, Floats, Ints
 
 SAMPLES_PER_BIN = 6  # the least that can show anything
 MOST_BINS = {1: 512, 2: 64}  # per coordinate; above two dimensions they are as many in all as in two
@@ -32,7 +32,7 @@ class View:
         d = len(coordinates)
         count = min((len(z) / samples_per_bin) ** (1 / d), MOST_BINS.get(d, MOST_BINS[2] ** (2 / d)))
         edges = tuple(_edges(z[:, index], max(round(count), 2)) for index in coordinates)
-        bins = [np.searchsorted(cuts, z[:, index]) for cuts, index in zip(edges, coordinates)]
+        bins = [Edges(cuts).search(z[:, index]) for cuts, index in zip(edges, coordinates)]
         return cls(coordinates, edges, np.ravel_multi_index(bins, [len(cuts) + 1 for cuts in edges]))
 
     @property
@@ -58,10 +58,10 @@ class View:
     def window_sums(self, binned: Floats, side: int) -> Floats:
         """For every position of a window, including those where it sticks out."""
         for axis, bins in enumerate(self.shape, 1):
-            running = np.insert(binned.cumsum(axis), 0, 0, axis)
-            ends = np.arange(1, bins + min(side, bins))
-            starts = ends - min(side, bins)
-            binned = running.take(ends.clip(max=bins), axis) - running.take(starts.clip(0), axis)
+            if (length := min(side, bins)) > 1:
+                running, before = binned.cumsum(axis), (slice(None),) * axis
+                binned = running.take(np.arange(bins + length - 1), axis, mode="clip")
+                binned[*before, length:] -= running[*before, :-1]
         return binned
 
     def centred(self, per_window: Floats, side: int) -> Floats:

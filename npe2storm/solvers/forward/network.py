@@ -10,6 +10,7 @@ from scipy.special import expit
 from npe2storm.arrays import Floats, Ints, chunks
 
 WIDTH, BATCH, RATE = 64, 256, 5e-3
+AT_ONCE = 2048  # points, whose units stay in the processor's cache
 NEAR_TIE = 2e-4  # between logits: some hundred times what single precision can do to them
 
 
@@ -30,20 +31,21 @@ class Network:
         return cls(centre, spread, tuple(layer.astype(np.float32) for layer in (*hidden, last)))
 
     def __call__(self, x: Floats) -> Floats:
-        return np.concatenate(
-            [_passed(self.layers, self._unit(x[part]))[-1] for part in chunks(len(x), 2048)]
-        )
+        parts = chunks(len(x), AT_ONCE)
+        return np.hstack([_passed(self.layers, self._unit(x[part]))[-1] for part in parts]).T
 
     def best(self, x: Floats) -> Ints:
         """The greatest output's index. Sums go in one order, so that a near tie falls the same way in any
         batch, on any machine, and in a deployed controller."""
-        logits = np.ascontiguousarray(self(x).T)
+        return np.concatenate([self._best(self._unit(x[part])) for part in chunks(len(x), AT_ONCE)])
+
+    def _best(self, unit: Floats) -> Ints:
+        logits = _passed(self.layers, unit)[-1]
         top = logits.max(0)
-        size = 1 + np.abs(top) + np.abs(self._unit(x)) @ np.ones(x.shape[1], np.float32)  # terms may cancel
-        is_near = logits >= top - NEAR_TIE * size
+        is_near = logits >= top - NEAR_TIE * (np.abs(top) + np.abs(unit).sum(0))  # terms may cancel
         best, tied = np.arange(len(logits)) @ is_near, np.flatnonzero(is_near.sum(0) != 1)
         for part in chunks(len(tied), 512) if len(tied) else ():  # only these need the slow sums
-            units = self._unit(x[tied[part]])
+            units = unit[:-1, tied[part]].T
             for layer in self.layers:
                 units = _in_order(units, layer.astype(float), layer is not self.layers[-1])
             best[tied[part]] = units.argmax(1)
@@ -54,17 +56,17 @@ class Network:
 
     def trained(self, x: Floats, targets: Floats, steps: int, rng: np.random.Generator) -> "Network":
         """By Adam on the cross-entropy, at a rate that falls to 0."""
-        unit, targets = self._unit(x), targets.astype(np.float32)
+        unit, targets = self._unit(x), np.ascontiguousarray(targets.T, np.float32)
         weights = np.concatenate([layer.ravel() for layer in self.layers])
         gradient, mean, square = np.zeros((3, len(weights)), np.float32)
         layers, slopes = self._shaped(weights), self._shaped(gradient)
         for step, batch in enumerate(rng.integers(len(x), size=(steps, BATCH)), 1):
-            values = _passed(layers, unit[batch])
-            error = (expit(values.pop()) - targets[batch]) / BATCH
+            values = _passed(layers, unit.take(batch, 1))
+            error = (expit(values.pop()) - targets.take(batch, 1)) / BATCH
             for layer, slope, before in zip(layers[::-1], slopes[::-1], values[::-1]):
-                slope[:-1], slope[-1] = before.T @ error, error.sum(0)
+                np.matmul(before, error.T, out=slope)
                 if layer is not layers[0]:
-                    error = error @ layer[:-1].T * (before > 0)
+                    error = layer[:-1] @ error * (before[:-1] > 0)
             mean += 0.1 * (gradient - mean)
             square += 0.01 * (gradient**2 + 1e-20 - square)
             rate = RATE * min(step / 10, 2 * (1 - step / (steps + 1)), 1) * (1 - 0.99**step) ** 0.5
@@ -72,7 +74,10 @@ class Network:
         return Network(self.centre, self.spread, layers)
 
     def _unit(self, x: Floats) -> Floats:
-        return ((x - self.centre) / self.spread).astype(np.float32)
+        """A column for each point, which ends in a 1 for the bias."""
+        unit = np.ones((len(self.centre) + 1, len(x)), np.float32)
+        unit[:-1] = np.subtract(x.T, self.centre[:, None], order="C") / self.spread[:, None]
+        return unit
 
     def _shaped(self, flat: Floats) -> tuple[Floats, ...]:
         parts = np.split(flat, np.cumsum([layer.size for layer in self.layers[:-1]]))
@@ -88,8 +93,9 @@ def _in_order(units: Floats, layer: Floats, is_hidden: bool) -> Floats:
 
 def _passed(layers: tuple[Floats, ...], unit: Floats) -> list[Floats]:
     values = [unit]
-    for layer in layers:
-        after = values[-1] @ layer[:-1]
-        after += layer[-1]
-        values.append(after if layer is layers[-1] else np.maximum(after, 0, out=after))
-    return values
+    for layer in layers[:-1]:
+        after = np.empty((layer.shape[1] + 1, unit.shape[1]), np.float32)
+        after[-1] = 1
+        np.matmul(layer.T, values[-1], out=after[:-1])
+        values.append(np.maximum(after, np.zeros(unit.shape[1], np.float32), out=after))
+    return [*values, layers[-1].T @ values[-1]]

@@ -8,9 +8,7 @@ import numpy as np
 from npe2storm.arrays import Floats, chunks
 from npe2storm.laws.learned.trend.polynomial import Polynomial
 from npe2storm.laws.learned.trend.protocol import Trend
-from npe2storm.laws.learned.trend.terms import basis_of
-
-POINTS_AT_ONCE = 8192  # their terms stay in the processor's cache
+from npe2storm.laws.learned.trend.terms import POINTS_AT_ONCE, basis_of
 
 
 class JointTrend:

@@ -14,7 +14,7 @@ from math import log
 
 import numpy as np
 
-from npe2storm.arrays import Floats, Ints, chunks
+from npe2storm.arrays import Floats, Ints, chunks, quantiles
 from npe2storm.laws.learned.trend.ridges import BINS, find_ridges, promising
 from npe2storm.laws.learned.trend.robust import fit_robustly, huber_influence, huber_loss
 from npe2storm.laws.learned.trend.terms import Design, Dictionary, Frame, basis_of, divisors, raised
@@ -99,7 +99,7 @@ def fit_polynomial(
 ) -> Polynomial:
     """`least_scale` is the size below which residuals count as no noise at all."""
     top = TUNING.max_degree if max_degree is None else max_degree
-    found = _selected(design, y, np.full(len(y), np.median(y)), least_scale, top)
+    found = _selected(design, y, np.full(len(y), quantiles(y, 0.5)), least_scale, top)
     if design.many and max_degree is None and found.scale > least_scale:
         found = _with_ridges(found, y, least_scale)
     n, chosen, fit, scale = len(y), found.chosen, found.fit, found.scale
@@ -114,7 +114,8 @@ def fit_polynomial(
     own_variance = (
         (influence**2 + variance) / 2 if n < TUNING.sandwich_samples else influence**2 + variance * leverage
     )
-    values, vectors = np.linalg.eigh((weights * own_variance) @ weights.T * n / max(n - len(chosen), 1))
+    weights *= np.sqrt(own_variance)
+    values, vectors = np.linalg.eigh(weights @ weights.T * n / max(n - len(chosen), 1))
     root = vectors * np.sqrt(values.clip(0))
     return Polynomial(
         found.design.frame, guard.terms, found.coefficients, guard_coefficients, root, basis.mean(1), n, scale

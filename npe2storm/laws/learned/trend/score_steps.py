@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import huber
 
-from npe2storm.arrays import Floats, chunks
+from npe2storm.arrays import Edges, Floats, chunks, quantiles
 from npe2storm.laws.learned.trend.polynomial import Polynomial
 from npe2storm.laws.learned.trend.robust import huber_influence
+from npe2storm.laws.learned.trend.terms import POINTS_AT_ONCE
 from npe2storm.laws.learned.tuning import TUNING
 
 # The quantiles of the residuals at which the score may bend.
@@ -26,11 +27,11 @@ class Score:
     knots: Floats
     values: Floats
 
-    def __call__(self, residual: Floats) -> Floats:
-        return np.interp(residual, self.knots, self.values)
-
-    def slope(self, residual: Floats) -> Floats:
-        return np.r_[0, np.diff(self.values) / np.diff(self.knots), 0][np.searchsorted(self.knots, residual)]
+    def __call__(self, residual: Floats) -> tuple[Floats, Floats]:
+        """Its values and its slopes."""
+        piece = Edges(self.knots).search(residual)
+        slope, knot = np.r_[0, np.diff(self.values) / np.diff(self.knots), 0][piece], (piece - 1).clip(0)
+        return self.values[knot] + slope * (residual - self.knots[knot]), slope
 
 
 def refined(piece: Polynomial, z: Floats, y: Floats, whole_guard: bool = False) -> Polynomial:
@@ -58,36 +59,40 @@ def refined(piece: Polynomial, z: Floats, y: Floats, whole_guard: bool = False) 
 
 def _best_score(piece: Polynomial, residual: Floats) -> Score | None:
     """The score of least asymptotic variance among those with knots at some quantiles."""
-    residual = residual[:: len(residual) // 200_000 + 1]
+    residual = np.sort(residual[:: len(residual) // 200_000 + 1])
     # The score must be straight across the error that the steps are to remove.
-    spacing, (first, *others) = 4 * np.sqrt(_variance(piece)), np.quantile(residual, LEVELS)
+    spacing, (first, *others) = 4 * np.sqrt(_variance(piece)), quantiles(residual, LEVELS, is_sorted=True)
     knots = [first]
     for knot in others:
         if knot - knots[-1] > max(spacing, 1e-3 * piece.scale):
             knots.append(knot)
     if len(knots) < 3:
         return None
-    ramps = np.array([residual.clip(*ends) for ends in zip(knots, knots[1:])]) / np.diff(knots)[:, None]
-    mean_slopes = np.histogram(residual, knots)[0] / len(residual) / np.diff(knots)
-    rises = np.linalg.lstsq(np.cov(ramps), mean_slopes)[0]
+    # The score is a sum of ramps from 0 to 1. Where one has begun to rise, all earlier ones are 1.
+    n, widths = len(residual), np.diff(knots)
+    ends = np.r_[residual.searchsorted(knots[:-1]), residual.searchsorted(knots[-1], "right")]
+    rising = [(residual[a:b] - knot) / width for a, b, knot, width in zip(ends, ends[1:], knots, widths)]
+    means, squares = (np.array([(each.sum(), each @ each) for each in rising]).T + n - ends[1:]) / n
+    covariance = np.minimum.outer(means, means) + np.diag(squares - means) - np.outer(means, means)
+    mean_slopes = np.diff(ends) / n / widths
+    rises = np.linalg.lstsq(covariance * n / (n - 1), mean_slopes)[0]
     information, huber_variance = rises @ mean_slopes, huber_influence(residual, piece.scale)[1]
     if 1 / (TUNING.score_worthwhile * huber_variance) > information:
         return None
-    score = Score(np.array(knots), np.r_[0, np.cumsum(rises)])
-    return replace(score, values=score.values - score(residual).mean())
+    return Score(np.array(knots), np.r_[0, np.cumsum(rises)] - rises @ means)
 
 
 def _stepped(piece: Polynomial, z: Floats, y: Floats, score: Score) -> Polynomial | None:
     """One Newton step, with its sandwich covariance. None if the loss does not curve upwards."""
     size, count = piece.parameters, len(piece.terms)
     curvature, scatter, pull = np.zeros((count, count)), np.zeros((count, count)), np.zeros(count)
-    for part in chunks(len(z)):
+    for part in chunks(len(z), POINTS_AT_ONCE):
         basis = piece.basis(z[part])
-        residual = y[part] - piece.guard_coefficients @ basis
-        scores = basis * score(residual)
-        curvature += (basis * score.slope(residual)) @ basis.T
-        scatter += scores @ scores.T
-        pull += scores.sum(1)
+        value, slope = score(y[part] - piece.guard_coefficients @ basis)
+        curvature += (basis * slope) @ basis.T
+        pull += basis @ value
+        basis *= value
+        scatter += basis @ basis.T
     if (sizes := np.linalg.eigvalsh(curvature))[0] <= 1e-14 * abs(sizes[-1]):  # or only by rounding
         return None
     inverse = np.linalg.inv(curvature)

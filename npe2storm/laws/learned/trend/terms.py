@@ -18,6 +18,7 @@ from npe2storm.arrays import Floats, Ints, extremes
 from npe2storm.laws.learned.tuning import TUNING
 
 MAX_TERMS = 220
+POINTS_AT_ONCE = 8192  # their terms stay in the processor's cache
 SLICES = 32
 MOST_SCREENED, MOST_WIDENED = 24, 32  # terms that join in one round
 MOST_PAIRED = 10  # coordinates, up to which products of three are screened even if no two of them matter
