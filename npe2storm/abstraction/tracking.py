@@ -107,5 +107,6 @@ class Tracking:
             has_row,
             layers.tried[source],
             (top.take(np.argsort(np.concatenate(order))), *others),
+            leak=layers.leak,
         )
         return Tracked(product, np.array([memory for memory, _ in self.nodes]).T[:, node])

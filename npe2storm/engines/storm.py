@@ -20,6 +20,8 @@ from npe2storm.pctl.task import RewardTask, Task
 
 _LARGEST_PROGRAM = 1_000_000  # transitions; Storm needs a minute and 2 GiB to build that many
 _WORK = 3e8  # transitions times steps spent on an unbounded query
+# Storm stops once no value moves by more. What has settled in a known number of sweeps needs fewer digits.
+_LAST_DIGITS, _SETTLED = 1e-14, 1e-9
 
 
 class StormEngine:
@@ -44,7 +46,9 @@ class StormEngine:
             return self._check(task, task.last)
         budget = self._budget
         if (sweeps or not self.edges_can_close) and not task.first:
-            return self._check(task, None, min(budget, sweeps or budget))
+            return self._check(
+                task, None, min(budget, sweeps or budget), _SETTLED if sweeps else _LAST_DIGITS
+            )
         # Storm's graph analysis takes every edge as open, so here it gets a long horizon instead.
         steps = 100
         while True:
@@ -67,7 +71,7 @@ class StormEngine:
             total, labels = 'F "goal"', {"goal": np.flatnonzero(task.goal).tolist()}
         query, iterations = f"R{direction}=? [ {total} ]", self._budget * (task.last is None)
         values, too_high = self.storm.solve(
-            "rewarded", query, labels, bool(task.maximise_intervals), iterations
+            "rewarded", query, labels, bool(task.maximise_intervals), iterations, _LAST_DIGITS
         )
         if too_high:
             raise Refusal("it iterates this total from above, and did not get there in time")
@@ -124,12 +128,16 @@ class StormEngine:
     def _members(self, states: Bools) -> list[int]:
         return self.position[states].tolist()
 
-    def _check(self, task: Task, last: int | None, iterations: int = 0) -> Floats:
+    def _check(
+        self, task: Task, last: int | None, iterations: int = 0, precision: float = _LAST_DIGITS
+    ) -> Floats:
         window = "" if last is None else f"[{task.first},{last}]" if task.first else f"<={last}"
         direction = "max" if task.maximise_policy else "min"
         query = f'P{direction}=? [ "npe2storm_stay" U{window} "npe2storm_goal" ]'
         labels = {"npe2storm_stay": self._members(task.stay), "npe2storm_goal": self._members(task.goal)}
-        found, _ = self.storm.solve("model", query, labels, bool(task.maximise_intervals), iterations)
+        found, _ = self.storm.solve(
+            "model", query, labels, bool(task.maximise_intervals), iterations, precision
+        )
         values = np.frombuffer(found)[self.position]
         # Storm can leave 1 in a goal state that is not allowed before the window opens.
         return np.where(task.stay, values, 0.0) if task.first else values

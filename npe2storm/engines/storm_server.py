@@ -49,9 +49,15 @@ class Storm:
         return model.supports_uncertainty, model.nr_states, numbers
 
     def solve(
-        self, name: str, query: str, labels: dict[str, list[int]], maximise_intervals: bool, iterations: int
+        self,
+        name: str,
+        query: str,
+        labels: dict[str, list[int]],
+        maximise_intervals: bool,
+        iterations: int,
+        precision: float,
     ) -> tuple[bytes, bool]:
-        """By plain value iteration, to the last digits or for so many `iterations`. Returns the values, and
+        """By plain value iteration, to that `precision` or for so many `iterations`. Returns the values, and
         whether it stopped while still above them."""
         model, environment = self.models[name], stormpy.Environment()
         for label, states in labels.items():
@@ -60,7 +66,7 @@ class Storm:
             model.labeling.set_states(label, stormpy.datastructures.BitVector(model.nr_states, states))
         solver, modes = environment.solver().min_max(), stormpy.UncertaintyResolutionMode
         solver.method = stormpy.environments.MinMaxMethod.VALUE_ITERATION
-        solver.precision, solver.relative_termination_criterion = stormpy.Rational(1e-14), query[0] == "R"
+        solver.precision, solver.relative_termination_criterion = stormpy.Rational(precision), query[0] == "R"
         if iterations:
             solver.maximal_number_of_iterations = iterations
         mode = modes.MAXIMIZE if maximise_intervals else modes.MINIMIZE

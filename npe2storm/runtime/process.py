@@ -7,9 +7,8 @@ import os
 import sys
 from contextlib import suppress
 
-# glibc's `mallopt`: the size above which a block has pages of its own, the free memory that is kept, and the
-# number of heaps.
-_MMAP_THRESHOLD, _TRIM_THRESHOLD, _ARENA_MAX = -3, -1, -8
+# glibc's `mallopt`: the blocks with pages of their own, the free memory that is kept, and the heaps.
+_MMAP_MAX, _TRIM_THRESHOLD, _ARENA_MAX = -4, -1, -8
 
 
 def set_up() -> None:
@@ -17,7 +16,7 @@ def set_up() -> None:
     _spare_modules()
     with suppress(AttributeError, OSError, TypeError):  # another C library
         # Or the system would clear new pages for each of NumPy's temporaries.
-        for setting in ((_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 512 << 20), (_ARENA_MAX, 1)):
+        for setting in ((_MMAP_MAX, 0), (_TRIM_THRESHOLD, 512 << 20), (_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(*setting)
 
 
