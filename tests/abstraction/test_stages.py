@@ -1,11 +1,17 @@
 """The staged model: what users see of it, and the allowances that its own coarseness needs."""
 
+from functools import partial
+from itertools import product
+from unittest import mock
+
 import numpy as np
 import pytest
 from scipy.stats import norm
 from small_problems import tuned
 
 from npe2storm import InputError, check, fit, load_policy, make_problem, run
+from npe2storm.abstraction.learned.driven import driven_spread
+from npe2storm.abstraction.staged.planning import Planner
 
 QUERIES = {
     "reach": 'Pmax=? [ !"outside" U<=4 "goal" ]',
@@ -143,3 +149,75 @@ def test_steps_whose_outcome_was_lost_count_both_ways():
     }
     (lower,), (upper,) = run(make_problem(keys), engine="native").answers["p"].at([0.3])
     assert lower < norm.sf(0.6, 0.15, 0.3) < upper < 0.25
+
+
+SQUARE = {name: {"range": [-1, 1], "cells": 10} for name in "ab"}
+
+
+def staying(step, steps, **tables):
+    keys = {
+        "state": SQUARE,
+        "data": {"simulator": step, "samples": 100_000},
+        "estimator": {"route": "lattice"},
+    }
+    return make_problem(keys | {"properties": {"p": f'P=? [ G<={steps} !"outside" ]'}} | tables)
+
+
+def stays(step, start, steps):
+    x, rng, safe = np.tile(np.array(start, float), (100_000, 1)), np.random.default_rng(0), True
+    for _ in range(steps):
+        safe &= (np.abs(x := step(x, (), rng)) <= 1).all(1)
+    return safe.mean()
+
+
+def test_a_cell_whose_image_is_slanted_is_taken_in_pieces():
+    def step(x, u, rng):
+        return x @ [[0.7, -0.6], [0.6, 0.7]] + rng.normal(0, 0.15, x.shape)
+
+    law = fit(problem := staying(step, 3))
+    pieces = run(problem, law=law)
+    with mock.patch.object(Planner, "_splits", lambda *_: False):
+        whole = run(problem, law=law, engine="native").answers["p"]
+    answer = pieces.answers["p"]
+    assert np.mean(answer.upper - answer.lower) < 0.93 * np.mean(whole.upper - whole.lower)
+    assert (
+        answer.estimate == pytest.approx(whole.estimate, abs=0.002) and pieces.cross_check.agree is not False
+    )
+    truths = [stays(step, corner, 3) for corner in product((0.601, 0.799), (0.401, 0.599))]
+    assert answer.lower[8, 7] < min(truths) and max(truths) < answer.upper[8, 7]
+
+
+def coasting(x, u, rng, fastest=np.inf):
+    place, speed = x.T
+    speed_next = 0.8 * speed - 0.2 * place + rng.normal(0, 0.12, len(x))
+    return np.c_[place + 0.15 * speed, speed_next.clip(-fastest, fastest)]
+
+
+@pytest.mark.parametrize(("start", "steps"), [((0.85, 0.3), 12), ((0.85, 0.5), 2), ((0.9, 0.665), 2)])
+def test_a_place_is_spread_by_the_noise_of_its_speed(start, steps):
+    problem = staying(coasting, steps, initial=dict(zip("ab", start)), model={"transitions": 200_000})
+    law, truth = fit(problem), stays(coasting, start, steps)
+    claim = run(problem, law=law, engine="native").answers["p"].start
+    assert claim.lower - 0.003 <= truth <= claim.upper + 0.003
+    with mock.patch("npe2storm.abstraction.learned.driven.DRIVEN", np.inf):
+        by_boxes = run(problem, law=law, engine="native").answers["p"].start
+    assert claim.upper - claim.lower <= by_boxes.upper - by_boxes.lower + 1e-3
+
+
+def test_a_first_step_that_surely_leaves_is_not_spread_back_inside():
+    problem = staying(coasting, 1, initial={"a": 0.9, "b": 0.667})
+    assert run(problem, engine="native").answers["p"].start.lower < 1e-9
+
+
+def test_only_what_noise_surely_spreads_counts_as_driven():
+    grain, drives = np.array([1e-6, 1e-6, 0.1]), np.ones(3, bool)
+    apart, alike = (np.array([[[1, 0, 0.2], [0.2, 1, second], [0, 0, 0.75]]]) for second in (0, 0.2))
+    assert driven_spread(apart, grain, drives) == pytest.approx([0.02 / 1.25, 0, 0], rel=1e-3)
+    assert not driven_spread(alike, grain, drives).any()  # their difference has no noise
+    assert not driven_spread(np.r_[apart, apart * np.eye(3)], grain, drives).any()  # nor has a dead zone
+
+    def landing_states(fastest):
+        problem = staying(partial(coasting, fastest=fastest), 5, model={"transitions": 50_000})
+        return run(problem, engine="native").model_states.roughness[0]
+
+    assert landing_states(np.inf).min() < 0.6 and landing_states(0.5).min() == 1  # a speed at its limit

@@ -14,9 +14,10 @@ from functools import partial
 import numpy as np
 
 from npe2storm.abstraction.known.bins import Bins
-from npe2storm.abstraction.known.unimodal import Scaled, draw_rows, hat_rows, landing_rows, windows
+from npe2storm.abstraction.known.unimodal import Scaled, draw_rows, landing_rows, windows
 from npe2storm.abstraction.rows import Rows
 from npe2storm.abstraction.staged.chances import Ruler
+from npe2storm.abstraction.staged.hats import hat_rows
 from npe2storm.abstraction.staged.motion import Image
 from npe2storm.abstraction.staged.stages import Nodes, Outcome, Plan, Site, Stage
 from npe2storm.arrays import Floats, Ints
@@ -102,10 +103,10 @@ class _Stages:
             )
             rows = landing_rows(noise, *ends, image.nominal) if isinstance(noise, Scaled) else _any_of(*ends)
             return self._landed(axis, nodes, ruler, self.site.taken(rows, own[nodes.step]))
-        lo, hi, nominal = (each / spacing for each in (image.lo, image.hi, image.nominal))
+        lo, hi = image.lo / spacing, image.hi / spacing
         self.site.require((hi - lo).sum())
         if isinstance(noise, Scaled):
-            rows = hat_rows(lo, hi, nominal)
+            rows = hat_rows(image.rescaled(0, spacing))
         else:
             lines = np.arange(np.floor(lo.min()), hi.max() + 2)
             rows = _any_of(lines, lo, hi)

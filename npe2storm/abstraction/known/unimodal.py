@@ -179,17 +179,6 @@ def landing_rows(noise: Scaled, lines: Floats, lo: Floats, hi: Floats, nominal: 
     return tidied(len(lo), row, target, *found)
 
 
-def hat_rows(lo: Floats, hi: Floats, nominal: Floats) -> Rows:
-    """To the whole numbers around a point that lies from `lo` to `hi`."""
-    first = np.floor(lo).astype(int)
-    counts = np.ceil(hi).astype(int) - first + 1
-    row = np.repeat(np.arange(len(lo)), counts)
-    aim = spans(first, np.arange(len(lo)), counts)
-    early, late = lo[row] - aim, hi[row] - aim
-    distances = np.maximum(-early, late), np.maximum(early, -late).clip(0), np.abs(nominal[row] - aim)
-    return Rows(counts, aim, *((1 - each).clip(0) for each in distances))
-
-
 def draw_rows(noise: Scaled, lines: Floats, aims: Floats) -> Rows:
     """From each of these evenly spaced aims, for any m between the first and the last."""
     if len(aims) == 1:

@@ -7,10 +7,10 @@ import numpy as np
 
 from npe2storm.abstraction.learned.noise import SampledNoise
 from npe2storm.abstraction.rows import Rows
-from npe2storm.abstraction.staged.chances import Ruler, chances
+from npe2storm.abstraction.staged.chances import chances
+from npe2storm.abstraction.staged.hats import hat_rows
 from npe2storm.abstraction.staged.motion import Image, Marginal
 from npe2storm.abstraction.staged.stages import Nodes, Outcome, Plan, Site, Stage, bend
-from npe2storm.abstraction.staged.tables import Table
 from npe2storm.abstraction.staged.tuning import TUNING
 from npe2storm.arrays import Floats, Ints
 from npe2storm.laws.learned.guard import Guard
@@ -61,11 +61,9 @@ class _Stages:
             least, greatest = noise.reach()
             ends = own.lo - greatest - spacing - image.spread, own.hi - least + spacing + image.spread
             image = image.clipped(*ends)
-        first, last = (image.lo - image.spread).min() // spacing, (image.hi + image.spread).max() // spacing
-        ruler = Ruler.even(int(first) - 1, int(last - first) + 4, spacing)
-        rows = self.site.taken(chances(Table.even(spacing), image, ruler), nodes.step)
+        rows = self.site.taken(hat_rows(image.rescaled(0, spacing)), nodes.step)
         after = nodes.take(rows.row)
-        after.pending[axis] = rows.target + int(first) - 1
+        after.pending[axis] = rows.target
         return Outcome(rows, after)
 
     def draw(self, axis: int, nodes: Nodes) -> Outcome:

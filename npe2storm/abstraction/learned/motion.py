@@ -16,13 +16,13 @@ from typing import Any
 
 import numpy as np
 
+from npe2storm.abstraction.learned.driven import driven_spread, first_image
 from npe2storm.abstraction.learned.leaf import LearnedLeaf
 from npe2storm.abstraction.learned.noise import SampledNoise
 from npe2storm.abstraction.learned.parts import Mixture
-from npe2storm.abstraction.staged.chances import Ruler, chances
+from npe2storm.abstraction.staged.hats import hat_rows
 from npe2storm.abstraction.staged.images import Boxes, disturbed, slabs_of
 from npe2storm.abstraction.staged.motion import Branch, Fork, Image, Leaf, Scales, Sources, Steps
-from npe2storm.abstraction.staged.tables import Table
 from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.data.transitions import Transitions
 from npe2storm.laws.learned.law import AdaptiveLaw, Part
@@ -72,7 +72,7 @@ class LearnedMotion:
     is_proved = False
 
     def __init__(self, space: StateSpace, law: Law, data: Transitions, sigmas: float, leak: float) -> None:
-        self.leak = leak
+        self.space, self.leak = space, leak
         self.grid, self.actions, self.sigmas = space.grid, data.actions, sigmas
         self.n_actions, self.is_disturbed = len(data.actions), bool(data.actions.disturbances)
         self.among_samples = data.drawn_from is not None  # we drew them ourselves, all over the ranges
@@ -103,29 +103,37 @@ class LearnedMotion:
         sure = [node for node in noises if node.samples >= FEWEST_FOR_A_GRAIN] or noises
         grains = np.array([[each.grain for each in node.marginals] for node in sure])
         reach = np.mean([[np.ptp(each.reach()) for each in node.marginals] for node in noises], axis=0)
-        errors, slopes = [], []
+        errors, slopes, drives = [], [], np.array([a.values is None and not a.clips for a in self.grid.axes])
         for law in (each.law for each in self.mixtures):
-            z, d = law.noise.z[thinned(len(law.noise.z), 100)], len(reach)
+            z, d = law.noise.z[thinned(len(law.noise.z), 300)], len(reach)
             steps = np.eye(z.shape[1])[:d] * 1e-5 * (self.grid.hi - self.grid.lo)[:, None]
             forecast = law.forecast(z, self.sigmas)
             moved = np.array([[trend(z + step) - trend(z) for step in steps] for trend in law.trends])
-            slopes.append(np.quantile(np.abs(moved), 0.6, axis=2) / steps.max(1))
+            slopes.append(np.moveaxis(moved, 2, 0) / steps.max(1))
+            drives &= np.isinf(law.limits).all(0) & np.array_equal(*self.actions.input_spans)
             errors.append(np.median(forecast.hi - forecast.lo, axis=0) / 2)
         sampling = MEDIAN_ERRORS * np.median(np.sqrt([[node.unseen] for node in sure]) * grains, axis=0)
         corners = [2 ** sum(count > 1 for count in each.law.noise.nodes.counts) for each in self.mixtures]
         branches = np.mean([own + bool(each.jumps) for own, each in zip(corners, self.mixtures)])
         # A node's draws reach beyond the places that lead to it.
         fits, disturbances = len({each.part.action for each in self.mixtures}), self.actions.disturbances
+        dependent = sorted({axis for node in noises for axis in node.dependent})
+        drives[dependent], grain = False, np.quantile(grains, 0.1, axis=0)
+        is_smooth = [
+            axis.values is None and not any(any(_splits(each.law.trends[index])) for each in self.mixtures)
+            for index, axis in enumerate(self.grid.axes)
+        ]
         return Scales(
-            np.quantile(grains, 0.1, axis=0),
+            grain,
             reach,
             np.hypot(np.mean(errors, axis=0), sampling),
-            np.mean(slopes, axis=0),
+            np.mean([np.quantile(np.abs(each), 0.6, axis=0) for each in slopes], axis=0),
             branches * np.prod([len(slabs_of(each, len(disturbances))[0]) for each in disturbances]),
             fits * branches * (1 + (max(corners) > 1)),
-            sorted({axis for node in noises for axis in node.dependent}),
+            dependent,
             usual_grain=np.quantile(grains, 0.75, axis=0),
             shares_draws=max(corners) == 1,
+            driven=driven_spread(np.concatenate(slopes), grain, drives) * is_smooth,
         )
 
     def supported(self) -> Bools:
@@ -146,6 +154,11 @@ class LearnedMotion:
             for boxes, actions in self._boxes(mixture.part, own):
                 if (known := self._known(mixture, boxes)).any():
                     (place, inputs), slabs, rows = boxes.steps, boxes.slabs, self._rows(mixture, boxes)
+                    if boxes.sources.roughness is None and sources[0].roughness is not None:
+                        first = first_image(
+                            rows.image, np.asarray(self.scales.driven), sources[0], self.space, self.cuts
+                        )
+                        rows = replace(rows, image=first)
                     places.append(place[known])
                     taken.append(actions[inputs[known]])
                     blocks.append(rows if known.all() else rows.take(known.repeat(slabs)))
@@ -190,7 +203,7 @@ class LearnedMotion:
     def _rows(self, mixture: Mixture, boxes: Boxes) -> _Rows:
         law, noise, lengths = mixture.law, mixture.law.noise, self.grid.hi - self.grid.lo
         widths = np.array([np.median(hi - lo) for lo, hi in boxes.sources.spans])
-        smooth = np.maximum(self.scales.grain, 1.5 * widths)
+        smooth = np.maximum(self.scales.grain + self.scales.driven, 1.5 * widths)
         image, least, greatest = boxes.image(law.trend, smooth)
 
         # The axes' errors are independent, but a model adds them up: by root d too much for a value that
@@ -228,6 +241,8 @@ class LearnedMotion:
         jumps = np.zeros((len(image), 0))
         if mixture.jumps:
             rate = mixture.jumps.rate
+            if boxes.sources.roughness is not None:
+                rate = rate.averaged(np.pad(self.scales.grain, (0, noise.z.shape[1] - len(lengths))))
             jumps = np.c_[-most(rate.below), most(rate.above), most([rate.best])]
         bias: Floats = jumps[:, :0]
         coordinates = Image.around(bias)
@@ -249,7 +264,8 @@ class LearnedMotion:
             for index in varying:
                 count, first, last = lattice.counts[index], lattice.lo[index], lattice.hi[index]
                 own = rows.coordinates[:, index].rescaled(first, (last - first) / (count - 1))
-                hats = chances(Table.even(1.0), own, Ruler.even(0, count, 1.0))
+                hats = hat_rows(own.clipped(-own.spread, count - 1 + own.spread))
+                hats = hats.leading_to(hats.target.clip(0, count - 1))
                 before = (hats := hats.take(step)).row
                 step, node, bounds = (
                     step[before],
@@ -283,7 +299,8 @@ class LearnedMotion:
         several nodes, whose errors are independent; and over several axes, as for the trend."""
         grains, d = np.array([each.grain for each in noise.marginals]), len(self.grid.axes)
         per_length = (np.array(lattice.counts[:d]) - 1) / (lattice.hi - lattice.lo)[:d].clip(1e-300)
-        hats = 1 + TUNING.node_spread * (grains * per_length) ** 2
+        # Even without noise, a run meets the nodes through hats of their own width.
+        hats = 1 + (per_length > 0) + TUNING.node_spread * (grains * per_length) ** 2
         return float((hats.prod() * self._noisy_axes) ** -0.5)
 
     @cached_property
@@ -291,8 +308,8 @@ class LearnedMotion:
         return max(int(np.sum(self.scales.reach > 1e3 * self.mixtures[0].tiny)), 1)
 
     def _leaf(self, mixture: Mixture, noise: SampledNoise, rows: _Rows, share: float = 1.0) -> LearnedLeaf:
-        leak = (rows.leak + noise.unseen).clip(max=1)
         noise = noise if share == 1 else noise.with_error(share)
+        leak = (rows.leak + noise.unseen).clip(max=1)
         shared = MEDIAN_ERRORS * np.sqrt(noise.unseen) * np.array([each.grain for each in noise.marginals])
         errors = np.where(rows.errors > 0, np.hypot(rows.errors, shared) - shared, 0)
         image = rows.image.widened(errors[:, 0], errors[:, 1]).clipped(-rows.hull[:, 0], rows.hull[:, 1])

@@ -20,6 +20,7 @@ MOST_SORTED, MOST_TESTED = 100_000, 30_000
 # Axes count as dependent if chance alone would show so much once in this many times. What goes unseen then
 # moves an expectation by less than its margin for sampling error.
 FALSE_DEPENDENCE = 1e-3
+FEWEST_IN_A_TAIL = 25  # samples; gaps among fewer are chance, and the leak allows for as many
 
 
 def knots_for(values: Floats, count: int, tiny: float) -> Floats:
@@ -90,15 +91,16 @@ class SampledNoise:
         for knots, column, tiny in zip(self.knots, self.cloud.T, self.tiny):
             levels = np.bincount(np.searchsorted(knots, column), self.weights, len(knots)).cumsum()
             levels = levels / levels[-1]
-            found.append(
-                Table(knots, levels[None], max(_grain(knots, levels, self.samples), tiny), self.unseen)
-            )
+            grain = max(_grain(knots, levels, self.samples), tiny)
+            share = _smooth_share(knots, levels, grain, self.samples)
+            found.append(Table(knots, levels[None], grain, self.unseen, smooth_share=share))
         return found
 
     def with_error(self, share: float) -> "SampledNoise":
         """With that share of the variance of its sampling error."""
         found = replace(self, unseen=share * self.unseen)
         vars(found)["marginals"] = [replace(each, unseen=found.unseen) for each in self.marginals]
+        vars(found).update({"_joint": self._joint, "coupling": self.coupling} if self.dependent else {})
         return found
 
     @cached_property
@@ -134,7 +136,7 @@ class SampledNoise:
         levels = np.round(mass / mass[:, -1:], 9)
         grain = _grain(knots[axis], levels[np.bincount(which).argmax()], 0)
         grain = float(np.clip(grain, self.tiny[axis], self.marginals[axis].grain))
-        return Table(knots[axis], levels, grain, self.unseen, which)
+        return Table(knots[axis], levels, grain, self.unseen, which, self.marginals[axis].smooth_share)
 
     @cached_property
     def _joint(self) -> tuple[dict[int, Floats], Floats]:
@@ -158,3 +160,15 @@ def _grain(knots: Floats, levels: Floats, samples: float) -> float:
     starts = np.linspace(1e-9, 1 - share - 1e-9, 60)
     narrowest = (np.interp(starts + share, levels, knots) - np.interp(starts, levels, knots)).min()
     return float(narrowest / (2 * ndtri(0.5 + share / 2)) * 1.05)  # the least of many falls short
+
+
+def _smooth_share(knots: Floats, levels: Floats, grain: float, samples: float) -> float:
+    """The most, over the steps V that a grain has smoothed, of sd V(e) against what the band allows V. It is
+    0.74 for a Gaussian, and 1 where a gap parts the samples."""
+    tail = min(FEWEST_IN_A_TAIL / samples, 0.25)
+    places = np.interp(np.linspace(tail, 1 - tail, 15), levels, knots)
+    places = np.r_[places, np.linspace(places[0], places[-1], 15)]
+    values, mass = ndtr(((knots[1:] + knots[:-1]) / 2 - places[:, None]) / grain), np.diff(levels)
+    deviation = np.sqrt((values - (values @ mass)[:, None]) ** 2 @ mass)
+    band = np.diff(values) @ np.sqrt(levels * (1 - levels))[1:-1]
+    return float(min((deviation / band).max(), 1)) if band.all() else 1.0

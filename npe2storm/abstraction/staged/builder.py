@@ -1,6 +1,6 @@
 """The layers of a step, each of whose rows decides one thing.
 
-1. A fork chooses the disturbances, or a part of a mixture.
+1. A fork chooses the piece of a cell in which the run starts, the disturbances, or a part of a mixture.
 2. The *move* takes one axis at a time. On an axis whose landing states are wide against the noise, it goes to
    one of those directly. On any other it goes to the *aims* around the trend, with hat weights.
 3. The *draws* add the noise to each aim in turn. They serve every box and action that aims there.
@@ -21,30 +21,47 @@ from npe2storm.abstraction.rows import Rows
 from npe2storm.abstraction.staged.motion import Fork, Leaf, Motion, Sources
 from npe2storm.abstraction.staged.rulers import Rulers
 from npe2storm.abstraction.staged.stages import Nodes, Outcome, Plan, Site
-from npe2storm.arrays import Ints
+from npe2storm.arrays import Bools, Ints
+from npe2storm.runtime.progress import track
 
 
 def build_layers(
     states: ModelStates, motion: Motion, sources: Sequence[Sources], flat: bool, most: int
 ) -> Layers:
-    """Places that are none of the `sources` lead to `unknown`. With `flat`, no axis gets aims."""
-    site = Site(Rulers(states, list(motion.cuts)), flat, motion.n_actions > 1, most)
+    """Places that are none of the `sources` lead to `unknown`. A cell may come in pieces, which are numbered
+    in further rounds of all places; the first holds its centre. With `flat`, no axis gets aims."""
+    site = Site(Rulers(states, list(motion.cuts), motion.scales.driven), flat, motion.n_actions > 1, most)
     builder, steps = _Builder(states, site), motion.steps(sources)
     laws = [_planned(each.law, site) for each in steps]
-    builder.begin(max(map(_depth, laws), default=1))
+    builder.begin(max(map(_depth, laws), default=1), sum(map(_leaves, laws)))
     has_row = np.ones((states.count, motion.n_actions), bool)
     has_row[states.beyond, 1:] = False
-    row = np.full(has_row.shape, len(states.beyond) - 1)
+    pieces = 1 + max(each.places.max() for each in sources) // states.count
+    row = np.full((*has_row.shape, pieces), builder.unknown)
     for each, law in zip(steps, laws):
-        row[each.place, each.action] = builder.emit(law, 0) + np.arange(len(each.place))
-    first, *later = (Rows.joined(blocks) for blocks in builder.blocks)
-    rows = [first.take(row[has_row]), *later]
+        piece, place = np.divmod(each.place, states.count)
+        row[place, each.action, piece] = builder.emit(law, 0) + np.arange(len(place))
+    list(builder.progress)  # a leaf behind a fork has fewer stages
+    is_cell, is_known = np.arange(states.count)[:, None] < states.space.n_cells, row > builder.unknown
+    tried, rows = np.where(is_cell, is_known.all(2), is_known[..., 0]), list(map(Rows.joined, builder.blocks))
+    row[~tried] = builder.unknown
+    if pieces == 1:
+        rows[0] = rows[0].take(row[has_row, 0])
+    else:
+        rows.insert(0, _any_piece(row[has_row], (is_cell & tried)[has_row]))
     for depth in range(len(rows) - 1, 0, -1):  # a layer that decides nothing, as for a mode that stays
         if (rows[depth].lengths == 1).all():
             rows[depth - 1 : depth + 1] = [
                 rows[depth - 1].leading_to(rows[depth].target[rows[depth - 1].target])
             ]
-    return Layers(states, has_row, row >= len(states.beyond), tuple(rows), motion.is_disturbed, builder.leak)
+    return Layers(states, has_row, tried, tuple(rows), motion.is_disturbed, builder.leak)
+
+
+def _any_piece(target: Ints, is_split: Bools) -> Rows:
+    """From (rows, pieces). An estimate takes the first."""
+    row, piece = np.nonzero(is_split[:, None] | (np.arange(target.shape[1]) == 0))
+    bounds = 1.0 * ~is_split[row], np.ones(len(row)), 1.0 * (piece == 0)
+    return Rows.gathered(len(target), row, target[row, piece].astype(np.int32), *bounds)
 
 
 def _planned(law: Leaf | Fork | None, site: Site) -> Any:
@@ -62,6 +79,10 @@ def _depth(law: Any) -> int:
     return len(law.moves) + len(law.draws) if law else 0
 
 
+def _leaves(law: Any) -> int:
+    return sum(_leaves(each.onward) for each in law.branches) if isinstance(law, Fork) else bool(law)
+
+
 class _Builder:
     """Every layer opens with a row for each state beyond the cells, which hands it on to the next."""
 
@@ -70,13 +91,14 @@ class _Builder:
         self.blocks: list[list[Rows]] = []
         self.leak = 1.0  # the least of any step
 
-    def begin(self, depth: int) -> None:
-        self.depth = depth
+    def begin(self, depth: int, leaves: int) -> None:
+        self.depth, self.progress = depth, iter(track(range(leaves * depth), "Building"))
         self.blocks = [[Rows.sure(self._beyond(np.arange(self.unknown + 1), at))] for at in range(depth)]
+        self.filled = [self.unknown + 1] * depth
 
     def emit(self, law: Any, depth: int) -> int:
         """The number of its first row in that layer."""
-        first = self._next(depth)
+        first = self.filled[depth]
         if isinstance(law, Plan):
             self._leaf(law, depth)
         elif law:
@@ -94,6 +116,7 @@ class _Builder:
         self.leak = float(plan.leak.min(initial=self.leak))
         for done, depth in enumerate(range(first, self.depth)):
             rows, nodes, leak = (stages[done] if done < len(stages) else _waiting)(nodes)
+            next(self.progress)
             target, nodes = self._numbered(nodes, depth, is_shared=done >= len(plan.moves) - 1)
             rows, leak = replace(rows, target=target), leak + (0 if done else plan.leak) + np.zeros(len(rows))
             if leak.any():
@@ -118,17 +141,15 @@ class _Builder:
             digits = [each - each.min() for each in (*nodes.slots.values(), *nodes.pending.values())]
             first, number = _distinct(np.ravel_multi_index(digits, [each.max() + 1 for each in digits]))
             nodes = nodes.take(first)
-        target[going] = self._next(depth + 1) + number
+        target[going] = self.filled[depth + 1] + number
         return target, nodes
 
     def _beyond(self, which: Ints, depth: int) -> Ints:
         return (self.states.beyond[which] if depth == self.depth - 1 else which).astype(np.int32)
 
-    def _next(self, depth: int) -> int:
-        return sum(map(len, self.blocks[depth]))
-
     def _add(self, rows: Rows, depth: int) -> None:
         self.site.room -= len(rows.target)
+        self.filled[depth] += len(rows)
         self.blocks[depth].append(replace(rows, target=rows.target.astype(np.int32)))
 
 

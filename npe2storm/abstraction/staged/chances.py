@@ -9,9 +9,12 @@ and each entry is widened by a share of its correction.
 
 **Sampling error.** With u = c^2/n, F is known to within sqrt(u F (1 - F)), and an entry's width is what that
 changes by across it. So the widths on either side of any threshold add up to its error, however many entries
-there are. Those between two edges of labels add up to at least the error of their whole mass.
+there are. Only at the edge of a label does a value function jump as a threshold does. Elsewhere noise has
+smoothed it, and the errors at neighbouring lines partly cancel, so a share of the band is enough. The widths
+between two edges still add up to at least the error of their whole mass.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +27,7 @@ from npe2storm.arrays import Floats, Ints
 from npe2storm.imdp import spans
 
 ENTRIES_AT_ONCE = 1 << 15  # whose temporaries stay in the processor's cache
-MOST_PROBES = 9
+MOST_PIECES = 8  # of an image, between its probes
 DUST = 1e-13  # what rounding leaves of no chance
 
 
@@ -37,13 +40,6 @@ class Ruler:
     segment: Ints  # ascending; it changes at each edge of a label
     blur: Floats  # per line, the variance that is to be taken out there
 
-    @classmethod
-    def even(cls, first: int, count: int, width: float) -> "Ruler":
-        """Around the multiples of `width`, from the `first` on."""
-        lines = (first - 0.5 + np.arange(count + 1)) * width
-        lines[[0, -1]] = -np.inf, np.inf
-        return cls(lines, np.arange(count), np.zeros(count, int), np.zeros(count + 1))
-
 
 def chances(noise: Marginal, image: Image, ruler: Ruler, doubt: float = 0.0) -> Rows:
     """Their targets are the ruler's intervals. `doubt` is the share of the sharpening that may be wrong."""
@@ -51,20 +47,19 @@ def chances(noise: Marginal, image: Image, ruler: Ruler, doubt: float = 0.0) -> 
     first = np.searchsorted(ruler.lines, image.lo - image.spread + least, "right") - 1
     counts = np.searchsorted(ruler.lines, image.hi + image.spread + greatest, "right") - first
     start = np.r_[0, np.cumsum(counts)]
-    found = np.empty((3, start[-1]))
-    order = np.argsort(counts.astype(np.uint16 if counts.max(initial=0) < 1 << 16 else int), kind="stable")
-    done = 0
-    while done < len(order):  # rows of about one length at a time
-        longest = counts[order[min(done + ENTRIES_AT_ONCE // counts[order[done]], len(order) - 1)]]
-        rows = order[done : (done := done + max(ENTRIES_AT_ONCE // longest, 1))]
-        along = np.arange(counts[rows[-1]] + 1)
-        lines = first[rows, None] + np.minimum(along, counts[rows, None])
-        is_real = along[:-1] < counts[rows, None]
-        entries = (start[rows, None] + along[:-1])[is_real]
-        for column, bounds in zip(found, _Block(noise, ruler, rows, lines, doubt).bounds(image[rows, None])):
+    target, found = spans(first, np.arange(len(counts)), counts), np.empty((3, start[-1]))
+    # An image is probed as closely as the noise smooths over, or as the narrowest interval needs.
+    narrowest = np.minimum.reduceat(np.diff(ruler.lines)[target], start[:-1]) if len(counts) else counts
+    spacing = np.maximum(TUNING.probe_spacing * noise.grain, narrowest / 2)
+    pieces = np.ceil((image.hi - image.lo) / spacing).clip(image.hi > image.lo, MOST_PIECES).astype(int)
+    for rows in _alike(pieces, counts):
+        along = np.arange(counts[rows].max() + 1)[:, None]
+        block = _Block(noise, ruler, rows, first[rows] + np.minimum(along, counts[rows]), doubt)
+        is_real = along[:-1] < counts[rows]
+        entries = (start[rows] + along[:-1])[is_real]
+        for column, bounds in zip(found, block.bounds(image[rows], pieces[rows])):
             column[entries] = bounds[is_real]
     kept = found[1] > DUST
-    target = spans(first, np.arange(len(counts)), counts)
     lengths = np.add.reduceat(kept, start[:-1], dtype=int) if len(counts) else counts
     lower, upper, chance = found[:, kept]
     alone = np.repeat(lengths == 1, lengths)
@@ -72,73 +67,77 @@ def chances(noise: Marginal, image: Image, ruler: Ruler, doubt: float = 0.0) -> 
     return Rows(lengths, target[kept], lower, upper, chance)
 
 
+def _alike(pieces: Ints, counts: Ints) -> Iterator[Ints]:
+    """Blocks of rows with about as many probes and intervals."""
+    key = pieces * (counts.max(initial=0) + 1) + counts
+    order = np.argsort(key.astype(np.min_scalar_type(key.max(initial=0))), kind="stable")
+    while len(order):
+        some = order[: ENTRIES_AT_ONCE // counts[order[0]] + 1]
+        padded = np.maximum.accumulate(counts[some]) * (pieces[some] + 1) * np.arange(len(some))
+        rows, order = np.split(order, [np.searchsorted(padded, ENTRIES_AT_ONCE)])
+        yield rows
+
+
 class _Block:
-    """Some rows, with the indices of the `lines` around their intervals."""
+    """Some rows, with the indices of the `lines` around their intervals. Arrays are (lines or intervals,
+    probes, rows)."""
 
     def __init__(self, noise: Marginal, ruler: Ruler, rows: Ints, lines: Ints, doubt: float) -> None:
-        self.noise, self.rows, self.doubt, self.lines = noise, rows, doubt, ruler.lines[lines]
-        self.narrowest = np.diff(ruler.lines)[lines[:, :-1].clip(max=len(ruler.slot) - 1)].min()
+        self.noise, self.rows, self.doubt, self.lines = noise, rows, doubt, ruler.lines[lines[:, None]]
         # Three points with the weights 1, 4 and 1 have that variance, and a Gaussian's fourth moment.
-        self.blur = np.sqrt(3 * ruler.blur[lines]) if ruler.blur[lines].any() else None
-        segment = ruler.segment.take(lines[:, :-1], mode="clip")
-        segment -= segment[:, :1]
-        self.group = segment + (segment.max() + 1) * np.arange(len(rows))[:, None]
+        self.blur = np.sqrt(3 * ruler.blur)[lines[:, None]]
+        segment = ruler.segment.take(lines[:-1, None], mode="clip")
+        self.segment = segment - segment[0]
 
-    def bounds(self, image: Image) -> tuple[Floats, ...]:
-        """The image is probed as closely as the noise smooths over, and where that would take too many
-        probes, intervals grow and shrink by what lies between them."""
-        extent, smooth = image.hi - image.lo, TUNING.probe_spacing * self.noise.grain
-        spread = image.spread if image.spread.any() else None
-        if not extent.any():
-            return self._at(image.nominal, spread)
-        chance = self._masses(image.nominal, image.usual if image.usual.any() else None)[0]
-        count = int(np.clip(np.ceil(extent.max() / max(smooth, self.narrowest / 2)) + 1, 2, MOST_PROBES))
-        grow = (extent - (count - 1) * smooth).clip(0) / (2 * count)
-        lower, upper = chance.copy(), chance.copy()
-        for share in np.linspace(0, 1, count):
-            low, high, _ = self._at(image.lo + grow + share * (extent - 2 * grow), spread, grow)
-            np.minimum(lower, low, out=lower)
-            np.maximum(upper, high, out=upper)
-        return lower, upper, chance
+    def bounds(self, image: Image, pieces: Ints) -> tuple[Floats, ...]:
+        """Between probes that lie far apart, an interval may lose all that crosses one of its ends."""
+        piece = (image.hi - image.lo) / pieces.clip(1)
+        centres = image.lo + piece * np.minimum(np.arange(pieces.max() + 1)[:, None], pieces)
+        chance, levels, width = self._masses(centres, image.spread)
+        width = width + self._sampling(levels) if self.noise.unseen else width
+        lower, upper = (chance - width).min(1), (chance + width).max(1)
+        far = ((piece / (TUNING.probe_spacing * self.noise.grain) - 1) / 3).clip(0, 1)
+        if far.any():
+            crossing, width = far * (levels[:, :-1] - levels[:, 1:]), np.maximum(width[:, :-1], width[:, 1:])
+            before, after, enters, leaves = chance[:, :-1], chance[:, 1:], crossing[:-1], crossing[1:]
+            lower = np.minimum(lower, (np.minimum(before - leaves, after - enters) - width).min(1))
+            upper = np.maximum(upper, (np.maximum(before + enters, after + leaves) + width).max(1))
+        if pieces.any():
+            chance = self._masses(image.nominal[None], image.usual)[0]
+        chance = chance[:, 0]
+        return np.minimum(lower, chance).clip(0, 1), np.maximum(upper, chance).clip(0, 1), chance
 
-    def _at(self, centre: Floats, spread: Floats | None, grow: Floats | None = None) -> tuple[Floats, ...]:
-        chance, levels, width = self._masses(centre, spread)
-        least = greatest = chance
-        if grow is not None and grow.any():
-            early, late = (self._masses(centre + side * grow, spread)[1] for side in (-1, 1))
-            least, greatest = late[:, 1:] - early[:, :-1], early[:, 1:] - late[:, :-1]
-            if self.noise.unseen:
-                width = width + np.maximum(self._sampling(early), self._sampling(late))
-        elif self.noise.unseen:
-            width = width + self._sampling(levels)
-        return (least - width).clip(0, 1), (greatest + width).clip(0, 1), chance
-
-    def _masses(self, centre: Floats, spread: Floats | None) -> tuple[Floats, Floats, Floats | float]:
+    def _masses(self, centres: Floats, spread: Floats) -> tuple[Floats, Floats, Floats]:
         """Each interval's, the distribution function at the lines, and what sharpening leaves in doubt."""
-        x = self.lines - centre
-        plain = self.noise.cdf(x, self.rows, spread)
-        if self.blur is None:
-            return np.diff(plain).clip(0), plain, 0.0
-        is_near = (np.c_[plain[:, 1:], plain[:, -1:]] > 0) & (np.c_[plain[:, :1], plain[:, :-1]] < 1)
-        at = np.flatnonzero(is_near & (self.blur > 0))
-        row, levels, own = at // x.shape[1], plain.copy(), plain.take(at)
-        x, blur, rows = x.take(at)[:, None], self.blur.take(at)[:, None], self.rows.take(row)
-        spread = None if spread is None else spread.take(row, 0)
-        beside = sum(self.noise.cdf(x + side * blur, rows, spread)[:, 0] for side in (-1, 1))
+        x = self.lines - centres
+        plain = np.zeros(x.shape)  # the outer lines lie beyond the noise's reach
+        plain[1:-1], plain[-1] = self.noise.cdf(x[1:-1], self.rows, spread), 1
+        before, is_near = np.diff(plain, axis=0), np.broadcast_to(self.blur > 0, x.shape).copy()
+        is_near[:-1] &= plain[1:] > 0
+        is_near[1:] &= plain[:-1] < 1
+        if not len(at := np.flatnonzero(is_near)):
+            return before.clip(0), plain, np.zeros(before.shape)
+        row, levels, own = at % len(self.rows), plain.copy(), plain.take(at)
+        x, blur = x.take(at), np.broadcast_to(self.blur, x.shape).ravel().take(at)
+        beside = self.noise.cdf(np.array([x - blur, x + blur]), self.rows.take(row), spread.take(row)).sum(0)
         probits = [ndtri(each.clip(DUST, 1 - DUST)) for each in (own, (4 * own + beside) / 6)]
         levels.put(at, np.where((own > 0) & (own < 1), ndtr(2 * probits[0] - probits[1]), own))
-        chance, before = np.diff(levels := np.maximum.accumulate(levels, axis=1)), np.diff(plain)
+        chance = np.diff(levels := np.maximum.accumulate(levels), axis=0)
         # The next term of the expansion is the correction's square.
         change = np.abs(chance - before)
         width = change * (self.doubt + TUNING.second_order * change / before.clip(DUST)).clip(max=1)
         # At an edge of the noise, some of the blur lies where there is nothing to take it out of.
         left = np.zeros(plain.shape)
         left.put(at, (np.abs((8 * own - beside) / 6 - 0.5) - 0.5).clip(0))
-        return chance, levels, width + left[:, 1:] + left[:, :-1]
+        return chance, levels, width + left[1:] + left[:-1]
 
     def _sampling(self, levels: Floats) -> Floats:
-        error, chance = np.sqrt(levels * (1 - levels)), np.diff(levels).clip(0)
-        width = np.maximum(np.diff(np.where(levels < 0.5, error, 1 - error)), TUNING.least_width * chance)
-        mass, had = (np.bincount(self.group.ravel(), each.ravel()) for each in (chance, width))
-        lacking = (np.sqrt(mass * (1 - mass).clip(0)) - had).clip(0) / mass.clip(DUST)
-        return np.sqrt(self.noise.unseen) * (width + lacking.take(self.group) * chance)
+        error, chance = np.sqrt(levels * (1 - levels)), np.diff(levels, axis=0).clip(0)
+        band = np.diff(np.where(levels < 0.5, error, 1 - error), axis=0)
+        width = np.maximum(self.noise.smooth_share * band, TUNING.least_width * chance)
+        if self.segment.any():
+            group = self.segment * chance[0].size + np.arange(chance[0].size).reshape(chance.shape[1:])
+            mass, had = (np.bincount(group.ravel(), each.ravel()) for each in (chance, width))
+            lacking = (np.sqrt(mass * (1 - mass).clip(0)) - had).clip(0) / mass.clip(DUST)
+            width += lacking.take(group) * chance
+        return np.sqrt(self.noise.unseen) * width

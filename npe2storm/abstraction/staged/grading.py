@@ -76,6 +76,7 @@ class Graded:
     stages: int
     loss: float  # the width that the landing states are foreseen to add to each bound
     other: float  # and that which sampling errors and the cells' size do
+    slant: float = 0.0  # the part of that which comes of taking a cell's slanted image as a box
 
 
 class Grader:
@@ -84,7 +85,7 @@ class Grader:
     def __init__(self, space: StateSpace, motion: Motion, flat: bool, within_cells: bool) -> None:
         self.space, self.motion, self.flat, self.scales, self.scale = space, motion, flat, motion.scales, 1.0
         self.axes, self.lengths = space.grid.axes, space.grid.hi - space.grid.lo
-        self.fixed = []
+        self.driven, self.fixed = self.scales.driven + 0 * self.lengths, []
         for index, (axis, changes, cuts) in enumerate(zip(self.axes, label_changes(space), motion.cuts)):
             jumps = [
                 cut for each in space.rewards.values() for jump in each.jumps for cut in jump.cuts(index)
@@ -104,6 +105,8 @@ class Grader:
         cells = self.lengths / self.space.grid.shape * [axis.most_values > 1 for axis in self.axes]
         steps = max(slopes.steps, 1.0) if slopes else 1.0
         other = float(mean @ (self.scales.error + cells / 2 / steps))
+        extents = self.scales.slopes * cells
+        slant = float(mean @ (extents.sum(1) - extents.max(1)) / 2 / steps)
 
         def at(rate: float) -> Graded:
             axes, loss = [], 0.0
@@ -131,7 +134,7 @@ class Grader:
             is_too_fine = not fits(tried) or is_enough(tried)
             chosen = tried if fits(tried) and (is_too_fine or not is_enough(chosen)) else chosen
             cheap, dear = (middle, dear) if is_too_fine else (cheap, middle)
-        return chosen
+        return replace(chosen, slant=slant)
 
     def _choices(self, index: int, slopes: Slopes | None) -> tuple[Floats, Floats]:
         """The ends of an axis's pieces, and the slope on each."""
@@ -148,11 +151,18 @@ class Grader:
     def _loss(self, index: int, width: Floats) -> Floats:
         axis, grain = self.axes[index], self.scales.grain[index]
         width = width if axis.values is None else (width - np.diff(axis.values).min()).clip(0)
-        rough = np.ones(len(width)) if self.motion.is_proved else roughness(width / grain)
+        rough = self._roughness(index, width)
+        if self.driven[index]:
+            return rough * width / 2
         # Sharpening moves the noise by about its variance over a grain, and aims add as much again.
         return rough * width / 2 + (1 - rough) * TUNING.doubt_with_choice * width**2 / (4 * grain)
 
-    def foreseen(self, grid: Grid, loss: float, other: float) -> Graded:
+    def _roughness(self, index: int, width: Floats) -> Floats:
+        if driven := self.driven[index]:  # nothing sharpens it, so its tilt and its blur count in full
+            return (width / driven / 2).clip(max=1)
+        return np.ones(len(width)) if self.motion.is_proved else roughness(width / self.scales.grain[index])
+
+    def foreseen(self, grid: Grid, loss: float, other: float, cells: Grid | None = None) -> Graded:
         scales, counts = self.scales, np.array(grid.shape, float)
         is_spread = np.array([axis.most_values > 1 for axis in grid.axes])
         grain = scales.grain if scales.usual_grain is None else scales.usual_grain
@@ -173,14 +183,14 @@ class Grader:
             rows = sources.prod() * self.motion.n_actions * scales.branches
             return rows * (1 + (entries.prod() if self.flat else entries.cumprod().sum()))
 
-        total, from_cells = moves(counts), moves(np.array(self.space.grid.shape, float))
+        total, from_cells = moves(counts), moves(np.array((cells or self.space.grid).shape, float))
         nodes = np.where(is_aimed, self.lengths / np.where(is_aimed, spacing, 1) + 2, counts)
         for index in np.flatnonzero(is_aimed):
             total += (draws := scales.noises * nodes.prod() * near[index])
             from_cells += self.scale * draws * (not scales.shares_draws)
             nodes[index] = nodes[index] * near[index] if index in scales.dependent else counts[index]
         stages = 1 if self.flat else int(is_spread.sum() + is_aimed.sum() + (scales.branches > 1))
-        rough = None if self.motion.is_proved else tuple(map(roughness, map(np.divide, widths, scales.grain)))
+        rough = None if self.motion.is_proved else tuple(map(self._roughness, range(len(widths)), widths))
         return Graded(
             ModelStates(self.space, grid, roughness=rough),
             self.scale * total,

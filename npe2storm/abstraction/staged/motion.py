@@ -107,11 +107,15 @@ class Marginal(Protocol):
     def unseen(self) -> float:
         """c^2 / n, for n samples and a confidence of c standard errors; 0 if it is known."""
 
+    @property
+    def smooth_share(self) -> float:
+        """Of the band around its distribution function, the share that a smooth value function needs."""
+
     def reach(self) -> Floats:
         """Its least and its greatest value, along the first axis."""
 
     def cdf(self, x: Floats, rows: Ints, spread: Floats | None = None) -> Floats:
-        """For (rows, points), with even noise of that half width added."""
+        """For (..., rows), with even noise of that half width added."""
 
 
 class Leaf(Protocol):
@@ -161,6 +165,7 @@ class Scales:
     usual_grain: Floats | None = None  # if noises differ, and `grain` is one of the finest
     shares_draws: bool = True  # whether the cells' rows have the same draws as the landing states'
     has_sets: bool = False  # whether a step draws sets of places, which a flat model would blur
+    driven: Floats | float = 0.0  # on an axis without noise, by how much the others' noise spreads a run
 
 
 class Motion(Protocol):

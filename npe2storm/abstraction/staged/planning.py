@@ -14,13 +14,16 @@ from npe2storm.abstraction.staged.builder import build_layers
 from npe2storm.abstraction.staged.grading import Graded, Grader, Slopes
 from npe2storm.abstraction.staged.limits import MOST_BUILT, most_built, too_large
 from npe2storm.abstraction.staged.motion import Motion, Sources
+from npe2storm.abstraction.staged.tuning import TUNING
 from npe2storm.abstraction.step import Step
 from npe2storm.abstraction.tracking import TooLarge
-from npe2storm.arrays import Floats
+from npe2storm.arrays import Floats, Ints
 from npe2storm.engines.recursion import Seen
 from npe2storm.pctl.course import Course
 from npe2storm.pctl.syntax import Operator, horizon, subformulas
 from npe2storm.pctl.task import Solution
+from npe2storm.runtime.progress import track
+from npe2storm.space.grid import Grid
 from npe2storm.space.states import StateSpace
 
 # By default a model has at most so many transitions, and so many times the steps that Storm takes on it.
@@ -30,7 +33,7 @@ FEWEST = 200_000  # however long the horizon
 UNBOUNDED_STEPS = 40  # that a run without a horizon is taken to last
 PILOTS = 0.005, 0.02, 0.08  # their shares of the budget
 SMALL_PILOT = 30_000  # transitions that cost next to nothing
-PILOT_GROWTH = 2.5
+PILOT_GROWTH = 2.5  # the least from one to the next
 SMALL_SCALE = 4.0  # what a small pilot has beyond so many times its foreseen size does not grow with it
 PILOT_SWEEPS = 24
 MOST_FUNCTIONS = 6  # of a recursion, that are held against the samples
@@ -74,8 +77,10 @@ class Planner:
             least = max(SMALL_PILOT, min(PILOT_GROWTH * built, room(graded) / 4))
             return graded.transitions <= max(share * room(graded), least * (share < 1))
 
-        for share in PILOTS:
+        for share in track(PILOTS, "Planning"):
             pilot = self.grader.graded(slopes, partial(fits, share), price / share**1.5)
+            if share < PILOTS[-1] and built > share * room(pilot):  # the one before was already as large
+                continue
             slopes, layers = Slopes(pilot.states), self._built(pilot.states, with_starts=False)
             if not self.flat:
                 bare = pilot.transitions / self.grader.scale
@@ -98,20 +103,44 @@ class Planner:
         if not self.allowed.landing:
             size = round(self.grader.foreseen(self.space.grid, 0, 0).from_cells)
             states, self.loss = ModelStates(self.space, start=self.start), 0.0
-        return Layout(size, lambda *_: self._final(states), prunes, np.inf)  # it has its own limit
+        splits = self._splits(graded)
+        return Layout(size, lambda *_: self._final(states, splits), prunes, np.inf)  # it has its own limit
 
     def _budget(self, graded: Graded) -> float:
         usual = np.clip(CHECKED_WORK / max(self.steps * graded.stages, 1), FEWEST, BUDGET)
         return float(usual if self.allowed.budget is None else self.allowed.budget) / self.allowed.copies
 
-    def _final(self, states: ModelStates) -> Layers:
-        layers = self._built(states, with_starts=True)
+    def _splits(self, graded: Graded) -> bool:
+        """Whether pieces of cells gain more than a little, and at most double the model."""
+        if self.flat or self.motion.is_disturbed or graded.slant <= TUNING.enough * graded.other:
+            return False
+        size = self.grader.foreseen(graded.states.grid, 0, 0, self._pieces()[0]).from_cells
+        added = max(graded.transitions, 10 * SMALL_PILOT)
+        return size < min(graded.from_cells + added, self._budget(graded) - graded.transitions)
+
+    def _pieces(self) -> tuple[Grid, Ints, Ints]:
+        """Each cell cut in three along each continuous axis. With each piece's cell and number."""
+        axes, cell, piece = [], np.zeros((), int), np.zeros((), int)
+        for axis in self.space.grid.axes:
+            count = 3 if axis.values is None else 1
+            along = np.arange(count * axis.cells)
+            lines = np.interp(np.arange(len(along) + 1) / count, np.arange(axis.cells + 1), axis.lines)
+            axes.append(replace(axis, lines=lines))
+            cell = np.add.outer(cell * axis.cells, along // count)
+            piece = np.add.outer(piece * count, (along - 1) % count)
+        return Grid(tuple(axes)), cell.ravel(), piece.ravel()
+
+    def _final(self, states: ModelStates, splits: bool) -> Layers:
+        layers = self._built(states, with_starts=True, splits=splits)
         return layers.flattened() if self.flat else layers
 
-    def _built(self, states: ModelStates, with_starts: bool) -> Layers:
+    def _built(self, states: ModelStates, with_starts: bool, splits: bool = False) -> Layers:
         of = partial(Sources.of, is_closed=self.motion.is_proved)
         sources = [] if states.landing is None else [of(states.landing, states.arrivals, states.roughness)]
-        if with_starts:
+        if splits:
+            grid, cell, piece = self._pieces()
+            sources.append(of(grid, cell + states.count * piece))
+        elif with_starts:
             sources.append(of(self.space.grid, np.arange(self.space.n_cells)))
         if states.start is not None:
             sources.append(Sources(tuple((x[None], x[None]) for x in states.start), states.starts[-1:]))

@@ -21,10 +21,11 @@ def label_changes(space: StateSpace) -> list[Bools]:
 
 
 class Rulers:
-    """`cuts` are further lines across which a value function may jump."""
+    """`cuts` are further lines across which a value function may jump. No noise can be sharpened on an
+    axis that is `driven`."""
 
-    def __init__(self, states: ModelStates, cuts: list[Floats]) -> None:
-        self.states, self.cuts = states, cuts
+    def __init__(self, states: ModelStates, cuts: list[Floats], driven: Floats | float = 0.0) -> None:
+        self.states, self.cuts, self.driven = states, cuts, np.broadcast_to(driven, len(cuts))
 
     @cached_property
     def _edges(self) -> list[Bools]:
@@ -51,7 +52,7 @@ class Rulers:
         """For next states between the ends `reached`. `blur` is the variance that aims have added."""
         axis, edges = self.states.grid.axes[index], self._edges[index]
         variance: Floats = np.zeros(len(axis.lines))
-        if self.states.roughness is not None and axis.most_values > 1:
+        if self.states.roughness is not None and axis.most_values > 1 and not self.driven[index]:
             even = np.diff(axis.lines) * (1 - self.states.roughness[index])
             variance[1:-1] = even[1:] * even[:-1] / 6 * ~edges[1:-1]
         if axis.wraps:

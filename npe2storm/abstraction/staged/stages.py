@@ -115,5 +115,5 @@ def bend(noise: Any, spacing: float) -> float:
     density is smooth, but of first order at an edge."""
     least, greatest = noise.reach()
     x = np.linspace(least, greatest, 1000) + spacing / 2 * np.array([[-1], [0], [1]])
-    before, at, after = noise.cdf(x, np.zeros(3, int))
+    before, at, after = noise.cdf(x, np.zeros(x.shape[1], int))
     return float(np.abs(before + after - 2 * at).max() / 2 * spacing / (after - before).max())

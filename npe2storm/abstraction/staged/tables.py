@@ -20,10 +20,7 @@ class Table:
     grain: float
     unseen: float = 0.0
     which: Ints | None = None
-
-    @classmethod
-    def even(cls, width: float) -> "Table":
-        return cls(np.array([-width, width]) / 2, np.array([[0.0, 1.0]]), width)
+    smooth_share: float = 1.0
 
     def reach(self) -> Floats:
         first, last = (self.levels > 0).argmax(1) - 1, (self.levels >= 1).argmax(1)
@@ -31,30 +28,28 @@ class Table:
         return self.knots[np.array([first[own], last[own]])]
 
     def cdf(self, x: Floats, rows: Ints, spread: Floats | None = None) -> Floats:
-        if spread is not None and (is_wide := spread > NARROWEST * np.ptp(self.knots)).any():
-            # Beyond the knots it is exactly 0 or 1, so that rounding makes no entry.
-            is_below = x < self.knots[-1] + spread
-            found = 1.0 - is_below if is_wide.all() else self.cdf(x, rows)
-            at = np.flatnonzero(is_wide & is_below & (x > self.knots[0] - spread))
-            x, rows, width = x.take(at)[:, None], rows.take(row := at // x.shape[1]), spread.take(row, 0)
-            mean = (self._integral(x + width, rows) - self._integral(x - width, rows)) / (2 * width)
-            found.put(at, mean.clip(0, 1))
-            return found
-        if self.which is None:
-            return np.interp(x, self.knots, self.levels[0])
-        knot, part = self._located(x, rows)
-        return self.levels.take(knot) + self._slopes.take(knot) * part
+        if spread is None or not (is_wide := spread > NARROWEST * (self.knots[-1] - self.knots[0])).any():
+            knot, part = self._located(x, rows)
+            return self.levels.take(knot) + self._slopes.take(knot) * part
+        # Beyond the knots it is exactly 0 or 1, so that rounding makes no entry.
+        is_below = x < self.knots[-1] + spread
+        found = 1.0 - is_below if is_wide.all() else self.cdf(x, rows)
+        at = np.flatnonzero(is_wide & is_below & (x > self.knots[0] - spread))
+        x, rows, width = x.take(at), rows.take(row := at % len(rows)), spread.take(row)
+        mean = (self._integral(x + width, rows) - self._integral(x - width, rows)) / (2 * width)
+        found.put(at, mean.clip(0, 1))
+        return found
 
     def _integral(self, x: Floats, rows: Ints) -> Floats:
         at, part = self._located(x, rows)
         within = self._areas.take(at) + part * (self.levels.take(at) + self._slopes.take(at) * part / 2)
         return within + (x - self.knots[-1]).clip(0)
 
-    def _located(self, x: Floats, rows: Ints) -> tuple[Ints | int, Floats]:
+    def _located(self, x: Floats, rows: Ints) -> tuple[Ints, Floats]:
         """The knot before each point, flat, and the way from there."""
         x = x.clip(self.knots[0], self.knots[-1])
-        knot = 0 if len(self.knots) == 2 else self._before(x)
-        at = knot if self.which is None else knot + len(self.knots) * self.which.take(rows)[:, None]
+        knot = self._before(x)
+        at = knot if self.which is None else knot + len(self.knots) * self.which.take(rows)
         return at, x - self.knots.take(knot)
 
     def _before(self, x: Floats) -> Ints:

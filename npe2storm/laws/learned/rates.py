@@ -5,7 +5,8 @@ the rate is Wilson's interval for all samples. If not, each place relies on the 
 smaller one that contradicts that (Lepski's method).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 from scipy.special import bdtr, bdtrc
@@ -24,6 +25,24 @@ class Rate:
     below: list[Field]
     above: list[Field]
     is_even: bool
+    windows: list[Floats]  # along each coordinate of the `best`, the length of each bin's window
+
+    def averaged(self, spread: Floats) -> "Rate":
+        """For a run that has this deviation on each coordinate, over which the windows' errors partly cancel.
+        What a smaller window contradicts stands."""
+        view, best = self.best.view, self.best.table
+        shares = [
+            (1 + 12 * (spread[index] / lengths.clip(1e-100)) ** 2) ** -0.25
+            if np.ptp(lengths)
+            else np.ones(len(lengths))
+            for index, lengths in zip(view.coordinates, self.windows)
+        ]
+        share = reduce(np.multiply.outer, shares)
+        lower = (-self.below[0].table).clip(0) ** share * best ** (1 - share)  # a rate may be 0
+        upper = best + share * (self.above[0].table - best)
+        return replace(
+            self, below=[Field(view, -lower), *self.below[1:]], above=[Field(view, upper), *self.above[1:]]
+        )
 
 
 def local_rate(z: Floats, events: Bools, sigmas: float, may_be_even: bool = True) -> Rate:
@@ -51,7 +70,8 @@ def local_rate(z: Floats, events: Bools, sigmas: float, may_be_even: bool = True
         least, most = wilson(seen, count, TUNING.check_errors * sigmas)
         lower = np.minimum(lower, -view.worst_around(np.where(is_whole, -least, -1), base))
         upper = np.maximum(upper, view.worst_around(most * is_whole, base))
-    rate = Rate(Field(view, view.centred(best, base)), [Field(view, -lower)], [Field(view, upper)], is_even)
+    fields = Field(view, view.centred(best, base)), [Field(view, -lower)], [Field(view, upper)]
+    rate = Rate(*fields, is_even, view.lengths(z, base))
 
     allowed = np.array([lower, upper]).reshape(2, -1)[:, view.bin]
     for other in () if is_even else views:

@@ -67,9 +67,19 @@ class View:
     def centred(self, per_window: Floats, side: int) -> Floats:
         """Per bin, the value of the window around it, moved inwards until it no longer sticks out."""
         for axis, bins in enumerate(self.shape):
-            length = min(side, bins)
-            per_window = per_window.take((np.arange(bins) + length // 2).clip(length - 1, bins - 1), axis)
+            per_window = per_window.take(_last_bins(bins, min(side, bins)), axis)
         return per_window
+
+    def lengths(self, z: Floats, side: int) -> list[Floats]:
+        """Along each coordinate, those of the `centred` windows."""
+        found = []
+        for index, cuts, bins in zip(self.coordinates, self.edges, self.shape):
+            ends, after = (
+                np.r_[z[:, index].min(), cuts, z[:, index].max()],
+                _last_bins(bins, min(side, bins)) + 1,
+            )
+            found.append(ends[after] - ends[after - min(side, bins)])
+        return found
 
     def worst_around(self, per_window: Floats, side: int) -> Floats:
         """Per bin, the greatest value among the windows that hold it."""
@@ -112,6 +122,10 @@ def views_of(z: Floats) -> list[View]:
     subsets += combinations(varying, 2) if len(varying) <= MOST_PAIRED else []
     subsets += [tuple(varying)] * (len(varying) > 2)
     return [View.of(z, subset) for subset in subsets]
+
+
+def _last_bins(bins: int, length: int) -> Ints:
+    return (np.arange(bins) + length // 2).clip(length - 1, bins - 1)
 
 
 def _edges(column: Floats, bins: int) -> Floats:
