@@ -55,7 +55,7 @@ class Storm:
         labels: dict[str, list[int]],
         maximise_intervals: bool,
         iterations: int,
-        precision: float,
+        precision: float = 1e-14,
     ) -> tuple[bytes, bool]:
         """By plain value iteration, to that `precision` or for so many `iterations`. Returns the values, and
         whether it stopped while still above them."""
