@@ -25,11 +25,10 @@ from npe2storm.pctl.staging import Staging
 from npe2storm.pctl.syntax import (
     Expectation,
     Formula,
-    Operator,
     Probability,
     Until,
+    is_nested,
     labels_of,
-    operands,
     subformulas,
 )
 
@@ -177,11 +176,8 @@ def _checked(
 
 
 def _nests_on_landing_states(formula: Formula, model: IntervalMDP) -> bool:
-    if not set(map(Staging.of(model.labels).name, ("unknown", LANDING_LABEL))) <= model.labels.keys():
-        return False
-    operators = (part for part in subformulas(formula) if isinstance(part, Operator))
-    within = (inner for outer in operators for operand in operands(outer) for inner in subformulas(operand))
-    return any(isinstance(part, Operator) for part in within)
+    labels = map(Staging.of(model.labels).name, ("unknown", LANDING_LABEL))
+    return is_nested(formula) and set(labels) <= model.labels.keys()
 
 
 def load_model(path: Path | str, constants: Constants | None = None) -> IntervalMDP:

@@ -10,7 +10,7 @@ from npe2storm.arrays import Floats, Ints
 from npe2storm.laws.calibration import Calibration, calibrate
 from npe2storm.laws.learned.system_law import Law
 from npe2storm.laws.next_states import next_states
-from npe2storm.pctl.syntax import Operator, labels_of, subformulas
+from npe2storm.pctl.syntax import labels_of, operators
 from npe2storm.results.load_policy import load_policy
 from npe2storm.results.result import Answer, Result
 from npe2storm.runtime.threads import one_blas_thread
@@ -66,7 +66,7 @@ def _can_draw_runs(result: Result, answer: Answer) -> bool:
     formula = result.problem.properties[answer.name].formula
     return (
         answer.guarantee.kind not in ("observed", "none")
-        and [part for part in subformulas(formula) if isinstance(part, Operator)] == [formula]
+        and operators(formula) == [formula]
         and len(labels_of(formula)) <= MOST_LABELS
         and answer.horizon != 0
         and (len(result.data.actions) == 1 or answer.has_policy)

@@ -1,8 +1,7 @@
 """A Gymnasium environment. Its state cannot be set, so it gives only whole episodes."""
 
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
@@ -11,7 +10,7 @@ import numpy as np
 
 from npe2storm.arrays import Bools, Floats
 from npe2storm.data.transitions import LARGEST
-from npe2storm.data.usercode import describe_failure
+from npe2storm.data.usercode import calling
 from npe2storm.errors import InputError
 from npe2storm.space.grid import Grid
 
@@ -114,11 +113,7 @@ class Environment:
             )
         if domain is None:
             return x
-        for axis, column in zip(domain.axes, x.T):
-            if (unlisted := axis.unlisted(column)).any():
-                raise InputError(
-                    f"{self} gave {axis.name} = {column[unlisted][0]:g}; list it among its values"
-                )
+        domain.require_listed(x, f"{self} gave")
         return domain.fold(within_rounding(x, domain))
 
 
@@ -146,14 +141,5 @@ def _name(source: Any) -> str:
     return f"the environment {getattr(source, '__name__', source)}"
 
 
-@contextmanager
-def _guarded(source: Any) -> Iterator[None]:
-    try:
-        with redirect_stdout(sys.stderr):  # standard output may be promised to --json
-            yield
-    except InputError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise InputError(
-            f"{_name(source)} {describe_failure(error, getattr(source, 'path', None))}"
-        ) from error
+def _guarded(source: Any) -> AbstractContextManager[None]:
+    return calling(source, lambda failure: f"{_name(source)} {failure}")

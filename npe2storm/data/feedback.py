@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import AbstractContextManager, redirect_stdout
 from dataclasses import dataclass, field
 from inspect import isclass
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 from npe2storm.arrays import Floats, Ints
 from npe2storm.data.transitions import Actions
-from npe2storm.data.usercode import UserCode, describe_failure
+from npe2storm.data.usercode import UserCode, calling
 from npe2storm.errors import InputError, suggest
 from npe2storm.space.expression import Expression
 from npe2storm.space.grid import Grid
@@ -57,7 +57,9 @@ class Feedback:
     def __call__(self, x: Floats) -> Floats:
         """Without a memory."""
         code = self.loaded
-        return self.taken(x, self.guarded(x, lambda: self.asked(code, x)))
+        with self.guarded(x):
+            returned = self.asked(code, x)
+        return self.taken(x, returned)
 
     def chooser(self) -> Callable[[int, Ints, Floats, Ints], Floats]:
         """For many runs at once."""
@@ -78,16 +80,11 @@ class Feedback:
             )
         return found[0] if isinstance(found, tuple) else found
 
-    def guarded(self, x: Floats, call: Callable[[], Any]) -> Any:
-        try:
-            with redirect_stdout(sys.stderr):
-                return call()
-        except InputError:
-            raise
-        except (Exception, SystemExit) as error:
-            place = self._place(x[0]) + f", or one of {len(x) - 1:,} other states" * (len(x) > 1)
-            failure = describe_failure(error, getattr(self.code, "path", None))
-            raise InputError(f"{self} {failure}, at {place}") from error
+    def guarded(self, x: Floats) -> AbstractContextManager[None]:
+        others = f", or one of {len(x) - 1:,} other states" * (len(x) > 1)
+        return calling(
+            self.code, lambda failure: f"{self} {failure}, at {self.domain.point_text(x[0])}{others}"
+        )
 
     def taken(self, x: Floats, returned: Any) -> Floats:
         actions, width = self.actions, self.actions.inputs.shape[1]
@@ -109,7 +106,7 @@ class Feedback:
             wanted = ", ".join(actions.input_names) + ", or an action's name" * (not actions.pooled)
             raise InputError(
                 f"{self} returned {found} for states of shape {x.shape}, the first of them "
-                f"{self._place(x[0])}; for each it must return a row of {wanted}"
+                f"{self.domain.point_text(x[0])}; for each it must return a row of {wanted}"
             )
         inputs = given.reshape(len(x), width).astype(float)
         if actions.pooled:
@@ -119,7 +116,7 @@ class Feedback:
         if not (is_known := matches.any(1)).all():
             row = int(is_known.argmin())
             raise InputError(
-                f"{self} returned {inputs[row].tolist()} at {self._place(x[row])}, which are no "
+                f"{self} returned {inputs[row].tolist()} at {self.domain.point_text(x[row])}, which are no "
                 "action's inputs; return those or its name, or declare a range under [inputs]"
             )
         return np.c_[matches.argmax(1), actions.inputs[matches.argmax(1)]]
@@ -129,10 +126,8 @@ class Feedback:
         names, inputs = self.actions.names, self.actions.inputs
         if given.dtype.kind in "OU" and all(isinstance(name, str) for name in given):
             if unknown := [row for row, name in enumerate(given) if name not in names]:
-                name = str(given[unknown[0]])
-                raise InputError(
-                    f"{self} returned {name!r} at {self._place(x[unknown[0]])}; {suggest(name, names)}"
-                )
+                name, place = str(given[unknown[0]]), self.domain.point_text(x[unknown[0]])
+                raise InputError(f"{self} returned {name!r} at {place}; {suggest(name, names)}")
             return np.array([names.index(name) for name in given])
         own = np.arange(len(names))
         is_clear = inputs.shape[1] != 1 or not (np.isin(inputs[:, 0], own) & (inputs[:, 0] != own)).any()
@@ -156,12 +151,10 @@ class Feedback:
             )
             raise InputError(
                 f"{self} returned {self.actions.input_names[index]} = {given[row]:g} at "
-                f"{self._place(x[row])}, which is {allowed}; limit it as the actuator does, or mend [inputs]"
+                f"{self.domain.point_text(x[row])}, which is {allowed}; limit it as the actuator does, or "
+                "mend [inputs]"
             )
         return nearest
-
-    def _place(self, state: Floats) -> str:
-        return ", ".join(axis.value_text(value) for axis, value in zip(self.domain.axes, state))
 
 
 def _are_close(a: Floats, b: Floats, size: Any) -> np.ndarray:
@@ -181,13 +174,16 @@ class _Runs:
         if not isclass(code):
             return feedback(x)
         if self.takes_rows is None:
-            self.takes_rows = feedback.guarded(x[:1], lambda: self._wants_rows(code, x[0]))
+            with feedback.guarded(x[:1]):
+                self.takes_rows = self._wants_rows(code, x[0])
         if step == 0:
-            self.instances = feedback.guarded(x[:1], lambda: {run: code() for run in runs.tolist()})
+            with feedback.guarded(x[:1]):
+                self.instances = {run: code() for run in runs.tolist()}
         returned = []
         for run, state in zip(runs.tolist(), x[:, None]):
             own, given = self.instances[run], state if self.takes_rows else state[0]
-            returned.append(feedback.guarded(state, lambda: np.ravel(feedback.asked(own, given))))  # noqa: B023
+            with feedback.guarded(state):
+                returned.append(np.ravel(feedback.asked(own, given)))
         if len({len(row) for row in returned}) > 1:
             return np.concatenate([feedback.taken(state, row) for state, row in zip(x[:, None], returned)])
         return feedback.taken(x, np.array(returned))

@@ -6,16 +6,14 @@ x_next = mean + noise, or a list of `(weight, mean, noise)` for a mixture. `mean
 distribution, with parameters that are numbers or have one entry per axis, or a list of d of them.
 """
 
-import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from npe2storm.arrays import Floats
-from npe2storm.data.usercode import describe_failure
+from npe2storm.data.usercode import calling
 from npe2storm.errors import InputError
 
 Law = Callable[[Floats, Floats], Any]
@@ -49,12 +47,8 @@ class Component:
 
 def components(law: Law, x: Floats, u: Floats) -> list[Component]:
     """What `law` returns, checked."""
-    try:
-        with redirect_stdout(sys.stderr):
-            returned = law(x.copy(), u.copy())
-    except (Exception, SystemExit) as error:
-        failure = describe_failure(error, getattr(law, "path", None))
-        raise InputError(f"[data] law {failure}; {CONTRACT}") from error
+    with calling(law, lambda failure: f"[data] law {failure}; {CONTRACT}"):
+        returned = law(x.copy(), u.copy())
     try:
         parts = [(1, *returned)] if isinstance(returned[0], np.ndarray) else returned
         mixture = [Component(float(w), np.asarray(mean, float), noise) for w, mean, noise in parts]

@@ -70,11 +70,7 @@ class Simulator:
                 f"{self} returned {y[row].tolist()} from x = {x[row].tolist()} under action "
                 f"{self.actions.names[action]!r}; it must return numbers up to {LARGEST:g} from any state"
             )
-        for axis, column in zip(self.domain.axes, y.T):
-            if (unlisted := axis.unlisted(column)).any():
-                raise InputError(
-                    f"{self} returned {axis.name} = {column[unlisted][0]:g}; list it among its values"
-                )
+        self.domain.require_listed(y, f"{self} returned")
         return self.domain.fold(y)
 
     def draw(

@@ -2,6 +2,8 @@
 
 import sys
 import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from functools import lru_cache
 from hashlib import sha256
@@ -54,6 +56,18 @@ class UserCode:
             Path(file).read_bytes() for name, file in sorted(files.items()) if file and name != "__main__"
         ]
         return sha256(b"\0".join([self.name.encode(), self.source, *imported])).hexdigest()
+
+
+@contextmanager
+def calling(code: Any, worded: Callable[[str], str]) -> Iterator[None]:
+    """Around a call of the user's code. `worded` makes the message from a description of its failure."""
+    try:
+        with redirect_stdout(sys.stderr):  # standard output may be promised to --json
+            yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(worded(describe_failure(error, getattr(code, "path", None)))) from error
 
 
 def describe_failure(error: BaseException, path: Path | None) -> str:

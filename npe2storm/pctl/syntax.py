@@ -147,6 +147,24 @@ def subformulas(formula: Formula) -> Iterator[Formula]:
         yield from subformulas(operand)
 
 
+def operators(*formulas: Formula) -> list[Operator]:
+    """Each P and R in them, the outer before the inner."""
+    return [part for formula in formulas for part in subformulas(formula) if isinstance(part, Operator)]
+
+
+def is_nested(*formulas: Formula) -> bool:
+    """Whether an operator stands within another."""
+    return any(operators(*operands(outer)) for outer in operators(*formulas))
+
+
+def has_totals(*formulas: Formula) -> bool:
+    return any(isinstance(part, Expectation) for part in operators(*formulas))
+
+
+def names_no_policy(formula: Formula) -> bool:
+    return not any(part.policy for part in operators(formula))
+
+
 def labels_of(formula: Formula) -> set[str]:
     return {part.name for part in subformulas(formula) if isinstance(part, Label)}
 
@@ -212,8 +230,8 @@ def require_checkable(formula: Formula, labels: Collection[str], several_actions
 def require_meaningful(formula: Formula, labels: Collection[str], several_actions: bool) -> None:
     for name in sorted(labels_of(formula).difference(labels)):
         raise InputError(f'there is no label "{name}"; {suggest(name, labels)}')
-    for part in subformulas(formula):
-        if several_actions and isinstance(part, Operator) and not (part.threshold or part.policy):
+    for part in operators(formula):
+        if several_actions and not (part.threshold or part.policy):
             if isinstance(part, Expectation):
                 raise InputError("with several actions, R=? depends on the policy; write Rmin=? or Rmax=?")
             raise InputError(

@@ -18,6 +18,7 @@ from npe2storm.data.usercode import UserCode
 from npe2storm.errors import InputError, suggest
 from npe2storm.pctl.names import check_name
 from npe2storm.pctl.parser import Property, parse
+from npe2storm.pctl.syntax import names_no_policy
 from npe2storm.problem.closed_loop import (
     actions_of,
     build_controller,
@@ -25,7 +26,7 @@ from npe2storm.problem.closed_loop import (
     closed_loop,
     inputs_of,
 )
-from npe2storm.problem.definition import Problem, built_in_labels, located, names_no_policy
+from npe2storm.problem.definition import Problem, built_in_labels, located
 from npe2storm.problem.equations import build_equations, method_of
 from npe2storm.problem.recorded import build_log
 from npe2storm.problem.regions import build_initial, build_region, require_variables

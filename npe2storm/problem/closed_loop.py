@@ -13,8 +13,8 @@ from npe2storm.data.feedback import Feedback, Rule
 from npe2storm.data.transitions import Actions
 from npe2storm.data.usercode import UserCode
 from npe2storm.errors import InputError, suggest
-from npe2storm.pctl.syntax import Operator
-from npe2storm.problem.definition import Problem, names_no_policy
+from npe2storm.pctl.syntax import Operator, names_no_policy
+from npe2storm.problem.definition import Problem
 from npe2storm.problem.schema import MAX_ACTIONS, Input, ProblemFile
 from npe2storm.space.expression import Expression
 from npe2storm.space.grid import Grid

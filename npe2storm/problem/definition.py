@@ -26,10 +26,10 @@ from npe2storm.pctl.parser import Property
 from npe2storm.pctl.syntax import (
     Expectation,
     Formula,
-    Operator,
     PathProbability,
     asks_for_a_policy,
     is_query,
+    names_no_policy,
     require_checkable,
     subformulas,
 )
@@ -114,10 +114,19 @@ class Problem:
         return Scene(self.domain, self.regions, box, self.starts, controller)
 
     @property
+    def formulas(self) -> list[Formula]:
+        return [entry.formula for entry in self.properties.values()]
+
+    @property
+    def start(self) -> Floats | None:
+        """The initial state, if the initial set is one point."""
+        is_point = self.initial is not None and np.array_equal(*self.initial)
+        return initial_box(self.domain, self.initial)[0] if is_point else None
+
+    @property
     def has_one_start(self) -> bool:
         """Whether all runs start alike, so that counting them answers for the initial set."""
-        is_point = self.initial is not None and np.array_equal(*self.initial)
-        return is_point or bool(self.starts or self.environment) or self.starts_as_recorded
+        return self.start is not None or bool(self.starts or self.environment) or self.starts_as_recorded
 
     @property
     def starts_as_recorded(self) -> bool:
@@ -297,8 +306,7 @@ class Problem:
                         )
 
     def check_shield(self, several_actions: bool) -> None:
-        formulas = (entry.formula for entry in self.properties.values())
-        if self.shield and not (several_actions and any(map(asks_for_a_policy, formulas))):
+        if self.shield and not (several_actions and any(map(asks_for_a_policy, self.formulas))):
             raise InputError(
                 f"{self.source}: policy: has no effect without several actions and a Pmax or Pmin property; "
                 "add those, or remove it"
@@ -312,10 +320,6 @@ def built_in_labels(keys: ProblemFile) -> list[str]:
 def asks_as_run(entry: Property) -> bool:
     """Where there is a choice, such a property asks how a log fared as it was run."""
     return is_query(entry.formula) and names_no_policy(entry.formula)
-
-
-def names_no_policy(formula: Formula) -> bool:
-    return not any(isinstance(part, Operator) and part.policy for part in subformulas(formula))
 
 
 @contextmanager

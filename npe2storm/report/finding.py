@@ -8,8 +8,7 @@ import numpy as np
 from npe2storm.abstraction.protocol import NO_GUARANTEE
 from npe2storm.arrays import Floats
 from npe2storm.pctl.parser import parse
-from npe2storm.pctl.syntax import Operator
-from npe2storm.problem.definition import names_no_policy
+from npe2storm.pctl.syntax import Operator, names_no_policy
 from npe2storm.report.cells import decided, extreme_cells, featured_cell, is_chance
 from npe2storm.report.headline import Fact, headline_of
 from npe2storm.report.question import count, question, terms
@@ -142,9 +141,7 @@ def _theirs(result: Result, answer: Answer) -> list[Fact]:
         text = f"{interval(start.lower, start.upper, chance)} from the start; {claim_guarantee(start)}"
     facts = [("Controller", text)]
     if found := answer.difference:
-        place = ", ".join(
-            axis.value_text(value) for axis, value in zip(result.problem.domain.axes, found.state)
-        )
+        place = result.problem.domain.point_text(found.state)
         index, *inputs = found.theirs
         own = ",".join(f"{name}={value:.4g}" for name, value in zip(actions.input_names, inputs))
         own = own if index < 0 else actions.names[int(index)]

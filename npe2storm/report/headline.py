@@ -82,9 +82,7 @@ class _Starts:
             facts.append(("Plain runs", f"{plain.runs:,} runs prove that our policy attains {proved}"))
         if start.failures and start.verdict != "holds":
             run = min(start.failures, key=lambda run: len(run.states))
-            end = ", ".join(
-                axis.value_text(value) for axis, value in zip(self.result.problem.domain.axes, run.states[-1])
-            )
+            end = self.result.problem.domain.point_text(run.states[-1])
             text = f"one ends after {count(len(run.actions), 'step')} at {end}; see counterexamples.csv"
             facts.append(("Failing runs", text))
         return facts

@@ -73,7 +73,7 @@ def _parts(result: Result, answer: Answer) -> Iterator[tuple[str, Guarantee]]:
             yield f"{whose} start's upper bound", start.upper_guarantee
         elif start:
             yield f"{whose} start", start.lower_guarantee
-        if not start or (result.on_lattice and own.known.size > 1 and own.known.any()):
+        if not start or (own.known.size > 1 and own.known.any()):
             yield f"{whose} cells", own.guarantee
 
 

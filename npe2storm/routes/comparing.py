@@ -7,7 +7,7 @@ import numpy as np
 
 from npe2storm.arrays import Floats
 from npe2storm.pctl.evaluate import maximises_policy
-from npe2storm.pctl.syntax import Operator, subformulas
+from npe2storm.pctl.syntax import Operator, names_no_policy
 from npe2storm.problem import Problem
 from npe2storm.problem.closed_loop import closed_loop, open_loop
 from npe2storm.results.load_policy import load_policy
@@ -21,11 +21,7 @@ OPEN = "The exported model is the open loop, and has only the properties that as
 def compared(problem: Problem, job: Job, answer: Callable[[Problem, Job], Result]) -> Result:
     """A property without a direction is about the controller alone."""
     best, closed = open_loop(problem), closed_loop(problem)
-    asked = {
-        name: entry
-        for name, entry in closed.properties.items()
-        if not any(isinstance(part, Operator) and part.policy for part in subformulas(entry.formula))
-    }
+    asked = {name: entry for name, entry in closed.properties.items() if names_no_policy(entry.formula)}
     closed = replace(closed, properties=asked)
     if problem.log is None:
         best = _with_calls(best, (1 - THEIR_SHARE) * problem.calls)
@@ -106,7 +102,7 @@ def _difference(problem: Problem, result: Result, ours: Answer, theirs: Answer) 
             choose, one = policy.chooser(), np.zeros(1, int)
             for step, (x, taken) in enumerate(zip(run.states[:, None], run.actions[:, None])):
                 consider(x, step, choose(step, one, x, one), taken, 1 + step / 1e6)  # of equals, the last
-    elif result.on_lattice and theirs.space.grid.n_cells > 1:
+    elif min(result.space.n_cells, theirs.space.n_cells) > 1:
         x = result.space.grid.snapped(result.space.grid.centres)
         gain = ours.estimate.ravel() - theirs.estimate.flat[theirs.space.grid.cell_of(x)]
         is_known = theirs.known.flat[theirs.space.grid.cell_of(x)] & ours.known.ravel()

@@ -5,9 +5,16 @@ from dataclasses import dataclass
 
 from npe2storm.data.budget import FEWEST_CALLS
 from npe2storm.data.transitions import Transitions
-from npe2storm.pctl.syntax import Formula, Operator, horizon, is_query, labels_of, subformulas
+from npe2storm.pctl.syntax import (
+    Formula,
+    Operator,
+    horizon,
+    is_nested,
+    is_query,
+    labels_of,
+    names_no_policy,
+)
 from npe2storm.problem import Problem
-from npe2storm.problem.definition import names_no_policy
 from npe2storm.results.result import Result
 from npe2storm.routes.job import Job
 from npe2storm.routes.samples import Source
@@ -105,7 +112,7 @@ def _obstacle(problem: Problem, formula: Formula, has_choice: bool) -> str:
         return "a log that is read with every"
     if not isinstance(formula, Operator):
         return "a formula with no P or R on top"
-    if sum(isinstance(part, Operator) for part in subformulas(formula)) > 1:
+    if is_nested(formula):
         return "a threshold within another"
     if len(labels_of(formula)) > MOST_LABELS:
         return f"a formula with over {MOST_LABELS} labels"

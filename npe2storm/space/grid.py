@@ -65,6 +65,15 @@ class Grid:
             return given
         return np.column_stack([list(map(axis.number, column)) for axis, column in zip(self.axes, given.T)])
 
+    def point_text(self, point: Floats) -> str:
+        return ", ".join(axis.value_text(value) for axis, value in zip(self.axes, point))
+
+    def require_listed(self, points: Floats, source: str) -> None:
+        """Where a variable lists its values, `source` may give no others."""
+        for axis, column in zip(self.axes, points.T):
+            if (unlisted := axis.unlisted(column)).any():
+                raise InputError(f"{source} {axis.name} = {column[unlisted][0]:g}; list it among its values")
+
     def drawn(self, lo: Floats, hi: Floats, count: int, rng: np.random.Generator) -> Floats:
         """States spread evenly over a box, or over its values where an axis has only some."""
         points = rng.uniform(lo, hi, (count, len(self.axes)))

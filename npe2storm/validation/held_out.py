@@ -16,13 +16,12 @@ from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.errors import InputError
 from npe2storm.pctl.syntax import (
     TRUE,
-    Expectation,
     Label,
     Probability,
     Until,
+    has_totals,
     horizon,
     labels_of,
-    subformulas,
 )
 from npe2storm.problem import Problem
 from npe2storm.runtime.progress import track
@@ -55,7 +54,7 @@ def hold_out(solved: Solved, folds: int, further: Sequence[Trial] = ()) -> Valid
     formulas = {
         name: entry.formula
         for name, entry in problem.properties.items()
-        if whole_runs and not any(isinstance(part, Expectation) for part in subformulas(entry.formula))
+        if whole_runs and not has_totals(entry.formula)
     }
     # Predictions are needed in every cell, and none from the initial set.
     plain = problem.keys.model_copy(update={"rewards": {}})

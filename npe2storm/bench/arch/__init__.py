@@ -115,7 +115,7 @@ def one_run(benchmark: Benchmark, problem: Path | str, folder: Path) -> Row:
 
     result, seconds, memory = cost(lambda: npe2storm.run(problem, folder))
     (answer,) = result.answers.values()
-    if answer.start and (_has_one_start(result) or not result.on_lattice):
+    if answer.start and (result.problem.start is not None or not result.on_lattice):
         lower, upper = np.array([[answer.start.lower], [answer.start.upper]])
     else:
         lower, upper = (bound.flat[_starts(benchmark, result)] for bound in (answer.lower, answer.upper))
@@ -143,10 +143,6 @@ def one_run(benchmark: Benchmark, problem: Path | str, folder: Path) -> Row:
     }
 
 
-def _has_one_start(result: "Result") -> bool:
-    return result.problem.initial is not None and np.array_equal(*result.problem.initial)
-
-
 def _starts(benchmark: Benchmark, result: "Result") -> Ints:
     from npe2storm.pctl.parser import parse
     from npe2storm.pctl.printer import show
@@ -165,7 +161,7 @@ def _by_plain_runs(result: "Result", chance: float) -> Row:
     from npe2storm.laws.binomial import clopper_pearson
 
     problem, (answer,) = result.problem, result.answers.values()
-    if not (_has_one_start(result) and answer.horizon):
+    if not (result.problem.start is not None and answer.horizon):
         return {}
     runs, risk = problem.samples // answer.horizon, (1 - problem.estimator.confidence) / 2
     lower, upper = (

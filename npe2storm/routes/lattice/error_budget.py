@@ -9,7 +9,7 @@ from npe2storm.abstraction.rows import MOST_TRANSITIONS
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
 from npe2storm.laws.kernel.bernstein import Design
-from npe2storm.pctl.syntax import Operator, Probability, subformulas
+from npe2storm.pctl.syntax import Probability, operators
 from npe2storm.pctl.syntax import horizon as horizon_of
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
@@ -76,14 +76,12 @@ def cells_for_error(problem: Problem, actions: int, lipschitz: float | None) -> 
 
 
 def operators_of(problem: Problem) -> list[Probability]:
-    formulas = (part for entry in problem.properties.values() for part in subformulas(entry.formula))
-    return list(dict.fromkeys(part for part in formulas if isinstance(part, Probability)))
+    return list(dict.fromkeys(part for part in operators(*problem.formulas) if isinstance(part, Probability)))
 
 
 def longest_horizon(problem: Problem) -> int | None:
     """The longest; None if any is unbounded."""
-    formulas = (part for entry in problem.properties.values() for part in subformulas(entry.formula))
-    steps = [horizon_of(part) for part in formulas if isinstance(part, Operator)]
+    steps = [horizon_of(part) for part in operators(*problem.formulas)]
     return None if None in steps else max(filter(None, steps), default=0)
 
 

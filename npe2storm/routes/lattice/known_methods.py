@@ -63,8 +63,4 @@ def _try(problem: Problem, equations: Equations) -> None:
     else:
         u = actions.inputs[rng.integers(len(actions), size=TRIED)]
     y = equations(x, np.column_stack([u, *(each.drawn(TRIED, rng) for each in actions.disturbances)]), rng)
-    for axis, column in zip(domain.axes, y.T):
-        if (unlisted := axis.unlisted(column) & np.isfinite(column)).any():
-            raise InputError(
-                f"the equation gives {axis.name} = {column[unlisted][0]:g}; list it among its values"
-            )
+    domain.require_listed(y, "the equation gives")

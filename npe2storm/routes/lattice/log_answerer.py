@@ -11,10 +11,10 @@ from npe2storm.data.transitions import Transitions
 from npe2storm.pctl.course import Course, Pair
 from npe2storm.pctl.evaluate import Bounds
 from npe2storm.pctl.parser import Property
-from npe2storm.pctl.syntax import Expectation, PathProbability, subformulas
+from npe2storm.pctl.syntax import Expectation, PathProbability, names_no_policy, subformulas
 from npe2storm.pctl.task import Solution
 from npe2storm.problem import Problem
-from npe2storm.problem.definition import asks_as_run, names_no_policy
+from npe2storm.problem.definition import asks_as_run
 from npe2storm.results.result import Answer
 from npe2storm.routes.lattice.answerer import Answerer
 from npe2storm.solvers.observed.contradiction import find_change, find_contradiction

@@ -6,16 +6,13 @@ Each method's module is imported only when it is asked for, since some take a se
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from npe2storm.abstraction.detours import hidden_rows
 from npe2storm.abstraction.protocol import NO_GUARANTEE, Abstraction
 from npe2storm.abstraction.staged.limits import require_room
-from npe2storm.arrays import Floats
 from npe2storm.data.transitions import Transitions, refuse_lost
 from npe2storm.errors import InputError
 from npe2storm.laws.learned.system_law import Law, require_a_fit
-from npe2storm.pctl.syntax import Probability, operands, subformulas
+from npe2storm.pctl.syntax import is_nested
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
 from npe2storm.problem.schema import ADDITIVE, KNOWN_LAW_METHODS, rules_of
@@ -23,7 +20,6 @@ from npe2storm.routes.lattice import error_budget
 from npe2storm.routes.lattice.resolution import default_cells
 from npe2storm.routes.samples import Samples
 from npe2storm.solvers.paper.error_bounds import counted_samples_needed
-from npe2storm.space.initial import initial_box
 from npe2storm.space.states import StateSpace
 
 STAGED = ("adaptive", "model-based", ADDITIVE)
@@ -89,7 +85,7 @@ def _adaptive(job: _Job) -> Abstraction:
     assert job.law
     with located(problem.source, "data"):
         require_a_fit(job.law, job.data)
-    start = _start(problem)
+    start = problem.start
     return AdaptiveAbstraction(job.space, job.law, job.data, problem.estimator.confidence, start, job.leak)
 
 
@@ -124,18 +120,14 @@ def _certified(job: _Job) -> Abstraction:
             f'{problem.source}: assumptions.lipschitz: is missing; method = "certified" needs a bound on the '
             "slope of the transition density in the present state, as in lipschitz = 3.3"
         )
-    operators = error_budget.operators_of(problem)
-    within = (
-        part for operator in operators for operand in operands(operator) for part in subformulas(operand)
-    )
     try:
         return CertifiedAbstraction(
             job.space,
             job.data,
             job.lipschitz,
             problem.estimator.confidence,
-            operators=max(1, len(operators)),
-            nested=any(isinstance(part, Probability) for part in within),
+            operators=max(1, len(error_budget.operators_of(problem))),
+            nested=is_nested(*problem.formulas),
             estimated=problem.assumptions.lipschitz is None,
         )
     except InputError as error:
@@ -145,15 +137,10 @@ def _certified(job: _Job) -> Abstraction:
 def _known(job: _Job) -> Abstraction:
     from npe2storm.routes.lattice.known_methods import known_law
 
-    method = known_law(job.problem, job.space, job.data, _start(job.problem))
+    method = known_law(job.problem, job.space, job.data, job.problem.start)
     if job.problem.estimator.method == "point-mdp":
         error_budget.report_closeness(job.problem, job.space, method, job.lipschitz, [])
     return method
-
-
-def _start(problem: Problem) -> Floats | None:
-    is_point = problem.initial is not None and np.array_equal(*problem.initial)
-    return initial_box(problem.domain, problem.initial)[0] if is_point else None
 
 
 BUILDERS: dict[str, Callable[[_Job], Abstraction]] = {

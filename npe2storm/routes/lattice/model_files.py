@@ -27,7 +27,7 @@ from npe2storm.pctl.evaluate import AbstractionEvaluator
 from npe2storm.pctl.export import nested_labels, property_files
 from npe2storm.pctl.names import fresh_name, nearest_valid_name, reward_structure
 from npe2storm.pctl.staging import PREFIX, Staging
-from npe2storm.pctl.syntax import Expectation, Formula, PathProbability, subformulas
+from npe2storm.pctl.syntax import Formula, PathProbability, Probability, operators
 from npe2storm.pctl.task import RewardTask, Solution, Task
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import asks_as_run, located
@@ -113,12 +113,8 @@ def solver_for(
         if layout.transitions <= most:
             log.info("The interval model will have %s.", size)
             return ModelSolver(layout.build(executor, spool)), layout.prunes
-        parts = (part for formula in formulas.values() for part in subformulas(formula))
-        if (
-            abstraction.has_own_bounds
-            and not spool
-            and not any(isinstance(p, PathProbability | Expectation) for p in parts)
-        ):
+        are_plain = all(isinstance(part, Probability) for part in operators(*formulas.values()))
+        if abstraction.has_own_bounds and are_plain and not spool:
             log.info(
                 "The interval model would have %s, over the limit of %s: it is not built.", size, f"{most:,}"
             )

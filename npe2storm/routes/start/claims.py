@@ -129,9 +129,7 @@ class Questions:
         ends = objective.values(found.lower, found.upper)
         claim = self._claim(name, ends, found.estimate, found.leaving, basis, rewards, self.has_choice)
         if found.worst_start is not None and found.gap.get("starts", 0) > found.gap["sampling"]:
-            place = ", ".join(
-                axis.value_text(v) for axis, v in zip(self.problem.domain.axes, found.worst_start)
-            )
+            place = self.problem.domain.point_text(found.worst_start)
             notes += (f"The worst start that was found has {place}.",)
         claim = replace(claim, more_samples="" if self.problem.simulator else found.more_samples)
         learned = self.learned(name, found.policy)

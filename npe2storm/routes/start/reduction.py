@@ -14,7 +14,7 @@ import numpy as np
 from npe2storm.arrays import Bools, Floats
 from npe2storm.data.transitions import Transitions
 from npe2storm.pctl.names import fresh_name
-from npe2storm.pctl.syntax import Expectation, labels_of, subformulas
+from npe2storm.pctl.syntax import has_totals, labels_of
 from npe2storm.problem import Problem, make_problem
 from npe2storm.routes.lattice.error_budget import longest_horizon
 from npe2storm.solvers.forward.pools import Pools
@@ -106,11 +106,9 @@ def reduce(problem: Problem, law: Pools) -> Reduction:
 def _needed(problem: Problem, data: Transitions) -> tuple[list[str], dict[str, StepReward]]:
     """The regions and the rewards that the properties read. Rewards may go by position, so it is all of them
     or none."""
-    formulas = [entry.formula for entry in problem.properties.values()]
-    has_totals = any(isinstance(part, Expectation) for formula in formulas for part in subformulas(formula))
-    rewards = problem.rewards(data) if has_totals else {}
+    rewards = problem.rewards(data) if has_totals(*problem.formulas) else {}
     within = [item for reward in rewards.values() for item in reward.expression.program]
-    labels = set().union(*map(labels_of, formulas))
+    labels = set().union(*map(labels_of, problem.formulas))
     return [name for name, region in problem.regions.items() if name in labels or region in within], rewards
 
 
