@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -110,7 +110,7 @@ def _is_moment(value: Any) -> bool:
 
 
 def _seconds(moment: date | np.datetime64) -> float:
-    """As a log's times are read: in UTC if it has a zone, and else as it stands."""
-    if isinstance(moment, datetime) and moment.tzinfo:
-        moment = moment.astimezone(UTC).replace(tzinfo=None)
+    """The local time, as it is written: that is what a log's clock shows."""
+    if isinstance(moment, datetime):
+        moment = moment.replace(tzinfo=None)
     return float(np.array(moment, "datetime64[us]").astype(np.int64) / 1e6)

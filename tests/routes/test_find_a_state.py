@@ -1,5 +1,6 @@
 import tomllib
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
@@ -70,9 +71,12 @@ def test_a_fading_mean_moves_by_its_rule_and_leaves_the_grain_alone(tmp_path):
         npe2storm.run(logged({"x": x}, {"x": X, "mean": X | {"column": "x", "memory": 20}}), law=law)
 
 
-def test_a_controller_keeps_the_state_that_the_reader_makes():
+@pytest.mark.parametrize("written", [lambda time: time, datetime.isoformat], ids=["datetime", "text"])
+@pytest.mark.parametrize("zone", [None, timezone(timedelta(hours=5)), ZoneInfo("Asia/Tokyo")], ids=str)
+def test_a_controller_keeps_the_state_that_the_reader_makes(zone, written):
     rng = np.random.default_rng(0)
-    u, times = rng.choice([0.0, 1.0], 400), [datetime(2024, 3, 4) + timedelta(hours=h) for h in range(400)]
+    u = rng.choice([0.0, 1.0], 400)
+    times = [datetime(2024, 3, 4, tzinfo=zone) + timedelta(hours=h) for h in range(400)]
     x = autoregression(0.5, rng.normal(size=400))
     x[:3], u[:3] = 1.0, 0.0  # so that the reader's first whole row is as a controller starts
     state = {
@@ -82,7 +86,9 @@ def test_a_controller_keeps_the_state_that_the_reader_makes():
         "used": {"column": "u", "memory": 3, "range": [0, 1], "cells": 2},
         "weekday": {"clock": "week", "cells": 7},
     }
-    problem = logged({"time": times, "x": x, "u": u}, state, inputs={"u": {"values": [0, 1]}})
+    problem = logged(
+        {"time": list(map(written, times)), "x": x, "u": u}, state, inputs={"u": {"values": [0, 1]}}
+    )
     data, grid = npe2storm.load_transitions(problem), problem.grid()
     control = TablePolicy(
         grid, data.actions, None, data.recalls, table=np.zeros((1, grid.n_cells), int)
