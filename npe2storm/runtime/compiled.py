@@ -8,6 +8,9 @@ from typing import Any
 from numba import njit
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
+from numba.extending import overload
+
+_USUAL: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def compiled(function: Callable[..., Any] | None = None, inner: bool = False, **options: Any) -> Any:
@@ -16,13 +19,23 @@ def compiled(function: Callable[..., Any] | None = None, inner: bool = False, **
     function compiles faster, but must only be called by compiled ones."""
     if function is None:
         return partial(compiled, inner=inner, **options)
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
-    options["no_cpython_wrapper"] = inner
-    dispatcher: Any = njit(**options)(function)
+    dispatcher: Any = njit(**_USUAL | options | {"no_cpython_wrapper": inner})(function)
     if not inner:
         with suppress(RuntimeError):  # numba found no folder for its cache
             dispatcher._cache = _Cache(function)
     return dispatcher
+
+
+def compiled_for(general: Callable[..., Any], kind: type, **options: Any) -> Any:
+    """A decorator for what compiled code runs in place of `general`, if an argument is a named tuple of that
+    kind. The others are then not compiled."""
+
+    def register(function: Callable[..., Any]) -> None:
+        @overload(general, _USUAL | options, strict=False)
+        def chosen(*types: Any) -> Any:
+            return function if any(getattr(each, "instance_class", None) is kind for each in types) else None
+
+    return register
 
 
 class _Cache(FunctionCache):

@@ -21,7 +21,7 @@ _TIE = 1e-14  # an action replaces the last step's only if it is better by this 
 _SHORTEST_DENSE_ROW = 32
 _TRANSITIONS_PER_THREAD = 100_000  # fewer take less time than waking it; dense ones count a fifth
 
-vectorised = compiled(fastmath={"reassoc", "contract", "nsz"})
+ANY_ORDER = {"reassoc", "contract", "nsz"}  # of a sum, so that it can be vectorised
 
 
 class Step:
@@ -108,7 +108,7 @@ def threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(CORES)
 
 
-@vectorised(_nrt=False)  # or it would count references in every row
+@compiled(_nrt=False, fastmath=ANY_ORDER)  # or it would count references in every row
 def _sweep(
     states: Ints, state_start: Ints, row_start: Ints, target: Ints, lower: Floats, upper: Floats,
     earned: Floats, values: Floats, known: Floats, sign: float, policy_sign: float,
@@ -141,7 +141,7 @@ def _sweep(
             choice[state] = best_action
 
 
-@vectorised(_nrt=False)
+@compiled(_nrt=False, fastmath=ANY_ORDER)
 def _sweep_dense(
     rows: Ints, row_start: Ints, lower: Floats, upper: Floats, values: Floats, order: Ints, rank: Ints,
     pivots: Ints, expected: Floats,

@@ -85,25 +85,35 @@ def resolve(game: Game, rows: Ints, order: Ints) -> Resolution:
     model, rank = game.model, np.empty_like(order)
     rank[order] = np.arange(len(order))
     takes, pivot_mass = np.full(model.n_transitions, _LOWER, np.uint8), np.zeros(model.n_rows)
-    _fill(rows, model.row_start, model.target, model.lower, model.upper, order, rank, takes, pivot_mass)
+    room = np.empty_like(order), np.empty((1, 2))
+    _fill(
+        rows, model.row_start, model.target, model.lower, model.upper, order, rank, takes, pivot_mass, *room
+    )
     return Resolution(model, game.zero, game.gains, takes, pivot_mass)
 
 
-@compiled
+@compiled(_nrt=False)
 def _fill(
     rows: Ints, row_start: Ints, target: Ints, lower: Floats, upper: Floats, order: Ints, rank: Ints,
-    takes: Ints, pivot_mass: Floats,
+    takes: Ints, pivot_mass: Floats, offsets: Ints, spare: Floats,
 ) -> None:  # fmt: skip
-    spare = np.empty((1, 2))
     for row in rows:
-        begin, end = row_start[row], row_start[row + 1]
+        begin, length = row_start[row], row_start[row + 1] - row_start[row]
         spare[0, 0], spare[0, 1], left = 1.0, 0.0, 1.0
-        for k in range(begin, end):
-            left = add_exactly(spare, 0, -lower[k])
-        for offset in order if end - begin == len(order) else np.argsort(rank[target[begin:end]]):
+        for j in range(length):
+            left, offsets[j] = add_exactly(spare, 0, -lower[begin + j]), j
+        gap = length if length < len(order) else 0
+        while gap > 1:  # Shell's sort, since numba takes a second to compile its own
+            gap = (gap + 1) // 3
+            for j in range(gap, length):
+                moved, at = offsets[j], j
+                while at >= gap and rank[target[begin + offsets[at - gap]]] > rank[target[begin + moved]]:
+                    offsets[at], at = offsets[at - gap], at - gap
+                offsets[at] = moved
+        for j in range(length):
             if left <= ROUNDING:
                 break
-            k = begin + offset
+            k = begin + (offsets[j] if length < len(order) else order[j])
             pivot_mass[row] = add_exactly(spare, 0, lower[k])
             left = add_exactly(spare, 0, -upper[k])
             takes[k] = _PIVOT if left < -ROUNDING else _UPPER
@@ -115,7 +125,7 @@ def _mass(low: float, high: float, pivot: float, takes: int, zero: float) -> flo
     return low * ((takes == _LOWER) & (low > zero)) + high * (takes & _UPPER) + pivot * (takes >> 1)
 
 
-@compiled
+@compiled(_nrt=False)
 def _weigh(
     rows: Ints, layout: tuple, masses: tuple, gains: Floats, leader: Ints, x: Floats, result: Floats
 ) -> None:
@@ -134,7 +144,7 @@ def _weigh(
         result[1, i] = 1.2e-16 * terms * variation + leaving * (1e-30 * abs(x[0, state]) + 1e-250)
 
 
-@compiled
+@compiled(_nrt=False)
 def _list_jumps(
     rows: Ints, layout: tuple, masses: tuple, leader: Ints, probability: Floats, landing: Ints, start: Ints
 ) -> None:

@@ -23,9 +23,10 @@ from npe2storm.runtime.executors import awaited
 _AIM, _SHARP_AIM = 1e-8, 1e-12
 _SMALL_MODEL = 20_000  # transitions in cyclic parts; up to here the sharp aim costs no time to speak of
 _CERTIFIED_AIM = 1e-9
-# Strategy iteration costs about as much as 1,000 sweeps and one for every ten transitions, up to this many,
-# or a twentieth of it where there is no choice; and this many visits to a transition besides.
-_SWEEPS, _VISITS = 30_000, 2_000_000
+# Strategy iteration costs about as much as so many sweeps, one more for every ten transitions up to a limit
+# that is lower where there is no choice, and so many visits to a transition besides.
+_FEWEST_SWEEPS, _SWEEPS, _VISITS = 1000, 30_000, 2_000_000
+_PIVOT_VISITS = 20  # what a row of intervals costs a sweep, beyond its transitions
 _LAST_RESORT_VISITS = 2e10
 
 
@@ -97,10 +98,11 @@ class _Solver:
         in_cycles = max(self.sizes[self.cyclic].sum(), 1)
         self.shares = (_SHARP_AIM if sharp or in_cycles <= _SMALL_MODEL else _AIM) * self.sizes / in_cycles
         has_choices = equations.has_intervals or len(equations.row_start) > len(equations.state_start)
-        self.most = (
-            np.minimum(self.sizes // 10 + 1000, _SWEEPS if has_choices else _SWEEPS // 20)
-            + _VISITS // self.sizes
+        worth = np.minimum(self.sizes // 10, _SWEEPS if has_choices else _SWEEPS // 60)
+        slowness = 1 + equations.has_intervals * _PIVOT_VISITS * len(equations.row_start) // len(
+            equations.target
         )
+        self.most = _FEWEST_SWEEPS + worth // slowness + _VISITS // self.sizes
         self.iterations = 0
 
     def run(self) -> int:

@@ -65,7 +65,7 @@ def solve_stages(
     return len(cyclic), longest
 
 
-@compiled(inner=True, _nrt=False)
+@compiled(inline="always")  # each level of calls would optimise the sweep anew
 def iterate(
     begin: int, end: int, share: float, most: Ints, forecasts: bool,
     equations: Equations, enclosure: Enclosure, layout: Layout, notes: Notes, is_open: Bools,

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from npe2storm.arrays import Floats, Ints
-from npe2storm.engines.native.bellman import fill_to_pivot, vectorised
+from npe2storm.engines.native.bellman import ANY_ORDER, fill_to_pivot
 from npe2storm.engines.native.unbounded.equations import UNBOUNDED, Enclosure, Equations
 from npe2storm.imdp import spans
-from npe2storm.runtime.compiled import compiled
+from npe2storm.runtime.compiled import compiled, compiled_for
 
 _ULP = 2.3e-16
 _TINY = 1e-290  # covers underflow, and keeps a total of 0 from passing for a strict gain
@@ -16,22 +16,35 @@ _LONG_ROW = 8  # transitions, whose bounds fill a line of the cache wherever the
 _ENDS_ROW, _ENDS_STATE = 1, 2
 
 
-class Layout(NamedTuple):
+class Points(NamedTuple):
     """The undecided states in the order of solving, and their rows. Those are copied in that order, which
-    makes a sweep five times as fast, unless they are long rows of intervals. Point probabilities are scaled
-    so that a self-loop is solved outright."""
+    makes a sweep five times as fast, and scaled so that a self-loop is solved outright."""
 
     order: Ints
-    starts: Ints  # [position]: its first row, and its first transition; with intervals, the end of its rows
+    starts: Ints  # [position]: its first row, and its first transition
     origin: Ints  # per row: its number in the model
     earned: Floats
     target: Ints
-    weight: Floats  # with intervals, the upper bound
-    ends: Ints  # without intervals, per transition: what it is the last of
-    row_start: Ints  # this and the rest are for intervals
+    weight: Floats
+    ends: Ints  # per transition: what it is the last of
+
+
+class Intervals(NamedTuple):
+    """Likewise, but long rows stay where they are."""
+
+    order: Ints
+    starts: Ints  # [position]: the first of its rows, and their end
+    origin: Ints
+    earned: Floats
+    target: Ints
+    upper: Floats
+    row_start: Ints
     lower: Floats
     pivots: Ints
     scratch: Floats  # three times the longest row
+
+
+Layout = Points | Intervals
 
 
 def lay_out(order: Ints, equations: Equations) -> Layout:
@@ -43,11 +56,10 @@ def lay_out(order: Ints, equations: Equations) -> Layout:
     if is_copied:
         row_start = np.r_[0, lengths[rows].cumsum()]
     if not equations.has_intervals:
-        size, nothing = row_start[-1], np.zeros(0)
-        layout = Layout(
+        size = row_start[-1]
+        layout = Points(
             order, np.c_[first, row_start[first]], origin, np.zeros(len(rows)),
             np.empty(size, np.uint32), np.empty(size), np.zeros(size, np.uint8),
-            np.zeros(0, np.int64), nothing, np.zeros(0, np.int32), np.empty((3, 1)),
         )  # fmt: skip
         _copy(order, equations, layout)
         return layout
@@ -55,14 +67,14 @@ def lay_out(order: Ints, equations: Equations) -> Layout:
         kept, earned = spans(equations.row_start, rows), earned[rows] if len(earned) else earned
         target, lower, upper = target[kept], lower[kept], upper[kept]
     first = first[:-1] if is_copied else state_start[order]
-    return Layout(
+    return Intervals(
         order, np.c_[first, first + counts], origin, earned, target.view(np.uint32), upper,
-        np.zeros(0, np.uint8), row_start, lower, np.zeros(len(rows), np.int32), np.empty((3, lengths.max())),
+        row_start, lower, np.zeros(len(rows), np.int32), np.empty((3, lengths.max())),
     )  # fmt: skip
 
 
 @compiled(_nrt=False)
-def _copy(copied: Ints, equations: Equations, layout: Layout) -> None:
+def _copy(copied: Ints, equations: Equations, layout: Points) -> None:
     state_start, row_start, target, _, upper, earned = equations[:6]
     (scaled, successor, weight, ends), r, j = layout[3:7], 0, 0
     for state in copied:
@@ -82,23 +94,20 @@ def _copy(copied: Ints, equations: Equations, layout: Layout) -> None:
         ends[j - 1] = _ENDS_STATE
 
 
-# Counting references to so many arrays would cost more than a small component's whole sweep.
-@compiled(inner=True, _nrt=False)
 def sweep(
-    begin: int, end: int, equations: Equations, enclosure: Enclosure, layout: Layout, is_high: bool
+    begin: int, end: int, equations: Equations, enclosure: Enclosure, layout: Layout, is_high: np.bool_
 ) -> float:
     """Updates one bound of these positions in place, and returns the largest share by which it rose. `low`
     only rises. The policy's row is noted with the bound that it must keep to."""
-    if equations.has_intervals:
-        return _sweep_intervals(begin, end, equations, enclosure, layout, is_high)
-    return _sweep_points(begin, end, equations, enclosure, layout, is_high)
+    raise TypeError("only compiled code can call it")
 
 
-@compiled(inner=True, _nrt=False, fastmath={"contract"})
+# Counting references to so many arrays would cost more than a small component's whole sweep.
+@compiled_for(sweep, Points, _nrt=False, fastmath={"contract"})
 def _sweep_points(
-    begin: int, end: int, equations: Equations, enclosure: Enclosure, layout: Layout, is_high: bool
+    begin: int, end: int, equations: Equations, enclosure: Enclosure, layout: Points, is_high: bool
 ) -> float:
-    order, starts, origin, earned, target, weight, ends = layout[:7]
+    order, starts, origin, earned, target, weight, ends = layout
     x, rows, keeps_rows, outwards, sign = _side(begin, equations, enclosure, layout, is_high)
     # A chance is at most its successors' largest, which lets the upper bound be level on a cycle.
     lowest_top = 0.0 if is_high and not len(equations.earned) else UNBOUNDED
@@ -122,13 +131,13 @@ def _sweep_points(
     return rise
 
 
-@vectorised(inner=True, _nrt=False)
+@compiled_for(sweep, Intervals, _nrt=False, fastmath=ANY_ORDER)
 def _sweep_intervals(
-    begin: int, end: int, equations: Equations, enclosure: Enclosure, layout: Layout, is_high: bool
+    begin: int, end: int, equations: Equations, enclosure: Enclosure, layout: Intervals, is_high: bool
 ) -> float:
-    order, starts, origin, earned, target, upper, _, row_start, lower = layout[:9]
+    order, starts, origin, earned, target, upper, row_start, lower, pivots, scratch = layout
     x, rows, keeps_rows, outwards, sign = _side(begin, equations, enclosure, layout, is_high)
-    pivots, near, kept, kept_gap = layout.pivots, layout.scratch[0], layout.scratch[1], layout.scratch[2]
+    near, kept, kept_gap = scratch[0], scratch[1], scratch[2]
     is_total, aim, rise = len(earned) > 0, 1.0 if equations.maximise_intervals else -1.0, 0.0
     one = np.uint64(1)
     for position in range(np.uint64(begin), np.uint64(end)):
