@@ -89,7 +89,7 @@ def test_the_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{page.name} links to {file}#{anchor}"
 
 
-@pytest.mark.parametrize("page", ["paper", "development"])
+@pytest.mark.parametrize("page", ["paper", "method", "development"])
 def test_the_code_that_a_page_names_exists(page):
     packages = "|".join(path.stem for path in (ROOT / "npe2storm").iterdir() if path.stem[0] != "_")
     names = re.findall(rf"`((?:{packages})(?:\.\w+)+)`", prose(ROOT / "docs" / f"{page}.md"))

@@ -67,7 +67,13 @@ def convert(
     const: Constants = None,
     force: Force = False,
 ) -> None:
-    """Convert a model to the format of the output's suffix."""
+    """Convert a model to the format of the output's suffix.
+
+    Rewards and variables are kept, in .srew, .trew and .sta files beside a .tra,
+    but not a program's constants and formulas. In a .prism, actions of one state
+    that share a name but earn differently are numbered. A .graphml is for
+    viewers.
+    """
     from npe2storm.api import check as checking
 
     print("Wrote", ", ".join(map(str, checking.convert(model, output, _constants(const), force))))

@@ -12,7 +12,16 @@ def lipschitz(
     workers: Workers = 1,
     scheduler: Scheduler = None,
 ) -> None:
-    """Estimate the Lipschitz constant of the transition density (the paper's Algorithm 1)."""
+    """Estimate the Lipschitz constant of the transition density (the paper's Algorithm 1).
+
+    Under methods other than "paper", the slope is that of a local linear fit,
+    the bandwidth is scaled to the noise, and given second_derivative the range
+    allows for a peak on the edge.
+
+    The JSON has estimate, lower and upper; and per action by_variable, margin
+    (Theorem 3.14), error_at_a_point (Theorem 3.8) and error_everywhere
+    (Corollary 3.11).
+    """
     from npe2storm.routes.lattice.lipschitz import estimate_lipschitz
     from npe2storm.runtime.executors import open_executor
 

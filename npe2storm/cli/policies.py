@@ -20,7 +20,13 @@ def deploy(
     rule: Annotated[bool, typer.Option("--rule", help="A shield's one rule for all steps.")] = False,
     force: Force = False,
 ) -> None:
-    """Write a policy or a shield as C99, or for dtControl."""
+    """Write a policy or a shield as C99, or for dtControl.
+
+    dtControl takes table policies, and a shield as a permissive one.
+    NAME_config.json names the columns. The last step stands for all later ones.
+    A tree from the file is the policy within the cells, but also gives an action
+    where the policy has none.
+    """
     from npe2storm.results.load_policy import load_policy
 
     policy = load_policy(folder, name)

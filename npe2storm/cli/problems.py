@@ -171,7 +171,20 @@ def validate(
     scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
-    """Hold predictions against what happens, on the simulator or on held-out data."""
+    """Hold predictions against what happens, on the simulator or on held-out data.
+
+    With a simulator, it follows each property's policy from the initial set, and
+    from a point in each of some cells, for at most 1,000 steps without a
+    horizon. A threshold on all policies is tested under the worst. Disturbances
+    are random, or at the corners of their ranges.
+
+    With recorded data, each block is predicted from the others. On a lattice, a
+    log with one action and no disturbance is tested on its P properties, over
+    stretches that do not overlap. Other data are tested on single steps, under
+    their recorded action, or the six commonest combinations of inputs.
+
+    A count gets Clopper and Pearson's interval, and a reward's mean Student's.
+    """
     import npe2storm.validation as validation
 
     logging.getLogger("npe2storm").setLevel(logging.WARNING)  # or every block would announce its model's size
@@ -205,7 +218,14 @@ def init(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Copy a shipped example, or draft a problem file from a data file or a Gymnasium id."""
+    """Copy a shipped example, or draft a problem file from a data file or a Gymnasium id.
+
+    With --target, up to two further columns join the state, if each cuts the
+    held-out error of the target's next or extreme value by 5%. Without it, the
+    draft keeps a log's first four measured columns if together they pass the
+    Markov test. If not, it keeps the first that is no function of another, with
+    the inputs that move it and any lags, means or clocks that complete it.
+    """
     from npe2storm.api.init import init
     from npe2storm.problem import examples
 

@@ -7,7 +7,11 @@ and between two levels lies an interval with exactly their difference as its cha
 Noises that may depend on each other are taken one by one. All but the last are cut into blocks at fixed
 ranks. A block with k samples between its cuts has a Beta(k + 1, m - k) share, and those samples are
 independent draws from it (Tukey 1947). The next noise is enclosed within each block. All these statements
-share the risk.
+share the risk: evenly among the noises, and then among their sides. Ties are broken at random.
+
+If all hold, the true step chooses a block and a level with chances within the model's intervals, and ends in
+a landing state that their bins meet. The model chooses that one after all draws, and sends bins without an
+end to `unknown`. So every step from every point is one that the model allows.
 """
 
 from dataclasses import dataclass

@@ -1,7 +1,8 @@
 """Positive variables whose noise grows with them, as with prices, concentrations and populations.
 
 Such a one is fitted in its logarithm, if the likelihood with its Jacobian says so. A range may start at 0,
-so below a *knee*, which lies beneath all samples, the logarithm goes on as its tangent.
+so below a *knee*, which lies beneath all samples, the logarithm goes on as its tangent. Landing states,
+support and a log's windows use that scale too.
 """
 
 from collections.abc import Sequence

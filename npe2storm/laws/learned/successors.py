@@ -1,5 +1,5 @@
 """A law without a trend: each *row*, a state with an action, counts its own successors. A board that is
-numbered by rows must not be smoothed as if it were a line.
+numbered by rows must not be smoothed as if it were a line. Beside continuous variables, such a one is a mode.
 
 A row of n samples may have successors that it has not shown, with a chance of about c^2 / n. But if the rows
 of about its size have no successors that were seen just once, few of them can hide one (Good and Turing).

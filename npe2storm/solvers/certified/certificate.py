@@ -1,4 +1,33 @@
-"""The finite-sample step on sub-cells; docs/method.md has the theorem and its proof.
+"""The finite-sample step on sub-cells, and the proof of the theorem in docs/method.md.
+
+Of the risk beta, the model spends 0.2 and the recursion 0.8. Condition on the starts. For V in [0, 1] that
+equals c off the density,
+
+    |E_x V - E_x' V| = |int (V - c) (f(y | x) - f(y | x')) dy| <= L |x - x'|_1 int |V - c| dy.      (1)
+
+*The model.* The count of a cell's samples that land in a target is a sum of independent Bernoulli variables.
+Clopper-Pearson bounds, with the risk shared among all sides of all entries, hold their mean chance: unequal
+chances only thin the tails from two successes on, and for one the bound is Markov's. By (1), widening by
+L (the target's volume) D covers every point, where D is its largest mean distance to those samples. The mass
+off the density is one more entry, which any state that can receive it may take.
+
+*The recursion.* Each sub-cell has windows of several sizes. Let V be the *true* value at the next step, with
+lower <= V <= upper, and V_ be V with its infimum c off the density.
+
+1. In one window the V_(Y_i) are independent. By Hoeffding's inequality, but for a chance alpha, their mean
+   expectation is at least the least q with N KL(their average, q) <= log(1 / alpha).
+2. That q grows with the average, so it may be computed from lower(Y_i).
+3. By (1), E_x V >= q - L D int |V - c| on the sub-cell, and lower and upper bound the integral.
+4. Take the best window, then the best action or the policy's. The upper bound is the mirror image.
+
+The events concern only true value functions, so all steps may share the samples, and induction ends it with
+
+    alpha = 0.8 beta / (4 * operators * steps * window sizes * sub-cells * actions).
+
+The 4 counts two sides of two value functions. An unbounded until counts as one step, since every iterate
+encloses its fixed point. Under a nested operator, V is for the inner formula's true set. With several
+actions, a random quarter of the samples chooses the policy and the rest enclose its value, without the factor
+`actions`.
 
 Values run over the sub-cells, then the outside states, then `unknown`.
 """
