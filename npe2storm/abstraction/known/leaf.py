@@ -22,7 +22,6 @@ from npe2storm.abstraction.staged.motion import Image
 from npe2storm.abstraction.staged.stages import Nodes, Outcome, Plan, Site, Stage
 from npe2storm.arrays import Floats, Ints
 
-FINEST_AIMS = 6  # to a grain; finer ones gain nothing against the landing states' own width
 MOST_AIMS = 5000  # on one axis, where an image reaches far beyond the range
 BOXES = 2  # of aims, for each landing state
 
@@ -86,8 +85,7 @@ class _Stages:
             if isinstance(noise, Bins):
                 self.spacing[index] = max(axis.length / (BOXES * axis.cells), extent / MOST_AIMS)
             elif self.spacing[index]:
-                spacing = max(self.spacing[index], noise.grain / FINEST_AIMS)
-                self.spacing[index] = spacing * (extent < MOST_AIMS * spacing)
+                self.spacing[index] *= extent < MOST_AIMS * self.spacing[index]
 
     def move(self, axis: int, nodes: Nodes) -> Outcome:
         image, noise, spacing = self.images[axis], self.leaf.noises[axis], self.spacing[axis]

@@ -17,7 +17,7 @@ from npe2storm.data.transitions import Actions
 from npe2storm.space.axis import SLIVER
 from npe2storm.space.grid import Grid
 
-MOST_SCALES = 20  # classes of a noise that varies, each of which needs draws of its own
+MOST_SCALES = 16  # classes of a noise that varies, each of which needs draws of its own
 FAINT = 1e-3  # of a noise's greatest scale; below that, it is taken as any shift within its reach
 
 
@@ -99,7 +99,7 @@ class KnownMotion:
             law.error * usual + sizes[-1] / 2,
             ((sizes[:-1] - sizes[-1]).clip(0) / steps[:, None]).T,
             len(terms) * boxes.slabs,
-            len(self.laws) * len(law.noises) * (1 + 3 * bool(np.ptp(scale, axis=0).any())),
+            len(self.laws) * len(law.noises) * (MOST_SCALES / 2 if np.ptp(scale, axis=0).any() else 1),
             has_sets=any(isinstance(each, Bins) for each in noises),
         )
 

@@ -23,8 +23,8 @@ from npe2storm.abstraction.rows import Rows
 from npe2storm.arrays import Floats, Ints, chunks
 from npe2storm.imdp import spans
 
-PIECES = 48  # between two aims, times those of the scale; each costs as much as a shift by half of it
-SCALE_STEP, MOST_SCALE_PIECES = 0.01, 6
+PIECES = 96  # between two aims, times those of the scale; each costs as much as a shift by half of it
+SCALE_STEP, MOST_SCALE_PIECES = 0.01, 3
 INEXACT = 1e-11  # the relative error that a distribution function of SciPy is taken to have
 ENTRIES_AT_ONCE = 1 << 17
 

@@ -85,6 +85,7 @@ class Grader:
     def __init__(self, space: StateSpace, motion: Motion, flat: bool, within_cells: bool) -> None:
         self.space, self.motion, self.flat, self.scales, self.scale = space, motion, flat, motion.scales, 1.0
         self.axes, self.lengths = space.grid.axes, space.grid.hi - space.grid.lo
+        self.cells = space.grid  # or the pieces of them, from which a run starts
         self.driven, self.fixed = self.scales.driven + 0 * self.lengths, []
         for index, (axis, changes, cuts) in enumerate(zip(self.axes, label_changes(space), motion.cuts)):
             jumps = [
@@ -167,7 +168,12 @@ class Grader:
         is_spread = np.array([axis.most_values > 1 for axis in grid.axes])
         grain = scales.grain if scales.usual_grain is None else scales.usual_grain
         spacing = aim_spacings(
-            counts * is_spread * (not self.flat), self.lengths, grain, scales.reach, scales.dependent
+            counts * is_spread * (not self.flat),
+            self.lengths,
+            grain,
+            scales.reach,
+            scales.dependent,
+            self.motion.is_proved,
         )
         is_aimed, widths = spacing > 0, [np.diff(axis.lines) for axis in grid.axes]
         near = [
@@ -183,7 +189,7 @@ class Grader:
             rows = sources.prod() * self.motion.n_actions * scales.branches
             return rows * (1 + (entries.prod() if self.flat else entries.cumprod().sum()))
 
-        total, from_cells = moves(counts), moves(np.array((cells or self.space.grid).shape, float))
+        total, from_cells = moves(counts), moves(np.array((cells or self.cells).shape, float))
         nodes = np.where(is_aimed, self.lengths / np.where(is_aimed, spacing, 1) + 2, counts)
         for index in np.flatnonzero(is_aimed):
             total += (draws := scales.noises * nodes.prod() * near[index])

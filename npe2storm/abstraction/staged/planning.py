@@ -90,6 +90,9 @@ class Planner:
             built = layers.transitions
             self._study(layers, slopes, check if share == PILOTS[-1] else None)
         graded = self.grader.graded(slopes, partial(fits, 1), price / gain)
+        if splits := self._splits(graded):
+            self.grader.cells = self._pieces()[0]
+            graded = self.grader.graded(slopes, partial(fits, 1), price)
         is_crowded = graded.from_cells > self._budget(graded) / 2 and self.motion.n_actions > PRUNED_TO
         wanted = self.allowed.actions
         if prunes := bool(self.allowed.formulas) and (
@@ -103,7 +106,6 @@ class Planner:
         if not self.allowed.landing:
             size = round(self.grader.foreseen(self.space.grid, 0, 0).from_cells)
             states, self.loss = ModelStates(self.space, start=self.start), 0.0
-        splits = self._splits(graded)
         return Layout(size, lambda *_: self._final(states, splits), prunes, np.inf)  # it has its own limit
 
     def _budget(self, graded: Graded) -> float:
@@ -114,9 +116,10 @@ class Planner:
         """Whether pieces of cells gain more than a little, and at most double the model."""
         if self.flat or self.motion.is_disturbed or graded.slant <= TUNING.enough * graded.other:
             return False
-        size = self.grader.foreseen(graded.states.grid, 0, 0, self._pieces()[0]).from_cells
-        added = max(graded.transitions, 10 * SMALL_PILOT)
-        return size < min(graded.from_cells + added, self._budget(graded) - graded.transitions)
+        added = (
+            self.grader.foreseen(graded.states.grid, 0, 0, self._pieces()[0]).from_cells - graded.from_cells
+        )
+        return added < min(max(graded.transitions, 10 * SMALL_PILOT), self._budget(graded) / 4)
 
     def _pieces(self) -> tuple[Grid, Ints, Ints]:
         """Each cell cut in three along each continuous axis. With each piece's cell and number."""

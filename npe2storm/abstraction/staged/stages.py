@@ -15,6 +15,9 @@ from npe2storm.space.grid import Grid
 # An axis gets aims if a direct row would have more entries than this, and it needs at most this many aims
 # for each landing state, or few in all.
 FEWEST_ENTRIES, MOST_AIMS, FEW_AIMS = 4, 2.5, 16
+# In a proof, a landing state costs half its width, but aims only about their spacing's square over 4 grains. So
+# they lie this many times the geometric mean of a width and a grain apart.
+PROVED_AIMS = 0.6
 EDGE = 0.1  # a bend, in spacings, that no smooth noise has: a Gaussian's is at most 0.075, and an edge's 0.25
 
 
@@ -84,7 +87,9 @@ class Site:
             [axis.cells * (axis.most_values > 1 and not self.flat) for axis in self.grid.axes], float
         )
         grain, reach = np.transpose([(each.grain, np.ptp(each.reach())) for each in marginals])
-        spacing = aim_spacings(counts, self.grid.hi - self.grid.lo, grain, reach, dependent)
+        spacing = aim_spacings(
+            counts, self.grid.hi - self.grid.lo, grain, reach, dependent, self.rulers.states.roughness is None
+        )
         if np.count_nonzero(spacing) <= 2:  # with more, finer aims cost more than they gain
             for axis, (own, each) in enumerate(zip(spacing, marginals)):
                 if own and bend(each, own) > EDGE * own:
@@ -100,10 +105,12 @@ class Site:
 
 
 def aim_spacings(
-    counts: Floats, lengths: Floats, grain: Floats, reach: Floats, dependent: Sequence[int]
+    counts: Floats, lengths: Floats, grain: Floats, reach: Floats, dependent: Sequence[int], is_proved: bool
 ) -> Floats:
     """Per axis, 0 where it is taken directly. `counts` of landing states are 0 where no aims can serve."""
     spacing = np.minimum(lengths / counts.clip(1), grain)
+    if is_proved:
+        spacing = np.maximum(spacing, PROVED_AIMS * np.sqrt(spacing * grain))
     entries = np.minimum(1 + reach * counts / lengths, counts + 2)
     pays = (entries > FEWEST_ENTRIES) & (spacing * np.maximum(MOST_AIMS * counts, FEW_AIMS) >= lengths)
     pays[list(dependent)] = pays[list(dependent)].all()  # a draw cannot see the noise of a move
