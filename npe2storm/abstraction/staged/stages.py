@@ -15,8 +15,8 @@ from npe2storm.space.grid import Grid
 # An axis gets aims if a direct row would have more entries than this, and it needs at most this many aims
 # for each landing state, or few in all.
 FEWEST_ENTRIES, MOST_AIMS, FEW_AIMS = 4, 2.5, 16
-# In a proof, a landing state costs half its width, but aims only about their spacing's square over 4 grains. So
-# they lie this many times the geometric mean of a width and a grain apart.
+# In a proof, a landing state costs half its width, but aims only about their spacing squared over 4 grains.
+# So they lie this many times the geometric mean of a width and a grain apart.
 PROVED_AIMS = 0.6
 EDGE = 0.1  # a bend, in spacings, that no smooth noise has: a Gaussian's is at most 0.075, and an edge's 0.25
 

@@ -2,9 +2,10 @@
 
 A few events cannot show that they happen everywhere alike, so the test for that is eager. If they pass it,
 the rate is Wilson's interval for all samples. If not, each place relies on the window around it, and on any
-smaller one that contradicts that (Lepski's method).
+smaller one that contradicts that (Lepski's method). Where a few samples side by side do, the rate may be 1.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -71,9 +72,10 @@ def local_rate(z: Floats, events: Bools, sigmas: float, may_be_even: bool = True
         lower = np.minimum(lower, -view.worst_around(np.where(is_whole, -least, -1), base))
         upper = np.maximum(upper, view.worst_around(most * is_whole, base))
     fields = Field(view, view.centred(best, base)), [Field(view, -lower)], [Field(view, upper)]
-    rate = Rate(*fields, is_even, view.lengths(z, base))
-
     allowed = np.array([lower, upper]).reshape(2, -1)[:, view.bin]
+    slabs = list(_slabs(z, events, allowed[1]))
+    rate = Rate(*fields, is_even and not slabs, view.lengths(z, base))
+    rate.above.extend(slabs)
     for other in () if is_even else views:
         expected = other.binned(allowed)
         for side in other.sides:
@@ -84,6 +86,24 @@ def local_rate(z: Floats, events: Bools, sigmas: float, may_be_even: bool = True
                 rate.below.append(Field(other, other.worst_around(np.where(odd, -lower, -1), side)))
                 rate.above.append(Field(other, other.worst_around(np.where(odd, upper, 0), side)))
     return rate
+
+
+def _slabs(z: Floats, events: Bools, allowed: Floats) -> Iterator[Field]:
+    """Along each coordinate, 1 where a few samples side by side hold far more events than is `allowed`. Such
+    a place may be thinner than any bin."""
+    size = TUNING.windows[0]
+    for index, column in enumerate(z.T if len(z) > size else ()):
+        order = np.argsort(column)
+        seen, rate = (np.convolve(each[order], np.ones(size), "valid") for each in (events, allowed / size))
+        first = np.flatnonzero(seen >= TUNING.fewest_visible)
+        first = first[bdtrc(seen[first] - 1, size, rate[first].clip(max=1)) < TUNING.check_level / z.size]
+        # Samples with equal values are in no order, and fill bins of their own.
+        first = first[column[order[first]] < column[order[first + size - 1]]]
+        if len(first):
+            lo, hi = (column[order[at.clip(0, len(z) - 1)]] for at in (first - 1, first + size))
+            edges = np.union1d(lo, hi)
+            begun, ended = (np.searchsorted(end, edges, "right") for end in (lo, hi))
+            yield Field(View((index,), (edges,), edges.searchsorted(column)), np.r_[0, begun > ended] * 1.0)
 
 
 def surprise(

@@ -71,3 +71,14 @@ def test_a_method_that_sees_only_the_steps_refuses_what_happens_between_them():
     tables = {"regions": {"safe": "x <= 0.8"}, "estimator": {"method": "empirical"}}
     with pytest.raises(InputError, match="between two steps"):
         answered({"x": {"range": [-3, 3], "cells": 6}}, stepped_log(3), 'P=? [ G<=2 "safe" ]', **tables)
+
+
+@pytest.mark.parametrize("samples", [3000, 40_000])
+def test_a_faulty_slab_counts_in_full_though_it_is_thinner_than_any_window(samples):
+    def step(x, u, rng):
+        return 0.7 * x + rng.normal(0, 0.1, x.shape) + [3, 0] * (abs(x[:, :1] - 0.3) < 13 / samples)
+
+    data, state = {"simulator": step, "samples": samples}, LINE | {"y": LINE["x"]}
+    _, answer = answered(state, data, SAFE)
+    lower, _ = answer.at([[0.3001, 0], [-0.5, 0]])
+    assert lower[0] < 1e-9 and lower[1] > 0.9
