@@ -64,10 +64,8 @@ class Environment:
     def of(cls, source: Any, options: Mapping[str, Any]) -> "Environment":
         made = _make(source, options)
         try:
-            seen, taken = (
-                Space.of(made.observation_space, "observation"),
-                Space.of(made.action_space, "action"),
-            )
+            seen = Space.of(made.observation_space, "observation")
+            taken = Space.of(made.action_space, "action")
             return cls(source, options, seen, taken, getattr(made.spec, "max_episode_steps", None))
         finally:
             made.close()

@@ -62,10 +62,8 @@ def _for_question(data: Path, folder: Path, question: Question) -> "_Draft":
     roles = guess_roles(table, target := table.names[table.require(named, "the target")])
     states, inputs = [target], list[str]()
     if roles.paired:  # it has a next value of its state, and of nothing else
-        states, inputs = (
-            list(roles.states),
-            [] if "action" in roles.named else list(roles.inputs)[:MOST_INPUTS],
-        )
+        states = list(roles.states)
+        inputs = [] if "action" in roles.named else list(roles.inputs)[:MOST_INPUTS]
     plan = _Draft(data, folder, roles, states, inputs, question=question)
     plan = replace(plan, steps=question.steps(plan.read()[1]))
     others = [name for name in (*roles.states, *roles.inputs, *roles.modes) if name != target]

@@ -115,10 +115,8 @@ class _ModelEvaluator(Evaluator):
 
     def _on_product(self, formula: PathProbability) -> Bounds:
         courses, complement = path_courses(formula, self.truth, self.n_states)
-        is_decided, maximise = (
-            np.array_equal(courses[0].letter, courses[1].letter),
-            courses[0].maximise_policy,
-        )
+        is_decided = np.array_equal(courses[0].letter, courses[1].letter)
+        maximise = courses[0].maximise_policy
         aims = self._interval_aims(formula, complement)
         products, solutions = [], []
         for side, aim in enumerate(aims[: 1 if is_decided and aims[0] == aims[1] else 2]):

@@ -152,9 +152,9 @@ def operators(*formulas: Formula) -> list[Operator]:
     return [part for formula in formulas for part in subformulas(formula) if isinstance(part, Operator)]
 
 
-def is_nested(*formulas: Formula) -> bool:
+def is_nested(formula: Formula) -> bool:
     """Whether an operator stands within another."""
-    return any(operators(*operands(outer)) for outer in operators(*formulas))
+    return any(operators(*operands(outer)) for outer in operators(formula))
 
 
 def has_totals(*formulas: Formula) -> bool:

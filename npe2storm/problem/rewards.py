@@ -51,10 +51,8 @@ def build_reward(
 
 def _under(reward: StepReward, controller: Feedback) -> StepReward:
     """A rule takes the place of its inputs. On a cell, another controller's may be any."""
-    fixed, program = (
-        np.stack([reward.fixed[0].min(0), reward.fixed[1].max(0)])[:, None],
-        reward.expression.program,
-    )
+    fixed = np.stack([reward.fixed[0].min(0), reward.fixed[1].max(0)])[:, None]
+    program = reward.expression.program
     if isinstance(controller.code, Rule):
         own = {
             index: [*each.program, *["count"] * each.is_condition]

@@ -387,10 +387,6 @@ def _lowered(table: Any) -> Any:
     return {str(key).lower(): value for key, value in table.items()} if isinstance(table, dict) else table
 
 
-def _equation(value: Any) -> Any:
-    return str(value) if isinstance(value, Real) and not isinstance(value, bool) else value
-
-
 class Widths(Section):
     """Bandwidths of the present and of the next state; in a Problem, one per variable."""
 
@@ -486,7 +482,7 @@ class ProblemFile(Section):
     state: Annotated[dict[str, StateVariable], Field(min_length=1, max_length=MAX_VARIABLES)]
     regions: dict[str, Any] = {}  # an inequality, or boxes
     data: Data = Data.model_construct()
-    dynamics: dict[str, Annotated[str, BeforeValidator(_equation)]] = {}
+    dynamics: dict[str, Annotated[str, BeforeValidator(_expression)]] = {}
     noise: Annotated[
         dict[str, Annotated[dict[str, Any], BeforeValidator(_lowered)]], Field(max_length=MAX_VARIABLES)
     ] = {}

@@ -32,7 +32,7 @@ def _table(result: Result, name: str, number: int, run: Run) -> pl.DataFrame:
     for axis, values in zip(result.problem.domain.axes, run.states.T.tolist()):
         labels = dict(enumerate(map(as_text, axis.labels))) if isinstance(axis, ValueAxis) else {}
         columns[axis.name] = [labels.get(value, str(value)) for value in values] if labels else values
-    taken = run.actions if run.actions.ndim == 2 else np.c_[run.actions, actions.inputs[run.actions]]
+    taken = run.taken(actions.inputs)
     if len(actions) > 1 and (taken[:, 0] >= 0).all():
         columns["action"] = [as_text(actions.names[int(index)]) for index in taken[:, 0]] + [None]
     for key, values in zip(actions.input_names, taken[:, 1:].T.tolist()):

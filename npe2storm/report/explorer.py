@@ -107,7 +107,7 @@ def _runs(result: Result, answer: Answer) -> list[dict[str, Any]]:
             if not any(np.array_equal(run.states, other.states) for other in real)
         ]
         for run, is_real in [*((run, bool(real)) for run in examples), *((run, True) for run in failing)]:
-            taken = run.actions if run.actions.ndim == 2 else np.c_[run.actions, actions.inputs[run.actions]]
+            taken = run.taken(actions.inputs)
             # A closed loop's own law has one action, which is none of the plant's.
             is_told = run.actions.ndim == 2 or own.has_policy or (is_real and not controller)
             is_told &= len(actions) > 1 or bool(actions.input_names)
@@ -224,12 +224,10 @@ def _policy(maps: Maps, rows: int) -> dict[str, Any]:
     """Each row is much like the one before."""
     answer = maps.answer
     assert answer.policy is not None
-    cells, progress, shield, landing = (
-        answer.lower.size,
-        answer.progress,
-        answer.shield,
-        answer.landing_policy,
-    )
+    cells = answer.lower.size
+    progress = answer.progress
+    shield = answer.shield
+    landing = answer.landing_policy
     document: dict[str, Any] = {
         "rows": rows,
         "allRows": len(answer.policy),

@@ -62,10 +62,8 @@ class Maps:
         self.width: Floats = self.upper - self.lower
         if rows is not None:
             self.lower, self.upper = outwards(self.lower, self.upper, chance)
-            self.estimate, self.width = (
-                nearest(self.estimate, chance),
-                nearest(self.upper - self.lower, chance),
-            )
+            self.estimate = nearest(self.estimate, chance)
+            self.width = nearest(self.upper - self.lower, chance)
         self.unknown, self.decided = ~answer.known & (answer.lower < answer.upper), decided(result, answer)
         shown = ~self.unknown | self.unknown.all()
         finite = np.r_[self.lower[shown], self.upper[shown], self.estimate.ravel()]

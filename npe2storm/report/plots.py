@@ -204,10 +204,8 @@ class _View:
                 drawn.set_ticks(np.asarray(axis.values), names)
         in_view = (each for each in outlines(self.result) if each.share[self.index].any())
         for level, each in enumerate(in_view):
-            share, self.key[each.name] = (
-                each.share[self.index],
-                Line2D([], [], color=each.colour, linewidth=2),
-            )
+            share = each.share[self.index]
+            self.key[each.name] = Line2D([], [], color=each.colour, linewidth=2)
             if self.is_line:  # strips above the plot
                 base, above = 1 + 0.025 * level, {"clip_on": False, "transform": axes.get_xaxis_transform()}
                 _steps(axes, self.axes[0], base, base + 0.025 * (share > 0), color=each.colour, **above)

@@ -45,10 +45,8 @@ class Both(Route):
         if isinstance(budget, Episodes):
             with job.timed("runs"):
                 result = _with_bolder_policies(problem, result, budget)
-        answers, notes = (
-            result.answers,
-            [SHARED.format(budget.calls - budget.left, budget.calls)] if budget else [],
-        )
+        answers = result.answers
+        notes = [SHARED.format(budget.calls - budget.left, budget.calls)] if budget else []
         names = [name for name in asked if answers[name].guarantee.kind not in ("observed", "none")]
         given = {name: load_policy(result, name).chooser() for name in names if answers[name].has_policy}
         questions, starts = Questions(problem, names, result.data), {}

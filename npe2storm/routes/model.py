@@ -46,10 +46,8 @@ def surveyed(problem: Problem, source: Source, job: Job, share: float = 1) -> tu
     if isinstance(source, Samples):
         return problem, source
     with job.timed("data"):
-        calls, scene = (
-            int(share * source.left),
-            Scene(problem.domain, problem.regions, (problem.lo, problem.hi)),
-        )
+        calls = int(share * source.left)
+        scene = Scene(problem.domain, problem.regions, (problem.lo, problem.hi))
         steps = problem.environment and problem.environment.most_steps
         staying = objective_of(parse(f'P=? [ G<={steps or LONGEST_RUN} !"outside" ]'), scene, {})
         if isinstance(source, Episodes) and problem.controller:
@@ -78,10 +76,8 @@ def modelled(problem: Problem, budget: Budget) -> tuple[Problem, Samples]:
             f"{problem.source}: a model cannot tell from the state whether an episode has terminated; the "
             'route "start" needs none'
         )
-    rests, taken = (
-        np.repeat(ends, RESTS * actions, 0),
-        np.resize(np.arange(actions), len(ends) * RESTS * actions),
-    )
+    rests = np.repeat(ends, RESTS * actions, 0)
+    taken = np.resize(np.arange(actions), len(ends) * RESTS * actions)
     action = np.r_[data.action, taken].astype(np.int32)
     u = None if data.u is None else data.actions.inputs[action]
     data = replace(data, x=np.r_[data.x, rests], y=np.r_[data.y, rests], action=action, u=u)

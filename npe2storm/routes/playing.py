@@ -33,9 +33,8 @@ class Playing(Route):
         questions = Questions(problem, problem.properties)
         with job.timed("runs"), located(problem.source, "data"):
             policies = _played_policies(questions, budget)
-            questions = Questions(
-                problem, problem.properties, budget.data or None
-            )  # a reward's range may have grown
+            # A reward's range may have grown.
+            questions = Questions(problem, problem.properties, budget.data or None)
             proofs = questions.proved(budget, policies)
             if len(proofs) < len(problem.properties):
                 raise InputError("the samples are too few to play whole episodes; give more")

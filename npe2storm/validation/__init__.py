@@ -61,10 +61,8 @@ def _on_log(result: Result, folds: int) -> Validation:
     """Each answer is tested for what its guarantee claims."""
     problem = result.problem
     observed = [name for name, answer in result.answers.items() if answer.guarantee.kind == "observed"]
-    trials, notes = (
-        list(observed_trials(result, observed, folds)) if observed else [],
-        [NOTE] * bool(observed),
-    )
+    trials = list(observed_trials(result, observed, folds)) if observed else []
+    notes = [NOTE] * bool(observed)
     if others := {name: entry for name, entry in problem.properties.items() if name not in observed}:
         solved = solve_operators(replace(problem, properties=others), result.data, result)
         found = hold_out(solved, folds, trials)

@@ -41,15 +41,10 @@ def hold_out(solved: Solved, folds: int, further: Sequence[Trial] = ()) -> Valid
     """The `further` trials share the confidence level."""
     problem, data = solved.original, replace(solved.result.data, lost=None)  # which cannot be compared
     is_log = data.stretch is not None
-    block = np.arange(len(data)) * folds // len(data)
-    if not is_log:  # such a file may be sorted by action or by state
-        np.random.default_rng(0).shuffle(block)
+    block, description = blocks_of(data, folds, np.random.default_rng(0))
     whole_runs = is_log and len(data.actions) == 1 and not data.action.any() and data.w is None
-    used = set().union(*map(labels_of, solved.operators.values()))
-    targets = [name for name in (*problem.regions, "outside") if name in used]
     one_step = {
-        f'next state in "{name}"': Probability(Until(TRUE, Label(name), 1, 1))
-        for name in targets or ["outside"]
+        name: Probability(Until(TRUE, Label(label), 1, 1)) for name, label in next_labels(problem).items()
     }
     formulas = {
         name: entry.formula
@@ -81,12 +76,26 @@ def hold_out(solved: Solved, folds: int, further: Sequence[Trial] = ()) -> Valid
             f"The data {reason}, so only one-step predictions are tested, each under its recorded action."
         )
     asked = tuple(name for name in runs if name not in one_step) or tuple(runs)
-    blocks = "consecutive" if is_log else "random"
-    description = (
-        f"Each of {folds} {blocks} blocks of the {len(data):,} transitions is predicted from the others."
-    )
     description += " Runs within a row do not overlap in time." * whole_runs
     return Validation("held-out", description, compare([*trials, *further]), tuple(notes), not_markov, asked)
+
+
+def blocks_of(data: Transitions, folds: int, rng: np.random.Generator) -> tuple[Ints, str]:
+    """Each transition's block, and a sentence on them."""
+    block, kind = np.arange(len(data)) * folds // len(data), "consecutive"
+    if data.stretch is None:  # such a file may be sorted by action or by state
+        block, kind = rng.permutation(block), "random"
+    return (
+        block,
+        f"Each of {folds} {kind} blocks of the {len(data):,} transitions is predicted from the others.",
+    )
+
+
+def next_labels(problem: Problem) -> dict[str, str]:
+    """The labels on which single steps are tested, by the title of their test."""
+    used = set().union(*map(labels_of, problem.formulas))
+    labels = [name for name in (*problem.regions, "outside") if name in used] or ["outside"]
+    return {f'next state in "{label}"': label for label in labels}
 
 
 def _parts(

@@ -13,55 +13,39 @@ from scipy.special import ndtri
 
 from npe2storm.arrays import Floats, thinned
 from npe2storm.data.transitions import Transitions
-from npe2storm.pctl.syntax import labels_of
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
 from npe2storm.runtime.progress import track
-from npe2storm.solvers.forward.objective import Scene
 from npe2storm.solvers.forward.pools import Pools, fit_pools
 from npe2storm.validation.comparison import Validation, compare
-from npe2storm.validation.held_out import BINS, RUN, by_prediction
+from npe2storm.validation.held_out import BINS, RUN, blocks_of, by_prediction, next_labels
 
 MOST_STEPS, DRAWS, REPLICAS = 4000, 48, 6  # for each block
 NOTE = "There is no lattice, so only one-step predictions are tested, each under its recorded action."
 
 
 def hold_out_steps(problem: Problem, data: Transitions, folds: int) -> Validation:
-    rng, block = np.random.default_rng(0), np.arange(len(data)) * folds // len(data)
-    if data.stretch is None:  # such a file may be sorted by action or by state
-        rng.shuffle(block)
-    used = set().union(*(labels_of(entry.formula) for entry in problem.properties.values()))
-    labels = tuple(name for name in (*problem.regions, "outside") if name in used) or ("outside",)
+    rng, labels = np.random.default_rng(0), next_labels(problem)
+    block, description = blocks_of(data, folds, rng)
     steps: dict[str, list[np.ndarray]] = defaultdict(list)
     for fold in track(range(folds), "Holding out blocks"):
         with located(problem.source, f"with one block of {folds} held out"):
             law = fit_pools(problem.domain, data.only(block != fold))
         rows = np.flatnonzero(block == fold)
         held = data.only(np.isin(np.arange(len(data)), rows[thinned(len(rows), MOST_STEPS)]))
-        for label, found in zip(
-            labels, _predicted(law, problem.scene, labels, held, problem.estimator.confidence, rng)
-        ):
-            steps[f'next state in "{label}"'].append(found)
+        predicted = _predicted(law, problem, tuple(labels.values()), held, rng)
+        for name, found in zip(labels, predicted):
+            steps[name].append(found)
     trials = [trial for name, found in steps.items() for trial in by_prediction(name, np.concatenate(found))]
-    faults = []
-    if data.stretch is not None:
-        faults = fit_pools(problem.domain, data).law.faults(data)
-    blocks = "random" if data.stretch is None else "consecutive"
-    description = (
-        f"Each of {folds} {blocks} blocks of the {len(data):,} transitions is predicted from the others."
-    )
+    faults = [] if data.stretch is None else fit_pools(problem.domain, data).law.faults(data)
     return Validation("held-out", description, compare(trials), (*faults, NOTE), bool(faults))
 
 
 def _predicted(
-    law: Pools,
-    scene: Scene,
-    labels: tuple[str, ...],
-    held: Transitions,
-    confidence: float,
-    rng: np.random.Generator,
+    law: Pools, problem: Problem, labels: tuple[str, ...], held: Transitions, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """For each label, the prediction and the outcome of the steps that the law knows."""
+    scene, confidence = problem.scene, problem.estimator.confidence
     if held.u is not None:  # a logged input need not equal any action's
         held = replace(held, actions=replace(held.actions, inputs=held.u), action=np.arange(len(held)))
         law = replace(law, data=replace(law.data, actions=held.actions))

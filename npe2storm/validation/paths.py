@@ -15,10 +15,11 @@ from npe2storm.api.run import run
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
+from npe2storm.pctl import syntax
 from npe2storm.pctl.evaluate import maximises_policy, reward_of
 from npe2storm.pctl.parser import Property
 from npe2storm.pctl.printer import show
-from npe2storm.pctl.syntax import Expectation, Formula, Label, Operator, Probability, subformulas
+from npe2storm.pctl.syntax import Expectation, Formula, Label, Operator, Probability
 from npe2storm.pctl.truth import Truth, truth_of
 from npe2storm.problem import Problem
 from npe2storm.results.result import Result
@@ -48,9 +49,8 @@ def solve_operators(
     Without `data`, the problem's simulator is called as `run` calls it, with the workers of `where`."""
     operators: dict[str, Operator] = {}
     for name, entry in problem.properties.items():
-        for part in subformulas(entry.formula):
-            if isinstance(part, Operator):
-                operators[name if part is entry.formula else f"{name}, {show(part)}"] = part
+        for part in syntax.operators(entry.formula):
+            operators[name if part is entry.formula else f"{name}, {show(part)}"] = part
     if not operators:
         raise InputError(f"{problem.source}: there is no probability to validate; add one under [properties]")
     directed = {
@@ -80,7 +80,8 @@ class Judge:
     ) -> tuple[Floats, Floats, Ints]:
         """Per run from `x`: the least and the greatest value that it shows, and the steps that this took."""
         domain = self.space.ranges
-        scene = Scene(domain, sides := dict[str, Any](), (domain.lo, domain.hi))
+        sides: dict[str, Any] = {}  # the scene's regions, which the atoms add to
+        scene = Scene(domain, sides, (domain.lo, domain.hi))
         objectives: list[Objective] = []
         for side in (0, 1):
             if isinstance(formula, Expectation):

@@ -18,9 +18,7 @@ from npe2storm.results.result import Answer, Result
 from npe2storm.runtime.executors import in_order
 from npe2storm.runtime.progress import track
 from npe2storm.solvers.forward.extremes import spread_starts
-from npe2storm.solvers.forward.objective import Scene
 from npe2storm.solvers.forward.runs import Advance, Chooser, no_choice
-from npe2storm.space.initial import initial_box
 from npe2storm.space.rewards import Taken
 from npe2storm.validation.comparison import Trial, Validation, compare
 from npe2storm.validation.paths import Judge, Solved
@@ -50,9 +48,8 @@ class Batch:
         own = self.policy.chooser() if self.policy else no_choice
 
         def choose(step: int, runs: Ints, x: Floats, memory: Ints) -> Taken:
-            return own(step, runs, x, memory).clip(
-                0
-            )  # where the policy has no action, the bounds hold for any
+            """Where the policy has no action, the bounds hold for any."""
+            return own(step, runs, x, memory).clip(0)
 
         return self._followed(choose, self._stepped)
 
@@ -115,11 +112,9 @@ def _starts(
     lo, hi = np.clip(result.problem.initial or (grid.lo, grid.hi), grid.lo, grid.hi)
     starts: dict[str, Floats] = {INITIAL: law.draw(runs, rng) if law else grid.drawn(lo, hi, runs, rng)}
     if not result.on_lattice:
-        scene = Scene(grid, {}, initial_box(grid, result.problem.initial))
-        for point in (
-            np.unique(spread_starts(scene, cells, rng), axis=0) if (lo < hi).any() and not law else ()
-        ):
-            starts[f"({', '.join(f'{value:.3g}' for value in point)})"] = np.tile(point, (runs, 1))
+        if (lo < hi).any() and not law:
+            for point in np.unique(spread_starts(result.problem.scene, cells, rng), axis=0):
+                starts[f"({', '.join(f'{value:.3g}' for value in point)})"] = np.tile(point, (runs, 1))
         return starts
     width = (answer.upper - answer.lower).ravel()
     telling = np.flatnonzero((width > 0) & (width < answer.range[1] - answer.range[0]))

@@ -17,6 +17,13 @@ def test_help_imports_nothing_heavy():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 
+def test_a_run_with_its_report_does_not_import_matplotlib(tmp_path):
+    code = "import sys, npe2storm; npe2storm.run(*sys.argv[1:], engine='native'); print(*sys.modules)"
+    arguments = sys.executable, "-c", code, write_walk(tmp_path), tmp_path / "out"
+    modules = subprocess.run(arguments, capture_output=True, text=True, check=True).stdout.split()
+    assert (tmp_path / "out" / "report.html").exists() and "matplotlib" not in modules
+
+
 def test_json_is_alone_on_standard_output_though_the_simulator_prints(tmp_path, capsys):
     code = "print('loading')\n" + WALK_CODE.replace("return", "print('step'); return")
     status, out, err = command(capsys, "run", write_walk(tmp_path, code=code), "--json", "--engine", "native")

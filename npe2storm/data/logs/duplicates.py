@@ -70,9 +70,8 @@ def _starts(data: Transitions) -> Ints:
 
 
 def _has_copies(data: Transitions, starts: Ints) -> bool:
-    rows = np.flatnonzero(
-        starts % np.uint64(1 + len(data) // MOST_COMPARED) == 0
-    )  # all of a start's, or none
+    # All of a start's rows, or none.
+    rows = np.flatnonzero(starts % np.uint64(1 + len(data) // MOST_COMPARED) == 0)
     groups = pl.DataFrame({"start": starts[rows], "end": _hashed(data.y[rows]), "row": rows}).group_by(
         "start"
     )

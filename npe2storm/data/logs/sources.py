@@ -134,10 +134,8 @@ def _from_json(source: str, text: str, wanted: Collection[str]) -> Table:
         return _positional(source, pl.read_ndjson(BytesIO(text.encode()), infer_schema_length=None).lazy())
     labels, entries = [], list(content.values()) if isinstance(content, dict) else []
     if isinstance(content, dict) and content.keys() >= {"columns", "data"}:  # pandas' "split"
-        labels, content = (
-            content.get("index", []),
-            [dict(zip(content["columns"], row)) for row in content["data"]],
-        )
+        labels = content.get("index", [])
+        content = [dict(zip(content["columns"], row)) for row in content["data"]]
     elif isinstance(content, dict) and content.keys() == {"schema", "data"}:  # and its "table"
         content = content["data"]
     elif len(entries) > 1 and not any(isinstance(entry, dict | list) for entry in entries):  # one series

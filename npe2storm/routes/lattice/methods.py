@@ -12,7 +12,7 @@ from npe2storm.abstraction.staged.limits import require_room
 from npe2storm.data.transitions import Transitions, refuse_lost
 from npe2storm.errors import InputError
 from npe2storm.laws.learned.system_law import Law, require_a_fit
-from npe2storm.pctl.syntax import is_nested
+from npe2storm.pctl.syntax import operators
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
 from npe2storm.problem.schema import ADDITIVE, KNOWN_LAW_METHODS, rules_of
@@ -120,14 +120,15 @@ def _certified(job: _Job) -> Abstraction:
             f'{problem.source}: assumptions.lipschitz: is missing; method = "certified" needs a bound on the '
             "slope of the transition density in the present state, as in lipschitz = 3.3"
         )
+    untils = error_budget.operators_of(problem)
     try:
         return CertifiedAbstraction(
             job.space,
             job.data,
             job.lipschitz,
             problem.estimator.confidence,
-            operators=max(1, len(error_budget.operators_of(problem))),
-            nested=is_nested(*problem.formulas),
+            operators=max(1, len(untils)),
+            nested=any(inner in untils for outer in untils for inner in operators(outer)[1:]),
             estimated=problem.assumptions.lipschitz is None,
         )
     except InputError as error:

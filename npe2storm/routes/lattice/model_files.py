@@ -133,11 +133,9 @@ def exported_model(problem: Problem, prepared: Prepared, most: int) -> Exported 
     if (solver := prepared.answerer.solver) is None:
         return None
     formulas, wanted = _formulas(problem, prepared.abstraction), problem.keys.model
-    evaluator, layers, most = (
-        evaluator_of(prepared.space, solver),
-        solver.layers,
-        max(most, wanted.transitions or 0),
-    )
+    evaluator = evaluator_of(prepared.space, solver)
+    layers = solver.layers
+    most = max(most, wanted.transitions or 0)
     is_run, is_pruned = most <= max(MOST_TRANSITIONS, wanted.transitions or 0), prepared.prunes
     if is_pruned := is_pruned or (is_run and layers.transitions > most and wanted.actions == "auto"):
         for formula in formulas.values():
@@ -166,10 +164,8 @@ def exported_model(problem: Problem, prepared: Prepared, most: int) -> Exported 
             followed.items(), np.split(tracked.stages, len(followed))
         ):
             for hopeful, (course, stage) in enumerate(zip(pair, stages)):
-                stem, taken = (
-                    f"{nearest_valid_name(name)}_{'upper' if hopeful != complement else 'lower'}",
-                    [*labels, *prepared.space.labels],
-                )
+                stem = f"{nearest_valid_name(name)}_{'upper' if hopeful != complement else 'lower'}"
+                taken = [*labels, *prepared.space.labels]
                 ends[course.key] = {
                     fresh_name(f"{stem}_{word}", taken): stage == end
                     for word, end in (("stop", LOST), ("goal", WON))
@@ -192,10 +188,8 @@ def confirmed(exported: Exported, file: Path | None, engine: EngineChoice) -> Cr
     checker = CrossCheckEngine(model, file, engine, SMALLEST_BOUND, policies=False)
     places, staging = np.r_[states.starts, states.beyond], Staging(len(layers.rows))
     for course, found in track(list(exported.solver.solved.values()), "Checking the interval model"):
-        ours, aims = (
-            Solution(found.low[places], found.high[places]),
-            (course.maximise_policy, course.maximise_intervals),
-        )
+        ours = Solution(found.low[places], found.high[places])
+        aims = (course.maximise_policy, course.maximise_intervals)
         task: Task | RewardTask
         if until := course.until:
             task = staged_task(

@@ -27,10 +27,8 @@ def with_start(problem: Problem, answer: Answer, own: tuple[Bounds, float] | Non
         is_open = np.isinf(lower).any() or np.isinf(upper).any()  # then the cell's verdict stands
         ends = zip((lower, upper), (own[0].lower, own[0].upper))
         lower, upper = (np.where(np.isinf(cell), cell, end.clip(*answer.range)) for cell, end in ends)
-        estimate, verdicts = (
-            np.clip(own[1], lower, upper),
-            verdicts if verdicts is None or is_open else own[0].verdict,
-        )
+        estimate = np.clip(own[1], lower, upper)
+        verdicts = verdicts if verdicts is None or is_open else own[0].verdict
     worst = np.max if isinstance(formula, Operator) and not hopes_for_more(formula) else np.min
     basis = Basis.half_of("model" if own else "cells", answer.guarantee)
     start = Claim(

@@ -132,23 +132,17 @@ class Certificate:
         policy, self._cut_short = None, False
         if len(self.everything) > 1 and pessimistic.maximise_policy:
             policy = self._plan(pessimistic, self.planning)[1]
-            lower, upper = (
-                self._enclose(pessimistic, pessimistic, policy)[0],
-                self._enclose(optimistic, optimistic)[1],
-            )
+            lower = self._enclose(pessimistic, pessimistic, policy)[0]
+            upper = self._enclose(optimistic, optimistic)[1]
         elif len(self.everything) > 1:
             policy = self._plan(optimistic, self.planning)[1]
-            lower, upper = (
-                self._enclose(pessimistic, pessimistic)[0],
-                self._enclose(optimistic, optimistic, policy)[1],
-            )
+            lower = self._enclose(pessimistic, pessimistic)[0]
+            upper = self._enclose(optimistic, optimistic, policy)[1]
         elif self.nested or _alike(self.space, pessimistic, optimistic):
             lower, upper = self._enclose(pessimistic, optimistic)
         else:
-            lower, upper = (
-                self._enclose(pessimistic, pessimistic)[0],
-                self._enclose(optimistic, optimistic)[1],
-            )
+            lower = self._enclose(pessimistic, pessimistic)[0]
+            upper = self._enclose(optimistic, optimistic)[1]
         self._require_ordered(lower, upper)
         least = np.r_[self._per_cell(np.minimum, lower), lower[self.fine.n_cells :]]
         most = np.r_[self._per_cell(np.maximum, upper), upper[self.fine.n_cells :]]

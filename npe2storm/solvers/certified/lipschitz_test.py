@@ -45,10 +45,8 @@ def least_lipschitz(grid: Grid, x: Floats, y: Floats, risk: float) -> float:
         for end in (end for level, end in levels if level == start):
             targets = 2 ** (d * end)
             counts = np.bincount(box[inside] * targets + landings[end], minlength=size * targets)
-            share, each = (
-                counts.reshape(size, targets) / trials.clip(1),
-                risk / (2 * size * targets * len(levels)),
-            )
+            share = counts.reshape(size, targets) / trials.clip(1)
+            each = risk / (2 * size * targets * len(levels))
             lower, upper = 1 - chernoff_upper(1 - share, trials, each), chernoff_upper(share, trials, each)
             boxes = np.arange(size).reshape(shape)
             for axis, apart in product(range(d), (2**k for k in range(start))):

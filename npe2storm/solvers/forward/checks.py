@@ -38,10 +38,8 @@ class Alarm:
 
 def find_misfit(law: Pools, x: Floats, action: Ints) -> Alarm | None:
     """`x` and `action` are steps of the runs."""
-    tests, least_scale = (
-        [],
-        LAW_TUNING.resolution * np.array([axis.length for axis in law.law.as_fitted.domain.axes]),
-    )
+    tests = []
+    least_scale = LAW_TUNING.resolution * np.array([axis.length for axis in law.law.as_fitted.domain.axes])
     for number, visited in _visited_pools(law, x, action):
         pool = law.pools[number]
         z, view = pool.z[pool.rows], _around(visited, pool.z)
@@ -120,10 +118,8 @@ def _chance_of_pattern(z: Floats, scores: Floats) -> float:
     them or in all together."""
     unit = (z - z.mean(0)) / z.std(0).clip(1e-300)
     terms = _orthonormal(np.column_stack([np.ones(len(z)), unit, unit**2]))
-    each, together = (
-        scores / np.linalg.norm(scores, axis=0).clip(1e-300),
-        _orthonormal(scores, TUNING.own_noise),
-    )
+    each = scores / np.linalg.norm(scores, axis=0).clip(1e-300)
+    together = _orthonormal(scores, TUNING.own_noise)
     chances = (
         scores.shape[1] * chdtrc(terms.shape[1], len(z) * ((terms.T @ each) ** 2).sum(0).max()),
         scores.shape[1] * chdtrc(1, (each.sum(0) ** 2).max()),

@@ -13,11 +13,8 @@ from npe2storm.solvers.forward.objective import Objective, Scene
 from npe2storm.solvers.forward.policy import LearnedPolicy, Senses, Stage
 from npe2storm.solvers.forward.runs import LONGEST_RUN, follow
 
-RETRIED, VARIED, FRESH = (
-    3,
-    5,
-    8,
-)  # of a round's episodes: for the leaders, for changes of those, and for new ones
+# Of a round's episodes: for the leaders, for changes of those, and for new ones.
+RETRIED, VARIED, FRESH = 3, 5, 8
 CHANGE = 0.3  # of a weight, whose own deviation is 1
 TIME_WORTH = 0.2  # of the whole gain: where all runs gain alike, lasting longer or arriving sooner is better
 

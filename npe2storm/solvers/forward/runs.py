@@ -135,6 +135,10 @@ class Run:
     actions: Taken  # a row for each step
     outcome: str
 
+    def taken(self, inputs: Floats) -> Floats:
+        """For each step, the action's index and its inputs, given those of all actions."""
+        return self.actions if self.actions.ndim == 2 else np.c_[self.actions, inputs[self.actions]]
+
 
 @dataclass(frozen=True, eq=False)
 class Recorder:
@@ -169,8 +173,8 @@ def follow(
 ) -> list[Tally]:
     """Until all objectives are decided, but for the `longest` without a horizon, or with `cut`.
 
-    The chooser is given the first one's memory. `advance` may
-    mark runs as `ended`: they stay in the state that it gave them, and earn nothing more."""
+    The chooser is given the first one's memory. `advance` may mark runs as `ended`: they stay in the state
+    that it gave them, and earn nothing more."""
     tallies = [Tally.of(objective, len(starts)) for objective in objectives]
     last = max(longest if each.horizon is None else each.horizon for each in objectives)
     last = min(last, longest) if cut else last

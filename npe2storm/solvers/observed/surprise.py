@@ -91,10 +91,8 @@ def _strongest_cycle(history: History) -> float:
     """In rows, of the first variable."""
     values = history.state[:, 0]
     size = fft.next_fast_len(4 * len(values), real=True)  # padded, so that the cycle stays in phase
-    power, first = (
-        np.abs(fft.rfft(np.nan_to_num(values - np.nanmean(values)), size)),
-        int(FEWEST_TURNS * size / len(values)),
-    )
+    power = np.abs(fft.rfft(np.nan_to_num(values - np.nanmean(values)), size))
+    first = int(FEWEST_TURNS * size / len(values))
     return float(size / (first + power[min(first, len(power) - 1) :].argmax()))
 
 
@@ -103,10 +101,8 @@ def _gap(value: Floats, part: Ints, block: Floats, clear: float) -> float:
     if not len(value):
         return 0.0
     count = np.bincount(part).clip(1)
-    mean, (groups, group) = (
-        np.bincount(part, value) / count,
-        np.unique(block * len(count) + part, return_inverse=True),
-    )
+    mean = np.bincount(part, value) / count
+    (groups, group) = np.unique(block * len(count) + part, return_inverse=True)
     owner = groups.astype(int) % len(count)
     # A part that happens to have no event shows no variance, so it gets at least the usual one.
     squares, blocks = np.bincount(owner, np.bincount(group, value - mean[part]) ** 2), np.bincount(owner)
