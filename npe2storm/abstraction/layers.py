@@ -17,7 +17,6 @@ from npe2storm.abstraction.layout import ModelStates
 from npe2storm.abstraction.rows import MOST_TRANSITIONS, SMALLEST_BOUND, Rows
 from npe2storm.abstraction.spooling import spooled
 from npe2storm.arrays import Bools, Ints, chunks
-from npe2storm.imdp import spans
 from npe2storm.pctl.syntax import Formula
 from npe2storm.runtime.progress import track
 from npe2storm.space.states import StateSpace
@@ -69,8 +68,9 @@ class Layers:
         """Those rows of the first layer, and in each later one the rows to which they lead."""
         found = [first]
         for rows, after in zip(self.rows, self.rows[1:]):
-            is_met = np.zeros(len(after), bool)
-            is_met[rows.target[spans(rows.start, found[-1])]] = True
+            is_own, is_met = np.zeros(len(rows), bool), np.zeros(len(after), bool)
+            is_own[found[-1]] = True
+            is_met.put(rows.target[is_own.repeat(rows.lengths)], True)
             found.append(np.flatnonzero(is_met))
         return found
 

@@ -43,8 +43,12 @@ def evaluator_of(space: StateSpace, solve: Solver) -> AbstractionEvaluator:
 
 def staged_task(task: Task, layers: Layers) -> Task:
     """From one whose sets are over the places, to the same on the assembled model."""
-    within, stages = sum(map(len, layers.rows[1:])), len(layers.rows)
-    stay, goal = np.pad(task.stay, (0, within), constant_values=True), np.pad(task.goal, (0, within))
+    is_open = task.stay & (~task.goal | bool(task.first))
+    # No solver need visit the states within a step that only decided places lead to.
+    _, *reached = layers.reached(layers.row_of[layers.has_row & is_open[:, None]])
+    within = [np.bincount(own, minlength=len(rows)) > 0 for own, rows in zip(reached, layers.rows[1:])]
+    stay, stages = np.concatenate([task.stay, *within]), len(layers.rows)
+    goal = np.pad(task.goal, (0, len(stay) - len(task.goal)))
     return replace(
         task, stay=stay, goal=goal, first=task.first * stages, last=task.last and task.last * stages
     )

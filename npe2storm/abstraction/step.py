@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 from npe2storm.abstraction.layers import Layers
 from npe2storm.abstraction.rows import SMALLEST_BOUND
@@ -19,7 +18,7 @@ class Step:
 
     def __init__(self, layers: Layers, is_bound: bool = True, helped: bool = False) -> None:
         self.layers, self.is_bound, self.helped = layers, is_bound, helped
-        self._shapes = list(pairwise([*map(len, layers.rows), layers.states.count]))
+        self._sizes = [*map(len, layers.rows[1:]), layers.states.count]  # of each layer's targets
 
     def __call__(self, values: Floats, is_start: bool) -> Floats:
         """(places, actions), at the starts or else at the arrivals; NaN where there is no row."""
@@ -37,27 +36,25 @@ class Step:
     def forwards(self, values: Floats, actions: Ints) -> Callable[[Floats], Floats]:
         """What takes mass at the arrivals one step on, under these actions and the chances that give its
         expectation of these values."""
-        layers, states, matrices = self.layers, self.layers.states, []
+        layers, arrivals, matrices = self.layers, self.layers.states.arrivals, list[Any]()
         is_worst = self.is_bound or any(rows.chance is None for rows in layers.rows)
-        for depth, own in reversed(list(enumerate(self._reached[False]))):
-            rows, extremes = layers.rows[depth], self._extremes[depth]
-            chance, shape = rows.chance, self._shapes[depth]
+        reached = layers.reached(layers.row_of[arrivals, actions])
+        for depth, own in reversed(list(enumerate(reached))):
+            rows, extremes = layers.rows[depth].take(own), self._extremes[depth]
+            chance = rows.chance
             if is_worst or chance is None:
                 later, values = values.take(rows.target), extremes(values, False, own)
-                pivot = later[rows.start[:-1] + extremes.pivots].repeat(rows.lengths)
-                chance, room = (
-                    np.where(later < pivot, rows.upper, rows.lower),
-                    (rows.upper - rows.lower) * (later == pivot),
-                )
+                pivot = later[rows.start[:-1] + extremes.pivots[own]].repeat(rows.lengths)
+                chance = np.where(later < pivot, rows.upper, rows.lower)
+                room = (rows.upper - rows.lower) * (later == pivot)
                 left, level = (np.add.reduceat(each, rows.start[:-1]) for each in (chance, room))
                 chance += room * ((1 - left) / level.clip(1e-30)).clip(0, 1).repeat(rows.lengths)
-            matrices.append(csr_array((chance, rows.target, rows.start.astype(np.int32)), shape).T)
+            matrices.insert(0, _matrix(chance, rows.target, rows.start, self._sizes[depth]).T)
 
         def pushed(mass: Floats) -> Floats:
-            mass = np.bincount(layers.row_of[states.arrivals, actions], mass, len(layers.rows[0])) * 1.0
-            for matrix in reversed(matrices):
-                mass = matrix @ mass
-            return mass[states.arrivals]
+            for matrix, onward in zip(matrices, [*reached[1:], arrivals]):
+                mass = (matrix @ mass).take(onward)
+            return mass
 
         return pushed
 
@@ -91,15 +88,18 @@ class Step:
         return [self.layers.reached(rows[rows >= 0]) for rows in self._first]
 
     @cached_property
-    def _matrices(self) -> list[list[csr_array]]:
+    def _matrices(self) -> list[list[Any]]:
         """Of the chances. Those from the arrivals serve many steps, so they leave the other rows empty."""
-        found: list[list[csr_array]] = [[], []]
-        for rows, own, shape in zip(self.layers.rows, self._reached[False], self._shapes):
+        found: list[list[Any]] = [[], []]
+        for rows, own, size in zip(self.layers.rows, self._reached[False], self._sizes):
             if rows.chance is not None:
-                whole = csr_array((rows.chance, rows.target, rows.start.astype(np.int32)), shape)
+                whole = _matrix(rows.chance, rows.target, rows.start, size)
                 some, lengths = whole[own], np.zeros(len(rows), np.int32)
                 lengths[own] = rows.lengths[own]
-                start = np.r_[0, np.cumsum(lengths)].astype(np.int32)
-                found[False].append(csr_array((some.data, some.indices, start), shape))
+                found[False].append(_matrix(some.data, some.indices, np.r_[0, np.cumsum(lengths)], size))
                 found[True].append(whole)
         return found
+
+
+def _matrix(chance: Floats, target: Ints, start: Ints, targets: int) -> Any:
+    return scipy.sparse.csr_array((chance, target, start.astype(np.int32)), (len(start) - 1, targets))

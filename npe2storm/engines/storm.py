@@ -133,8 +133,8 @@ class StormEngine:
     ) -> Floats:
         window = "" if last is None else f"[{task.first},{last}]" if task.first else f"<={last}"
         direction = "max" if task.maximise_policy else "min"
-        query = f'P{direction}=? [ "npe2storm_stay" U{window} "npe2storm_goal" ]'
-        labels = {"npe2storm_stay": self._members(task.stay), "npe2storm_goal": self._members(task.goal)}
+        query = f'P{direction}=? [ !"npe2storm_stop" U{window} "npe2storm_goal" ]'
+        labels = {"npe2storm_stop": self._members(~task.stay), "npe2storm_goal": self._members(task.goal)}
         found, _ = self.storm.solve(
             "model", query, labels, bool(task.maximise_intervals), iterations, precision
         )

@@ -63,7 +63,7 @@ class ValueCheck:
         `tests` value functions that have little in common."""
         deviations = values - values.mean(0)
         squares = deviations * deviations
-        moments = np.zeros((WEIGHT + 1, self.n_samples), np.float32)
+        moments = np.zeros((WEIGHT + 1, self.n_samples))
         moments[: SKEW + 1] = (
             np.ones(self.n_samples),
             -deviations[0],
@@ -90,7 +90,8 @@ class ValueCheck:
         count, variance = self.joint.window_sums(self.joint.binned(moments[[COUNT, VARIANCE]]), 2)
         local = self.joint.worst_around(variance.clip(0) / count.clip(1), 2)
         scatter = Field(self.joint, np.sqrt(local + moments[VARIANCE].mean()))  # few draws show a rare drop
-        powers = [(each**power).mean(0) for each in ((-deviations).clip(0), values) for power in (2, 3)]
+        sides = (-deviations).clip(0), values
+        powers = [power.mean(0) for each in sides for power in (each * each, each * each * each)]
         moments[DROP_2:] = *powers, deviations[0] ** 2, scatter.table.ravel()[self.joint.bin]
         return scatter
 
