@@ -8,6 +8,7 @@ from dataclasses import replace
 from math import prod
 
 import numpy as np
+import scipy
 
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.pctl.task import Task
@@ -41,9 +42,7 @@ def break_ties(best: Bools, risk: Floats, shape: tuple[int, ...]) -> Ints:
     choice, count = (best * (1 + best.sum(0))).argmax(1), prod(shape)
     tied = (best[:count].sum(1) != 1).reshape(shape)
     if tied.any() and not tied.all():
-        from scipy.ndimage import distance_transform_edt
-
-        nearest = distance_transform_edt(tied, return_distances=False, return_indices=True)
+        nearest = scipy.ndimage.distance_transform_edt(tied, return_distances=False, return_indices=True)
         neighbours = choice[np.ravel_multi_index(tuple(nearest), shape).ravel()]
         choice[:count] = np.where(best[np.arange(count), neighbours], neighbours, choice[:count])
     return choice

@@ -35,7 +35,7 @@ def export(
     force: bool = False,
 ) -> list[Path]:
     """Write the interval model in the format of the suffix, with its property files and state table."""
-    from npe2storm.report import write_states
+    from npe2storm.report.tables import write_states
 
     problem, path = open_loop(load_problem(problem)), Path(path)
     output = ModelOutput(path, force)

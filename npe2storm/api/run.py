@@ -15,9 +15,8 @@ from npe2storm.laws.learned.kept_fits import keeping_fits
 from npe2storm.pctl.export import PROPERTY_FILES
 from npe2storm.problem import Problem, load_problem
 from npe2storm.problem.closed_loop import open_loop
-from npe2storm.results.folder import ALWAYS_WRITTEN, COUNTEREXAMPLES_FILE, ResultFolder
+from npe2storm.results.folder import ALWAYS_WRITTEN, COUNTEREXAMPLES_FILE, POLICY_FILE, ResultFolder
 from npe2storm.results.learned import LEARNED_FILE, save_learned
-from npe2storm.results.policy_file import POLICY_FILE
 from npe2storm.results.result import Result
 from npe2storm.routes.comparing import compared
 from npe2storm.routes.episodes import with_recorded_failures
@@ -110,7 +109,7 @@ def _completed(result: Result, route: Route, source: Source, job: Job) -> Result
 
 
 def _write(result: Result, folder: Path) -> None:
-    from npe2storm.report import write_results
+    from npe2storm.report.folder import write_results
 
     with stage("Writing the report"):
         if learned := {name: answer.learned for name, answer in result.answers.items() if answer.learned}:

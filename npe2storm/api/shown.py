@@ -28,12 +28,12 @@ def shown(result: Result) -> Result:
 
 class ShownResult(Result):
     def __str__(self) -> str:
-        from npe2storm.report import summary_text
+        from npe2storm.report.text import summary_text
 
         return summary_text(self)
 
     def _repr_html_(self) -> str:
-        from npe2storm.report import notebook_html
+        from npe2storm.report.page import notebook_html
 
         return notebook_html(self)
 

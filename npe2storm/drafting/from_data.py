@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from npe2storm.arrays import Floats
-from npe2storm.data.logs.cells import plain
 from npe2storm.data.logs.codes import FEW_LEVELS
 from npe2storm.data.logs.rows import end_to_end
 from npe2storm.data.logs.sources import open_table
@@ -27,6 +26,7 @@ from npe2storm.problem.build import build
 from npe2storm.problem.file import load_transitions
 from npe2storm.problem.schema import MAX_VARIABLES
 from npe2storm.problem.writing import entry_line, round_lines, written
+from npe2storm.runtime.text import plain
 from npe2storm.runtime.threads import one_blas_thread
 
 T = TypeVar("T")

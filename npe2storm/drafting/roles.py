@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from npe2storm.arrays import Floats
-from npe2storm.data.logs.cells import as_numbers, numbered, plain, without_missing
+from npe2storm.data.logs.cells import as_numbers, numbered, without_missing
 from npe2storm.data.logs.clock import AmbiguousTime
 from npe2storm.data.logs.codes import FEW_LEVELS, equals_any, find_codes
 from npe2storm.data.logs.column_roles import (
@@ -24,6 +24,7 @@ from npe2storm.data.logs.redundancy import find_copy
 from npe2storm.data.logs.rows import OrderedRows
 from npe2storm.data.logs.tables import Table
 from npe2storm.errors import InputError
+from npe2storm.runtime.text import plain
 from npe2storm.space.axis import MOST_MODES
 
 # Each is matched at the start of a column's plain name.

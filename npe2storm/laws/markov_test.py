@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dtbtrs
+import scipy
 from scipy.special import chdtri, chndtrinc, ndtri
 
 from npe2storm.arrays import Floats, Ints, quantiles
@@ -167,7 +167,8 @@ def _fading(series: Floats) -> Floats:
     # A span near the log's length would see the fit's own centring as a pull.
     spans = np.unique(np.minimum(SLOW_SPANS, len(series) // 10))
     bands = (np.full((2, len(series)), 1 / span - 1, order="F") for span in spans)
-    return beside(*(dtbtrs(band, before, "L", diag="U")[0] / span**0.5 for band, span in zip(bands, spans)))
+    sums = (scipy.linalg.lapack.dtbtrs(band, before, "L", diag="U")[0] for band in bands)
+    return beside(*(each / span**0.5 for each, span in zip(sums, spans)))
 
 
 def beside(*columns: Floats) -> Floats:
@@ -177,13 +178,12 @@ def beside(*columns: Floats) -> Floats:
 
 def _neighbours(points: Floats) -> Ints:
     """A column of each sample's nearest ones among other times: they show what the trend missed there."""
-    from scipy.spatial import KDTree
-
     side = np.arange(len(points)) * min(BLOCKS, len(points) // 10) // len(points) % 2 == 0
     near, order = np.empty((len(points), NEIGHBOURS), int), np.argsort(points[:, 0])
     for own in (side, ~side):
         asking = order[own[order]]  # each search then goes much as the last one did
-        near[asking] = np.flatnonzero(~own)[KDTree(points[~own]).query(points[asking], NEIGHBOURS, eps=1)[1]]
+        nearest = scipy.spatial.KDTree(points[~own]).query(points[asking], NEIGHBOURS, eps=1)[1]
+        near[asking] = np.flatnonzero(~own)[nearest]
     return np.ascontiguousarray(near.T)
 
 

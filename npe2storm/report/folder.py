@@ -7,8 +7,7 @@ from npe2storm.report.counterexamples import write_counterexamples
 from npe2storm.report.document import result_document
 from npe2storm.report.page import report_html
 from npe2storm.report.tables import write_bounds, write_policy, write_states
-from npe2storm.results.folder import COUNTEREXAMPLES_FILE, write_result_file
-from npe2storm.results.policy_file import POLICY_FILE
+from npe2storm.results.folder import COUNTEREXAMPLES_FILE, POLICY_FILE, write_result_file
 from npe2storm.results.result import Result
 
 

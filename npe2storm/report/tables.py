@@ -12,7 +12,7 @@ from npe2storm.abstraction.layout import ModelStates
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Actions
 from npe2storm.pctl.staging import Staging
-from npe2storm.results.policy_file import RULE_FILE
+from npe2storm.results.folder import RULE_FILE
 from npe2storm.results.result import Answer, Result
 from npe2storm.runtime.progress import track
 from npe2storm.runtime.spreadsheet import as_text

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from npe2storm.arrays import Floats
-from npe2storm.data.logs.cells import plain
 from npe2storm.data.recall import DIALS, Recall
 from npe2storm.errors import InputError
+from npe2storm.runtime.text import plain
 
 if TYPE_CHECKING:
     from npe2storm.results.policy import Policy

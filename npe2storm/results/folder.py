@@ -10,6 +10,7 @@ from npe2storm.runtime.outputs import Output, checksum
 RESULT_FILE = "result.json"  # lists the files of a result, with their checksums
 RESULT_FORMAT, RESULT_VERSION = "npe2storm result", 3
 COUNTEREXAMPLES_FILE = "counterexamples.csv"
+POLICY_FILE, RULE_FILE = "policy.csv", "rule.csv"
 ALWAYS_WRITTEN = (RESULT_FILE, "bounds.csv", "model.states.csv", "report.html")
 # Earlier releases kept no checksum of result.json itself. An edit shows only in its layout, or as a new key.
 _EARLIER_KEYS = {

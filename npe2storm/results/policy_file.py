@@ -13,11 +13,10 @@ import polars as pl
 from npe2storm.arrays import Bools, Ints
 from npe2storm.data.transitions import Actions
 from npe2storm.errors import InputError
+from npe2storm.results.folder import RULE_FILE
 from npe2storm.results.progress import Progress
 from npe2storm.runtime.spreadsheet import as_text
 from npe2storm.space.grid import Grid
-
-POLICY_FILE, RULE_FILE = "policy.csv", "rule.csv"
 
 
 @dataclass(frozen=True, eq=False)

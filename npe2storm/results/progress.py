@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 from npe2storm.arrays import Ints
 from npe2storm.errors import InputError, suggest
@@ -22,14 +22,14 @@ class Progress:
     @classmethod
     def of(cls, automaton: Automaton, letter: Ints, n_cells: int) -> tuple["Progress", Ints]:
         """`letter` is per state. Also gives the automaton's number for each of the names."""
-        from scipy.sparse.csgraph import breadth_first_order
-
         outside = automaton.moves[:, letter[n_cells:-1]]
         own = np.arange(len(outside))
         leaving = np.where((outside == outside[:, :1]).all(1), outside[:, 0], own)
         edges = np.c_[automaton.moves[:, np.unique(letter[:n_cells])], leaving]
-        graph = csr_array((np.ones(edges.size), (own.repeat(edges.shape[1]), edges.ravel())), (len(own),) * 2)
-        kept = np.sort(breadth_first_order(graph, START, return_predecessors=False))
+        graph = scipy.sparse.csr_array(
+            (np.ones(edges.size), (own.repeat(edges.shape[1]), edges.ravel())), (len(own),) * 2
+        )
+        kept = np.sort(scipy.sparse.csgraph.breadth_first_order(graph, START, return_predecessors=False))
         number = np.searchsorted(kept, own).astype(np.int16)
         after = np.c_[number[automaton.moves[kept]][:, letter[:n_cells]], number[leaving[kept]]]
         return cls(tuple(readable(automaton.names[state]) for state in kept), after), kept

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from npe2storm.arrays import Bools, Ints
 from npe2storm.data.recall import Recall
 from npe2storm.data.transitions import Actions
+from npe2storm.results.folder import POLICY_FILE, RULE_FILE
 from npe2storm.results.policy import Policy
-from npe2storm.results.policy_file import POLICY_FILE, RULE_FILE, read_landing_table, read_table
 from npe2storm.results.result import Answer, LandingPolicy
 from npe2storm.space.axis import axis_from
 from npe2storm.space.grid import Grid
@@ -73,6 +73,8 @@ def stored_table(
     folder: Path, document: dict[str, Any], name: str, actions: Actions, recalls: tuple[Recall, ...]
 ) -> Policy:
     """`document` is the folder's result.json."""
+    from npe2storm.results.policy_file import read_landing_table, read_table  # which loads polars
+
     entry, grid = document["properties"][name], Grid(tuple(map(axis_from, document["grid"])))
     shape, shield = (entry["policy_steps"], grid.n_cells), entry.get("shield")
     landing = None

@@ -12,10 +12,8 @@ from npe2storm.routes.route import Case, Route
 from npe2storm.routes.samples import Source
 from npe2storm.routes.start.claims import Questions
 from npe2storm.routes.start.result import start_alone, without_a_model
-from npe2storm.solvers.forward.method import NO_SEARCH
 from npe2storm.solvers.forward.playing import survey
 from npe2storm.solvers.forward.policy import LearnedPolicy
-from npe2storm.solvers.forward.racing import raced
 
 SURVEY_SHARE, RACE_SHARE = 0.05, 0.3  # of the steps: for random play, and to search among affine policies
 
@@ -28,6 +26,8 @@ class Playing(Route):
 
     def solve(self, problem: Problem, source: Source, job: Job) -> Result:
         """However the policies were found, fresh episodes prove them."""
+        from npe2storm.solvers.forward.method import NO_SEARCH
+
         budget = source
         assert isinstance(budget, Episodes)
         questions = Questions(problem, problem.properties)
@@ -53,6 +53,8 @@ class Playing(Route):
 
 def _played_policies(questions: Questions, budget: Episodes) -> dict[str, LearnedPolicy]:
     """Affine ones; or if those fail too often, networks from a fitted law, where they play better."""
+    from npe2storm.solvers.forward.racing import raced
+
     scene, objectives, share = questions.scene, questions.objectives, budget.calls / len(questions.objectives)
     survey(budget, scene, list(objectives.values()), int(SURVEY_SHARE * budget.calls))
     if not len(budget.data):  # every episode is decided where it starts

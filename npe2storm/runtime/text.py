@@ -1,6 +1,9 @@
 """Text from bytes, as editors and spreadsheets save it."""
 
+import re
+from functools import lru_cache
 from math import inf
+from unicodedata import normalize
 
 from charset_normalizer import from_bytes
 
@@ -19,3 +22,10 @@ def decoded(data: bytes, source: object, encoding: str | None = None) -> str:
     match = min(fitting, key=lambda match: [name not in match.could_be_from_charset for name in tried])
     text = str(match).replace("\ufeff", "")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+@lru_cache(4096)
+def plain(name: str) -> str:
+    """A column's name, without the differences that people do not see as such."""
+    unquoted = re.sub(r"""^(["'])(.*)\1$""", r"\2", normalize("NFKC", name).strip())
+    return re.sub(r"[\s_-]+", "_", unquoted.casefold())

@@ -10,7 +10,8 @@ from browsing import PHONE, Reader, is_rounded_outwards, launched, opened
 from small_problems import walk_problem
 
 from npe2storm import run
-from npe2storm.report import explorer, write_results
+from npe2storm.report import explorer
+from npe2storm.report.folder import write_results
 from npe2storm.report.page import report_html
 from npe2storm.report.rounding import interval
 from npe2storm.report.summary import exit_status

@@ -1,9 +1,5 @@
 """What is written in a cell: a number, a name, or nothing."""
 
-import re
-from functools import lru_cache
-from unicodedata import normalize
-
 import polars as pl
 
 from npe2storm.arrays import Floats
@@ -19,13 +15,6 @@ LONGEST_MISSING = max(map(len, MISSING))
 UNIT_SUFFIX = r"\s*(?:[%‰€$£]|°?[\p{L}µ][\p{L}/²³]*|°)$"
 WIDE_DIGITS = "０１２３４５６７８９．，－"
 CURRENCY = r"^([-+]?)[€$£]\s*"
-
-
-@lru_cache(4096)
-def plain(name: str) -> str:
-    """A column's name, without the differences that people do not see as such."""
-    unquoted = re.sub(r"""^(["'])(.*)\1$""", r"\2", normalize("NFKC", name).strip())
-    return re.sub(r"[\s_-]+", "_", unquoted.casefold())
 
 
 def without_missing(column: pl.Series) -> pl.Series:

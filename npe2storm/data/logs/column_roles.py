@@ -9,11 +9,12 @@ import numpy as np
 import polars as pl
 
 from npe2storm.arrays import Floats
-from npe2storm.data.logs.cells import numbered, plain, without_missing
+from npe2storm.data.logs.cells import numbered, without_missing
 from npe2storm.data.logs.clock import AmbiguousTime, in_time_order, is_one_step, usual_step
 from npe2storm.data.logs.spread_clock import PARTS, part_named, read_time
 from npe2storm.data.logs.tables import Table
 from npe2storm.errors import InputError
+from npe2storm.runtime.text import plain
 
 # A column with one of these plain names has that role unasked, and it is an error if it cannot serve.
 OBVIOUS = {

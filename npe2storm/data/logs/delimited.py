@@ -11,8 +11,9 @@ from operator import itemgetter
 
 import polars as pl
 
-from npe2storm.data.logs.cells import MISSING, plain
+from npe2storm.data.logs.cells import MISSING
 from npe2storm.errors import InputError
+from npe2storm.runtime.text import plain
 
 SEPARATORS = (",", ";", "\t", "|", " ")
 HEAD_CHARACTERS, HEAD_LINES = 1 << 20, 200  # the header is looked for within these

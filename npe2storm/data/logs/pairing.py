@@ -14,12 +14,13 @@ import numpy as np
 import polars as pl
 
 from npe2storm.arrays import Bools, Floats, Ints, thinned
-from npe2storm.data.logs.cells import as_numbers, numbered, plain
+from npe2storm.data.logs.cells import as_numbers, numbered
 from npe2storm.data.logs.clock import usual_step
 from npe2storm.data.logs.column_roles import INDEX, LIKELY_TIME
 from npe2storm.data.logs.dependence import CLEAR, correlation, follows, is_clear, predictions, ranks
 from npe2storm.data.logs.rows import OrderedRows
 from npe2storm.errors import Ambiguous, InputError
+from npe2storm.runtime.text import plain
 
 FEWEST_STEPS, MOST_STEPS = 30, 2000  # that a judgement rests on
 FOLLOWS = 0.2  # the least correlation of a next state with the state; below it, rows are nearly as good

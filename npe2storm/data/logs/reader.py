@@ -10,7 +10,7 @@ import polars as pl
 
 from npe2storm.arrays import Floats, Ints, finite_rows
 from npe2storm.data.logs.actions import actions_in, index_of_names
-from npe2storm.data.logs.cells import numbered, plain
+from npe2storm.data.logs.cells import numbered
 from npe2storm.data.logs.clock import ClockError, in_units, seconds_in
 from npe2storm.data.logs.codes import equals_any, refuse_codes
 from npe2storm.data.logs.column_roles import find_episode, find_time
@@ -29,6 +29,7 @@ from npe2storm.data.recall import DIALS, Recall
 from npe2storm.data.transitions import FEWEST_PAIRS, Actions, Disturbance, Transitions
 from npe2storm.errors import InputError
 from npe2storm.runtime.progress import track
+from npe2storm.runtime.text import plain
 from npe2storm.space.grid import Grid
 from npe2storm.space.regions import Region
 

@@ -16,11 +16,10 @@ import fastexcel
 import numpy as np
 import polars as pl
 
-from npe2storm.data.logs.cells import plain
 from npe2storm.data.logs.delimited import find_layout, scan
 from npe2storm.data.logs.tables import Table
 from npe2storm.errors import InputError, suggest
-from npe2storm.runtime.text import decoded
+from npe2storm.runtime.text import decoded, plain
 
 MAX_FILE_BYTES, MAX_UNPACKED_BYTES = 16 << 30, 2 << 30
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from npe2storm.arrays import Floats
-from npe2storm.data.logs.cells import as_numbers, plain, without_missing
+from npe2storm.data.logs.cells import as_numbers, without_missing
 from npe2storm.data.logs.clock import DAY, Clock, ClockError, read_clock
+from npe2storm.runtime.text import plain
 
 # From the coarsest to the finest, with the names that their columns have.
 PARTS = {

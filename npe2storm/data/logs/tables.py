@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from npe2storm.data.logs.cells import MISSING, parse_numbers, plain, without_missing
+from npe2storm.data.logs.cells import MISSING, parse_numbers, without_missing
 from npe2storm.data.logs.delimited import COMMENT, NEW_PART, PADDING
 from npe2storm.data.transitions import LARGEST
 from npe2storm.errors import InputError, suggest
+from npe2storm.runtime.text import plain
 
 TEXT = (pl.String, pl.Categorical, pl.Enum)
 HEAD_ROWS = 5000  # enough to see what a column is

@@ -16,8 +16,8 @@ from enum import IntEnum
 from functools import cached_property, reduce
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.spatial import KDTree
 from scipy.special import bdtrc, bdtrik, ndtr, ndtri
 
 from npe2storm.arrays import Bools, Floats, Ints, chunks, extremes, quantiles
@@ -63,13 +63,17 @@ class Scan:
         return (self.z - lo) / width + np.random.default_rng(0).uniform(-1e-7, 1e-7, self.z.shape)
 
     @cached_property
-    def tree(self) -> KDTree:
+    def tree(self) -> "scipy.spatial.KDTree":
         """Among many coordinates, a search is faster in large leaves."""
-        return KDTree(self.places, 10 * max(len(self.columns) - 2, 1), balanced_tree=False)
+        return scipy.spatial.KDTree(self.places, 10 * max(len(self.columns) - 2, 1), balanced_tree=False)
 
     @cached_property
-    def _fine_tree(self) -> KDTree:
-        return self.tree if self.tree.leafsize == 10 else KDTree(self.places, 10, balanced_tree=False)
+    def _fine_tree(self) -> "scipy.spatial.KDTree":
+        return (
+            self.tree
+            if self.tree.leafsize == 10
+            else scipy.spatial.KDTree(self.places, 10, balanced_tree=False)
+        )
 
     @cached_property
     def order(self) -> Ints:
@@ -153,13 +157,13 @@ class Patches:
         return rows, donors, counts
 
     @cached_property
-    def _marked(self) -> list[tuple[KDTree, float]]:
+    def _marked(self) -> list[tuple["scipy.spatial.KDTree", float]]:
         """Each scan's flagged samples, and how far one can be among a point's nearest."""
         found = []
         for scan, sizes in zip(self.scans, self.sizes):
             marked = scan.places[sizes > 0]
             reach = scan.tree.query(marked, [min(NEAREST**2 - 1, scan.tree.n)])[0].max() + 1e-6
-            found.append((KDTree(marked), float(reach)))
+            found.append((scipy.spatial.KDTree(marked), float(reach)))
         return found
 
 

@@ -14,7 +14,7 @@ from functools import cached_property
 from itertools import combinations_with_replacement
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from npe2storm.arrays import Bools, Floats, Ints, chunks, extremes, quantiles, thinned
 from npe2storm.laws.learned.tuning import TUNING
@@ -64,11 +64,11 @@ class Support:
         return (z - lo) / np.where(self._varies, hi - lo, 1)
 
     @cached_property
-    def _tree(self) -> KDTree:
+    def _tree(self) -> "scipy.spatial.KDTree":
         unit = self._unit(self.z[thinned(len(self.z), MOST_SAMPLES)])
         if len(np.unique(unit[:, 0])) < len(unit):  # far faster than comparing rows
             unit = np.unique(unit, axis=0)
-        return KDTree(unit, compact_nodes=False, balanced_tree=False)
+        return scipy.spatial.KDTree(unit, compact_nodes=False, balanced_tree=False)
 
     def _nearest(self, unit: Floats, rank: int, within: float = np.inf) -> tuple[Floats, Ints]:
         workers = -1 if len(unit) > 2000 else 1

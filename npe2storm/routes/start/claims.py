@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,12 +19,14 @@ from npe2storm.results.progress import Progress, readable
 from npe2storm.results.result import Answer
 from npe2storm.routes.open_sides import open_sides, whole_range
 from npe2storm.solvers.forward.counting import Count
-from npe2storm.solvers.forward.method import Finding, ForwardMethod
 from npe2storm.solvers.forward.objective import Objective, objective_of
 from npe2storm.solvers.forward.plain import Trials, sharing_runs
 from npe2storm.solvers.forward.policy import LearnedPolicy
 from npe2storm.solvers.forward.runs import Chooser, likely, no_choice
 from npe2storm.space.rewards import StepReward
+
+if TYPE_CHECKING:
+    from npe2storm.solvers.forward.method import Finding, ForwardMethod
 
 TRIAL_SHARE = 0.05
 FROM_RUNS = (
@@ -64,7 +67,9 @@ class Questions:
                     problem.properties[name].formula, self.scene, self.rewards
                 )
 
-    def method(self, given: Mapping[str, Chooser] | None = None) -> ForwardMethod:
+    def method(self, given: Mapping[str, Chooser] | None = None) -> "ForwardMethod":
+        from npe2storm.solvers.forward.method import ForwardMethod
+
         problem = self.problem
         return ForwardMethod(self.scene, self.objectives, problem.estimator.confidence, problem.seed, given)
 
@@ -118,7 +123,7 @@ class Questions:
             claim = replace(claim, samples_to_decide=needed and _round_up(samples * needed / count.runs))
         return Start(claim, gap)
 
-    def fitted(self, name: str, found: Finding, rewards: Mapping[str, StepReward]) -> Start:
+    def fitted(self, name: str, found: "Finding", rewards: Mapping[str, StepReward]) -> Start:
         """`rewards` have ranges that hold what all the samples showed, which may be more than was known."""
         objective, notes = self.objectives[name], found.notes
         where = "on average over the starts" if self.scene.law else "for every point of the initial set"

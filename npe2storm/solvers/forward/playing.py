@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.spatial import KDTree
+import scipy
 
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.budget import Budget, Calls, Episodes
@@ -45,7 +44,7 @@ def _curious(budget: Budget, table: Grid) -> Chooser:
     row, target = table.cell_of(data.x) * actions + data.action, table.cell_of(data.y)
     counts = np.bincount(row, minlength=table.n_cells * actions)
     goes_on = (target >= 0) & np.isin(target, row // actions)  # a state that no step left ends its episodes
-    moves = csr_array(
+    moves = scipy.sparse.csr_array(
         (1 / counts[row[goes_on]], (row[goes_on], target[goes_on])), (len(counts), table.n_cells)
     )
     # An action that was never tried may lead to nothing but news.
@@ -70,8 +69,8 @@ class Endings:
     others: Floats
 
     @cached_property
-    def _tree(self) -> KDTree:
-        return KDTree(np.r_[self.ends, self.others] / self._scale)
+    def _tree(self) -> "scipy.spatial.KDTree":
+        return scipy.spatial.KDTree(np.r_[self.ends, self.others] / self._scale)
 
     @cached_property
     def _scale(self) -> Floats:
