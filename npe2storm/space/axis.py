@@ -115,13 +115,6 @@ class Axis:
         """The nearest values that the variable takes."""
         return points if self.values is None else self.values[self.nearest(points)]
 
-    def spread(self, cells: Ints, count: int) -> Floats:
-        """`count` points across each of these cells, from its first value to its last."""
-        if self.values is None:
-            return np.linspace(self.lines[cells], self.lines[cells + 1], count, axis=1).ravel()
-        first, last = (ends[cells + 1] for ends in self.slot_ends)
-        return self.snapped(np.linspace(first, last, count, axis=1).ravel())
-
     @cached_property
     def most_values(self) -> float:
         """In one cell."""

@@ -155,6 +155,16 @@ def test_a_slice_shows_the_cells_that_it_names():
     ]
 
 
+def test_one_variable_is_drawn_as_a_band_around_its_estimate():
+    result = run(walk_problem(properties={"p": 'Pmax>=0.5 [ F<=3 "goal" ]'}), engine="native")
+    (axes,), answer = plots.plot_bounds(result).axes, result.answers["p"]
+    drawn = {tuple(line.get_ydata()) for line in axes.lines}
+    assert tuple(answer.estimate) in drawn and (0.5, 0.5) in drawn
+    corners = set(map(tuple, axes.collections[1].get_paths()[0].vertices))
+    left = result.space.grid.axes[0].lines[:-1]
+    assert {*zip(left, answer.lower), *zip(left, answer.upper)} <= corners
+
+
 @pytest.fixture(scope="module")
 def half_seen():
     """Recorded below y = 0.5, apart from one stray sample."""

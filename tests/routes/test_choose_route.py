@@ -5,7 +5,7 @@ import pytest
 from scipy.special import ndtr
 from small_problems import WALK_FILE, walk, walk_problem, write_walk
 
-from npe2storm import load_policy, make_problem, run, validate
+from npe2storm import load_policy, load_transitions, make_problem, run, validate
 from npe2storm.routes.table import choose_route
 
 NESTED = 'P=? [ F<=3 P>0.5 [ X "outside" ] ]'
@@ -73,6 +73,16 @@ def test_runs_prove_the_side_of_the_lattices_policy_and_the_model_gives_the_othe
     )
     assert answer.start.guarantee.confidence == 0.95 and lower == answer.start.plain_runs.lower
     assert answer.start.plain_runs.lower <= won.mean() <= answer.start.plain_runs.upper
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_beside_a_model_runs_of_the_fitted_law_bound_a_box_of_starts(is_recorded):
+    problem = walk_problem(initial={"x": [0.6, 0.7]}, properties={"p": 'Pmax=? [ X "goal" ]'})
+    data = load_transitions(problem) if is_recorded else None
+    start = run(problem.changed(estimator={"route": "both"}), engine="native", data=data).answers["p"].start
+    worst, best = ndtr(3) - ndtr(1), ndtr(2) - ndtr(0)
+    assert start.sources == ("fitted runs", "cells")
+    assert worst - 0.1 < start.lower <= worst and best <= start.upper < best + 0.15
 
 
 def test_without_cells_or_a_start_the_lattice_gets_every_call():

@@ -99,6 +99,10 @@ def test_a_controller_keeps_the_state_that_the_reader_makes(zone, written):
         control({"X": x[row], "u": u[row - 1], "time": times[row]})
         assert control.state == pytest.approx(data.x[row - 2])
     assert data.x[0, -1] == pytest.approx(2 / 24)  # a Monday, at 2 o'clock
+    with pytest.raises(InputError, match="one value for each of x, weekday"):
+        control([0.0])
+    control([x[200], times[200]])  # only what is no copy or mean
+    assert control.state[[0, 1, 2, 4]] == pytest.approx(data.x[198, [0, 1, 2, 4]])
 
 
 def test_a_daily_cycle_is_mended_by_a_clock_and_the_bounds_hold():
