@@ -72,14 +72,14 @@ class Table:
         """Those columns, PLACE and PART, in the rows that hold data. `numbers` come as floats, and are
         null where empty. `missing` are further words for that."""
         schema = self.frame.collect_schema()
-        cell = {i: _stripped(pl.col(str(i)), schema[str(i)], missing) for i in range(len(schema))}
+        cell = [pl.col(str(i)) for i in range(len(schema))]
         written = [i for i in numbers if schema[str(i)] in TEXT]
         for i in set(numbers).difference(written):
             if not (schema[str(i)].is_numeric() or schema[str(i)] in (pl.Boolean, pl.Null, pl.Duration)):
                 raise InputError(
                     f"{self.source}: column {self.names[i]!r} holds {schema[str(i)]}, not numbers"
                 )
-        rows = self._rows()
+        rows = _stripped(self._rows(), [name for name in schema if schema[name] in TEXT], missing)
         value = {i: _number(cell[i], schema[str(i)]) for i in numbers}
         spare = cell[len(self.names)] if self.first_line else pl.lit(None)
         table = self._collect(
@@ -88,7 +88,9 @@ class Table:
                 PART,
                 *value.values(),
                 *(cell[i] for i in others if i not in numbers),
-                unread=pl.any_horizontal(False, *(value[i].is_null() & _is_filled(cell[i]) for i in written)),
+                unread=pl.any_horizontal(
+                    False, *(_is_filled(pl.when(value[i].is_null()).then(cell[i])) for i in written)
+                ),
                 overlong=spare.is_not_null(),
                 totals=cell[0].str.contains(TOTALS) if self.first_line else False,
             )
@@ -160,15 +162,18 @@ class Table:
             ) from None
 
 
-def _stripped(cell: pl.Expr, dtype: pl.DataType, missing: Collection[str]) -> pl.Expr:
-    if dtype not in TEXT:
-        return cell
-    written = cell.cast(pl.String)
-    text = written.str.strip_chars(PADDING)
-    # A quoted field still has its quotation marks if padding came before it.
-    is_quoted = text.str.starts_with('"') & text.str.ends_with('"') & (text != written)
-    text = pl.when(is_quoted).then(text.str.strip_chars(PADDING + '"')).otherwise(text)
-    return pl.when(~text.is_in(["", *missing])).then(text)
+def _stripped(rows: pl.LazyFrame, names: list[str], missing: Collection[str]) -> pl.LazyFrame:
+    """In stages, or polars would strip a cell anew wherever it is used."""
+
+    def cleaned(name: str) -> pl.Expr:
+        written, text = pl.col(name).cast(pl.String), pl.col(f"bare {name}")
+        # A quoted field still has its quotation marks if padding came before it.
+        is_quoted = text.str.starts_with('"') & text.str.ends_with('"') & (text != written)
+        text = pl.when(is_quoted).then(text.str.strip_chars(PADDING + '"')).otherwise(text)
+        return pl.when(~text.is_in(["", *missing])).then(text).alias(name)
+
+    bare = pl.col(names).cast(pl.String).str.strip_chars(PADDING).name.prefix("bare ")
+    return rows.with_columns(bare).with_columns(map(cleaned, names))
 
 
 def _number(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
