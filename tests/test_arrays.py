@@ -24,6 +24,7 @@ def test_quantiles_are_numpys(shape, levels):
         [-np.inf, 0, 1, 2],
         [-2, 0, 0, 1e-9, 1],
         np.arange(9) * 1e-7,
+        np.linspace(-3, 3, 500),
     ],
 )
 def test_a_search_by_buckets_is_numpys(edges, offset, side):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npe2storm.arrays import Floats, Ints
+from npe2storm.arrays import Edges, Floats, Ints
 
 
 class Urns:
@@ -31,4 +31,4 @@ class Urns:
         return slots
 
     def _searched(self, urn: Ints, luck: Floats) -> Ints:
-        return np.searchsorted(self._ends, urn + luck.clip(1e-7, 1 - 1e-7))  # clear of the sums' rounding
+        return Edges(self._ends).search(urn + luck.clip(1e-7, 1 - 1e-7))  # clear of the sums' rounding
