@@ -68,7 +68,7 @@ def terms(problem: Problem, formula: Formula, as_run: bool = False) -> Iterator[
     for name, region in problem.regions.items():
         if name in used and isinstance(region, Boxes):
             boxes = [box_text(problem, lo, hi) for lo, hi in zip(region.lo[:MOST_BOXES], region.hi)]
-            more = [f"{len(region.lo) - MOST_BOXES:,} more boxes"] * (len(region.lo) > MOST_BOXES)
+            more = [count(len(region.lo) - MOST_BOXES, "more box")] * (len(region.lo) > MOST_BOXES)
             yield f'"{name}" is {"; or ".join(boxes + more)}.'
         elif name in used:
             yield f'"{name}" is where {_with_units(problem, problem.keys.regions[name])}.'
@@ -112,7 +112,7 @@ def box_text(problem: Problem, lo: Floats, hi: Floats) -> str:
 
 
 def count(number: int | np.integer, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith(('ch', 'x')) else 's'}"
 
 
 def duration(steps: int, data: Transitions) -> str:
