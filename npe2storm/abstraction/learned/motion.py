@@ -288,7 +288,10 @@ class LearnedMotion:
         # What a jump may do unseen is among what any step may.
         jump = replace(self._leaf(mixture, mixture.jumps.noise, rows), leak=rows.leak)
         lower, upper, best = rows.jumps.T
+        # An outcome never seen would be a jump too, so what may leak for those need not jump as well. Only the
+        # usual noise's own tail would not, whose mass beyond n samples is about 1 / n.
         best = best.clip(lower, upper)
+        upper = np.maximum(upper - max(self.sigmas**2 - 1, 0) / len(mixture.law.noise.z), best)
         return Fork(
             len(steps),
             [Branch(steps, 1 - upper, 1 - lower, 1 - best, usual), Branch(steps, lower, upper, best, jump)],

@@ -33,6 +33,7 @@ EVERYWHERE = 0.2  # the share of a pilot's runs that start anywhere: every cell 
 EVEN = 0.3  # the share of their visits that is spread evenly, since a finer model's runs will go elsewhere
 MOST_STAGES, MOST_STEPS = 5, 40  # that they are followed through, and in each
 RECURSIONS = 3  # for each question: its two bounds and its estimate
+SMALL = 30_000  # transitions that cost next to nothing
 MOST_VALUES = 256  # of a count, up to which each gets a landing state of its own
 
 
@@ -126,7 +127,8 @@ class Grader:
         price *= min(10 * float(mean @ self.lengths), 1) if self.motion.is_proved else 1
 
         def is_enough(each: Graded) -> bool:
-            return each.loss <= TUNING.enough * each.other + price * each.transitions * each.stages
+            enough = TUNING.enough * min(each.transitions / SMALL, 1)
+            return each.loss <= enough * each.other + price * each.transitions * each.stages
 
         cheap, dear = -6.0, 4.0
         chosen = at(10**dear)

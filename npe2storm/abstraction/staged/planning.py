@@ -11,7 +11,7 @@ from npe2storm.abstraction.layout import ModelStates
 from npe2storm.abstraction.on_model import evaluator_of
 from npe2storm.abstraction.recursion import Recursion
 from npe2storm.abstraction.staged.builder import build_layers
-from npe2storm.abstraction.staged.grading import Graded, Grader, Slopes
+from npe2storm.abstraction.staged.grading import SMALL, Graded, Grader, Slopes
 from npe2storm.abstraction.staged.limits import MOST_BUILT, most_built, too_large
 from npe2storm.abstraction.staged.motion import Motion, Sources
 from npe2storm.abstraction.staged.tuning import TUNING
@@ -32,7 +32,6 @@ PRICE = 1e-10  # the width that is not worth one more transition at one more of 
 FEWEST = 200_000  # however long the horizon
 UNBOUNDED_STEPS = 40  # that a run without a horizon is taken to last
 PILOTS = 0.005, 0.02, 0.08  # their shares of the budget
-SMALL_PILOT = 30_000  # transitions that cost next to nothing
 PILOT_GROWTH = 2.5  # the least from one to the next
 SMALL_SCALE = 4.0  # what a small pilot has beyond so many times its foreseen size does not grow with it
 PILOT_SWEEPS = 24
@@ -74,7 +73,7 @@ class Planner:
 
         def fits(share: float, graded: Graded) -> bool:
             """Pilots must grow, or what each node costs at any size would be taken for a cost per state."""
-            least = max(SMALL_PILOT, min(PILOT_GROWTH * built, room(graded) / 4))
+            least = max(SMALL, min(PILOT_GROWTH * built, room(graded) / 4))
             return graded.transitions <= max(share * room(graded), least * (share < 1))
 
         for share in track(PILOTS, "Planning"):
@@ -84,9 +83,7 @@ class Planner:
             slopes, layers = Slopes(pilot.states), self._built(pilot.states, with_starts=False)
             if not self.flat:
                 bare = pilot.transitions / self.grader.scale
-                self.grader.scale = min(
-                    layers.transitions / bare, SMALL_SCALE if bare < SMALL_PILOT else np.inf
-                )
+                self.grader.scale = min(layers.transitions / bare, SMALL_SCALE if bare < SMALL else np.inf)
             built = layers.transitions
             self._study(layers, slopes, check if share == PILOTS[-1] else None)
         graded = self.grader.graded(slopes, partial(fits, 1), price / gain)
@@ -119,7 +116,7 @@ class Planner:
         added = (
             self.grader.foreseen(graded.states.grid, 0, 0, self._pieces()[0]).from_cells - graded.from_cells
         )
-        return added < min(max(graded.transitions, 10 * SMALL_PILOT), self._budget(graded) / 4)
+        return added < min(max(graded.transitions, 10 * SMALL), self._budget(graded) / 4)
 
     def _pieces(self) -> tuple[Grid, Ints, Ints]:
         """Each cell cut in three along each continuous axis. With each piece's cell and number."""

@@ -27,7 +27,8 @@ class Tuning:
     least_width: float = 0.6
     # A guard's chances are known to within this many standard errors.
     guard_errors: float = 2.0
-    # Landing states are made finer until they are foreseen to add this share to the bounds' width.
+    # Landing states are made finer until they are foreseen to add this share to the bounds' width; less,
+    # while the model is small.
     enough: float = 0.05
 
 
