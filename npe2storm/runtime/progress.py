@@ -49,6 +49,7 @@ class _Loop:
     total: int | None
     started: float
     done: int = 0
+    spent: float = 0.0  # on the items that are done
     shown: float = 0.0  # its share, which never falls
 
 
@@ -67,12 +68,13 @@ class Work:
         try:
             for item in items:
                 yield item
-                loop.done += 1
+                loop.done, loop.spent = loop.done + 1, self.clock() - loop.started
         finally:
             self.loops.remove(loop)
 
     def status(self) -> Status | None:
-        """An inner loop counts as a part of the outer one's present item."""
+        """An inner loop counts as a part of the outer one's present item. The innermost one's is taken to
+        last as long as its earlier ones did."""
         loops, now = self.loops.copy(), self.clock()
         if not loops:
             return None
@@ -81,7 +83,8 @@ class Work:
         title = inner if inner.split()[0] == outer.split()[0] else f"{outer}, {inner[:1].lower()}{inner[1:]}"
         if not counted:
             return Status(title + f": step {loops[-1].done + 1:,}" * (loops[-1].done > 0), now - self.started)
-        share, (first, _) = 0.0, counted[0]
+        first, last = counted[0][0], counted[-1][0]
+        share = min((now - last.started - last.spent) * last.done / last.spent, 0.95) if last.spent else 0.0
         for loop, total in reversed(counted):
             share = min((loop.done + share) / total, 1)
         share = first.shown = max(first.shown, share)

@@ -26,11 +26,21 @@ def test_inner_loops_move_the_share_steadily_and_tell_what_is_left():
 
 
 def test_the_share_never_falls_though_an_item_has_several_loops():
-    work, shares = Work(), []
+    work, shares = Work(lambda: 0.0), []
     for _ in work.follow(range(2), "Outer", None):
         for _ in range(2):
             shares += [work.status().share for _ in work.follow(range(4), "Inner", None)]
     assert shares == sorted(shares) and len(set(shares)) == 8
+
+
+def test_the_share_moves_within_a_long_item_but_never_past_it():
+    now, shares = [0.0], []
+    work = Work(lambda: now[0])
+    for seconds in work.follow([4, 8], "Checking", None):
+        for _ in range(seconds):
+            now[0] += 1
+            shares.append(work.status().share)
+    assert shares == [0] * 4 + [0.625, 0.75, 0.875] + [0.975] * 5
 
 
 def test_a_terminal_shows_users_text_as_it_is(monkeypatch):

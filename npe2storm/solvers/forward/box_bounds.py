@@ -6,6 +6,7 @@ import numpy as np
 
 from npe2storm.arrays import Floats
 from npe2storm.pctl.automaton import START
+from npe2storm.runtime.progress import track
 from npe2storm.solvers.forward.checks import find_misfit
 from npe2storm.solvers.forward.extremes import extreme_start, spread_starts
 from npe2storm.solvers.forward.foresight import bound_every_policy
@@ -48,7 +49,9 @@ def bound_box(model: Model, risk: float, rng: np.random.Generator) -> BoxBounds:
 def extreme_starts(model: Model, rng: np.random.Generator, thorough: bool = False) -> tuple[Floats, Floats]:
     """The worst and the best. A rough search will do for choosing where to sample."""
     model = _focused(model, rng)
-    return extreme_start(model, True, thorough, rng), extreme_start(model, False, thorough, rng)
+    sides = track((True, False), "Searching the initial set")
+    worst, best = (extreme_start(model, is_worst, thorough, rng) for is_worst in sides)
+    return worst, best
 
 
 def _focused(model: Model, rng: np.random.Generator) -> Model:

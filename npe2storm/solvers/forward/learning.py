@@ -99,7 +99,7 @@ class _Sweep:
 
     def policy(self, earlier: LearnedPolicy | None) -> LearnedPolicy:
         stages: list[Stage] = []
-        for step in range(self.last - 1, self.first - 1, -1):
+        for step in track(range(self.last - 1, self.first - 1, -1), "Learning a policy"):
             later = stages[-1] if stages else None
             stages.append(self._stage(step, later, earlier.stage(step) if earlier else None))
         return LearnedPolicy((stages[-1],) if self.horizon is None else tuple(stages[::-1]), self.first)

@@ -99,6 +99,7 @@ class ForwardMethod:
     def _fit(self, budget: Calls) -> None:
         if not len(budget.data):  # every run was decided where it started
             budget.draw_evenly(budget.left // 4)
+        self.law = None  # or both would be in memory at once
         self.law = fit_pools(self.scene.domain, budget.data)
 
     def chooser(self, name: str) -> Chooser:

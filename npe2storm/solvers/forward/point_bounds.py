@@ -21,6 +21,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from npe2storm.arrays import Floats, Ints
+from npe2storm.runtime.progress import track
 from npe2storm.solvers.forward.checks import Alarm, find_misfit, find_uneven_worth
 from npe2storm.solvers.forward.rollout import Model, Steps, Trace, joined
 from npe2storm.solvers.forward.tuning import TUNING
@@ -143,9 +144,8 @@ def _mended(first: _Trial, start: Floats, seed: int) -> tuple[_Trial, list[Float
 
 def _trend_variance(model: Model, start: Floats, runs: int, seed: int) -> Floats:
     starts = np.resize(start, (runs, start.shape[-1]))
-    tallies = (
-        model.under(law).run(starts, seed, heed_support=False) for law in (model.law, *model.law.replicas())
-    )
+    laws = track([model.law, *model.law.replicas()], "Running the law's replicas")
+    tallies = (model.under(law).run(starts, seed, heed_support=False) for law in laws)
     gains = np.array([[tally.sure, tally.possible] for tally in tallies])
     changes = gains[1:] - gains[0]
     # The runs' own noise is taken out, but for the error with which it is known.

@@ -10,7 +10,7 @@ from itertools import islice
 
 import numpy as np
 
-from npe2storm.arrays import Bools, Floats, Ints
+from npe2storm.arrays import Bools, Floats, Ints, chunks
 from npe2storm.data.transitions import Transitions
 from npe2storm.solvers.forward.pools import Pools
 
@@ -79,7 +79,9 @@ class Prober:
         """(samples, copies, kept) what the other variables add to the next value of each kept one, against
         the box's middle. Copies differ where the others also change the noise."""
         law, action = (self.law, data.action) if data.u is None else self.law.at_inputs(data.u)
-        return self._effect(box, kept)(law, data.x, action, self._luck(len(data), 4))
+        effect, luck = self._effect(box, kept), self._luck(len(data), 4)
+        parts = chunks(len(data), 8192)
+        return np.concatenate([effect(law, data.x[part], action[part], luck[part]) for part in parts])
 
     def range_of_effects(self, box: Box, kept: Bools) -> Box:
         return self._range(self._effect(box, kept), box)
