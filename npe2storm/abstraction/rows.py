@@ -54,12 +54,13 @@ class Rows:
         key = row * (int(target.max(initial=0)) + 1) + target
         if (key[1:] <= key[:-1]).any():
             order = np.argsort(key, kind="stable")
-            first = np.flatnonzero(np.diff(key[order], prepend=-1))
-            row, target = row[order[first]], target[order[first]]
-            bounds = tuple(
-                each[order] if len(first) == len(key) else np.add.reduceat(each[order], first).clip(max=1)
-                for each in bounds
-            )
+            repeats = np.flatnonzero(np.diff(key.take(order)) == 0) + 1
+            first, again = np.delete(order, repeats), order[repeats]
+            row, target, given = row.take(first), target.take(first), bounds
+            bounds = tuple(each.take(first) for each in given)
+            for total, each in zip(bounds, given) if len(repeats) else ():
+                np.add.at(total, repeats - 1 - np.arange(len(repeats)), each.take(again))
+                total.clip(max=1, out=total)
         return cls(np.bincount(row, minlength=count), target, *bounds)
 
     @property

@@ -84,14 +84,12 @@ class CrossCheckEngine:
         """Holds Storm's values against a native solution for these states, which was found elsewhere.
         `sweeps` is as for `StormEngine.values`."""
         self._note(ours)
-        low, high = np.zeros((2, self.model.n_states))
-        low[states], high[states] = ours.low, ours.high
-        if (theirs := self._ask_storm(task, Solution(low, high), sweeps)) is None:
+        aim = np.zeros(self.model.n_states)
+        aim[states] = ours.low
+        if (theirs := self._ask_storm(task, aim, sweeps)) is None:
             self._record.unchecked = True
         else:
-            compared = np.zeros(self.model.n_states)
-            compared[states] = theirs[states]
-            self._compare(task, Solution(low, high), compared)
+            self._compare(task, ours, theirs[states], states)
 
     def skip(self, remark: str) -> None:
         self._record.unchecked = True
@@ -122,13 +120,13 @@ class CrossCheckEngine:
     def _answer(self, task: Task | RewardTask, storm_is_exact: bool) -> Solution:
         storm_answers = self.choice == "storm" and storm_is_exact
         ours = None if storm_answers and not self.native.policies else self._ask_native(task)
-        theirs = self._ask_storm(task, ours)
+        theirs = self._ask_storm(task, ours.low if ours else None)
         if ours is None or theirs is None:
             self._record.unchecked = True
             if theirs is not None:
                 return Solution(theirs, theirs, iterations=task.last or 0)
             return ours or self._ask_native(task)
-        self._compare(task, ours, theirs)
+        self._compare(task, ours, theirs, range(self.model.n_states))
         return replace(ours, low=theirs, high=theirs) if storm_answers else ours
 
     def _ask_native(self, task: Task | RewardTask) -> Solution:
@@ -144,12 +142,12 @@ class CrossCheckEngine:
         assert self.storm
         return self.storm.StormEngine(self.model, self.file, self.zero)
 
-    def _ask_storm(self, task: Task | RewardTask, ours: Solution | None, sweeps: int = 0) -> Floats | None:
+    def _ask_storm(self, task: Task | RewardTask, aim: Floats | None, sweeps: int = 0) -> Floats | None:
         if not self.storm:
             return None
         try:
             if isinstance(task, Task):
-                values = self._storm_engine.values(task, ours.low if ours else None, sweeps)
+                values = self._storm_engine.values(task, aim, sweeps)
             else:
                 values = self._storm_engine.totals(task)
             self._record.versions["storm"] = self._storm_engine.storm.version()
@@ -162,7 +160,7 @@ class CrossCheckEngine:
             self._record.remarks[:0] = self._storm_engine.remarks
         return values
 
-    def _compare(self, task: Task | RewardTask, ours: Solution, theirs: Floats) -> None:
+    def _compare(self, task: Task | RewardTask, ours: Solution, theirs: Floats, states: Ints | range) -> None:
         record, scale = self._record, _scale(ours)
         with np.errstate(invalid="ignore"):
             above, below = ((a - b) / scale for a, b in ((theirs, ours.high), (ours.low, theirs)))
@@ -179,11 +177,11 @@ class CrossCheckEngine:
         record.differences.append(float(excess[state]))
         # Rounding, and rows that miss 1 in the file, add up over the steps in each engine's own way.
         steps = task.last if task.last is not None else 100_000
-        if excess[state] > TOLERANCE + steps * self.model.defect:
+        if (beyond := excess[state] - TOLERANCE) > 0 and beyond > steps * self.model.defect:
             record.disagree = True
             record.remarks.append(
-                f"The engines disagree in {self.model.name_state(state)}: Storm gives {theirs[state]:.12g}, "
-                f"the native solver {ours.high[state]:.12g}."
+                f"The engines disagree in {self.model.name_state(states[state])}: Storm gives "
+                f"{theirs[state]:.12g}, the native solver {ours.high[state]:.12g}."
             )
 
 

@@ -223,8 +223,10 @@ def _narrowing(ordered: Floats, scott: float) -> float:
     allowed = TUNING.smoothing_errors * np.sqrt(level * (1 - level) / n) + 1.5 / n  # and a step's height
     for bandwidth in scott * 0.75 ** np.arange(10 if scott else 0):
         starts, ends = np.searchsorted(ordered, ordered[ranks] + [[-4 * bandwidth], [4 * bandwidth]])
+        strides = (ends - starts) // 512 + 1  # a sample stands for those beside it, to within a rank
         smoothed = [
-            a + ndtr((ordered[r] - ordered[a:b]) / bandwidth).sum() for r, a, b in zip(ranks, starts, ends)
+            a + k * ndtr((ordered[r] - ordered[a + k // 2 : b : k]) / bandwidth).sum()
+            for r, a, b, k in zip(ranks, starts, ends, strides)
         ]
         if (np.abs(np.array(smoothed) / n - level) <= allowed).all():
             return float(bandwidth / scott)
