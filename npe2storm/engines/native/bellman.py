@@ -51,29 +51,29 @@ class Step:
         threads = max(1, min(CORES, total // (_TRANSITIONS_PER_THREAD * (5 if self.dense else 1))))
         cuts = [0, *np.searchsorted(work, np.arange(1, threads) * total / threads), len(states)]
         shares = [states[begin:end] for begin, end in pairwise(cuts)]
-        self.shares = [(share, self._dense_rows(share)) for share in shares]
+        self.shares = [(share, *self._rows(share)) for share in shares]
+        self.expected = np.empty(model.n_rows)
 
-    def _dense_rows(self, states: Ints) -> Ints:
-        rows = spans(self.model.state_start, states[: len(states) * self.dense])
-        return rows[self.model.row_start[rows + 1] - self.model.row_start[rows] == self.longest]
+    def _rows(self, states: Ints) -> tuple[Ints, Ints]:
+        """Those that list every state, and the others."""
+        rows = spans(self.model.state_start, states)
+        is_dense = self.dense & (np.diff(self.model.row_start)[rows] == self.longest)
+        return rows[is_dense], rows[~is_dense]
 
     def __call__(self, values: Floats) -> Floats:
         model, signed, result = self.model, self.sign * values, values.copy()
         order = np.argsort(-signed, kind="stable") if self.dense else np.zeros(0, np.int64)
-        rank, known = np.empty(len(order), np.int32), np.empty(model.n_rows * self.dense)
+        rank, found = np.empty(len(order), np.int32), (self.sign, self.pivots, self.expected)
         rank[order] = np.arange(len(order))
 
-        def sweep(share: tuple[Ints, Ints]) -> None:
-            states, rows = share
-            if len(rows):
-                _sweep_dense(
-                    rows, model.row_start, model.lower, model.upper, signed, order, rank, self.pivots, known
-                )
-            _sweep(
-                states, model.state_start, model.row_start, model.target, model.lower, model.upper,
-                self.earned, signed, known, self.sign, self.policy_sign, self.pivots, self.choice, result,
-                np.empty(self.longest), np.empty(self.longest), np.empty(self.longest),
-            )  # fmt: skip
+        def sweep(share: tuple[Ints, Ints, Ints]) -> None:
+            (states, dense, sparse), room = share, np.empty((3, self.longest))
+            if len(dense):
+                _sweep_dense(dense, model.row_start, model.lower, model.upper, signed, order, rank, *found)
+            _sweep(sparse, model.row_start, model.target, model.lower, model.upper, signed, *found, *room)
+            _choose(
+                states, model.state_start, self.earned, self.expected, self.policy_sign, self.choice, result
+            )
 
         others = [self.pool.submit(sweep, share) for share in self.shares[1:]]
         sweep(self.shares[0])
@@ -89,18 +89,14 @@ class RowValues:
     """The greatest or least expectation of single rows. It keeps their `pivots` from call to call."""
 
     def __init__(self, start: Ints, target: Ints, lower: Floats, upper: Floats) -> None:
-        self._model = np.arange(len(start)), start, target, lower, upper  # as if each row were a state
-        self.pivots, self._choice = np.zeros((2, len(start) - 1), np.int32)
+        self._model, self.pivots = (start, target, lower, upper), np.zeros(len(start) - 1, np.int32)
         self._room = np.empty((3, np.diff(start).max()))
 
     def __call__(self, values: Floats, maximise: bool, rows: Ints) -> Floats:
         """0 for all but the `rows`."""
-        result, nothing = np.zeros(len(self.pivots)), np.zeros(0)
-        _sweep(
-            rows, *self._model, nothing, values if maximise else -values, nothing, 1.0 if maximise else -1.0,
-            1.0, self.pivots, self._choice, result, *self._room,
-        )  # fmt: skip
-        return result
+        result, sign = np.zeros(len(self.pivots)), 1.0 if maximise else -1.0
+        _sweep(rows, *self._model, sign * values, sign, self.pivots, result, *self._room)
+        return result.clip(0, 1, out=result)
 
 
 def threads() -> ThreadPoolExecutor:
@@ -108,43 +104,50 @@ def threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(CORES)
 
 
-@compiled(_nrt=False, fastmath=ANY_ORDER)  # or it would count references in every row
-def _sweep(
-    states: Ints, state_start: Ints, row_start: Ints, target: Ints, lower: Floats, upper: Floats,
-    earned: Floats, values: Floats, known: Floats, sign: float, policy_sign: float,
-    pivots: Ints, choice: Ints, result: Floats, near: Floats, kept: Floats, kept_gap: Floats,
-) -> None:  # fmt: skip
-    # Indices are unsigned because a signed one might count from the end, which stops vectorisation.
+@compiled(_nrt=False)  # or it would count references in every row
+def _choose(
+    states: Ints,
+    state_start: Ints,
+    earned: Floats,
+    expected: Floats,
+    sign: float,
+    choice: Ints,
+    result: Floats,
+) -> None:
     for state in states:
         best, best_action, incumbent = -np.inf, 0, 0.0
         for action in range(state_start[state + 1] - state_start[state]):
-            row = state_start[state] + action
-            begin, length = np.uint64(row_start[row]), np.uint64(row_start[row + 1] - row_start[row])
-            if len(known) and length == len(values):
-                total = known[row]
-            else:
-                for j in range(length):
-                    near[j] = values[np.uint32(target[begin + j])]
-                total, mass, _, pivot = fill_to_pivot(
-                    row, begin, length, lower, upper, pivots, near, kept, kept_gap
-                )
-                total = _with_pivot(total, mass, pivot)
-            score = policy_sign * (
-                earned[row] + sign * total if len(earned) else min(max(sign * total, 0.0), 1.0)
-            )
+            row = np.uint64(state_start[state] + action)
+            score = sign * (earned[row] + expected[row] if len(earned) else min(max(expected[row], 0.0), 1.0))
             if score > best:
                 best, best_action = score, action
             if action == choice[state]:
                 incumbent = score
-        result[state] = policy_sign * best if len(earned) else abs(best)
+        result[state] = sign * best if len(earned) else abs(best)
         if best - incumbent > _TIE * abs(best):
             choice[state] = best_action
 
 
 @compiled(_nrt=False, fastmath=ANY_ORDER)
+def _sweep(
+    rows: Ints, row_start: Ints, target: Ints, lower: Floats, upper: Floats, values: Floats, sign: float,
+    pivots: Ints, expected: Floats, near: Floats, kept: Floats, kept_gap: Floats,
+) -> None:  # fmt: skip
+    """`sign` times each row's largest expectation."""
+    # Indices are unsigned because a signed one might count from the end, which stops vectorisation.
+    for number in rows:
+        row = np.uint64(number)
+        begin, length = np.uint64(row_start[row]), np.uint64(row_start[row + np.uint64(1)] - row_start[row])
+        for j in range(length):
+            near[j] = values[np.uint32(target[begin + j])]
+        total, mass, _, pivot = fill_to_pivot(row, begin, length, lower, upper, pivots, near, kept, kept_gap)
+        expected[row] = sign * _with_pivot(total, mass, pivot)
+
+
+@compiled(_nrt=False, fastmath=ANY_ORDER)
 def _sweep_dense(
     rows: Ints, row_start: Ints, lower: Floats, upper: Floats, values: Floats, order: Ints, rank: Ints,
-    pivots: Ints, expected: Floats,
+    sign: float, pivots: Ints, expected: Floats,
 ) -> None:  # fmt: skip
     """For rows that list every state, the pivot is a position in the `order` of all states. The pass waits
     for memory, which serves two distant rows faster than one after the other."""
@@ -180,7 +183,7 @@ def _sweep_dense(
                 if mass + gap > 1:
                     break
                 position, mass, total = position + 1, mass + gap, total + gap * values[k]
-            pivots[row], expected[row] = position, _with_pivot(total, mass, values[order[position]])
+            pivots[row], expected[row] = position, sign * _with_pivot(total, mass, values[order[position]])
 
 
 @compiled(inline="always")
@@ -195,7 +198,7 @@ def fill_to_pivot(
 ) -> tuple[float, float, float, float]:  # fmt: skip
     """For the largest expectation of the values `near`: the sum and the mass with the pivot at its lower
     bound, the room above that, and the pivot's value."""
-    pivot = near[pivots[row]]
+    pivot = near[np.uint32(pivots[row])]
     for attempt in range(2):
         mass = total = level = above = 0.0
         for j in range(length):
