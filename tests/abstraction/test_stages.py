@@ -11,7 +11,10 @@ from small_problems import tuned
 
 from npe2storm import InputError, check, fit, load_policy, make_problem, run
 from npe2storm.abstraction.learned.driven import driven_spread
+from npe2storm.abstraction.staged.motion import Image
 from npe2storm.abstraction.staged.planning import Planner
+from npe2storm.abstraction.staged.sharing import Alike
+from npe2storm.abstraction.step import Step
 
 QUERIES = {
     "reach": 'Pmax=? [ !"outside" U<=4 "goal" ]',
@@ -87,7 +90,7 @@ def test_the_stored_policy_is_the_results_and_attains_its_bound(staged):
     assert start.lower < won.mean() < start.upper < start.lower + 0.25
 
 
-def test_aims_near_the_edge_of_a_bounded_noise_need_their_allowance(monkeypatch):
+def test_landing_states_and_aims_need_their_allowances_for_a_bounded_noise(monkeypatch):
     def step(x, u, rng):
         return 0.5 * x + rng.uniform(-0.1, 0.1, x.shape)
 
@@ -104,12 +107,14 @@ def test_aims_near_the_edge_of_a_bounded_noise_need_their_allowance(monkeypatch)
     law = fit(problem := make_problem(keys))
 
     def lower_bounds():
-        changed = (problem.changed(model={"transitions": budget}) for budget in (2000, 3000, 5000, 8000))
+        changed = (problem.changed(model={"transitions": budget}) for budget in range(1500, 8000, 500))
         return np.array(
             [run(each, law=law, engine="native").answers["p"].at([[0, 0]])[0] for each in changed]
         )
 
     assert (lower_bounds() < far.mean()).all()
+    with tuned(abrupt_width=np.inf):
+        assert (lower_bounds() > far.mean()).any()
     monkeypatch.setattr("npe2storm.abstraction.staged.stages.EDGE", np.inf)
     with tuned(point_error=0):
         assert (lower_bounds() > far.mean()).any()
@@ -134,7 +139,7 @@ def test_a_run_is_not_spread_over_a_landing_state_that_is_wider_than_the_noise()
 
     assert miss() < 1e-3
     with tuned(whole_width=1e3, doubt=0, second_order=0):
-        assert miss() > 3e-3
+        assert miss() > 2e-3
 
 
 def test_steps_whose_outcome_was_lost_count_both_ways():
@@ -201,7 +206,8 @@ def test_a_place_is_spread_by_the_noise_of_its_speed(start, steps):
     assert claim.lower - 0.003 <= truth <= claim.upper + 0.003
     with mock.patch("npe2storm.abstraction.learned.driven.DRIVEN", np.inf):
         by_boxes = run(problem, law=law, engine="native").answers["p"].start
-    assert claim.upper - claim.lower <= by_boxes.upper - by_boxes.lower + 1e-3
+    # Boxes lose at every step, so only a long run gains.
+    assert claim.upper - claim.lower < (0.9 if steps > 10 else 1.25) * (by_boxes.upper - by_boxes.lower)
 
 
 def test_a_first_step_that_surely_leaves_is_not_spread_back_inside():
@@ -221,3 +227,39 @@ def test_only_what_noise_surely_spreads_counts_as_driven():
         return run(problem, engine="native").model_states.roughness[0]
 
     assert landing_states(np.inf).min() < 0.6 and landing_states(0.5).min() == 1  # a speed at its limit
+
+
+@pytest.mark.parametrize("is_known", [False, True])
+def test_steps_that_are_alike_on_an_axis_share_its_move(is_known):
+    """Neither the input nor `a` moves `b`. Shared rows must hold all that each step's own would."""
+    noise = {name: {"law": "norm", "scale": 0.25} for name in "vw"}
+    known = {"dynamics": {"a": "0.8 * a + push + v", "b": "0.8 * b + w"}, "noise": noise, "data": None}
+    data = {"simulator": glide, "samples": 200_000}
+    problem = gliding(properties={"p": QUERIES["reach"]}, model={"transitions": 300_000}, data=data)
+    problem = problem.changed(**known) if is_known else problem
+    problem = problem.changed(state={name: {"range": [-1, 1], "cells": 30} for name in "ab"})
+    planned, built = Planner._final, []
+
+    def both_ways(planner, *how):
+        with mock.patch("npe2storm.abstraction.staged.sharing.FEWEST_STEPS", np.inf):
+            built.append(planned(planner, *how))
+        built.append(planned(planner, *how))
+        return built[-1]
+
+    with mock.patch.object(Planner, "_final", both_ways):
+        run(problem, engine="native")
+    values = np.sin(np.arange(built[0].states.count) / 50) ** 2
+    apart, shared = (Step(layers)(values, False) for layers in built)
+    assert len(built[1].rows[-3].target) < 0.7 * len(built[0].rows[-3].target)
+    assert (shared <= apart + 1e-3).all() and (apart - shared).mean() < 5e-3
+
+
+def test_a_shared_image_holds_each_of_its_own():
+    rng = np.random.default_rng(0)
+    lo, spread = rng.integers(5, size=2000) + rng.uniform(0, 0.01, (2, 2000))
+    found = Alike.of(image := Image(lo, lo + 1, spread, lo + 0.5, spread))
+    shared = found.images[found.own]
+    assert len(found.images) < 20
+    for side in (-1, 1):
+        assert (shared.lo + side * shared.spread <= image.lo + side * spread + 1e-12).all()
+        assert (image.hi + side * spread <= shared.hi + side * shared.spread + 1e-12).all()

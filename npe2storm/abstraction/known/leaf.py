@@ -19,6 +19,7 @@ from npe2storm.abstraction.rows import Rows
 from npe2storm.abstraction.staged.chances import Ruler
 from npe2storm.abstraction.staged.hats import hat_rows
 from npe2storm.abstraction.staged.motion import Image
+from npe2storm.abstraction.staged.sharing import Alike, remaining
 from npe2storm.abstraction.staged.stages import Nodes, Outcome, Plan, Site, Stage
 from npe2storm.arrays import Floats, Ints
 
@@ -45,7 +46,7 @@ class KnownLeaf:
 
     def plan(self, site: Site) -> Plan:
         own = _Stages(self, site)
-        order = site.order(self.noises, own.spacing)
+        order = site.order(self.noises, own.spacing, own.alike)
         draws: list[Stage] = [
             partial(own.draw, axis)
             for axis in order
@@ -58,7 +59,12 @@ class KnownLeaf:
         ]
         for group in (*alone, *self.groups):  # where a noise lies within its bin may depend on the later ones
             draws += [partial(stage, axis) for stage in (own.draw_bin, own.settle) for axis in group]
-        return Plan(self.leak, [partial(own.move, axis) for axis in order], draws)
+        return Plan(
+            self.leak,
+            [partial(own.move, axis) for axis in order],
+            draws,
+            remaining([own.alike[axis] for axis in order]),
+        )
 
 
 class _Stages:
@@ -87,12 +93,13 @@ class _Stages:
             elif self.spacing[index]:
                 self.spacing[index] *= extent < MOST_AIMS * self.spacing[index]
 
+        self.alike = list(map(Alike.of, self.images))
+
     def move(self, axis: int, nodes: Nodes) -> Outcome:
-        image, noise, spacing = self.images[axis], self.leaf.noises[axis], self.spacing[axis]
+        noise, spacing = self.leaf.noises[axis], self.spacing[axis]
+        image, own = self.alike[axis].images, self.alike[axis].own[nodes.step]
         if not spacing:
-            # Many steps differ only on other axes.
-            _, first, own = np.unique(image.lo + 1j * image.hi, return_index=True, return_inverse=True)
-            ruler, image = self._ruler(axis), image[first]
+            ruler = self._ruler(axis)
             ends = ruler.lines, image.lo, image.hi
             self.site.require(
                 np.diff(
@@ -100,7 +107,7 @@ class _Stages:
                 ).sum()
             )
             rows = landing_rows(noise, *ends, image.nominal) if isinstance(noise, Scaled) else _any_of(*ends)
-            return self._landed(axis, nodes, ruler, self.site.taken(rows, own[nodes.step]))
+            return self._landed(axis, nodes, ruler, self.site.taken(rows, own))
         lo, hi = image.lo / spacing, image.hi / spacing
         self.site.require((hi - lo).sum())
         if isinstance(noise, Scaled):
@@ -109,7 +116,7 @@ class _Stages:
             lines = np.arange(np.floor(lo.min()), hi.max() + 2)
             rows = _any_of(lines, lo, hi)
             rows = Rows(rows.lengths, rows.target + int(lines[0]), *rows.bounds)
-        rows = self.site.taken(rows, nodes.step)
+        rows = self.site.taken(rows, own)
         after = nodes.take(rows.row)
         after.pending[axis] = rows.target
         return Outcome(rows, after)

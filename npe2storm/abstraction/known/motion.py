@@ -12,6 +12,7 @@ from npe2storm.abstraction.known.leaf import KnownLeaf, Still
 from npe2storm.abstraction.known.unimodal import Scaled, Truncated
 from npe2storm.abstraction.staged.images import Boxes, disturbed
 from npe2storm.abstraction.staged.motion import Branch, Fork, Image, Leaf, Scales, Sources, Steps
+from npe2storm.abstraction.staged.sharing import numbered
 from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.data.transitions import Actions
 from npe2storm.space.axis import SLIVER
@@ -156,22 +157,17 @@ def _classes(scales: Floats) -> Ints:
     """Rows of one class have the same signs, and sizes within a ratio that is as near 1 as leaves few
     classes."""
     varying = scales.T[np.ptp(scales, axis=0) > 0]
-    distinct, own = np.unique(_numbered(varying), return_index=True, return_inverse=True)[1:]
+    if not len(varying):
+        return np.zeros(len(scales), int)
+    distinct, own = numbered(varying)
     signs, sizes, step = (
         np.sign(varying[:, distinct]),
         np.log(np.abs(varying[:, distinct]).clip(1e-300)),
         0.01,
     )
-    while (number := _numbered(np.vstack([signs, sizes // step]))).max() >= MOST_SCALES and step < 1000:
+    while (number := numbered([*signs, *sizes // step])[1]).max() >= MOST_SCALES and step < 1000:
         step *= 1.15
     return number[own]
-
-
-def _numbered(columns: Floats) -> Ints:
-    number = np.zeros(columns.shape[1], int)
-    for column in columns:
-        number = np.unique(number + 1j * column, return_inverse=True)[1]
-    return number
 
 
 def _is_defined(term: Term) -> Bools:

@@ -10,6 +10,7 @@ from npe2storm.abstraction.rows import Rows
 from npe2storm.abstraction.staged.chances import chances
 from npe2storm.abstraction.staged.hats import hat_rows
 from npe2storm.abstraction.staged.motion import Image, Marginal
+from npe2storm.abstraction.staged.sharing import Alike, remaining
 from npe2storm.abstraction.staged.stages import Nodes, Outcome, Plan, Site, Stage, bend
 from npe2storm.abstraction.staged.tuning import TUNING
 from npe2storm.arrays import Floats, Ints
@@ -29,7 +30,12 @@ class LearnedLeaf:
         own = _Stages(self, site)
         draws: list[Stage] = [partial(own.draw, axis) for axis in own.order if own.spacing[axis]]
         draws += [partial(own.switch, self.guard)] if self.guard else []
-        return Plan(self.leak, [partial(own.move, axis) for axis in own.order], draws)
+        return Plan(
+            self.leak,
+            [partial(own.move, axis) for axis in own.order],
+            draws,
+            remaining([own.alike[axis] for axis in own.order]),
+        )
 
 
 class _Stages:
@@ -37,17 +43,22 @@ class _Stages:
         self.leaf, self.site, noise = leaf, site, leaf.noise
         self.doubt = TUNING.doubt_with_choice if site.has_choice else TUNING.doubt
         self.spacing = site.spacings(noise.marginals, noise.dependent)
-        order = site.order(noise.marginals, self.spacing)
+        self.alike = [
+            Alike.of(leaf.image[:, axis], each.grain * np.sqrt(each.unseen), axis in noise.dependent)
+            for axis, each in enumerate(noise.marginals)
+        ]
+        order = site.order(noise.marginals, self.spacing, self.alike)
         order = [axis for axis in order if not (leaf.guard and axis in leaf.guard.axes)]
         # A later axis depends on an earlier one only through its interval, so the best resolved must lead.
         leading = (axis for axis in order[::-1] if axis in noise.dependent)
         self.order = [next(leading) if axis in noise.dependent else axis for axis in order]
 
     def move(self, axis: int, nodes: Nodes) -> Outcome:
-        leaf, image, spacing = self.leaf, self.leaf.image[:, axis], self.spacing[axis]
+        leaf, spacing = self.leaf, self.spacing[axis]
+        image, which = self.alike[axis].images, self.alike[axis].own[nodes.step]
         if not spacing:
             if axis not in leaf.noise.dependent or not nodes.noises:
-                return self._land(axis, nodes, leaf.noise.marginals[axis], image, nodes.step)
+                return self._land(axis, nodes, leaf.noise.marginals[axis], image, which)
             # Where an earlier axis's trend is uncertain, so is the noise that it drew.
             earlier = list(nodes.noises)
             loose = (leaf.image.hi - leaf.image.lo)[:, earlier] @ leaf.noise.coupling[axis, earlier]
@@ -61,7 +72,7 @@ class _Stages:
             least, greatest = noise.reach()
             ends = own.lo - greatest - spacing - image.spread, own.hi - least + spacing + image.spread
             image = image.clipped(*ends)
-        rows = self.site.taken(hat_rows(image.rescaled(0, spacing)), nodes.step)
+        rows = self.site.taken(hat_rows(image.rescaled(0, spacing)), which)
         after = nodes.take(rows.row)
         after.pending[axis] = rows.target
         return Outcome(rows, after)

@@ -134,6 +134,7 @@ class LearnedMotion:
             usual_grain=np.quantile(grains, 0.75, axis=0),
             shares_draws=max(corners) == 1,
             driven=driven_spread(np.concatenate(slopes), grain, drives) * is_smooth,
+            abruptness=np.median([node.abruptness for node in sure], axis=0),
         )
 
     def supported(self) -> Bools:
@@ -288,10 +289,13 @@ class LearnedMotion:
         # What a jump may do unseen is among what any step may.
         jump = replace(self._leaf(mixture, mixture.jumps.noise, rows), leak=rows.leak)
         lower, upper, best = rows.jumps.T
-        # An outcome never seen would be a jump too, so what may leak for those need not jump as well. Only the
+        # An outcome never seen would be a jump too, so what leaks for those need not jump as well. Only the
         # usual noise's own tail would not, whose mass beyond n samples is about 1 / n.
-        best = best.clip(lower, upper)
-        upper = np.maximum(upper - max(self.sigmas**2 - 1, 0) / len(mixture.law.noise.z), best)
+        best, novel = (
+            best.clip(lower, upper),
+            np.clip((self.sigmas**2 - 1) / len(mixture.law.noise.z), 0, 0.5),
+        )
+        upper = np.maximum((upper - novel) / (1 - novel), best)
         return Fork(
             len(steps),
             [Branch(steps, 1 - upper, 1 - lower, 1 - best, usual), Branch(steps, lower, upper, best, jump)],

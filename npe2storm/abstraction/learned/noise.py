@@ -96,6 +96,15 @@ class SampledNoise:
             found.append(Table(knots, levels[None], grain, self.unseen, smooth_share=share))
         return found
 
+    @cached_property
+    def abruptness(self) -> Floats:
+        """Per axis, 1 if a tail ends at once, and 0 if both are at least half as long as a Gaussian's."""
+        last = min(1 / self.samples, 0.01)
+        ends = [
+            np.interp([last, 0.02, 0.98, 1 - last], t.levels[0], t.knots) / t.grain for t in self.marginals
+        ]
+        return (1 - 2 * np.diff(ends)[:, ::2].min(1) / (ndtri(0.02) - ndtri(last))).clip(0)
+
     def with_error(self, share: float) -> "SampledNoise":
         """With that share of the variance of its sampling error."""
         found = replace(self, unseen=share * self.unseen)

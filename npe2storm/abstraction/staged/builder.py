@@ -117,7 +117,8 @@ class _Builder:
         for done, depth in enumerate(range(first, self.depth)):
             rows, nodes, leak = (stages[done] if done < len(stages) else _waiting)(nodes)
             next(self.progress)
-            target, nodes = self._numbered(nodes, depth, is_shared=done >= len(plan.moves) - 1)
+            rest = plan.remaining[done] if done < len(plan.remaining) else np.zeros(len(plan.leak), np.int8)
+            target, nodes = self._numbered(nodes, depth, rest)
             rows, leak = replace(rows, target=target), leak + (0 if done else plan.leak) + np.zeros(len(rows))
             if leak.any():
                 rows = rows.leaking(leak.clip(max=1), int(self._beyond(np.array(self.unknown), depth)))
@@ -125,8 +126,8 @@ class _Builder:
             if not len(nodes.step):
                 break
 
-    def _numbered(self, nodes: Nodes, depth: int, is_shared: bool) -> tuple[Ints, Nodes]:
-        """The target of each entry, and the states that the next layer needs."""
+    def _numbered(self, nodes: Nodes, depth: int, rest: Ints | None) -> tuple[Ints, Nodes]:
+        """The target of each entry, and the states that the next layer needs, one for each `rest`."""
         table, known = self.states.place_of_slot, sorted(nodes.slots)
         others = tuple(axis for axis in range(table.ndim) if axis not in known)
         place = np.where(table.min(others) == table.max(others), table.min(others), -1)
@@ -137,8 +138,9 @@ class _Builder:
         going = np.flatnonzero((target < 0) | (target > self.unknown))
         nodes = nodes if len(going) == len(target) else nodes.take(going)
         number: Ints = np.arange(len(going))
-        if is_shared and len(going) and not nodes.noises:
+        if rest is not None and len(going) and not nodes.noises:
             digits = [each - each.min() for each in (*nodes.slots.values(), *nodes.pending.values())]
+            digits += [rest[nodes.step]] if rest.any() else []
             first, number = _distinct(np.ravel_multi_index(digits, [each.max() + 1 for each in digits]))
             nodes = nodes.take(first)
         target[going] = self.filled[depth + 1] + number

@@ -10,7 +10,7 @@ That is least, for a given number of states, where each w minimises g loss(w) + 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from npe2storm.space.grid import Grid
 from npe2storm.space.states import StateSpace
 
 WIDTHS = np.geomspace(1 / 4000, 1 / 4, 80)  # that are on offer, as shares of a range
+MIDWAY = np.sqrt(WIDTHS[1:] * WIDTHS[:-1])
 PIECES = 400  # of a range, on each of which a width is chosen
 FLOOR = 0.03  # of its mean, the least that a slope counts for: other properties may be asked of the model
 EVERYWHERE = 0.2  # the share of a pilot's runs that start anywhere: every cell gets an answer
@@ -113,10 +114,10 @@ class Grader:
         def at(rate: float) -> Graded:
             axes, loss = [], 0.0
             for index, (axis, fixed, (pieces, slope)) in enumerate(zip(self.axes, self.fixed, choices)):
-                count, costs = float(len(fixed)), slope[:, None] * self._loss(index, WIDTHS * axis.length)
+                count = float(len(fixed))
                 for _ in range(4):
-                    best = (costs + rate * other / (count * WIDTHS)).argmin(1)
-                    lines = np.r_[0, np.cumsum(np.diff(pieces) / (WIDTHS[best] * axis.length))]
+                    best = np.interp(rate * other / count / slope, self._gains[index], MIDWAY) * axis.length
+                    lines = np.r_[0, np.cumsum(np.diff(pieces) / best)]
                     count = np.sqrt(count * max(lines[-1], len(fixed) - 1))
                 axes.append(_divided(axis, fixed, pieces, lines))
                 widths = np.diff(axes[-1].lines)[np.searchsorted(axes[-1].lines[1:-1], pieces[:-1], "right")]
@@ -148,8 +149,20 @@ class Grader:
             lines, total = slopes.grid.axes[index].lines, slopes.total[index]
             pieces = np.union1d(pieces, lines)
             slope = total[np.searchsorted(lines[1:-1], pieces[:-1], "right")]
-            slope = slope + FLOOR * np.average(slope, weights=np.diff(pieces))
+            slope = slope + FLOOR * np.average(slope, weights=np.diff(pieces)) + 1e-200
         return pieces, slope
+
+    @cached_property
+    def _gains(self) -> list[Floats]:
+        """Per axis, what one more landing state saves at each width, along the loss's convex hull."""
+        found = []
+        for index, axis in enumerate(self.axes):
+            loss = self._loss(index, WIDTHS * axis.length)
+            first, last = np.ogrid[: len(MIDWAY), 1 : len(WIDTHS)]
+            chords = (loss[last] - loss[first]) / (1 / WIDTHS[first] - 1 / WIDTHS[last]).clip(1e-9)
+            onward = np.minimum.accumulate(np.where(first < last, chords, np.inf)[:, ::-1], axis=1)[:, ::-1]
+            found.append(np.where(first < last, onward, 0).max(0))
+        return found
 
     def _loss(self, index: int, width: Floats) -> Floats:
         axis, grain = self.axes[index], self.scales.grain[index]
@@ -163,7 +176,11 @@ class Grader:
     def _roughness(self, index: int, width: Floats) -> Floats:
         if driven := self.driven[index]:  # nothing sharpens it, so its tilt and its blur count in full
             return (width / driven / 2).clip(max=1)
-        return np.ones(len(width)) if self.motion.is_proved else roughness(width / self.scales.grain[index])
+        grains, abruptness = (
+            width / self.scales.grain[index],
+            (self.scales.abruptness + 0 * self.lengths)[index],
+        )
+        return np.ones(len(width)) if self.motion.is_proved else roughness(grains, abruptness)
 
     def foreseen(self, grid: Grid, loss: float, other: float, cells: Grid | None = None) -> Graded:
         scales, counts = self.scales, np.array(grid.shape, float)

@@ -166,6 +166,7 @@ class Scales:
     shares_draws: bool = True  # whether the cells' rows have the same draws as the landing states'
     has_sets: bool = False  # whether a step draws sets of places, which a flat model would blur
     driven: Floats | float = 0.0  # on an axis without noise, by how much the others' noise spreads a run
+    abruptness: Floats | float = 0.0  # from 0 to 1, of the end of a noise that is bounded
 
 
 class Motion(Protocol):

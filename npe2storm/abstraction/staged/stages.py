@@ -8,6 +8,7 @@ import numpy as np
 
 from npe2storm.abstraction.rows import Rows
 from npe2storm.abstraction.staged.rulers import Rulers
+from npe2storm.abstraction.staged.sharing import Alike
 from npe2storm.abstraction.tracking import TooLarge
 from npe2storm.arrays import Floats, Ints
 from npe2storm.space.grid import Grid
@@ -58,6 +59,7 @@ class Plan:
     leak: Floats  # per step
     moves: Sequence[Stage]
     draws: Sequence[Stage]
+    remaining: Sequence[Ints | None]  # see sharing.py
 
 
 @dataclass(eq=False)
@@ -96,12 +98,11 @@ class Site:
                     spacing[axis] /= MOST_AIMS
         return spacing
 
-    def order(self, marginals: Sequence[Any], spacing: Floats) -> list[int]:
-        """Few entries first, which keeps the tree small."""
+    def order(self, marginals: Sequence[Any], spacing: Floats, alike: Sequence[Alike]) -> list[int]:
+        """Few entries first, which keeps the tree small; and few distinct images last, where steps share."""
         reach = np.array([np.ptp(each.reach()) for each in marginals])
-        return np.argsort(
-            np.where(spacing > 0, 3, reach * self.grid.shape / (self.grid.hi - self.grid.lo))
-        ).tolist()
+        entries = np.where(spacing > 0, 3, 2 + reach * self.grid.shape / (self.grid.hi - self.grid.lo))
+        return np.argsort(entries / [len(each.images) for each in alike]).tolist()
 
 
 def aim_spacings(

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from npe2storm.arrays import Floats
 
 
@@ -10,6 +12,9 @@ class Tuning:
     # Noise spreads a run evenly over a landing state, but for a tilt that sharpening allows for. At this
     # width nothing of that is left, and the run may be at either side.
     whole_width: float = 3.0
+    # Bounded noise keeps runs within bounds of their own, towards which their density falls faster than any
+    # sharpening follows. So the tilt counts in full, and a run may be at either side from this width on.
+    abrupt_width: float = 1.0
     # The share of the sharpening that may be wrong: it takes the axes one at a time.
     doubt: float = 0.15
     # With a choice, the best action may change within a landing state, which gains about as much as a
@@ -25,6 +30,8 @@ class Tuning:
     # A value function may have a hump as narrow as the noise, whose error the band around the distribution
     # function would miss at the median. So no entry's relative width is below this times sqrt(u).
     least_width: float = 0.6
+    # Images are taken as one if they differ by at most this share of their own uncertainty.
+    alike: float = 0.07
     # A guard's chances are known to within this many standard errors.
     guard_errors: float = 2.0
     # Landing states are made finer until they are foreseen to add this share to the bounds' width; less,
@@ -35,6 +42,8 @@ class Tuning:
 TUNING = Tuning()
 
 
-def roughness(grains: Floats) -> Floats:
+def roughness(grains: Floats, abruptness: float = 0.0) -> Floats:
     """In a landing state so wide, how far a run's mean place may lie from its middle towards a side."""
-    return (grains / TUNING.whole_width).clip(max=1) ** 3
+    return np.maximum((grains / TUNING.whole_width) ** 3, abruptness * grains / TUNING.abrupt_width).clip(
+        max=1
+    )
