@@ -16,12 +16,13 @@ from npe2storm.engines.storm_process import Refusal, StormProcess, reason
 from npe2storm.formats import format_of, umb
 from npe2storm.formats.streams import is_gzip
 from npe2storm.imdp import IntervalMDP, Reward
-from npe2storm.pctl.task import RewardTask, Task
+from npe2storm.pctl.task import PRECISION, RewardTask, Task
 
 _LARGEST_PROGRAM = 1_000_000  # transitions; Storm needs a minute and 2 GiB to build that many
 _WORK = 3e8  # transitions times steps spent on an unbounded query
-# Storm stops once no value moves by more. What has settled in a known number of sweeps needs fewer digits.
-_LAST_DIGITS, _SETTLED = 1e-14, 1e-9
+# Storm stops once no value moves by more. Where n sweeps settle them, the later moves add up to about a
+# tenth of n times the last, which must stay well below the precision that we claim.
+_LAST_DIGITS, _SETTLED = 1e-14, 3 * PRECISION
 
 
 class StormEngine:
@@ -47,7 +48,7 @@ class StormEngine:
         budget = self._budget
         if (sweeps or not self.edges_can_close) and not task.first:
             return self._check(
-                task, None, min(budget, sweeps or budget), _SETTLED if sweeps else _LAST_DIGITS
+                task, None, min(budget, sweeps or budget), _SETTLED / sweeps if sweeps else _LAST_DIGITS
             )
         # Storm's graph analysis takes every edge as open, so here it gets a long horizon instead.
         steps = 100

@@ -112,7 +112,7 @@ class _Views:
         self.bin = np.maximum((hi - lo) * (1 + ROUNDING), ROUNDING * (1 + np.abs(lo)))[:, None] / bins
         places = self._places(z)
         at = places.astype(np.intp)
-        self.pairs = np.array(list(combinations_with_replacement(range(z.shape[1]), 2)))
+        self.pairs = list(combinations_with_replacement(range(z.shape[1]), 2))
         self.planes = self._vouched(at)
         self.core = self._core(np.sort(at[:, thinned(len(z), 10_000)]))
 
@@ -131,8 +131,10 @@ class _Views:
         places, known = self._places(z), np.ones(len(z), bool)
         beyond = np.flatnonzero(((places < self.core[0]) | (places >= self.core[1] + 1)).any(0))
         at = places.take(beyond, 1).astype(np.intp)
-        rows, planes = at * self.side, zip(self.planes, self.pairs) if len(beyond) else ()
-        known[beyond] = np.all([plane.take(rows[a] + at[b], mode="clip") for plane, (a, b) in planes], 0)
+        spans = [slice(row.min(initial=self.side), row.max(initial=0) + 1) for row in at]
+        for plane, (a, b) in zip(self.planes, self.pairs) if len(beyond) else ():
+            if not _is_whole(plane, spans[a], spans[b], a == b):  # runs keep together, so most are
+                known[beyond[~plane.take(at[a] * self.side + at[b])]] = False
         white = self.whitening @ (places - self.centre)
         far = np.flatnonzero(_distances(white, self.landmarks[:, :FIRST_LANDMARKS]) > self.farthest)
         known[far] &= _distances(white[:, far], self.landmarks) <= self.farthest
@@ -162,12 +164,17 @@ class _Views:
         for share in (0, 0.001, 0.005, 0.02, 0.05, 0.15):
             cut = int(share * ordered.shape[1])
             lo, hi = ordered[:, cut], ordered[:, -1 - cut]
-            boxes = (
-                plane[lo[a] : hi[a] + 1, lo[b] : hi[b] + 1] for plane, (a, b) in zip(self.planes, self.pairs)
-            )
-            if all((box.diagonal() if a == b else box).all() for box, (a, b) in zip(boxes, self.pairs)):
+            spans = list(map(slice, lo, hi + 1))
+            if all(
+                _is_whole(plane, spans[a], spans[b], a == b) for plane, (a, b) in zip(self.planes, self.pairs)
+            ):
                 return np.array([lo, hi], np.float32)[..., None]
         return np.array([hi + 1, lo - 1], np.float32)[..., None]
+
+
+def _is_whole(plane: Bools, rows: slice, columns: slice, is_line: bool) -> bool:
+    box = plane[rows, columns]
+    return bool((box.diagonal() if is_line else box).all())
 
 
 def _distances(white: Floats, landmarks: Floats) -> Floats:
