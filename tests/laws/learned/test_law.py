@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from pytest import approx
+from small_problems import tuned
 
 from npe2storm.laws.learned.fit import fit_law
 from npe2storm.laws.learned.saturation import find_limits
@@ -116,6 +117,13 @@ def test_nothing_is_known_in_a_hole_or_beyond_the_data_but_all_between_even_samp
     ring = np.linalg.norm(z, axis=1) > 0.4
     assert fitted(z[ring], y[ring]).knows(np.array([[0, 0], [1.1, 0], [0.7, 0]])).tolist() == [0, 0, 1]
     assert fitted(z, y).knows(np.random.default_rng(1).uniform(-1, 1, (50_000, 2))).all()
+
+
+def test_a_stray_sample_does_not_vouch_for_the_gap_before_it():
+    z, gap = np.r_[np.linspace(0, 1, 1000), 3][:, None], np.array([[2.5]])
+    assert not Support(z)(gap).any()
+    with tuned(stray_spacing=1e9):
+        assert Support(z)(gap).all()
 
 
 def test_samples_that_thin_out_towards_the_edge_still_speak_for_it():

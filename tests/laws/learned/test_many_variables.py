@@ -53,6 +53,19 @@ def test_a_saturation_along_a_slanted_direction_takes_a_ridge():
         assert error_of(saturating) > 0.1
 
 
+@pytest.mark.parametrize(
+    ("without", "function"),
+    [
+        ({"terms_for_a_ridge": 99}, lambda z: z[:, 0] + 0.5 * np.tanh(z[:, 1:4].sum(1))),
+        ({"intricate_degree": 99}, lambda z: z[:, 0] + (2 * z[:, 1]).clip(-0.5, 0.5)),
+    ],
+)
+def test_a_polynomial_that_only_imitates_a_ridge_or_a_kink_is_seen_through(without, function):
+    error = error_of(function, d=6)
+    with tuned(**without):
+        assert error_of(function, d=6) > 1.4 * error
+
+
 def test_noise_without_a_mean_does_not_bend_the_trend():
     def cauchy(rng, n):
         return 0.05 * rng.standard_cauchy(n)
