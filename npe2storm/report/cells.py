@@ -50,7 +50,7 @@ def featured_cell(result: Result, answer: Answer) -> int:
 def decided(result: Result, answer: Answer) -> Bools:
     """The cells whose probability is 0 or 1 whatever the action, like those of a goal."""
     formula = result.problem.properties[answer.name].formula
-    at_once = result.on_lattice and isinstance(formula, Probability) and formula.path.first == 0
+    at_once = isinstance(formula, Probability) and formula.path.first == 0
     return at_once & (answer.lower == answer.upper) & np.isin(answer.lower, (0, 1))
 
 

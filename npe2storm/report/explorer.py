@@ -9,11 +9,11 @@ from npe2storm.data.transitions import Actions
 from npe2storm.laws.calibration import LEVELS
 from npe2storm.pctl.syntax import labels_of
 from npe2storm.report.cells import featured_cell, is_chance
+from npe2storm.report.extent import extent_of
 from npe2storm.report.figures import (
     REGION_COLOURS,
     Layer,
     Maps,
-    data_layers,
     on_the_same_cells,
     outlines,
     residuals,
@@ -44,7 +44,7 @@ def explorer_document(result: Result) -> dict[str, Any]:
     problem, space, answers = result.problem, result.space, explored(result)
     most_choices = MOST_CHOICES // max(1, sum(answer.policy is not None for answer in answers))
     runs = {answer.name: _runs(result, answer) for answer in answers[:MOST_WITH_RUNS]}
-    layers = data_layers(result) if result.on_lattice else {}
+    layers = extent_of(result).data_layers()
     return {
         "axes": [_axis(axis, unit_of(problem, axis.name)) for axis in space.ranges.axes],
         "regions": [

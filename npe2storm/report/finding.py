@@ -10,6 +10,7 @@ from npe2storm.arrays import Floats
 from npe2storm.pctl.parser import parse
 from npe2storm.pctl.syntax import Operator, names_no_policy
 from npe2storm.report.cells import decided, extreme_cells, featured_cell, is_chance
+from npe2storm.report.extent import extent_of
 from npe2storm.report.headline import Fact, headline_of
 from npe2storm.report.question import count, question, terms
 from npe2storm.report.rounding import interval
@@ -94,19 +95,13 @@ def checker(result: Result) -> str:
 
 def _trust(result: Result, answer: Answer) -> list[Fact]:
     """Which route gave the answer, if there is a start to run from, and what it claims."""
-    text = guarantee_text(answer.guarantee) + f": {answer.reason}" * bool(answer.reason)
     if not (start := answer.own_start):
-        return [("Guarantee", text)]
-    sides = ("lower", start.below), ("upper", start.above)
+        return [("Guarantee", guarantee_text(answer.guarantee) + f": {answer.reason}" * bool(answer.reason))]
+    sides, extent = (("lower", start.below), ("upper", start.above)), extent_of(result)
     route = " and ".join(SOURCES[source] for source in start.sources)
-    own = claim_guarantee(start)
     if len(start.sources) > 1:
         route = "; ".join(f"the {side} bound from {SOURCES[basis.source]}" for side, basis in sides)
-    if not result.on_lattice:
-        route += ", with no lattice; nothing is claimed of other starts"
-    elif own != guarantee_text(answer.guarantee):
-        text = f"for the start, {own}. For the cells, {text}"
-    return [("Route", route), ("Guarantee", text if result.on_lattice else own)]
+    return [("Route", route + extent.other_starts), ("Guarantee", extent.guarantee(answer, start))]
 
 
 def _policy(result: Result, answer: Answer) -> list[Fact]:
@@ -188,7 +183,7 @@ def _checked(result: Result, answer: Answer, status: str) -> list[Fact]:
     lower, upper = answer.imdp_lower.flat[initial], answer.imdp_upper.flat[initial]
     text = "the same bounds"
     if answer.start and set(answer.start.sources) - {"model", "cells"}:
-        text = interval(lower.min(), upper.max(), chance) + " in the start's cells" * result.on_lattice
+        text = interval(lower.min(), upper.max(), chance) + extent_of(result).checked_in
     elif answer.tighter and len(initial) == 1:
         text = interval(lower[0], upper[0], chance)
     elif answer.tighter:

@@ -13,6 +13,7 @@ from zlib import crc32
 
 from npe2storm.report.document import result_document
 from npe2storm.report.explorer import explored, explorer_document, fit_document
+from npe2storm.report.extent import extent_of
 from npe2storm.report.figures import COLOURS
 from npe2storm.report.fit import fit_verdict
 from npe2storm.report.packing import compressed, packed
@@ -35,7 +36,7 @@ def report_html(result: Result, folder: Path) -> str:
         "report.html",
         **_words(result),
         **_explorer(result, fit_document(result)),
-        picture=result.on_lattice and not explored(result) and _picture(result),
+        picture=not explored(result) and _picture(result),
         fit=fit_verdict(result),
         calibration=result.calibration,
         has_samples=len(result.data) > 0,
@@ -68,7 +69,7 @@ def _explorer(result: Result, more: dict[str, Any]) -> dict[str, Any]:
     script = "\n".join(['"use strict";', "{", *colours, *parts, "}"])
     library, library_digest = _library()
     return {
-        "on_lattice": result.on_lattice,
+        "extent": extent_of(result),
         "explored": len(explored(result)),
         "data": packed(explorer_document(result) | more) if explored(result) else "",
         "script": script,

@@ -20,6 +20,7 @@ from matplotlib.ticker import MaxNLocator
 from npe2storm.arrays import Bools, Floats
 from npe2storm.errors import InputError, suggest
 from npe2storm.report.cells import featured_cell
+from npe2storm.report.extent import extent_of
 from npe2storm.report.figures import COLOURS, Layer, Maps, data_layers, outlines, residuals, titled
 from npe2storm.results.progress import ENDS
 from npe2storm.results.result import Result
@@ -95,7 +96,7 @@ class _View:
     def __init__(self, result: Result, name: str | None, at: Position) -> None:
         if name is not None and name not in result.answers:
             raise InputError(f"there is no property {name!r}; {suggest(name, result.answers)}")
-        if not result.on_lattice:
+        if not extent_of(result).has_maps:
             raise InputError("this result is for its initial set alone, so there are no cells to plot")
         self.result, self.maps = result, Maps(result, result.answers[name or next(iter(result.answers))])
         grid, at = result.space.grid, at or {}

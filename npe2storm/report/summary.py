@@ -5,16 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npe2storm.pctl.staging import Staging
 from npe2storm.problem.writing import entry_line
 from npe2storm.report.cells import holds_initially
+from npe2storm.report.extent import extent_of
 from npe2storm.report.finding import Finding, findings
 from npe2storm.report.fit import fit_verdict
 from npe2storm.report.headline import Fact
 from npe2storm.report.question import count
 from npe2storm.report.trust import guarantees, known_and_learned
 from npe2storm.results.result import Answer, Result
-from npe2storm.space.grid import shape_text
 
 TO_PASTE = "The log passes its tests with this added to [state]:"
 
@@ -36,7 +35,13 @@ def summarise(result: Result) -> Summary:
     return Summary(
         list(findings(result)),
         guarantee,
-        {**parts, "Data": _data(result), **fit, "Model": _model(result), "Cross-check": _cross_check(result)},
+        {
+            **parts,
+            "Data": _data(result),
+            **fit,
+            "Model": extent_of(result).model(),
+            "Cross-check": _cross_check(result),
+        },
         remarks(result),
         "The engines disagree: do not use these numbers." if result.cross_check.agree is False else "",
         [entry_line(name, keys) for name, keys in result.suggested_state.items()],
@@ -78,7 +83,7 @@ def _untried(result: Result, answer: Answer) -> Iterator[str]:
 
 
 def _data(result: Result) -> str:
-    data, cells = result.data, result.space.n_cells
+    data = result.data
     if not (len(data) or "simulator_calls" in result.settings):
         return "none; the transition law is known"
     is_drawn = data.drawn_from is not None or "simulator_calls" in result.settings
@@ -94,32 +99,7 @@ def _data(result: Result) -> str:
         parts.append(f"skipped {count(data.skipped_rows, 'row')} with an empty cell")
     if data.started_outside:
         parts.append(f"left out {count(data.started_outside, 'transition')} starting beyond the ranges")
-    if result.on_lattice and (unknown := int(np.sum(~result.supported.any(-1)))):
-        parts.append(f"too few data in {unknown:,} of the {cells:,} cells, whose next step is unknown")
-    return "; ".join(parts)
-
-
-def _model(result: Result) -> str:
-    method = result.problem.estimator.method
-    shape = shape_text(result.space.grid.shape)
-    grid = f"{shape} cells, {count(len(result.data.actions), 'action')}, method {method}"
-    if not result.on_lattice:
-        sizes = f"{count(len(result.problem.names), 'variable')}, {count(len(result.data.actions), 'action')}"
-        exported = "nothing was exported for Storm or PRISM"
-        if result.model and result.reduced:
-            kept = ", ".join(result.reduced.problem.names)
-            exported = f"an interval MDP of {kept} with {count(result.model.n_transitions, 'transition')}"
-        return f"{sizes}, method {method}, without a lattice; {exported}"
-    if result.model is None:
-        return f"{grid}; the interval MDP is too large to build, so nothing was exported"
-    model, states = result.model, result.model_states
-    text = f"{grid}; an interval MDP with {count(model.n_transitions, 'transition')}"
-    if states.landing is not None:
-        text += f" and {count(states.landing.n_cells, 'landing state')}"
-    if (stages := Staging.of(model.labels).stages) > 1:
-        text += f", in which a step takes {stages} stages"
-    is_pruned = model.state_start[result.space.n_cells] < result.supported.size
-    return text + ", without the actions that these properties never need" * bool(is_pruned)
+    return "; ".join(parts + extent_of(result).holes())
 
 
 def _cross_check(result: Result) -> str:

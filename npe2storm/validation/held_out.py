@@ -53,8 +53,8 @@ def hold_out(solved: Solved, folds: int, further: Sequence[Trial] = ()) -> Valid
     }
     # Predictions are needed in every cell, and none from the initial set.
     plain = problem.keys.model_copy(update={"rewards": {}})
-    on_lattice = problem.estimator.model_copy(update={"route": "lattice"})
-    questions = asking(replace(problem, keys=plain, estimator=on_lattice), formulas | one_step)
+    settings = problem.estimator.model_copy(update={"route": "lattice"})
+    questions = asking(replace(problem, keys=plain, estimator=settings), formulas | one_step)
 
     runs: dict[str, list[np.ndarray]] = defaultdict(list)
     for fold in track(range(folds), "Holding out blocks"):
