@@ -61,8 +61,6 @@ class EmpiricalAbstraction(Abstraction):
         return PointModel(self.space, self.supported, [self.counts.shares()], sampling_error=True)
 
     def _bounds(self, rows: Ints, counts: Ints, trials: Ints) -> tuple[Floats, Floats]:
-        if self.risk == 1:  # with no confidence at all, the frequencies stand alone
-            return counts / trials, counts / trials
         if self.margin == "clopper-pearson":
             lower, upper = clopper_pearson(counts, trials, self.risk / (2 * self.counts.n_entries))
         else:
