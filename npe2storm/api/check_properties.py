@@ -53,13 +53,15 @@ def parsed_properties(
                 if rule == "file":  # in a definition, which any of its properties may need
                     raise
                 entries.append(Refused(text, str(error)))
+    staging = Staging.of(model.labels)
     for index, entry in enumerate(entries):
         if isinstance(entry, Property):
-            entries[index] = replace(
-                entry, formula=(formula := Staging.of(model.labels).translated(entry.formula))
-            )
             with _at(entry.text[:200]):
-                require_answerable(formula, model)
+                if staging.is_staged(entry.formula):
+                    require_answerable(entry.formula, model)
+                else:
+                    require_answerable(entry.formula, staging.with_plain_names(model))
+                    entries[index] = replace(entry, formula=staging.formula(entry.formula))
     return entries
 
 

@@ -73,13 +73,23 @@ class Staging:
             return replace(part, reward=reward, steps=part.steps and part.steps * self.stages, goal=goal)
         return replace(part, states=self._between_steps(part.states)) if isinstance(part, Filter) else part
 
-    def translated(self, formula: Formula) -> Formula:
-        """As `formula`, unless it was written for the staged model."""
+    def is_staged(self, formula: Formula) -> bool:
+        """Whether it was written for the staged model, and so counts stages."""
         names = (
             getattr(part, "name", None) or getattr(part, "reward", None) for part in subformulas(formula)
         )
-        is_staged = any(isinstance(name, str) and name.startswith((PREFIX, self.within)) for name in names)
-        return formula if is_staged else self.formula(formula)
+        return any(isinstance(name, str) and name.startswith((PREFIX, self.within)) for name in names)
+
+    def with_plain_names(self, model: IntervalMDP) -> IntervalMDP:
+        """To look up a property's names in. A message must not suggest a staged name for a plain one, since
+        the property would then count stages."""
+
+        def plain(named: Mapping[str, Any]) -> dict[str, Any]:
+            return {name.removeprefix(PREFIX): each for name, each in named.items() if name != self.within}
+
+        if self.stages == 1:
+            return model
+        return replace(model, labels=plain(model.labels), rewards=plain(model.rewards))
 
     def counting_steps(self, model: IntervalMDP) -> IntervalMDP:
         """With the reward that a translated `T` takes."""

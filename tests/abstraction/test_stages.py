@@ -263,3 +263,23 @@ def test_a_shared_image_holds_each_of_its_own():
     for side in (-1, 1):
         assert (shared.lo + side * shared.spread <= image.lo + side * spread + 1e-12).all()
         assert (image.hi + side * spread <= shared.hi + side * shared.spread + 1e-12).all()
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_check_counts_a_reward_once_for_each_of_the_systems_steps(tmp_path, steps):
+    rewards = {"time": 1, "effort": "push + 0.7", "far": "min(abs(a), 1)"}
+    queries = {name: f'R{{"{name}"}}min=? [ C<={steps} ]' for name in rewards}
+    result = run(gliding(rewards=rewards, properties=queries), tmp_path, engine="native")
+    assert "within_step_of_4" in result.model.labels
+    lowest = [query.replace('"}', '_lower"}') for query in queries.values()]
+    time, effort, far = check(tmp_path / "model.umb", lowest, engine="native").results
+    assert time.upper[:36] == pytest.approx(steps)
+    assert effort.lower[:36] == pytest.approx(0.5 * steps)
+    assert far.lower[:36] == pytest.approx(result.answers["far"].imdp_lower.ravel(), abs=1e-5)
+    with pytest.raises(InputError, match="""no reward "time"; .* 'time_upper'"""):
+        check(result.model, queries["time"])
+
+
+def test_a_misspelt_label_is_not_mended_to_one_that_counts_stages(staged):
+    with pytest.raises(InputError, match="""no label "gaol"; did you mean 'goal'"""):
+        check(staged[0].model, 'Pmax=? [ F<=4 "gaol" ]')
