@@ -66,3 +66,10 @@ def test_a_smooth_value_needs_a_share_of_the_band_unless_a_gap_parts_the_noise()
     # For V = Phi(e): the deviation of a uniform number, over the integral of sqrt(u (1 - u)).
     assert share(w := rng.normal(size=50_000)) == pytest.approx(12**-0.5 / (np.pi / 8), abs=0.02)
     assert share(w + 12 * (rng.random(len(w)) < 0.01)) > 0.98
+
+
+def test_a_dense_run_of_knots_still_encloses_its_residuals():
+    """As rounding leaves them on an axis without noise. Far from them there is no mass."""
+    w, tiny = np.r_[-1.0, np.linspace(0, 3e-9, 2000)], np.array([1e-9])
+    (table,) = SampledNoise(w[:, None], None, len(w), 0, [knots_for(w, 300, 1e-9)], tiny, ()).marginals
+    assert np.interp([-2e-9, 5e-9], table.knots, table.levels[0]) == pytest.approx([1 / 2001, 1])

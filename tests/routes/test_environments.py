@@ -5,6 +5,7 @@ import pytest
 
 from npe2storm import InputError, export, init, load_model, load_policy, load_problem, make_problem, run
 from npe2storm.routes import playing
+from npe2storm.solvers.forward.playing import Endings
 from npe2storm.solvers.forward.policy import LearnedPolicy
 
 gymnasium = pytest.importorskip("gymnasium")
@@ -202,3 +203,12 @@ def test_workers_give_the_same_episodes(tmp_path):
 def test_what_does_not_fit_is_refused_by_name(tables, message):
     with pytest.raises(InputError, match=message):
         start_of('P=? [ X "terminated" ]', **tables)
+
+
+def test_episodes_may_terminate_in_the_midst_of_the_states():
+    """As in a pond, which a policy must learn to go round. Most end on leaving a box."""
+    rng = np.random.default_rng(0)
+    seen, asked = rng.uniform(-1, 1, (2, 2000, 2)) * [1, 100]
+    for ends in (lambda x: np.hypot(x[:, 0], x[:, 1] / 100) < 0.4, lambda x: x[:, 0] > 0.7):
+        found = Endings(seen[ends(seen)], seen[~ends(seen)]).contains(asked)
+        assert np.mean(found != ends(asked)) < 0.02 < found.mean() / 5

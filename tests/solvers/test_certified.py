@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import linear_systems as system
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ from interval_models import bound
 from linear_systems import PUSHES, dense_bounds, points_in_cells, state_chances
 from pytest import approx
 
+from npe2storm import load_policy, run
 from npe2storm.api.run import solve
 from npe2storm.errors import InputError
 from npe2storm.laws.binomial import chernoff_upper, clopper_pearson
@@ -183,3 +186,16 @@ def test_only_independent_samples_and_a_given_constant_are_certified():
     assert certified(data=shuffled)[2].guarantee.kind == "asymptotic"
     constants = {"density": 1.4, "third_derivative": 25}
     assert certified(samples=5000, assumptions=constants)[2].guarantee.kind == "asymptotic"
+
+
+def test_the_certificate_answers_where_the_model_is_too_large(monkeypatch, tmp_path):
+    problem, space, method = certified('Pmax=? [ !"outside" U<=2 "goal" ]', samples=50_000, actions=PUSHES)
+    truth = true_values(problem, solved(problem, space, method).courses[0].until)
+    layout = type(method).layout
+    monkeypatch.setattr(type(method), "layout", lambda *given: replace(layout(*given), most=10))
+    result = run(problem, tmp_path)
+    answer = result.answers["p"]
+    assert result.model is None and answer.imdp_lower is None and "too large to build" in str(result)
+    assert (answer.lower <= truth.min(1)).all() and (truth.max(1) <= answer.upper).all()
+    assert np.mean(answer.upper - answer.lower) < 0.3 and answer.guarantee.kind == "certified"
+    assert load_policy(tmp_path).action([0.3]) == "push"
