@@ -35,6 +35,15 @@ class NoiseScale:
         """(points, axes)."""
         return np.exp(self._joint(z).clip(*self.ends))
 
+    def bends(self) -> list[list[int]]:
+        """For each scale that is curved, the coordinates along which; first for the one that varies most.
+        The guard fit of a straight one has terms up to the third degree."""
+        found = []
+        for index in np.argsort(self.ends[0] - self.ends[1]):
+            terms, count = self.logarithms[index].terms, len(self.logarithms[index].frame.centre)
+            found.append(np.flatnonzero(terms[terms.sum(1) > 3, :count].any(0)).tolist())
+        return list(filter(None, found))
+
     def undone(self, z: Floats, residuals: Floats) -> Floats:
         resized = residuals.copy()
         resized[:, self.axes] /= self(z)

@@ -1,4 +1,4 @@
-"""Two checks of a law against its samples. Each names a window of a pool that should stand on its own.
+"""Checks of a law against its samples. Each names a window of a pool that should stand on its own.
 
 *Misfit.* One fit over all samples may be biased in the small part that runs visit. So in ever smaller
 windows around the runs, the residuals and their sizes are regressed on the coordinates and their squares.
@@ -7,21 +7,28 @@ windows around the runs, the residuals and their sizes are regressed on the coor
 E V(m(z) + s(z) e), where V is the value function and z is where the runs are. If residuals may be pooled,
 their worth has the same mean wherever they were seen. That is tested in windows along every coordinate, and
 around the runs. It sees what matters to the property, such as a trip that happens only when hot.
+
+A ball in many coordinates is wide in each, and blurs what happens in a few. So both checks also take balls in
+the two or three coordinates that look worst, and pay for having chosen those.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import comb
 
 import numpy as np
 from scipy.special import bdtrc, chdtrc, gammainc, gammaincc
 
-from npe2storm.arrays import Floats, Ints
+from npe2storm.arrays import Floats, Ints, thinned
 from npe2storm.laws.learned.trend.robust import huber_influence, robust_scale
 from npe2storm.laws.learned.tuning import TUNING as LAW_TUNING
 from npe2storm.solvers.forward.pools import Pools, View, Window
 from npe2storm.solvers.forward.tuning import TUNING
 
-SLICES = 16  # of a view, which windows are made of
+# The shares of the samples at which a view is cut into slices, which windows are made of.
+SLICES, SHELLS = np.arange(1, 16) / 16, 0.5 ** (np.arange(15, 0, -1) / 2)
+NEAR_SHARES = 0.5, 0.25, 0.125  # of the samples along each coordinate, in choosing among those
+MOST_SCREENED, MOST_BENT = 30_000, 3  # samples; coordinates
 FEWEST_VISITS = 20
 
 
@@ -36,43 +43,67 @@ class Alarm:
         return self.chance < TUNING.sure_level
 
 
+Test = tuple[float, Window]  # with the chance of so strong a sign there
+
+
 def find_misfit(law: Pools, x: Floats, action: Ints) -> Alarm | None:
     """`x` and `action` are steps of the runs."""
-    tests = []
+    wide, narrow = list[Test](), list[Test]()
     least_scale = LAW_TUNING.resolution * np.array([axis.length for axis in law.law.as_fitted.domain.axes])
     for number, visited in _visited_pools(law, x, action):
         pool = law.pools[number]
-        z, view = pool.z[pool.rows], _around(visited, pool.z)
-        distance = np.abs(view(z))
-        order, scores = np.argsort(distance), _scores(pool.residuals[pool.rows], least_scale)
-        count = len(z) // 2
-        while scores.size and count >= _fewest(z) and (reach := distance[order[count]]) < distance.max():
-            if (np.abs(view(visited)) <= reach).mean() * len(visited) > len(
-                x
-            ) / 10:  # else few runs are there
-                near = order[:count]
-                tests.append((_chance_of_pattern(z[near], scores[near]), Window(number, view, -reach, reach)))
-            count //= 2
-    return _strongest(tests, TUNING.misfit_level, refit=True)
+        z, scores = pool.z[pool.rows], _scores(pool.residuals[pool.rows], least_scale)
+        if not scores.size:
+            continue
+        views = [(wide, _around(visited, pool.z), 1)]
+        views += [(narrow, *each) for each in _in_few_coordinates(visited, z, scores)]
+        for tests, view, rivals in views:
+            distance, count = np.abs(view(z)), len(z) // 2
+            order = np.argsort(distance)
+            while count >= _fewest(z.shape[1]) and (reach := distance[order[count]]) < distance.max():
+                if np.sum(np.abs(view(visited)) <= reach) > len(x) / 10:  # else few runs are there
+                    chance = _chance_of_pattern(z[order[:count]], scores[order[:count]])
+                    tests.append((chance * rivals, Window(number, view, -reach, reach)))
+                count //= 2
+    return _strongest(wide, narrow, TUNING.misfit_level, refit=True)
 
 
 def find_uneven_worth(law: Pools, worth: Floats, uses: Floats, x: Floats, action: Ints) -> Alarm | None:
     """Each sample has a `worth`, and is expected to have so many `uses`. Those differ between nodes, so the
     worth of one use is tested, among the samples that the runs draw on."""
-    tests = []
+    wide, narrow = list[Test](), list[Test]()
     for number, visited in _visited_pools(law, x, action):
         pool = law.pools[number]
         used = uses[pool.part.samples[pool.rows]]
         rows = pool.rows[used > TUNING.least_use * (used @ used) / max(used.sum(), 1e-300)]
         z, own = pool.z[rows], worth[pool.part.samples[rows]] / uses[pool.part.samples[rows]]
-        if len(own) < 2 * _fewest(z) or not (own := own - own.mean()).any():
+        if len(own) < 2 * (fewest := _fewest(z.shape[1])) or not (own := own - own.mean()).any():
             continue
         axes = np.eye(z.shape[1])
         for view in [*(View(np.zeros(len(axis)), axis[:, None]) for axis in axes), _around(visited, z)]:
-            if found := _least_likely_window(view(z), own, _fewest(z)):
-                chance, lo, hi = found
-                tests.append((chance, Window(number, view, lo, hi)))
-    return _strongest(tests, TUNING.uneven_level, refit=False)
+            if found := _least_likely_window(view(z), own, fewest):
+                wide.append((found[0], Window(number, view, *found[1:])))
+        for view, rivals in _in_few_coordinates(visited, z, own[:, None]):
+            if found := _least_likely_window(view(z), own, _fewest(view.axes.shape[1]), is_ball=True):
+                narrow.append((found[0] * rivals, Window(number, view, *found[1:])))
+    return _strongest(wide, narrow, TUNING.uneven_level, refit=False)
+
+
+def find_curved_scale(law: Pools, x: Floats, action: Ints) -> Alarm | None:
+    """A polynomial flattens a peak or a kink of the noise's scale, by about as much as the checks can miss.
+    So the residuals near the runs, in the few coordinates where it bends, always get their say."""
+    for number, visited in _visited_pools(law, x, action):
+        pool = law.pools[number]
+        if not (scale := pool.fit.noise.scale) or len(pool.rows) < pool.fit.pooled.sum():  # it was cut
+            continue
+        for own in scale.bends():
+            if len(own) <= MOST_BENT:
+                distance = (view := _around_in(own, visited, pool.z))(pool.z[pool.rows])
+                fewest = np.sort(distance)[: _fewest(len(own))][-1]
+                reach = float(max(np.quantile(view(visited), TUNING.near_runs), fewest))
+                if np.mean(distance <= reach) < 0.5:
+                    return Alarm(Window(number, view, -reach, reach), 1.0, refit=False)
+    return None
 
 
 def _visited_pools(law: Pools, x: Floats, action: Ints) -> Iterator[tuple[int, Floats]]:
@@ -91,15 +122,46 @@ def _around(visited: Floats, z: Floats) -> View:
     return View(visited.mean(0), axes / np.sqrt(sizes) / spread[:, None])
 
 
-def _fewest(z: Floats) -> int:
-    return TUNING.window_samples * (1 + z.shape[1])
+def _around_in(own: Sequence[int], visited: Floats, z: Floats) -> View:
+    return View(visited.mean(0), np.eye(z.shape[1])[:, own] @ _around(visited[:, own], z[:, own]).axes)
 
 
-def _strongest(tests: list[tuple[float, Window]], level: float, refit: bool) -> Alarm | None:
-    if not tests:
-        return None
-    chance, window = min(tests, key=lambda test: test[0])
-    return Alarm(window, chance * len(tests), refit) if chance * len(tests) < level else None
+def _in_few_coordinates(visited: Floats, z: Floats, scores: Floats) -> Iterator[tuple[View, int]]:
+    """The distance from the runs in the pair of coordinates where one of the scores is most shifted near
+    them, and with the third that adds most. Each with the number of such views that there are."""
+    if (coordinates := z.shape[1]) < 3:
+        return
+    some, best = thinned(len(z), MOST_SCREENED), (0.0, list[int]())
+    away, scores = np.abs(z[some] - visited.mean(0)), scores[some].astype(np.float32)
+    for reach in np.quantile(away, NEAR_SHARES, axis=0):
+        near = (away <= reach).astype(np.float32)
+        for first, inside in enumerate(near.T[:-1] > 0):
+            shifts = _shifts(near[inside, first + 1 :], scores[inside])
+            if shifts.max() > best[0]:
+                best, reaches = (shifts.max(), [first, first + 1 + int(shifts.argmax())]), reach
+    if not (chosen := best[1]):
+        return
+    inside = (near := away <= reaches)[:, chosen].all(1)
+    shifts = _shifts(near[inside].astype(np.float32), scores[inside])
+    shifts[chosen] = -1
+    for own in [chosen, [*chosen, int(shifts.argmax())]][: coordinates - 2]:
+        yield _around_in(own, visited, z), comb(coordinates, len(own))
+
+
+def _shifts(near: Floats, scores: Floats) -> Floats:
+    """For each column of 0 and 1, the largest of the scores' sums there, over the root of their number."""
+    return np.abs(near.T @ scores).max(1) / np.sqrt(near.sum(0).clip(1))
+
+
+def _fewest(coordinates: int) -> int:
+    return TUNING.window_samples * (1 + coordinates)
+
+
+def _strongest(wide: list[Test], narrow: list[Test], level: float, refit: bool) -> Alarm | None:
+    found = [(chance * len(wide), window) for chance, window in wide]
+    found += [(chance * len(narrow) / TUNING.narrow_share, window) for chance, window in narrow]
+    chance, window = min(found, key=lambda test: test[0], default=(1.0, None))
+    return Alarm(window, chance, refit) if window and chance < level else None
 
 
 def _scores(noise: Floats, least_scale: Floats) -> Floats:
@@ -134,12 +196,16 @@ def _orthonormal(columns: Floats, least: float = 1e-9) -> Floats:
     return columns @ (axes[:, kept] / np.sqrt(sizes[kept]))
 
 
-def _least_likely_window(place: Floats, worth: Floats, fewest: int) -> tuple[float, float, float] | None:
+def _least_likely_window(
+    place: Floats, worth: Floats, fewest: int, is_ball: bool = False
+) -> tuple[float, float, float] | None:
     """Among all runs of adjacent slices, with the chance multiplied by the number that count as apart."""
-    edges = np.unique(np.quantile(place, np.arange(1, SLICES) / SLICES))
+    edges = np.unique(np.quantile(place, SHELLS if is_ball else SLICES))
     edges = np.r_[-np.inf, edges + 1e-9 * np.ptp(place), np.inf]  # so that no repeated value lies on one
     slice_of = np.searchsorted(edges, place) - 1
     first, last = np.triu_indices(len(edges), 1)
+    if is_ball:  # a ring would leave out the runs' own middle
+        first, last = first[first == 0], last[first == 0]
 
     def sums(weights: Floats | None) -> Floats:
         running = np.r_[0, np.bincount(slice_of, weights, len(edges) - 1).cumsum()]

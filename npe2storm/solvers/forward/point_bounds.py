@@ -22,7 +22,7 @@ from scipy.special import ndtri
 
 from npe2storm.arrays import Floats, Ints
 from npe2storm.runtime.progress import track
-from npe2storm.solvers.forward.checks import Alarm, find_misfit, find_uneven_worth
+from npe2storm.solvers.forward.checks import Alarm, find_curved_scale, find_misfit, find_uneven_worth
 from npe2storm.solvers.forward.rollout import Model, Steps, Trace, joined
 from npe2storm.solvers.forward.tuning import TUNING
 
@@ -95,7 +95,11 @@ class _Trial:
         visited = joined(self.trace.watched)
         law = self.model.law
         uses = self._by_sample(self._evenly(np.bincount(self._uses[1], minlength=len(law.slots.urn))))
-        return find_misfit(law, *visited) or find_uneven_worth(law, self.worth.sum(0), uses, *visited)
+        return (
+            find_misfit(law, *visited)
+            or find_uneven_worth(law, self.worth.sum(0), uses, *visited)
+            or find_curved_scale(law, *visited)
+        )
 
 
 def runs_for(model: Model, starts: Floats) -> int:

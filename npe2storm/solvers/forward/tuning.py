@@ -30,6 +30,8 @@ class Tuning:
     # and from the residuals' worth, which costs a smaller pool. That test is eager, since a few failures
     # cannot show that they happen everywhere alike.
     uneven_level: float = 0.1
+    # Balls in a few coordinates get this share of those levels. They are small, so a false alarm costs more.
+    narrow_share: float = 0.1
     # Above this level an alarm may be false, so the answer from before it must stay within the bounds.
     sure_level: float = 1e-3
     # A residual whose worth is this many deviations off is a jump, and jumps are counted apart.
@@ -41,6 +43,8 @@ class Tuning:
     window_samples: int = 40
     # Worths are tested on the samples that are used at least this share as often as the usual one.
     least_use: float = 0.25
+    # The residuals that stand in for a curved noise scale are from a ball with this share of the steps.
+    near_runs: float = 0.9
 
     # The search for an extreme start learns from the runs that end that way. If less than this share does,
     # it boosts the noise.

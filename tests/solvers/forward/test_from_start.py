@@ -165,7 +165,9 @@ def test_a_fit_that_is_biased_near_the_start_is_mended():
     system = SYSTEMS["bump"]
     truth = system.simulated(100_000)
     holds(run(system.problem(2)).answers["safe"].start, truth, 0.08)
-    with tuned(bias_left=0):
+    with tuned(narrow_share=1e-300):  # as for a bump in more coordinates
+        holds(run(system.problem(2)).answers["safe"].start, truth, 0.08)
+    with tuned(narrow_share=1e-300, bias_left=0):
         assert run(system.problem(2)).answers["safe"].start.lower > truth
 
 
@@ -302,3 +304,45 @@ def test_the_corners_of_a_box_get_samples_too():
     assert run(problem).answers["safe"].start.lower > 0.99
     with tuned(wider_share=0):
         assert run(problem).answers["safe"].gap["no_data"] > 0.01
+
+
+def _first_stays_low(step):
+    x, rng, safe = np.zeros((40_000, 6)), np.random.default_rng(1), True
+    for _ in range(10):
+        safe &= (x := step(x, None, rng))[:, 0] < 0.5
+    return safe.mean()
+
+
+def trips_in_two(x, u, rng):
+    y = 0.5 * x + rng.normal(0, 0.1, x.shape)
+    y[(rng.random(len(x)) < 0.1) & (np.abs(x[:, 1:3]) < 0.25).all(1), 0] = 0.8
+    return y
+
+
+def loud_in_two(x, u, rng):
+    noise = rng.normal(0, 0.1, x.shape)
+    noise[:, 0] *= 1 + 1.5 * np.exp(-(x[:, 1:3] ** 2).sum(1) / 0.1)
+    return 0.5 * x + noise
+
+
+@pytest.mark.parametrize(
+    ("step", "samples", "check", "nothing"),
+    [
+        (trips_in_two, 3000, "checks._in_few_coordinates", ()),
+        (loud_in_two, 30_000, "point_bounds.find_curved_scale", None),
+    ],
+)
+def test_what_happens_near_the_runs_in_two_of_many_variables_is_seen(step, samples, check, nothing):
+    truth, tables = _first_stays_low(step), {"names": [*NAMES, "x6"], "regions": {"high": "x1 >= 0.5"}}
+    formula = 'P=? [ G<=10 (!"high" & !"outside") ]'
+
+    def starts():
+        return [start_of(pairs(step, samples, 6, seed=seed), formula, **tables) for seed in range(3)]
+
+    def bias(found):
+        return abs(np.mean([start.estimate for start in found]) - truth)
+
+    found = starts()
+    assert all(start.lower <= truth <= start.upper for start in found)
+    with mock.patch(f"npe2storm.solvers.forward.{check}", lambda *_: nothing):
+        assert bias(found) < 0.7 * bias(starts())
