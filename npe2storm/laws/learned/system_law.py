@@ -57,13 +57,17 @@ class Law:
             group = group * len(axis.values) + axis.nearest(x[:, index])
         return group
 
-    @cached_property
+    @property
     def as_fitted(self) -> "Law":
-        """In the coordinates of its parts."""
-        if logarithms := self.logarithms:
-            domain, data = logarithms.of_grid(self.domain), logarithms.of_data(self.data)
-            return replace(self, domain=domain, data=data, logarithms=None)
-        return self
+        """In the coordinates of its parts. A law that kept itself here would outlive its last use."""
+        return self._in_logarithms or self
+
+    @cached_property
+    def _in_logarithms(self) -> "Law | None":
+        if not (logarithms := self.logarithms):
+            return None
+        domain, data = logarithms.of_grid(self.domain), logarithms.of_data(self.data)
+        return replace(self, domain=domain, data=data, logarithms=None)
 
     def fitted_to(self, samples: Ints, for_runs: bool) -> Part:
         """They have one action, unless inputs are pooled, and one mode."""
