@@ -25,6 +25,7 @@ class LearnedLeaf:
     leak: Floats  # the most that each step may go to `unknown` with
     limits: Floats  # (2, d) saturations; infinite where there is none
     guard: Guard | None = None  # which chooses the next mode, once the other axes are drawn
+    sigmas: float = 0.0  # the standard errors to within which its chances are known
 
     def plan(self, site: Site) -> Plan:
         own = _Stages(self, site)
@@ -116,9 +117,7 @@ class _Stages:
         meets = guard.leaves_meeting(
             *(e[flat].clip(grid.lo - reach, grid.hi + reach) for e in slot_boxes(grid))
         )
-        error = TUNING.guard_errors * np.sqrt(
-            guard.chances * (1 - guard.chances) / guard.counts.sum(1)[:, None]
-        )
+        error = self.leaf.sigmas * np.sqrt(guard.chances * (1 - guard.chances) / guard.counts.sum(1)[:, None])
         lower = np.where(meets[..., None], guard.chances - error, 1).min(1).clip(0)
         upper = np.where(meets[..., None], guard.chances + error, 0).max(1).clip(max=1)
         row, mode = np.nonzero(upper)

@@ -320,7 +320,7 @@ class LearnedMotion:
         shared = MEDIAN_ERRORS * np.sqrt(noise.unseen) * np.array([each.grain for each in noise.marginals])
         errors = np.where(rows.errors > 0, np.hypot(rows.errors, shared) - shared, 0)
         image = rows.image.widened(errors[:, 0], errors[:, 1]).clipped(-rows.hull[:, 0], rows.hull[:, 1])
-        return LearnedLeaf(image, noise, leak, mixture.law.limits, mixture.law.guard)
+        return LearnedLeaf(image, noise, leak, mixture.law.limits, mixture.law.guard, self.sigmas)
 
 
 def _bands(law: AdaptiveLaw, coordinate: int) -> Floats:

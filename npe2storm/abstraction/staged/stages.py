@@ -14,8 +14,8 @@ from npe2storm.arrays import Floats, Ints
 from npe2storm.space.grid import Grid
 
 # An axis gets aims if a direct row would have more entries than this, and it needs at most this many aims
-# for each landing state, or few in all.
-FEWEST_ENTRIES, MOST_AIMS, FEW_AIMS = 4, 2.5, 16
+# for each landing state.
+FEWEST_ENTRIES, MOST_AIMS = 4, 2.5
 # In a proof, a landing state costs half its width, but aims only about their spacing squared over 4 grains.
 # So they lie this many times the geometric mean of a width and a grain apart.
 PROVED_AIMS = 0.6
@@ -113,7 +113,7 @@ def aim_spacings(
     if is_proved:
         spacing = np.maximum(spacing, PROVED_AIMS * np.sqrt(spacing * grain))
     entries = np.minimum(1 + reach * counts / lengths, counts + 2)
-    pays = (entries > FEWEST_ENTRIES) & (spacing * np.maximum(MOST_AIMS * counts, FEW_AIMS) >= lengths)
+    pays = (entries > FEWEST_ENTRIES) & (spacing * MOST_AIMS * counts >= lengths)
     pays[list(dependent)] = pays[list(dependent)].all()  # a draw cannot see the noise of a move
     return spacing * pays
 

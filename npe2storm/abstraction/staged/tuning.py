@@ -32,8 +32,6 @@ class Tuning:
     least_width: float = 0.6
     # Images are taken as one if they differ by at most this share of their own uncertainty.
     alike: float = 0.07
-    # A guard's chances are known to within this many standard errors.
-    guard_errors: float = 2.0
     # Landing states are made finer until they are foreseen to add this share to the bounds' width; less,
     # while the model is small.
     enough: float = 0.05
