@@ -21,7 +21,7 @@ from npe2storm.abstraction.learned.leaf import LearnedLeaf
 from npe2storm.abstraction.learned.noise import SampledNoise
 from npe2storm.abstraction.learned.parts import Mixture
 from npe2storm.abstraction.staged.hats import hat_rows
-from npe2storm.abstraction.staged.images import Boxes, disturbed, slabs_of
+from npe2storm.abstraction.staged.images import Boxes, disturbed, slabs_of, steps_across
 from npe2storm.abstraction.staged.motion import Branch, Fork, Image, Leaf, Scales, Sources, Steps
 from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.data.transitions import Transitions
@@ -188,7 +188,9 @@ class LearnedMotion:
                 )
                 first = len(spans) + taken.inputs.shape[1]
                 cuts = [_bands(part.law, first + k).ravel() for k in range(len(taken.disturbances))]
-                yield Boxes(self.grid, some, taken, cuts), actions
+                z = part.law.noise.z[thinned(len(part.law.noise.z), 50)]
+                steps = steps_across(taken.disturbances, part.law.trend, z, part.law.noise.grain)
+                yield Boxes(self.grid, some, taken, cuts, steps), actions
 
     def _known(self, mixture: Mixture, boxes: Boxes) -> Bools:
         """Under all the disturbances."""

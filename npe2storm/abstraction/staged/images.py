@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import repeat
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from npe2storm.space.grid import Grid
 POINTS = {1: 256, 2: 48, 3: 14, 4: 6}
 POINTS_AT_ONCE = 300_000
 DISTURBANCE_POINTS, AT_A_LANDMARK = 8, 64  # across the range of each, and of all
+FINEST_STEPS = {1: 128, 2: 32}  # likewise, by their number
+MISSED = 0.02  # grains of a peak, which is less than the trend's own error there
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +61,16 @@ class Boxes:
 
     The coordinates of a point are the state, the `inputs` of its action, and the disturbances."""
 
-    def __init__(self, grid: Grid, sources: Sources, actions: Actions, cuts: Sequence[Floats]) -> None:
-        """`cuts` are, for each disturbance, where the trend may jump."""
+    def __init__(
+        self,
+        grid: Grid,
+        sources: Sources,
+        actions: Actions,
+        cuts: Sequence[Floats],
+        steps: Sequence[int] = (),
+    ) -> None:
+        """`cuts` are, for each disturbance, where the trend may jump; `steps`, how many it needs across
+        its range."""
         self.actions, inputs, disturbances = actions, actions.inputs, actions.disturbances
         self.grid, self.sources, self.inputs, self.d = grid, sources, inputs, len(grid.axes)
         slabs = [slabs_of(each, len(disturbances), own) for each, own in zip(disturbances, cuts)]
@@ -70,8 +81,8 @@ class Boxes:
         self.lattices = [
             _Lattice.of(span, a.length / points, a.values) for span, a in zip(self.spans, grid.axes)
         ]
-        for span, each in zip(self.spans[self.d :], disturbances):
-            self.lattices.append(_Lattice.of(span, (each.hi - each.lo) / DISTURBANCE_POINTS or 1))
+        for span, each, count in zip(self.spans[self.d :], disturbances, steps or repeat(DISTURBANCE_POINTS)):
+            self.lattices.append(_Lattice.of(span, (each.hi - each.lo) / count or 1))
         middles = [axis.snapped((lo + hi) / 2) for axis, (lo, hi) in zip(grid.axes, sources.spans)]
         self.middles = [*middles, *(nominal for *_, nominal in slabs)]
         own = sources.roughness or ()
@@ -203,6 +214,25 @@ class Boxes:
         return np.tile(self.sources.places, len(self.inputs)), np.arange(len(self.inputs)).repeat(
             len(self.sources)
         )
+
+
+def steps_across(
+    disturbances: Sequence[Disturbance], trend: Callable[[Floats], Floats], z: Floats, grain: Floats
+) -> list[int]:
+    """For each, so many that the trend at the points `z` goes hardly beyond its values there. The worst case
+    sits on a peak, however narrow. They are the last coordinates."""
+    found, most = [], FINEST_STEPS.get(len(disturbances), 2 * DISTURBANCE_POINTS)
+    for column, each in enumerate(disturbances, z.shape[1] - len(disturbances)):
+        points = np.repeat(z, most + 1, 0)
+        points[:, column] = np.tile(np.linspace(each.lo, each.hi, most + 1), len(z))
+        values, count = trend(points).reshape(len(z), most + 1, -1), DISTURBANCE_POINTS
+        while (
+            count < most
+            and (np.ptp(values, axis=1) - np.ptp(values[:, :: most // count], axis=1) > MISSED * grain).any()
+        ):
+            count *= 2
+        found.append(count)
+    return found
 
 
 def slabs_of(each: Disturbance, among: int, cuts: Floats | tuple[()] = ()) -> tuple[Floats, Floats, Floats]:
