@@ -7,7 +7,7 @@
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from npe2storm.laws.learned.law import AdaptiveLaw
 from npe2storm.laws.learned.local_test import Patches, Scan, find_patches
 from npe2storm.laws.learned.noise_scale import NoiseScale, fit_scale
 from npe2storm.laws.learned.residual_law import HatLattice, blurred, choose_nodes, fit_noise
-from npe2storm.laws.learned.saturation import NO_LIMITS, undo_edges
+from npe2storm.laws.learned.saturation import NO_LIMITS, undo_edges, with_walls
 from npe2storm.laws.learned.support import Support
 from npe2storm.laws.learned.trend.guessed import with_guess
 from npe2storm.laws.learned.trend.joint import JointTrend
@@ -30,7 +30,7 @@ from npe2storm.laws.rules import Rule
 from npe2storm.runtime.threads import in_threads
 from npe2storm.space.axis import Axis
 
-MOST_LANDMARKS = 20_000
+MOST_LANDMARKS, MOST_DRAWN = 20_000, 50_000
 MOST_REFITS = 3
 NO_MODES = np.zeros(0, int)
 
@@ -88,7 +88,7 @@ def fit_law(
 
     # Residuals are smaller than the noise by what the fit absorbed.
     inflated = fit.resized[kept] / np.sqrt(1 - fit.absorbed.clip(max=0.5)).astype(np.float32)
-    return AdaptiveLaw(
+    law = AdaptiveLaw(
         fit.trends,
         fit_noise(z[kept], inflated, nodes, least_scale, followers, fit.scale),
         limits,
@@ -99,6 +99,13 @@ def fit_law(
         np.ones(len(z), bool) if isinstance(kept, slice) else kept,
         guard,
     )
+    free = [
+        index
+        for index, axis in enumerate(axes)
+        if axis.values is None and not axis.wraps and index not in rules
+    ]
+    drawn = law.draw(z[thinned(len(z), MOST_DRAWN)], 1, np.random.default_rng(0))[0][:, 0]
+    return replace(law, limits=with_walls(limits, y, drawn, {index: axes[index] for index in free}))
 
 
 def _unbent(rules: Mapping[int, Rule], axes: Sequence[Axis], modes: Ints, limits: Floats) -> dict[int, Rule]:

@@ -4,7 +4,7 @@ A saturated sample only says that y >= limit. It is redrawn from the residuals t
 there, and the trend is fitted again (stochastic EM). Predictions are clamped to the limit afterwards.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 
 import numpy as np
@@ -65,6 +65,18 @@ def _unpassed(design: Design, y: Floats, limits: Floats, half_step: float, least
     below = np.searchsorted(residuals, y.min() - half_step - fit).mean()
     above = len(fit) - np.searchsorted(residuals, y.max() + half_step - fit).mean()
     return np.where(np.array([below, above]) > TUNING.saturation_missing, [y.min(), y.max()], limits)
+
+
+def with_walls(limits: Floats, y: Floats, drawn: Floats, axes: Mapping[int, Axis]) -> Floats:
+    """`limits`, and the extremes on those axes that the law's own `drawn` next states pass far too often. A
+    wall that reflects leaves no repeated value, but the residuals from beside it would carry runs through."""
+    limits = limits.copy()
+    for index, axis in axes.items():
+        for side, (sign, end) in enumerate(((-1, y[:, index].min()), (1, y[:, index].max()))):
+            beyond = sign * (drawn[:, index] - end) > TUNING.noise_free * TUNING.resolution * axis.length
+            if axis.lo <= end <= axis.hi and beyond.sum() >= TUNING.wall_missing:
+                limits[side, index] = end
+    return limits
 
 
 def unsaturated(

@@ -34,6 +34,8 @@ class Tuning:
     saturation_excess: float = 3.0
     # or if this many samples should lie beyond it and none does, which chance explains once in 1,000.
     saturation_missing: float = 7.0
+    # Likewise for draws of the law: the right one passes the samples' extreme k times once in 2^k.
+    wall_missing: int = 10
 
     # The trend
 

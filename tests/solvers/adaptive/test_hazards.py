@@ -82,3 +82,33 @@ def test_a_faulty_slab_counts_in_full_though_it_is_thinner_than_any_window(sampl
     _, answer = answered(state, data, SAFE)
     lower, _ = answer.at([[0.3001, 0], [-0.5, 0]])
     assert lower[0] < 1e-9 and lower[1] > 0.9
+
+
+def _stays_below_a_half(step, start, steps, u=()):
+    x, rng, safe = np.full((50_000, 1), float(start)), np.random.default_rng(1), True
+    for _ in range(steps):
+        safe &= (x := step(x, u, rng))[:, 0] < 0.5
+    return safe.mean()
+
+
+@pytest.mark.parametrize("route", ["lattice", "start"])
+def test_no_run_passes_a_wall_that_reflects(route):
+    def step(x, u, rng):
+        return np.abs(0.7 * x + rng.normal(0, 0.12, x.shape))
+
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1, (20_000, 1))
+    tables = {"regions": {"high": "x >= 0.5"}, "initial": {"x": 0.1}, "estimator": {"route": route}}
+    data, formula = {"x": x, "x_next": step(x, (), rng)}, 'P=? [ G<=40 (!"high" & !"outside") ]'
+    start = answered({"x": {"range": [0, 1], "cells": 20}}, data, formula, **tables)[1].start
+    assert start.lower < _stays_below_a_half(step, 0.1, 40) < start.upper < start.lower + 0.2
+
+
+def test_a_disturbance_may_sit_on_a_narrow_peak():
+    def step(x, u, rng):
+        return 0.6 * x + 0.25 * np.exp(-((u[0] - 0.3) ** 2) / 0.01) + rng.normal(0, 0.08, x.shape)
+
+    tables = {"regions": {"high": "x >= 0.5"}, "initial": {"x": 0}, "disturbances": {"w": {"range": [-1, 1]}}}
+    data, formula = {"simulator": step, "samples": 50_000}, 'P=? [ G<=5 !"high" ]'
+    start = answered({"x": {"range": [-1, 1], "cells": 20}}, data, formula, **tables)[1].start
+    assert 0.01 < start.lower < _stays_below_a_half(step, 0, 5, [0.3])
