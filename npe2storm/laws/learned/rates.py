@@ -67,7 +67,7 @@ def local_rate(z: Floats, events: Bools, sigmas: float, may_be_even: bool = True
         (view.centred(end, base) for end in wilson(seen, count, sigmas)),
     )
     if not is_even:  # beside a step of the rate, only a window to one side tells it
-        is_whole = view.window_sums(np.ones((1, *view.shape)), base)[0] == np.minimum(base, view.shape).prod()
+        is_whole = view.window_sums(np.ones((1, *view.shape)), base)[0] == np.prod(view.extent(base))
         least, most = wilson(seen, count, TUNING.check_errors * sigmas)
         lower = np.minimum(lower, -view.worst_around(np.where(is_whole, -least, -1), base))
         upper = np.maximum(upper, view.worst_around(most * is_whole, base))

@@ -44,9 +44,14 @@ class View:
         """The windows' sizes in bins, doubling up to one that holds all samples."""
         return [2**power for power in range(int(np.ceil(np.log2(max(self.shape)))) + 1)]
 
+    def extent(self, side: int) -> list[int]:
+        """A window's bins along each coordinate. One with few, such as an input's levels, gets as small a share
+        of them as the others do."""
+        return [min(max(side * bins // max(self.shape), 1), bins) for bins in self.shape]
+
     def share(self, side: int) -> float:
         """Of the bins that a window holds."""
-        return float(np.prod(np.minimum(side / np.array(self.shape), 1)))
+        return float(np.prod(np.divide(self.extent(side), self.shape)))
 
     def binned(self, per_sample: Floats) -> Floats:
         """From (quantities, samples) to (quantities, *bins)."""
@@ -57,8 +62,8 @@ class View:
 
     def window_sums(self, binned: Floats, side: int) -> Floats:
         """For every position of a window, including those where it sticks out."""
-        for axis, bins in enumerate(self.shape, 1):
-            if (length := min(side, bins)) > 1:
+        for axis, (bins, length) in enumerate(zip(self.shape, self.extent(side)), 1):
+            if length > 1:
                 running, before = binned.cumsum(axis), (slice(None),) * axis
                 binned = running.take(np.arange(bins + length - 1), axis, mode="clip")
                 binned[*before, length:] -= running[*before, :-1]
@@ -66,25 +71,25 @@ class View:
 
     def centred(self, per_window: Floats, side: int) -> Floats:
         """Per bin, the value of the window around it, moved inwards until it no longer sticks out."""
-        for axis, bins in enumerate(self.shape):
-            per_window = per_window.take(_last_bins(bins, min(side, bins)), axis)
+        for axis, (bins, length) in enumerate(zip(self.shape, self.extent(side))):
+            per_window = per_window.take(_last_bins(bins, length), axis)
         return per_window
 
     def lengths(self, z: Floats, side: int) -> list[Floats]:
         """Along each coordinate, those of the `centred` windows."""
         found = []
-        for index, cuts, bins in zip(self.coordinates, self.edges, self.shape):
+        for index, cuts, bins, length in zip(self.coordinates, self.edges, self.shape, self.extent(side)):
             ends, after = (
                 np.r_[z[:, index].min(), cuts, z[:, index].max()],
-                _last_bins(bins, min(side, bins)) + 1,
+                _last_bins(bins, length) + 1,
             )
-            found.append(ends[after] - ends[after - min(side, bins)])
+            found.append(ends[after] - ends[after - length])
         return found
 
     def worst_around(self, per_window: Floats, side: int) -> Floats:
         """Per bin, the greatest value among the windows that hold it."""
-        for axis, bins in enumerate(self.shape):
-            per_window = sliding_window_view(per_window, min(side, bins), axis).max(-1)
+        for axis, length in enumerate(self.extent(side)):
+            per_window = sliding_window_view(per_window, length, axis).max(-1)
         return per_window
 
 

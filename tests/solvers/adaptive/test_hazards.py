@@ -112,3 +112,22 @@ def test_a_disturbance_may_sit_on_a_narrow_peak():
     data, formula = {"simulator": step, "samples": 50_000}, 'P=? [ G<=5 !"high" ]'
     start = answered({"x": {"range": [-1, 1], "cells": 20}}, data, formula, **tables)[1].start
     assert 0.01 < start.lower < _stays_below_a_half(step, 0, 5, [0.3])
+
+
+def test_failures_at_one_level_of_an_input_are_not_spread_over_its_neighbours():
+    def step(x, u, rng):
+        fails = (u[0] < -0.15) & (rng.random(len(x)) < 0.03)
+        pushed = np.where(fails, 0.9, x[:, 0] + 0.12 + u[0] + rng.normal(0, 0.05, len(x)))
+        return np.c_[pushed, 0.5 * x[:, 1] + rng.normal(0, 0.1, len(x))]
+
+    tables = {"regions": {"high": "a >= 0.5"}, "inputs": {"u": {"range": [-0.2, 0.2], "levels": 5}}}
+    state, data = (
+        {name: {"range": [-1, 1], "cells": 16} for name in "ab"},
+        {"simulator": step, "samples": 3000},
+    )
+    result, answer = answered(state, data, 'Pmax=? [ G<=10 (!"high" & !"outside") ]', **tables)
+    policy, rng, x, safe = load_policy(result), np.random.default_rng(1), np.zeros((10_000, 2)), True
+    for time in range(10):
+        x = step(x, policy.actions.inputs[policy.indices(x, time)].T, rng)
+        safe &= (x[:, 0] < 0.5) & (np.abs(x) <= 1).all(1)
+    assert 0.7 < answer.at([[0, 0]])[0] < safe.mean()
