@@ -37,7 +37,8 @@ def knots_for(values: Floats, count: int, tiny: float) -> Floats:
     bulk = np.linspace(ordered[len(ordered) // 500], ordered[-1 - len(ordered) // 500], count // 6)
     after = np.r_[ordered[widest], atoms, ordered[-1]] + tiny
     knots = np.r_[ordered[0] - tiny, quantiles, bulk, after, ordered[widest + 1] - tiny, atoms - tiny]
-    return np.unique(np.rint(knots / (tiny / 4))) * (tiny / 4)
+    knots = np.sort(knots)
+    return knots[np.diff(np.floor(knots / (tiny / 4)), append=np.inf) > 0]  # the last of those that coincide
 
 
 def dependent_axes(groups: Sequence[tuple[Floats, Floats | None]], noisy: Ints) -> list[int]:
