@@ -1,7 +1,7 @@
 """Sums over windows of neighbouring samples, of every size and in every position.
 
 A *view* looks at some of the samples' coordinates, and cuts each into bins of equal counts. A window is
-a cube of its bins. There is a view of each coordinate alone, of pairs, and of all together, since what
+a like share of each one's bins. There is a view of each coordinate alone, of pairs, and of all together, since what
 goes wrong in a system mostly depends on few of them.
 """
 

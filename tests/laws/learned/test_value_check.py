@@ -14,11 +14,11 @@ PLACES = np.linspace(0, 1, 21)
 
 
 @pytest.mark.parametrize("side", [1, 2, 4, 16])
-def test_windows_are_all_the_cubes_of_bins(side):
+def test_windows_are_all_the_boxes_of_bins(side):
     rng = np.random.default_rng(0)
     z, weights = np.c_[rng.random(300), rng.integers(0, 3, 300)], rng.random((1, 300))
     view = View.of(z, (0, 1))
-    bins, sides = np.transpose(np.unravel_index(view.bin, view.shape)), np.minimum(side, view.shape)
+    bins, sides = np.transpose(np.unravel_index(view.bin, view.shape)), np.array(view.extent(side))
     sums, worst = view.window_sums(view.binned(weights), side)[0], np.zeros(view.shape)
     for last in product(*map(range, sums.shape)):
         assert sums[last] == pytest.approx(weights[0, ((bins <= last) & (bins > last - sides)).all(1)].sum())
