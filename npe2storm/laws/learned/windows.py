@@ -1,8 +1,8 @@
 """Sums over windows of neighbouring samples, of every size and in every position.
 
 A *view* looks at some of the samples' coordinates, and cuts each into bins of equal counts. A window is
-a like share of each one's bins. There is a view of each coordinate alone, of pairs, and of all together, since what
-goes wrong in a system mostly depends on few of them.
+a like share of each one's bins. There is a view of each coordinate alone, of pairs, and of all together,
+since what goes wrong in a system mostly depends on few of them.
 """
 
 from collections.abc import Sequence
@@ -45,8 +45,8 @@ class View:
         return [2**power for power in range(int(np.ceil(np.log2(max(self.shape)))) + 1)]
 
     def extent(self, side: int) -> list[int]:
-        """A window's bins along each coordinate. One with few, such as an input's levels, gets as small a share
-        of them as the others do."""
+        """A window's bins along each coordinate. One with few, such as an input's levels, gets as small a
+        share of them as the others do."""
         return [min(max(side * bins // max(self.shape), 1), bins) for bins in self.shape]
 
     def share(self, side: int) -> float:
