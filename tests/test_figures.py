@@ -66,4 +66,5 @@ def test_the_cover():
 def test_the_speed():
     gains = table("speed-step")["speed-up"]
     assert f"{floor(gains.min())} to {floor(gains.max())} times as fast" in README
-    assert f"the worst takes {table('speed-unbounded')['intervals, Pmax'].max():g} times" in README
+    worst = max(table("speed-unbounded")[f"intervals, {query}"].max() for query in ("Pmax", "Pmin", "Rmin"))
+    assert f"the worst takes {worst:g} times" in README
