@@ -12,7 +12,7 @@ from scipy.special import chdtri, ndtr, ndtri
 
 from npe2storm.abstraction.staged.motion import Span
 from npe2storm.abstraction.staged.tables import Table
-from npe2storm.arrays import Floats, Ints, thinned
+from npe2storm.arrays import Edges, Floats, Ints, thinned
 
 KNOTS = 300  # of one axis; the table then errs by less than a million samples do
 JOINT_KNOTS = {2: 120, 3: 36, 4: 14}  # of each of so many axes; with more, 6
@@ -88,7 +88,7 @@ class SampledNoise:
     def marginals(self) -> list[Table]:
         found = []
         for knots, column, tiny in zip(self.knots, self.cloud.T, self.tiny):
-            levels = np.bincount(np.searchsorted(knots, column), self.weights, len(knots)).cumsum()
+            levels = np.bincount(Edges(knots).search(column), self.weights, len(knots)).cumsum()
             levels = levels / levels[-1]
             grain = max(_grain(knots, levels, self.samples), tiny)
             share = _smooth_share(knots, levels, grain, self.samples)
@@ -152,9 +152,7 @@ class SampledNoise:
         count = JOINT_KNOTS.get(len(self.dependent), 6)
         knots = {k: knots_for(self.cloud[:, k], count, self.tiny[k]) for k in self.dependent}
         shape = [len(each) for each in knots.values()]
-        bins = np.ravel_multi_index(
-            [np.searchsorted(own, self.cloud[:, k]) for k, own in knots.items()], shape
-        )
+        bins = np.ravel_multi_index([Edges(own).search(self.cloud[:, k]) for k, own in knots.items()], shape)
         joint = np.bincount(bins, self.weights, int(np.prod(shape))).astype(float).reshape(shape)
         for axis in range(len(shape)):
             joint = joint.cumsum(axis)

@@ -5,10 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from npe2storm.arrays import Floats, Ints
+from npe2storm.arrays import Edges, Floats, Ints
 
 NARROWEST = 1e-7  # of a table's length; a smaller spread is lost in rounding
-BUCKETS = 1 << 13
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,24 +47,13 @@ class Table:
     def _located(self, x: Floats, rows: Ints) -> tuple[Ints, Floats]:
         """The knot before each point, flat, and the way from there."""
         x = x.clip(self.knots[0], self.knots[-1])
-        knot = self._before(x)
+        knot = self._edges.search(x, "right") - 1
         at = knot if self.which is None else knot + len(self.knots) * self.which.take(rows)
         return at, x - self.knots.take(knot)
 
-    def _before(self, x: Floats) -> Ints:
-        """A search takes longer than all the rest, so it is left to the buckets that hold a knot."""
-        knot = self._buckets.take(self._bucket(x))
-        unsure = np.flatnonzero(knot < 0)
-        knot.put(unsure, np.searchsorted(self.knots, x.take(unsure), "right") - 1)
-        return knot
-
-    def _bucket(self, x: Floats) -> Ints:
-        return ((x - self.knots[0]) * (BUCKETS / (self.knots[-1] - self.knots[0]))).astype(np.intp)
-
     @cached_property
-    def _buckets(self) -> Ints:
-        held = np.bincount(self._bucket(self.knots))
-        return np.where(held, -1, held.cumsum() - 1)
+    def _edges(self) -> Edges:
+        return Edges(self.knots)
 
     @cached_property
     def _slopes(self) -> Floats:
