@@ -48,7 +48,7 @@ class _Rows:
     errors: Floats  # (steps, 2, d) how far the trend may lie below and above that
     hull: Floats  # and beyond which it does not
     leak: Floats
-    jumps: Floats  # (steps, 3) bounds on their chance, and its best value
+    jumps: Floats  # (steps, 4) bounds on their chance, its best value, and the share of them that may leak
     coordinates: Image  # on which the noise depends
     bias: Floats
 
@@ -246,7 +246,8 @@ class LearnedMotion:
             rate = mixture.jumps.rate
             if boxes.sources.roughness is not None:
                 rate = rate.averaged(np.pad(self.scales.grain, (0, noise.z.shape[1] - len(lengths))))
-            jumps = np.c_[-most(rate.below), most(rate.above), most([rate.best])]
+            doubt = most(mixture.jumps.doubts) if mixture.jumps.doubts else np.zeros(len(image))
+            jumps = np.c_[-most(rate.below), most(rate.above), most([rate.best]), doubt]
         bias: Floats = jumps[:, :0]
         coordinates = Image.around(bias)
         if len(noise.nodes) > 1:
@@ -289,8 +290,10 @@ class LearnedMotion:
         if not mixture.jumps:
             return usual
         # What a jump may do unseen is among what any step may.
-        jump = replace(self._leaf(mixture, mixture.jumps.noise, rows), leak=rows.leak)
-        lower, upper, best = rows.jumps.T
+        lower, upper, best, doubt = rows.jumps.T
+        jump, moves = self._leaf(mixture, mixture.jumps.noise, rows), ~mixture.jumps.is_reset
+        image = Image(*(each * moves for each in vars(jump.image).values()))
+        jump = replace(jump, image=image, leak=(rows.leak + doubt).clip(max=1))
         # An outcome never seen would be a jump too, so what leaks for those need not jump as well. Only the
         # usual noise's own tail would not, whose mass beyond n samples is about 1 / n.
         best, novel = (

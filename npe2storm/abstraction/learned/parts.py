@@ -1,7 +1,7 @@
 """One fit as a mixture of noises, with what its own samples say against it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -23,12 +23,18 @@ MOST_CHECKED, MOST_DRAWS = 100_000, 400_000  # over all fits
 DRAWS = 4, 16  # for each sample; K of them add 1/K to the variance of the check
 # Jumps that are rarer than this, and so many times as far as the usual noise, would lengthen every row.
 RARE, FAR = 0.02, 3.0
+# Jumps reset a variable if their next values spread less than this share of what their residuals do. Fewer
+# jumps than a window of the local test holds show neither that, nor that they differ from place to place.
+RESET, FEWEST_JUMPS = 0.5, 8
 
 
 @dataclass(frozen=True, eq=False)
 class Jumps:
     rate: Rate
     noise: SampledNoise
+    is_reset: Bools  # per axis, whether the noise is the next value itself, with no trend
+    rows: Ints  # among the data
+    doubts: list[Shortfall] = field(default_factory=list)  # the greatest share of them may go to `unknown`
 
 
 class Mixture:
@@ -39,6 +45,7 @@ class Mixture:
     ) -> None:
         self.part, self.law, self.data, self.share, self.sigmas = part, part.law, data, share, sigmas
         self.tiny = TUNING.resolution * (space.grid.hi - space.grid.lo) / 100
+        self.is_plain = np.array([axis.values is None and not axis.wraps for axis in space.grid.axes])
         self.doubts: list[Field | Shortfall] = []  # the greatest of them may go to `unknown`
         self.leaks: list[list[Field]] = []  # and so may the greatest of each of these
         if len(lost):
@@ -51,7 +58,7 @@ class Mixture:
             alike = kind[space.state_of(data.x[part.samples])] == kind[space.state_of(data.y[part.samples])]
             some = [slice(None), *([alike] if alike.sum() > len(alike) / 10 else [])]
             rates = (local_rate(z[own], np.asarray(detours)[own], sigmas, False) for own in some)
-            self.leaks.append([field for rate in rates for field in rate.above])
+            self.leaks.append([each for rate in rates for each in rate.above])
 
     @cached_property
     def jumps(self) -> Jumps | None:
@@ -63,8 +70,12 @@ class Mixture:
         is_far = np.ptp(noise.residuals, axis=0) > FAR * np.ptp(noise.residuals[~is_jump], axis=0)
         if rate.is_even and not (len(self.tiny) > 1 and is_jump.mean() < RARE and is_far.any()):
             return None
+        rows = self.part.samples[self.law.pooled][is_jump]
+        landed = self.data.y[rows]
+        is_reset = (landed.std(0) < RESET * cloud.std(0)) & self.is_plain & (len(rows) >= FEWEST_JUMPS)
+        cloud = np.where(is_reset, landed, cloud)
         linked = dependent_axes([(cloud, None)], self._noisy(cloud))
-        return Jumps(rate, self._noise(cloud, None, len(cloud), self._knots(cloud), linked))
+        return Jumps(rate, self._noise(cloud, None, len(cloud), self._knots(cloud), linked), is_reset, rows)
 
     @cached_property
     def nodes(self) -> list[SampledNoise | None]:
@@ -90,14 +101,9 @@ class Mixture:
 
     def check(self, states: ModelStates, functions: Sequence[np.ndarray], tests: int = 1) -> None:
         """Holds value functions, which are per place, against the samples."""
-        check, outcomes = self._evidence
-        places = states.place_of(outcomes.reshape(-1, outcomes.shape[2])).reshape(len(outcomes), -1)
-        before = np.zeros(places.shape[1], np.float32)
-        for values in functions:
-            values = values.astype(np.float32)[places]
-            if np.std(values[0] - before) > TUNING.check_again * np.std(values[0] - values[1]):
-                self.doubts += check.shortfalls(values, tests)
-                before = values[0]
+        self.doubts += _shortfalls(*self._evidence, states, functions, tests)
+        if self.jumps and len(self.jumps.rows) >= FEWEST_JUMPS:
+            self.jumps.doubts.extend(_shortfalls(*self._evidence_of_jumps, states, functions, tests))
 
     @property
     def has_uneven_jumps(self) -> bool:
@@ -126,6 +132,20 @@ class Mixture:
         outcomes = np.concatenate([self.data.y[None, rows], drawn.swapaxes(0, 1)])
         return ValueCheck(z, None if self.data.stretch is None else rows, self.sigmas), outcomes
 
+    @cached_property
+    def _evidence_of_jumps(self) -> tuple[ValueCheck, Floats]:
+        """The model pools them over all places, whatever the law's nodes do."""
+        jumps, rng = self.jumps, np.random.default_rng(0)
+        assert jumps
+        rows = jumps.rows[thinned(len(jumps.rows), self.checked // 10 + FEWEST_JUMPS)]
+        z = coordinates_of(self.data, rows)
+        noise = rng.choice(jumps.noise.cloud, (len(z), DRAWS[1])).astype(float)
+        residuals = noise - (jumps.is_reset * self.law.trend(z))[:, None]
+        drawn = np.where(jumps.is_reset, noise, self.law.landed(z, residuals, rng.random(noise.shape[:2])))
+        return ValueCheck(z, None, self.sigmas), np.concatenate(
+            [self.data.y[None, rows], drawn.swapaxes(0, 1)]
+        )
+
     def _noisy(self, residuals: Floats) -> Ints:
         return np.flatnonzero(np.ptp(residuals, axis=0) > TUNING.noise_free * 100 * self.tiny)
 
@@ -138,3 +158,16 @@ class Mixture:
         return SampledNoise(
             cloud, weights, samples, min(self.sigmas**2 / samples, 1), knots, self.tiny, linked
         )
+
+
+def _shortfalls(
+    check: ValueCheck, outcomes: Floats, states: ModelStates, functions: Sequence[np.ndarray], tests: int
+) -> list[Shortfall]:
+    places = states.place_of(outcomes.reshape(-1, outcomes.shape[2])).reshape(len(outcomes), -1)
+    before, found = np.zeros(places.shape[1], np.float32), []
+    for values in functions:
+        values = values.astype(np.float32)[places]
+        if np.std(values[0] - before) > TUNING.check_again * np.std(values[0] - values[1]):
+            found += check.shortfalls(values, tests)
+            before = values[0]
+    return found

@@ -131,3 +131,13 @@ def test_failures_at_one_level_of_an_input_are_not_spread_over_its_neighbours():
         x = step(x, policy.actions.inputs[policy.indices(x, time)].T, rng)
         safe &= (x[:, 0] < 0.5) & (np.abs(x) <= 1).all(1)
     assert 0.7 < answer.at([[0, 0]])[0] < safe.mean()
+
+
+@pytest.mark.parametrize(("landing", "widest"), [(lambda x: 0.6, 0.3), (lambda x: 0.3 - 0.6 * x, 0.6)])
+def test_where_a_jump_lands_may_depend_on_where_it_starts(landing, widest):
+    def step(x, u, rng):
+        return np.where(rng.random(x.shape) < 0.03, landing(x), 0.8 * x - 0.12 + rng.normal(0, 0.03, x.shape))
+
+    tables = {"regions": {"high": "x >= 0.5"}, "initial": {"x": -0.6}, "estimator": {"route": "lattice"}}
+    start = answered(LINE, {"simulator": step, "samples": 40_000}, 'P=? [ G<=15 !"high" ]', **tables)[1].start
+    assert start.lower < _stays_below_a_half(step, -0.6, 15) < start.upper < start.lower + widest
