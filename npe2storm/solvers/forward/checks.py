@@ -12,14 +12,15 @@ A ball in many coordinates is wide in each, and blurs what happens in a few. So 
 the two or three coordinates that look worst, and pay for having chosen those.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from math import comb
 
 import numpy as np
 from scipy.special import bdtrc, chdtrc, gammainc, gammaincc
 
-from npe2storm.arrays import Floats, Ints, thinned
+from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.laws.learned.trend.robust import huber_influence, robust_scale
 from npe2storm.laws.learned.tuning import TUNING as LAW_TUNING
 from npe2storm.solvers.forward.pools import Pools, View, Window
@@ -29,6 +30,7 @@ from npe2storm.solvers.forward.tuning import TUNING
 SLICES, SHELLS = np.arange(1, 16) / 16, 0.5 ** (np.arange(15, 0, -1) / 2)
 NEAR_SHARES = 0.5, 0.25, 0.125  # of the samples along each coordinate, in choosing among those
 MOST_SCREENED, MOST_BENT = 30_000, 3  # samples; coordinates
+MOST_IN_THREES = 10  # coordinates; with more, only the worst two are tried with a third
 FEWEST_VISITS = 20
 
 
@@ -37,6 +39,11 @@ class Alarm:
     window: Window
     chance: float  # of so strong a sign anywhere, if the law is right
     refit: bool
+
+    def mended(self, law: Pools) -> Pools:
+        """A window that is too small for a fit still lends its own residuals."""
+        z = (pool := law.pools[self.window.pool]).z[pool.rows]
+        return law.cut(self.window, self.refit and self.window.holds(z).sum() >= _fewest(z.shape[1]))
 
     @property
     def is_sure(self) -> bool:
@@ -60,7 +67,10 @@ def find_misfit(law: Pools, x: Floats, action: Ints) -> Alarm | None:
         for tests, view, rivals in views:
             distance, count = np.abs(view(z)), len(z) // 2
             order = np.argsort(distance)
-            while count >= _fewest(z.shape[1]) and (reach := distance[order[count]]) < distance.max():
+            while (
+                count >= (_fewest(z.shape[1]) if tests is wide else TUNING.smallest_ball)
+                and (reach := distance[order[count]]) < distance.max()
+            ):
                 if np.sum(np.abs(view(visited)) <= reach) > len(x) / 10:  # else few runs are there
                     chance = _chance_of_pattern(z[order[:count]], scores[order[:count]])
                     tests.append((chance * rivals, Window(number, view, -reach, reach)))
@@ -83,6 +93,8 @@ def find_uneven_worth(law: Pools, worth: Floats, uses: Floats, x: Floats, action
         for view in [*(View(np.zeros(len(axis)), axis[:, None]) for axis in axes), _around(visited, z)]:
             if found := _least_likely_window(view(z), own, fewest):
                 wide.append((found[0], Window(number, view, *found[1:])))
+        if z.shape[1] > 1 and (found := _least_likely_window((view := _across(visited, z))(z), own, fewest)):
+            wide.append((found[0], Window(number, view, *found[1:])))
         for view, rivals in _in_few_coordinates(visited, z, own[:, None]):
             if found := _least_likely_window(view(z), own, _fewest(view.axes.shape[1]), is_ball=True):
                 narrow.append((found[0] * rivals, Window(number, view, *found[1:])))
@@ -94,7 +106,7 @@ def find_curved_scale(law: Pools, x: Floats, action: Ints) -> Alarm | None:
     So the residuals near the runs, in the few coordinates where it bends, always get their say."""
     for number, visited in _visited_pools(law, x, action):
         pool = law.pools[number]
-        if not (scale := pool.fit.noise.scale) or len(pool.rows) < pool.fit.pooled.sum():  # it was cut
+        if not (scale := pool.fit.noise.scale) or len(visited) < len(x) / 4:
             continue
         for own in scale.bends():
             if len(own) <= MOST_BENT:
@@ -122,35 +134,35 @@ def _around(visited: Floats, z: Floats) -> View:
     return View(visited.mean(0), axes / np.sqrt(sizes) / spread[:, None])
 
 
+def _across(visited: Floats, z: Floats) -> View:
+    """The direction in which the runs spread least, as where one variable follows another."""
+    around = _around(visited, z)
+    return View(around.centre, around.axes[:, :1])
+
+
 def _around_in(own: Sequence[int], visited: Floats, z: Floats) -> View:
     return View(visited.mean(0), np.eye(z.shape[1])[:, own] @ _around(visited[:, own], z[:, own]).axes)
 
 
 def _in_few_coordinates(visited: Floats, z: Floats, scores: Floats) -> Iterator[tuple[View, int]]:
-    """The distance from the runs in the pair of coordinates where one of the scores is most shifted near
-    them, and with the third that adds most. Each with the number of such views that there are."""
-    if (coordinates := z.shape[1]) < 3:
-        return
-    some, best = thinned(len(z), MOST_SCREENED), (0.0, list[int]())
+    """The distance from the runs in the two coordinates, and in the three, where one of the scores is most
+    shifted near them. Each with the number of such views that there are."""
+    some, count = thinned(len(z), MOST_SCREENED), z.shape[1]
     away, scores = np.abs(z[some] - visited.mean(0)), scores[some].astype(np.float32)
-    for reach in np.quantile(away, NEAR_SHARES, axis=0):
-        near = (away <= reach).astype(np.float32)
-        for first, inside in enumerate(near.T[:-1] > 0):
-            shifts = _shifts(near[inside, first + 1 :], scores[inside])
-            if shifts.max() > best[0]:
-                best, reaches = (shifts.max(), [first, first + 1 + int(shifts.argmax())]), reach
-    if not (chosen := best[1]):
-        return
-    inside = (near := away <= reaches)[:, chosen].all(1)
-    shifts = _shifts(near[inside].astype(np.float32), scores[inside])
-    shifts[chosen] = -1
-    for own in [chosen, [*chosen, int(shifts.argmax())]][: coordinates - 2]:
-        yield _around_in(own, visited, z), comb(coordinates, len(own))
+    nearness = [np.asfortranarray(away <= reach) for reach in np.quantile(away, NEAR_SHARES, axis=0)]
 
+    def extended(own: tuple[int, ...], near: Bools) -> tuple[float, tuple[int, ...]]:
+        inside = np.flatnonzero(near[:, own].all(1))
+        rows = near[inside].astype(np.float32)
+        shifts = np.abs(rows.T @ scores[inside]).max(1) / np.sqrt(rows.sum(0).clip(1))
+        shifts[list(own)] = -1
+        return float(shifts.max()), (*own, int(shifts.argmax()))
 
-def _shifts(near: Floats, scores: Floats) -> Floats:
-    """For each column of 0 and 1, the largest of the scores' sums there, over the root of their number."""
-    return np.abs(near.T @ scores).max(1) / np.sqrt(near.sum(0).clip(1))
+    seeds: Iterable[tuple[int, ...]] = combinations(range(count - 1), 1)
+    for size in range(2, min(count, 4)):
+        best = max(extended(own, near) for own in seeds for near in nearness)[1]
+        yield _around_in(best, visited, z), comb(count, size)
+        seeds = combinations(range(count - 1), 2) if count <= MOST_IN_THREES else [best]
 
 
 def _fewest(coordinates: int) -> int:

@@ -134,7 +134,7 @@ def _mended(first: _Trial, start: Floats, seed: int) -> tuple[_Trial, list[Float
         was_biased |= alarm.is_sure and (alarm.refit or mends == MOST_MENDS)
         if mends == MOST_MENDS:
             break
-        law, mends = trial.model.law.cut(alarm.window, alarm.refit), mends + 1
+        law, mends = alarm.mended(trial.model.law), mends + 1
         trial = _Trial(trial.model.under(law), start, first.gains.shape[1], seed)
         plausible = [trial.means] if alarm.is_sure else [*plausible, trial.means]
     if was_sure:

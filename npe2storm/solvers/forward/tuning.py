@@ -41,6 +41,8 @@ class Tuning:
     own_noise: float = 0.1
     # A window has at least this many samples for each coordinate.
     window_samples: int = 40
+    # A ball in a few coordinates has at least so many, since a narrow bump fills no more.
+    smallest_ball: int = 24
     # Worths are tested on the samples that are used at least this share as often as the usual one.
     least_use: float = 0.25
     # The residuals that stand in for a curved noise scale are from a ball with this share of the steps.

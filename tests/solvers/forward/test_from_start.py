@@ -319,6 +319,14 @@ def trips_in_two(x, u, rng):
     return y
 
 
+def trips_in_step(x, u, rng):
+    """The third variable follows the second, and only then does the first trip."""
+    y = x * [0.5, 0.9, 0, 0.5, 0.5, 0.5] + rng.normal(0, [0.1, 0.15, 0.02, 0.1, 0.1, 0.1], x.shape)
+    y[:, 2] += y[:, 1]
+    y[(rng.random(len(x)) < 0.05) & (np.abs(x[:, 2] - x[:, 1]) < 0.08), 0] = 0.8
+    return y
+
+
 def loud_in_two(x, u, rng):
     noise = rng.normal(0, 0.1, x.shape)
     noise[:, 0] *= 1 + 1.5 * np.exp(-(x[:, 1:3] ** 2).sum(1) / 0.1)
@@ -346,3 +354,16 @@ def test_what_happens_near_the_runs_in_two_of_many_variables_is_seen(step, sampl
     assert all(start.lower <= truth <= start.upper for start in found)
     with mock.patch(f"npe2storm.solvers.forward.{check}", lambda *_: nothing):
         assert bias(found) < 0.7 * bias(starts())
+
+
+def pushed_in_three(x, u, rng):
+    y = 0.5 * x + rng.normal(0, 0.1, x.shape)
+    y[:, 0] += 0.25 * np.exp(-(x[:, 1:4] ** 2).sum(1) / 0.15)
+    return y
+
+
+@pytest.mark.parametrize(("step", "samples"), [(trips_in_step, 4000), (pushed_in_three, 6000)])
+def test_a_thin_or_small_place_that_the_runs_keep_to_is_seen(step, samples):
+    truth, tables = _first_stays_low(step), {"names": [*NAMES, "x6"], "regions": {"high": "x1 >= 0.5"}}
+    starts = [start_of(pairs(step, samples, 6, seed=k), 'P=? [ G<=10 !"high" ]', **tables) for k in range(3)]
+    assert sum(start.lower <= truth <= start.upper for start in starts) >= 2  # a few dozen samples show it
