@@ -87,7 +87,7 @@ def find_uneven_worth(law: Pools, worth: Floats, uses: Floats, x: Floats, action
         used = uses[pool.part.samples[pool.rows]]
         rows = pool.rows[used > TUNING.least_use * (used @ used) / max(used.sum(), 1e-300)]
         z, own = pool.z[rows], worth[pool.part.samples[rows]] / uses[pool.part.samples[rows]]
-        if len(own) < 2 * (fewest := _fewest(z.shape[1])) or not (own := own - own.mean()).any():
+        if len(own) < 2 * (fewest := _fewest(1)) or not (own := own - own.mean()).any():
             continue
         axes = np.eye(z.shape[1])
         for view in [*(View(np.zeros(len(axis)), axis[:, None]) for axis in axes), _around(visited, z)]:

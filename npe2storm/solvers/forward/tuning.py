@@ -39,7 +39,7 @@ class Tuning:
     # A combination of axes with less than this share of the greatest variance has no noise of its own. Its
     # residuals are the trend's error alone, and would fail any test however small they are.
     own_noise: float = 0.1
-    # A window has at least this many samples for each coordinate.
+    # A window has at least this many samples for each coordinate: of its fit, or else of its view.
     window_samples: int = 40
     # A ball in a few coordinates has at least so many, since a narrow bump fills no more.
     smallest_ball: int = 24

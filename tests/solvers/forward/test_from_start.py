@@ -356,13 +356,23 @@ def test_what_happens_near_the_runs_in_two_of_many_variables_is_seen(step, sampl
         assert bias(found) < 0.7 * bias(starts())
 
 
+def trips_on_the_way(x, u, rng):
+    """The second variable passes the place just once."""
+    y = 0.5 * x + rng.normal(0, 0.1, x.shape)
+    y[:, 1] = np.minimum(x[:, 1] + 0.15 + rng.normal(0, 0.01, len(x)), 0.95)
+    y[(np.abs(x[:, 1] - 0.6) < 0.07) & (np.abs(x[:, 2]) < 0.3) & (rng.random(len(x)) < 0.3), 0] = 0.8
+    return y
+
+
 def pushed_in_three(x, u, rng):
     y = 0.5 * x + rng.normal(0, 0.1, x.shape)
     y[:, 0] += 0.25 * np.exp(-(x[:, 1:4] ** 2).sum(1) / 0.15)
     return y
 
 
-@pytest.mark.parametrize(("step", "samples"), [(trips_in_step, 4000), (pushed_in_three, 6000)])
+@pytest.mark.parametrize(
+    ("step", "samples"), [(trips_in_step, 4000), (trips_on_the_way, 4000), (pushed_in_three, 6000)]
+)
 def test_a_thin_or_small_place_that_the_runs_keep_to_is_seen(step, samples):
     truth, tables = _first_stays_low(step), {"names": [*NAMES, "x6"], "regions": {"high": "x1 >= 0.5"}}
     starts = [start_of(pairs(step, samples, 6, seed=k), 'P=? [ G<=10 !"high" ]', **tables) for k in range(3)]
