@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from npe2storm.data.budget import Budget, Calls
 from npe2storm.errors import InputError
 from npe2storm.problem import Problem
@@ -12,6 +14,7 @@ from npe2storm.routes.route import Case, Route
 from npe2storm.routes.samples import Source
 from npe2storm.routes.start.claims import Questions
 from npe2storm.routes.start.reduced_model import with_reduced_model
+from npe2storm.routes.start.reduction import NotReducible, require_few
 from npe2storm.routes.start.result import beside_cells, start_alone, without_a_model
 
 # A model beside a proof decides nothing, so it gets only so many cells on each axis, by the number of
@@ -40,7 +43,10 @@ class PlainRuns(Route):
         with job.timed("runs"):
             budget.kept = min(spare / budget.calls, 1)
             starts = questions.proved(budget, {})
-            budget.kept = 1
+            budget.kept, ran = 1, budget.data.y
+            leaving = ((ran < problem.lo) | (ran > problem.hi)).any(0) & [
+                a.leaves for a in problem.domain.axes
+            ]
             if isinstance(budget, Calls) and not (problem.controller and problem.controller.has_memory):
                 budget.draw_evenly(min(budget.left, spare))
         result = start_alone(questions, starts, data := budget.data, None)
@@ -51,9 +57,10 @@ class PlainRuns(Route):
                 raise InputError("the episodes were only counted")
             own, samples = modelled(problem, budget)
             if not self.lattice:
+                require_few(problem, np.asarray(leaving))  # which spares the fit
                 return with_reduced_model(result, job)
             checked = lattice_result(problem, _spare(own), samples, job)
-        except InputError as error:
+        except (InputError, NotReducible) as error:
             return without_a_model(result, str(error).removeprefix(f"{problem.source}: ").partition("; ")[0])
         return beside_cells(replace(checked, notes=(SPARE.format(len(data)),)), questions, starts)
 

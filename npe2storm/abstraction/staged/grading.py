@@ -32,7 +32,7 @@ PIECES = 400  # of a range, on each of which a width is chosen
 FLOOR = 0.03  # of its mean, the least that a slope counts for: other properties may be asked of the model
 EVERYWHERE = 0.2  # the share of a pilot's runs that start anywhere: every cell gets an answer
 EVEN = 0.3  # the share of their visits that is spread evenly, since a finer model's runs will go elsewhere
-MOST_STAGES, MOST_STEPS = 5, 40  # that they are followed through, and in each
+MOST_STAGES, MOST_STEPS = 3, 40  # that they are followed through, and in each
 RECURSIONS = 3  # for each question: its two bounds and its estimate
 SMALL = 30_000  # transitions that cost next to nothing
 MOST_VALUES = 256  # of a count, up to which each gets a landing state of its own
@@ -100,9 +100,11 @@ class Grader:
             own = cuts if axis.values is None or len(axis.values) > MOST_VALUES else axis.values[1:]
             self.fixed.append(_with_lines(axis, axis.lines[kept], own))
 
-    def graded(self, slopes: Slopes | None, fits: Callable[[Graded], bool], price: float = 0.0) -> Graded:
+    def graded(
+        self, slopes: Slopes | None, fits: Callable[[Graded], bool], price: Callable[[Graded], float]
+    ) -> Graded:
         """The coarsest that loses little, or else the finest that fits. A loss is little against the other
-        causes of width, or against the `price` of each of its transitions and stages."""
+        causes of width, or against the `price` of each of its transitions."""
         choices = [self._choices(index, slopes) for index in range(len(self.axes))]
         mean = np.array([np.average(slope, weights=np.diff(pieces)) for pieces, slope in choices])
         cells = self.lengths / self.space.grid.shape * [axis.most_values > 1 for axis in self.axes]
@@ -125,11 +127,11 @@ class Grader:
             return self.foreseen(Grid(tuple(axes)), loss, other)
 
         # A proof can resolve a small risk, so a transition's price is in proportion to what is at stake.
-        price *= min(10 * float(mean @ self.lengths), 1) if self.motion.is_proved else 1
+        stake = min(10 * float(mean @ self.lengths), 1) if self.motion.is_proved else 1
 
         def is_enough(each: Graded) -> bool:
             enough = TUNING.enough * min(each.transitions / SMALL, 1)
-            return each.loss <= enough * each.other + price * each.transitions * each.stages
+            return each.loss <= enough * each.other + stake * price(each) * each.transitions
 
         cheap, dear = -6.0, 4.0
         chosen = at(10**dear)
@@ -208,7 +210,10 @@ class Grader:
             rows = sources.prod() * self.motion.n_actions * scales.branches
             return rows * (1 + (entries.prod() if self.flat else entries.cumprod().sum()))
 
-        total, from_cells = moves(counts), moves(np.array((cells or self.cells).shape, float))
+        total = moves(counts)
+        from_cells = min(self.scale, 1) * moves(
+            np.array((cells or self.cells).shape, float)
+        )  # they share too
         nodes = np.where(is_aimed, self.lengths / np.where(is_aimed, spacing, 1) + 2, counts)
         for index in np.flatnonzero(is_aimed):
             total += (draws := scales.noises * nodes.prod() * near[index])

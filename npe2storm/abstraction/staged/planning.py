@@ -27,8 +27,9 @@ from npe2storm.space.grid import Grid
 from npe2storm.space.states import StateSpace
 
 # By default a model has at most so many transitions, and so many times the steps that Storm takes on it.
-BUDGET, CHECKED_WORK = 12_000_000, 300_000_000
-PRICE = 1e-10  # the width that is not worth one more transition at one more of those steps
+BUDGET, CHECKED_WORK = 7_500_000, 300_000_000
+PRICE = 0.8e-10  # the width that is not worth one more transition at one more of those steps
+SETUP = 35  # steps that Storm's reading and preparing of a transition cost as much as
 FEWEST = 200_000  # however long the horizon
 UNBOUNDED_STEPS = 40  # that a run without a horizon is taken to last
 PILOTS = 0.005, 0.02, 0.08  # their shares of the budget
@@ -63,7 +64,11 @@ class Planner:
 
     def layout(self, check: Check | None = None) -> Layout:
         slopes, gain, built = None, 1.0, 0
-        price = PRICE * self.steps * self.allowed.copies * (self.allowed.budget is None)
+
+        def price(share: float, graded: Graded) -> float:
+            """Of a transition, as a width."""
+            work = (self.steps * graded.stages + SETUP) * self.allowed.copies
+            return PRICE * work * (self.allowed.budget is None) / share
 
         def room(graded: Graded) -> float:
             """However many the cells take, landing states get some."""
@@ -77,7 +82,7 @@ class Planner:
             return graded.transitions <= max(share * room(graded), least * (share < 1))
 
         for share in track(PILOTS, "Planning"):
-            pilot = self.grader.graded(slopes, partial(fits, share), price / share**1.5)
+            pilot = self.grader.graded(slopes, partial(fits, share), partial(price, share**1.5))
             if share < PILOTS[-1] and built > share * room(pilot):  # the one before was already as large
                 continue
             slopes, layers = Slopes(pilot.states), self._built(pilot.states, with_starts=False)
@@ -86,17 +91,17 @@ class Planner:
                 self.grader.scale = min(layers.transitions / bare, SMALL_SCALE if bare < SMALL else np.inf)
             built = layers.transitions
             self._study(layers, slopes, check if share == PILOTS[-1] else None)
-        graded = self.grader.graded(slopes, partial(fits, 1), price / gain)
+        graded = self.grader.graded(slopes, partial(fits, 1), partial(price, gain))
         if splits := self._splits(graded):
             self.grader.cells = self._pieces()[0]
-            graded = self.grader.graded(slopes, partial(fits, 1), price)
+            graded = self.grader.graded(slopes, partial(fits, 1), partial(price, 1))
         is_crowded = graded.from_cells > self._budget(graded) / 2 and self.motion.n_actions > PRUNED_TO
         wanted = self.allowed.actions
         if prunes := bool(self.allowed.formulas) and (
             wanted == "useful" or (wanted == "auto" and is_crowded)
         ):
             gain = max(self.motion.n_actions / (PRUNED_TO - 1), 1)
-            graded = self.grader.graded(slopes, partial(fits, 1), price / gain)
+            graded = self.grader.graded(slopes, partial(fits, 1), partial(price, gain))
         states = replace(graded.states, start=self.start)
         self.loss = graded.loss / max(graded.loss + graded.other, 1e-300)
         size = round(graded.transitions + graded.from_cells)

@@ -22,14 +22,10 @@ from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.laws.learned.urns import Urns
 
 NODE_COUNTS = (1, 3, 5, 7, 9, 13, 17, 25, 33)
-MOST_NODES = {
-    1: 400,
-    2: 400,
-    3: 64,
-}  # each costs a transform a step; in more dimensions, three an axis for three axes
-NARROWEST_FIFTH = (
-    0.48  # of Gaussian samples, in deviations: the central one is 0.51, and the least of many is less
-)
+# By the number of variables, since each needs draws of its own; with more, three an axis for three axes.
+MOST_NODES = {1: 400, 2: 400, 3: 64}
+# Of Gaussian samples, in deviations: the central one is 0.51, and the least of many is less.
+NARROWEST_FIFTH = 0.48
 HOPELESS = 20  # a loss of log-likelihood after which still more nodes are not tried
 SELECTION_SAMPLES = 200_000
 CLOUD_POINTS = 300_000  # smoothing repeats each residual, jittered, up to about this many points

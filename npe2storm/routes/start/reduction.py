@@ -56,8 +56,7 @@ def reduce(problem: Problem, law: Pools) -> Reduction:
     kept = np.isin(np.arange(len(names)), [index for shape in shapes for index in _read_by(shape)])
     start, steps = initial_box(law.domain, problem.initial), longest_horizon(problem)
     while True:
-        if kept.sum() > MOST_KEPT:
-            raise NotReducible(f"more than {MOST_KEPT} variables matter, among them {', '.join(names[kept])}")
+        require_few(problem, kept)
         tube = prober.tube(start, kept, steps)
         if tube.escapes is None and kept.any():
             break
@@ -101,6 +100,13 @@ def reduce(problem: Problem, law: Pools) -> Reduction:
         else f"The exported model holds{span} from the initial set."
     )
     return Reduction(reduced, data, tube.leak, sentence)
+
+
+def require_few(problem: Problem, matter: Bools) -> None:
+    if len(names := list(compress(problem.names, matter))) > MOST_KEPT:
+        raise NotReducible(
+            f"more than {MOST_KEPT} variables matter, among them {', '.join(names[: MOST_KEPT + 1])}"
+        )
 
 
 def _needed(problem: Problem, data: Transitions) -> tuple[list[str], dict[str, StepReward]]:
