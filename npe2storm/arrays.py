@@ -40,7 +40,7 @@ def quantiles(values: np.ndarray, levels: ArrayLike, is_sorted: bool = False) ->
 class Edges:
     """Ascending numbers, to be searched as by `np.searchsorted`. A processor cannot foresee the turns of a
     binary search, so that is left to the values whose bucket, of many equal ones, holds an edge. Where
-    the buckets would outnumber the values, those are sought in order."""
+    the buckets would far outnumber the values, those are sought in order."""
 
     def __init__(self, edges: Floats) -> None:
         self.edges, self._count = edges, 64 * len(edges)
@@ -48,7 +48,7 @@ class Edges:
     def search(self, values: Floats, side: Literal["left", "right"] = "left") -> Ints:
         if np.size(values) <= 1000 or self._count < 200 or not 0 < self._scale < np.inf:
             return np.searchsorted(self.edges, values, side)
-        if values.size < self._count:
+        if 8 * values.size < self._count:
             order, places = values.argsort(None), np.empty(values.shape, np.intp)
             places.put(order, np.searchsorted(self.edges, values.take(order), side))
             return places

@@ -122,6 +122,8 @@ def bend(noise: Any, spacing: float) -> float:
     """The shift that interpolating between aims may amount to: of second order in their spacing where the
     density is smooth, but of first order at an edge."""
     least, greatest = noise.reach()
-    x = np.linspace(least, greatest, 1000) + spacing / 2 * np.array([[-1], [0], [1]])
+    x = np.linspace(
+        least, greatest, int(np.clip(16 * (greatest - least) / spacing, 50, 1000))
+    ) + spacing / 2 * np.array([[-1], [0], [1]])
     before, at, after = noise.cdf(x, np.zeros(x.shape[1], int))
     return float(np.abs(before + after - 2 * at).max() / 2 * spacing / (after - before).max())

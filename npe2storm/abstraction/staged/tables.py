@@ -57,9 +57,9 @@ class Table:
 
     @cached_property
     def _slopes(self) -> Floats:
-        return np.pad(np.diff(self.levels) / np.diff(self.knots), [(0, 0), (0, 1)])
+        return np.diff(self.levels, append=1) / np.diff(self.knots, append=np.inf)
 
     @cached_property
     def _areas(self) -> Floats:
         pieces = (self.levels[:, 1:] + self.levels[:, :-1]) / 2 * np.diff(self.knots)
-        return np.pad(pieces.cumsum(1), [(0, 0), (1, 0)])
+        return np.hstack([np.zeros((len(pieces), 1)), pieces.cumsum(1)])
