@@ -16,7 +16,11 @@ from pathlib import Path
 from typing import Any
 
 # For glibc. Each query copies the model twice, and fresh pages for that take a fifth of its time.
-_KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+_KEEP_MEMORY = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 _idle: list[subprocess.Popen] = []  # one is kept, since starting it takes a tenth of a second
 
 
