@@ -43,10 +43,8 @@ class PlainRuns(Route):
         with job.timed("runs"):
             budget.kept = min(spare / budget.calls, 1)
             starts = questions.proved(budget, {})
-            budget.kept, ran = 1, budget.data.y
-            leaving = ((ran < problem.lo) | (ran > problem.hi)).any(0) & [
-                a.leaves for a in problem.domain.axes
-            ]
+            budget.kept, ran = 1, problem.domain.fold(budget.data.y)
+            leaving = np.asarray(((ran < problem.lo) | (ran > problem.hi)).any(0))
             if isinstance(budget, Calls) and not (problem.controller and problem.controller.has_memory):
                 budget.draw_evenly(min(budget.left, spare))
         result = start_alone(questions, starts, data := budget.data, None)
@@ -57,7 +55,7 @@ class PlainRuns(Route):
                 raise InputError("the episodes were only counted")
             own, samples = modelled(problem, budget)
             if not self.lattice:
-                require_few(problem, np.asarray(leaving))  # which spares the fit
+                require_few(problem, leaving)  # which spares the fit
                 return with_reduced_model(result, job)
             checked = lattice_result(problem, _spare(own), samples, job)
         except (InputError, NotReducible) as error:

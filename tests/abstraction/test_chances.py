@@ -35,7 +35,7 @@ def test_hat_weights_are_bounded_exactly():
     assert np.bincount(rows.row, found[2]) == pytest.approx(1)
 
 
-@pytest.mark.parametrize(("widest", "width"), [(0.4, 0.5), (3, 0.5), (3, 8), (12, 1), (60, 6)])
+@pytest.mark.parametrize(("widest", "width"), [(0.4, 0.5), (3, 0.5), (3, 2), (3, 8), (12, 1), (60, 6)])
 def test_an_interval_holds_its_chance_from_every_centre(widest, width):
     knots, lines = np.linspace(-6, 6, 2001), np.r_[-np.inf, np.arange(-20, 70, width), np.inf]
     noise = Table(knots, np.r_[0, norm.cdf(knots[1:-1]), 1][None], 1.0)
@@ -47,8 +47,9 @@ def test_an_interval_holds_its_chance_from_every_centre(widest, width):
     )
     a, b = (lines[rows.target + side, None, None] for side in (0, 1))
     least, greatest, nominal = slowly(image, rows, lambda x: norm.cdf(b - x) - norm.cdf(a - x))
-    # Between probes, a chance is straight to within 3% of its peak.
-    assert (rows.lower <= least + 1e-4).all() and (greatest <= 1.035 * rows.upper + 1e-4).all()
+    # Between probes, a thin interval's chance is straight to within 3% of its peak.
+    slack = 1.035 if width <= 1 else 1
+    assert (rows.lower <= least + 1e-4).all() and (greatest <= slack * rows.upper + 1e-4).all()
     assert rows.chance == pytest.approx(nominal, abs=1e-4)
     assert np.sum(rows.upper - rows.lower) < 1.3 * np.sum(greatest - least)
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from npe2storm import InputError, export, init, load_model, load_policy, load_problem, make_problem, run
-from npe2storm.routes import playing
 from npe2storm.solvers.forward.playing import Endings
 from npe2storm.solvers.forward.policy import LearnedPolicy
 
@@ -157,7 +156,9 @@ def test_predict_gets_observations_as_the_environment_gives_them(is_box):
 @pytest.mark.parametrize("is_affine", [True, False])
 def test_a_policy_is_learned_for_continuous_states(is_affine, tmp_path, monkeypatch):
     if not is_affine:
-        monkeypatch.setattr(playing, "raced", lambda *_: LearnedPolicy.always(0, 6, 1))
+        monkeypatch.setattr(
+            "npe2storm.solvers.forward.racing.raced", lambda *_: LearnedPolicy.always(0, 6, 1)
+        )
     start = run(drifting('Pmax=? [ F<=4 "terminated" ]'), tmp_path).answers["p"].start
     assert start.lower > 0.85 and start.upper == 1 and start.guarantee.kind == "certified"
     assert load_policy(tmp_path).action([0]) == "1,0"

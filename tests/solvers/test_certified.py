@@ -195,7 +195,11 @@ def test_the_certificate_answers_where_the_model_is_too_large(monkeypatch, tmp_p
     monkeypatch.setattr(type(method), "layout", lambda *given: replace(layout(*given), most=10))
     result = run(problem, tmp_path)
     answer = result.answers["p"]
-    assert result.model is None and answer.imdp_lower is None and "too large to build" in str(result)
+    assert (
+        result.model is None
+        and answer.imdp_lower is None
+        and "too large to build" in " ".join(str(result).split())
+    )
     assert (answer.lower <= truth.min(1)).all() and (truth.max(1) <= answer.upper).all()
     assert np.mean(answer.upper - answer.lower) < 0.3 and answer.guarantee.kind == "certified"
     assert load_policy(tmp_path).action([0.3]) == "push"

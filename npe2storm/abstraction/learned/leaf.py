@@ -43,6 +43,7 @@ class _Stages:
     def __init__(self, leaf: LearnedLeaf, site: Site) -> None:
         self.leaf, self.site, noise = leaf, site, leaf.noise
         self.doubt = TUNING.doubt_with_choice if site.has_choice else TUNING.doubt
+        self.doubt = TUNING.doubt_if_disturbed if site.is_disturbed else self.doubt
         self.spacing = site.spacings(noise.marginals, noise.dependent)
         self.alike = [
             Alike.of(leaf.image[:, axis], each.grain * np.sqrt(each.unseen), axis in noise.dependent)
@@ -80,10 +81,15 @@ class _Stages:
 
     def draw(self, axis: int, nodes: Nodes) -> Outcome:
         noise, aims = self.leaf.noise, nodes.pending.pop(axis)
+        # Where the noise has edges, a peak between two aims is a corner, which no sharpening shows.
+        room = self.site.is_disturbed * noise.abruptness[axis] / 2
+
+        def around(aims: Ints) -> Image:
+            return Image.around(*((aims + side * room) * self.spacing[axis] for side in (0, -1, 1)))
+
         if axis in noise.dependent and nodes.noises:
-            image = Image.around(aims * self.spacing[axis])
-            return self._land(axis, nodes, noise.given(axis, nodes.noises), image, None)
-        image = Image.around(np.arange(aims.min(), aims.max() + 1) * self.spacing[axis])
+            return self._land(axis, nodes, noise.given(axis, nodes.noises), around(aims), None)
+        image = around(np.arange(aims.min(), aims.max() + 1))
         return self._land(axis, nodes, noise.marginals[axis], image, aims - aims.min())
 
     def _land(self, axis: int, nodes: Nodes, noise: Marginal, image: Image, own: Ints | None) -> Outcome:

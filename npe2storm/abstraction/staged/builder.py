@@ -30,7 +30,13 @@ def build_layers(
 ) -> Layers:
     """Places that are none of the `sources` lead to `unknown`. A cell may come in pieces, which are numbered
     in further rounds of all places; the first holds its centre. With `flat`, no axis gets aims."""
-    site = Site(Rulers(states, list(motion.cuts), motion.scales.driven), flat, motion.n_actions > 1, most)
+    site = Site(
+        Rulers(states, list(motion.cuts), motion.scales.driven),
+        flat,
+        motion.n_actions > 1,
+        motion.is_disturbed,
+        most,
+    )
     builder, steps = _Builder(states, site), motion.steps(sources)
     laws = [_planned(each.law, site) for each in steps]
     builder.begin(max(map(_depth, laws), default=1), sum(map(_leaves, laws)))

@@ -96,6 +96,7 @@ class _Block:
         chance, levels, width = self._masses(centres, image.spread)
         width = width + self._sampling(levels) if self.noise.unseen else width
         lower, upper = (chance - width).min(1), (chance + width).max(1)
+        upper += self._peaks(centres, image.spread, levels)
         far = ((piece / (TUNING.probe_spacing * self.noise.grain) - 1) / 3).clip(0, 1)
         if far.any():
             crossing, width = far * (levels[:, :-1] - levels[:, 1:]), np.maximum(width[:, :-1], width[:, 1:])
@@ -106,6 +107,22 @@ class _Block:
             chance = self._masses(image.nominal[None], image.usual)[0]
         chance = chance[:, 0]
         return np.minimum(lower, chance).clip(0, 1), np.maximum(upper, chance).clip(0, 1), chance
+
+    def _peaks(self, centres: Floats, spread: Floats, levels: Floats) -> Floats:
+        """What each interval gains over the probes on either side, where as much lies below it as above. That
+        is its peak, if the noise is symmetric. One that is thin against the probes' spacing has none to speak
+        of."""
+        lean, found = levels[1:] + levels[:-1] - 1, np.zeros((len(levels) - 1, len(self.rows)))
+        is_wide = np.diff(self.lines.clip(-1e300, 1e300), axis=0) > self.noise.grain
+        interval, probe, row = np.nonzero((lean[:, :-1] > 0) & (lean[:, 1:] < 0) & is_wide)
+        if len(row):
+            sides = np.array([probe, probe + 1])
+            (early, late), (before, after) = centres[sides, row], lean[interval, sides, row]
+            tried = np.array([early + (late - early) * before / (before - after), early, late])
+            ends = self.lines[np.array([interval, interval + 1]), 0, row][:, None] - tried
+            masses = np.diff(self.noise.cdf(ends, self.rows[row], spread[row]), axis=0)[0]
+            found[interval, row] = (masses[0] - masses[1:].max(0)).clip(0)
+        return found
 
     def _masses(self, centres: Floats, spread: Floats) -> tuple[Floats, Floats, Floats]:
         """Each interval's, the distribution function at the lines, and what sharpening leaves in doubt."""

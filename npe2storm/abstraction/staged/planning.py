@@ -74,6 +74,7 @@ class Planner:
             """However many the cells take, landing states get some."""
             budget = self._budget(graded)
             wanted = min(budget * gain, max(budget, MOST_BUILT / 4))
+            wanted = min(wanted, most_built(self.allowed.budget) / 2)
             return max(wanted - graded.from_cells, wanted / 3)
 
         def fits(share: float, graded: Graded) -> bool:

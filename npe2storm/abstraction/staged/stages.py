@@ -69,6 +69,7 @@ class Site:
     rulers: Rulers
     flat: bool  # then no axis gets aims
     has_choice: bool
+    is_disturbed: bool
     room: int  # the transitions that are left
 
     @property

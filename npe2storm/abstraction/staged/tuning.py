@@ -20,6 +20,9 @@ class Tuning:
     # With a choice, the best action may change within a landing state, which gains about as much as a
     # quarter of the sharpening.
     doubt_with_choice: float = 0.3
+    # A disturbance finds a peak that lies between two aims. That is higher by h^2/8 of the curvature, and
+    # sharpening gives h^2/12, so half of it again is needed.
+    doubt_if_disturbed: float = 0.5
     # A correction by the share f of an entry may be wrong by this times f^2. That matters at a sharp edge.
     second_order: float = 1.0
     # A point's hat weights add from none to 3/2 of the variance that is taken out for them. So its trend is
