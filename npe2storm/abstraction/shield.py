@@ -18,7 +18,7 @@ from npe2storm.pctl.course import DONE, LOST, WON, Course, Earning
 from npe2storm.pctl.task import Solution
 
 MOST_ENTRIES = 200_000_000  # stages times actions times cells
-TRIALS = 5  # of the tolerance; they find it to within a quarter
+TRIALS = 8  # of the tolerance; they find it to within 3%, since many actions may lose nearly as much
 LITTLE = 0.01  # that one rule for all steps may lose, where the slack is less
 FORESEEN = 100  # steps over which the cost of a run without a horizon is weighed
 

@@ -87,6 +87,8 @@ class Grader:
     def __init__(self, space: StateSpace, motion: Motion, flat: bool, within_cells: bool) -> None:
         self.space, self.motion, self.flat, self.scales, self.scale = space, motion, flat, motion.scales, 1.0
         self.axes, self.lengths = space.grid.axes, space.grid.hi - space.grid.lo
+        # A shield's runs go where the best policy's do not, so the mean slope then counts everywhere.
+        self.floor = 1.0 if within_cells else FLOOR
         self.cells = space.grid  # or the pieces of them, from which a run starts
         self.driven, self.fixed = self.scales.driven + 0 * self.lengths, []
         for index, (axis, changes, cuts) in enumerate(zip(self.axes, label_changes(space), motion.cuts)):
@@ -151,7 +153,7 @@ class Grader:
             lines, total = slopes.grid.axes[index].lines, slopes.total[index]
             pieces = np.union1d(pieces, lines)
             slope = total[np.searchsorted(lines[1:-1], pieces[:-1], "right")]
-            slope = slope + FLOOR * np.average(slope, weights=np.diff(pieces)) + 1e-200
+            slope = slope + self.floor * np.average(slope, weights=np.diff(pieces)) + 1e-200
         return pieces, slope
 
     @cached_property
