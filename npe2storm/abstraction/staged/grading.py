@@ -88,7 +88,8 @@ class Grader:
         self.space, self.motion, self.flat, self.scales, self.scale = space, motion, flat, motion.scales, 1.0
         self.axes, self.lengths = space.grid.axes, space.grid.hi - space.grid.lo
         # A shield's runs go where the best policy's do not, so the mean slope then counts everywhere.
-        self.floor = 1.0 if within_cells else FLOOR
+        # A proof's pilots lose nearly all, and show less.
+        self.floor = 1.0 if within_cells else FLOOR * (4 if motion.is_proved else 1)
         self.cells = space.grid  # or the pieces of them, from which a run starts
         self.driven, self.fixed = self.scales.driven + 0 * self.lengths, []
         for index, (axis, changes, cuts) in enumerate(zip(self.axes, label_changes(space), motion.cuts)):

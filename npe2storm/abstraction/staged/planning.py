@@ -96,7 +96,8 @@ class Planner:
         if splits := self._splits(graded):
             self.grader.cells = self._pieces()[0]
             graded = self.grader.graded(slopes, partial(fits, 1), partial(price, 1))
-        is_crowded = graded.from_cells > self._budget(graded) / 2 and self.motion.n_actions > PRUNED_TO
+        unshared = graded.from_cells / min(self.grader.scale, 1)
+        is_crowded = unshared > self._budget(graded) / 2 and self.motion.n_actions > PRUNED_TO
         wanted = self.allowed.actions
         if prunes := bool(self.allowed.formulas) and (
             wanted == "useful" or (wanted == "auto" and is_crowded)
