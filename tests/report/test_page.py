@@ -169,7 +169,7 @@ def test_after_a_click_the_arrow_keys_move_the_point(reader):
     reader.type(0.1, 0.1, "wet")
     page.locator("#state-0").focus()
     page.mouse.click(*reader.pixel(0, 0.3, 0.4))
-    page.wait_for_function("document.getElementById('state-0').value === '0.3'")
+    page.wait_for_function("() => document.getElementById('state-0').value === '0.3'")
     page.keyboard.press("ArrowRight")
     page.keyboard.press("ArrowDown")
     reader.plot(0)
@@ -188,12 +188,12 @@ def test_a_double_click_zooms_out_and_keeps_the_chosen_point(reader):
     page.mouse.move(*reader.pixel(0, 0.9, 0.8), steps=4)
     page.mouse.up()
     is_whole = "document.querySelector('#maps .plot').layout.xaxis.range[0] === 0"
-    page.wait_for_function(f"!({is_whole})")
+    page.wait_for_function(f"() => !({is_whole})")
     page.wait_for_timeout(400)  # or the drag would count as the first click
     page.mouse.move(*reader.pixel(0, 0.6, 0.3))
     page.wait_for_selector("#probe.pointed")
     page.mouse.dblclick(*reader.pixel(0, 0.6, 0.3), delay=20)
-    page.wait_for_function(is_whole)
+    page.wait_for_function(f"() => {is_whole}")
     page.wait_for_timeout(100)
     assert chosen(page) == ["0.11", "0.12"]
     page.mouse.move(0, 0)
@@ -238,7 +238,7 @@ def test_it_fits_a_phone_and_a_tap_chooses(browser, room):
         )
         assert len(heights) > 20 and min(filter(None, heights)) >= 7
         page.touchscreen.tap(*reader.pixel(0, 0.9, 0.1))
-        page.wait_for_function("document.getElementById('state-0').value === '0.9'")
+        page.wait_for_function("() => document.getElementById('state-0').value === '0.9'")
         for index in (0, 1):
             reader.pixel(index, 0, 0)
             for part in ("#probed", "#shown-bounds", "#shown-action"):
@@ -340,9 +340,9 @@ def test_with_one_variable_a_click_chooses_the_cell_and_the_step(errand):
     reader, page = errand[0], errand[0].page
     reader.choose(property="safe")
     page.mouse.click(*reader.pixel(0, 0.25, 0.3))
-    page.wait_for_function("document.getElementById('state-0').value === '0.25'")
+    page.wait_for_function("() => document.getElementById('state-0').value === '0.25'")
     page.mouse.click(*reader.pixel(1, 0.75, 0.9))
-    page.wait_for_function("document.getElementById('state-0').value === '0.75'")
+    page.wait_for_function("() => document.getElementById('state-0').value === '0.75'")
     assert page.text_content("#step-text") == "at step 2"
     page.mouse.move(0, 0)
 
