@@ -21,8 +21,8 @@ def method_of(keys: ProblemFile, source: str) -> str:
     """Equations alone, or with an additive noise, are proved; with any other data they are a first guess."""
     method, has_data = keys.estimator.method, bool(keys.given("data"))
     if not keys.dynamics:
-        for key in ["data"] * (not has_data):
-            raise InputError(f"{source}: {key}: is missing; add it, or give the equations under [dynamics]")
+        if not has_data:
+            raise InputError(f"{source}: data: is missing; add it, or give the equations under [dynamics]")
         assumed = [key for key in ("additive_noise", "independent_noise") if getattr(keys.assumptions, key)]
         for key in ["noise"] * bool(keys.noise) + [f"assumptions.{key}" for key in assumed]:
             raise InputError(f"{source}: {key}: has no effect without [dynamics]; add that, or remove it")

@@ -21,6 +21,7 @@ import numpy as np
 from scipy.special import betaincinv, ndtr, ndtri
 from scipy.stats import binom
 
+from npe2storm.abstraction.known.unimodal import Truncated
 from npe2storm.arrays import Floats, Ints
 
 MERGE_COST = 0.25  # the share by which blocks' enclosures may widen, so that they share their draws
@@ -72,8 +73,7 @@ def levels(count: int) -> Floats:
 
 def bins_of_law(law: Any, count: int, tail: float) -> Bins:
     """A discrete law gets a bin for each value, if they are at most four times that many."""
-    (lo, hi), is_discrete = law.support(), not hasattr(law, "pdf")
-    lo, hi = lo if np.isfinite(lo) else law.ppf(tail), hi if np.isfinite(hi) else law.isf(tail)
+    (lo, hi), is_discrete = Truncated.of(law, tail).ends, not hasattr(law, "pdf")
     if is_discrete and hi - lo < 4 * count:
         cuts = np.arange(lo - 1, hi + 1)
     else:

@@ -33,10 +33,8 @@ FEWEST_BINS, MOST_TERMS = 6, 1000
 Piece = tuple[dict[int, Interval], Floats]  # a box of some noises, and the bounds on its chance
 
 
-def truncated(law: Any, axis: Axis, axes: int, scale: float = 1.0) -> Truncated:
-    return Truncated.of(
-        law, TAILS.get(axes, TAIL), MOST_TURNS * axis.length / scale if axis.wraps else np.inf
-    )
+def truncated(law: Any, axis: Axis, axes: int) -> Truncated:
+    return Truncated.of(law, TAILS.get(axes, TAIL), MOST_TURNS * axis.length if axis.wraps else np.inf)
 
 
 class EquationLaw:
@@ -147,9 +145,8 @@ class EquationLaw:
                 if len(chain) * prod(map(len, chains)) > MOST_TERMS:
                     raise InputError(
                         f"the noises {', '.join(names)} are shared between variables, or are not merely "
-                        "scaled "
-                        "and added, and a proof cannot follow so many; sample the equations with [data] "
-                        "samples = 100000, for approximate bounds"
+                        "scaled and added, and a proof cannot follow so many; sample the equations with "
+                        "[data] samples = 100000, for approximate bounds"
                     )
             chains.append(chain)
         pieces = [

@@ -14,9 +14,9 @@ from functools import partial
 import numpy as np
 
 from npe2storm.abstraction.known.bins import Bins
-from npe2storm.abstraction.known.unimodal import Scaled, draw_rows, landing_rows, windows
+from npe2storm.abstraction.known.unimodal import Scaled, draw_rows, landing_rows
 from npe2storm.abstraction.rows import Rows
-from npe2storm.abstraction.staged.chances import Ruler
+from npe2storm.abstraction.staged.chances import Ruler, windows
 from npe2storm.abstraction.staged.hats import hat_rows
 from npe2storm.abstraction.staged.motion import Image
 from npe2storm.abstraction.staged.sharing import Alike, remaining

@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 
 from npe2storm.abstraction.rows import Rows
+from npe2storm.abstraction.staged.chances import tidied, windows
 from npe2storm.arrays import Floats, Ints, chunks
-from npe2storm.imdp import spans
 
 PIECES = 96  # between two aims, times those of the scale; each costs as much as a shift by half of it
 SCALE_STEP, MOST_SCALE_PIECES = 0.01, 3
@@ -160,14 +160,6 @@ class Scaled:
         return lower * (1 - INEXACT), np.maximum(upper * (1 + INEXACT), lower).clip(max=1)
 
 
-def windows(lines: np.ndarray, lo: np.ndarray, hi: np.ndarray) -> tuple[Ints, Ints, Ints]:
-    """How many intervals each range meets, and for each such pair the range and the interval."""
-    first = np.searchsorted(lines, lo, "right") - 1
-    counts = np.searchsorted(lines, hi, "right") - first
-    row = np.repeat(np.arange(len(lo)), counts)
-    return counts, row, spans(first, np.arange(len(lo)), counts)
-
-
 def landing_rows(noise: Scaled, lines: Floats, lo: Floats, hi: Floats, nominal: Floats) -> Rows:
     least, greatest = noise.reach()
     _, row, target = windows(lines, lo + least, hi + greatest)
@@ -181,8 +173,6 @@ def landing_rows(noise: Scaled, lines: Floats, lo: Floats, hi: Floats, nominal: 
 
 def draw_rows(noise: Scaled, lines: Floats, aims: Floats) -> Rows:
     """From each of these evenly spaced aims, for any m between the first and the last."""
-    if len(aims) == 1:
-        return landing_rows(noise, lines, aims, aims, aims)
     (least, greatest), spacing = noise.reach(), aims[1] - aims[0]
     _, gap, target = windows(lines, aims[:-1] + least, aims[1:] + greatest)
     a, b, shares = (
@@ -208,10 +198,3 @@ def draw_rows(noise: Scaled, lines: Floats, aims: Floats) -> Rows:
     rest = (upper - mixed(sure, np.minimum)).max(0) / np.minimum(free[:-1], free[1:])[gap]
     np.maximum.at(spare, entry, np.tile(rest, (2, 1)))
     return tidied(len(aims), aim, target, sure, (sure + free[aim] * spare.clip(0, 1)).clip(max=1), chance)
-
-
-def tidied(count: int, row: Ints, target: Ints, lower: Floats, upper: Floats, chance: Floats) -> Rows:
-    kept = upper > 0
-    lengths, bounds = np.bincount(row[kept], minlength=count), np.array([lower, upper, chance])[:, kept]
-    bounds[:, np.repeat(lengths == 1, lengths)] = 1
-    return Rows(lengths, target[kept], *bounds)

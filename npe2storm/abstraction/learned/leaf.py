@@ -82,7 +82,7 @@ class _Stages:
     def draw(self, axis: int, nodes: Nodes) -> Outcome:
         noise, aims = self.leaf.noise, nodes.pending.pop(axis)
         # Where the noise has edges, a peak between two aims is a corner, which no sharpening shows.
-        room = self.site.is_disturbed * noise.abruptness[axis] / 2
+        room = noise.abruptness[axis] / 2 if self.site.is_disturbed else 0.0
 
         def around(aims: Ints) -> Image:
             return Image.around(*((aims + side * room) * self.spacing[axis] for side in (0, -1, 1)))

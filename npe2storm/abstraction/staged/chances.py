@@ -44,10 +44,11 @@ class Ruler:
 def chances(noise: Marginal, image: Image, ruler: Ruler, doubt: float = 0.0) -> Rows:
     """Their targets are the ruler's intervals. `doubt` is the share of the sharpening that may be wrong."""
     least, greatest = noise.reach()
-    first = np.searchsorted(ruler.lines, image.lo - image.spread + least, "right") - 1
-    counts = np.searchsorted(ruler.lines, image.hi + image.spread + greatest, "right") - first
-    start = np.r_[0, np.cumsum(counts)]
-    target, found = spans(first, np.arange(len(counts)), counts), np.empty((3, start[-1]))
+    counts, row, target = windows(
+        ruler.lines, image.lo - image.spread + least, image.hi + image.spread + greatest
+    )
+    start, found = np.r_[0, np.cumsum(counts)], np.empty((3, len(row)))
+    first = target[start[:-1]]
     # An image is probed as closely as the noise smooths over, or as the narrowest interval needs.
     narrowest = np.minimum.reduceat(np.diff(ruler.lines)[target], start[:-1]) if len(counts) else counts
     spacing = np.maximum(TUNING.probe_spacing * noise.grain, narrowest / 2)
@@ -59,12 +60,25 @@ def chances(noise: Marginal, image: Image, ruler: Ruler, doubt: float = 0.0) -> 
         entries = (start[rows] + along[:-1])[is_real]
         for column, bounds in zip(found, block.bounds(image[rows], pieces[rows])):
             column[entries] = bounds[is_real]
-    kept = found[1] > DUST
-    lengths = np.add.reduceat(kept, start[:-1], dtype=int) if len(counts) else counts
-    lower, upper, chance = found[:, kept]
-    alone = np.repeat(lengths == 1, lengths)
-    lower[alone] = upper[alone] = chance[alone] = 1
-    return Rows(lengths, target[kept], lower, upper, chance)
+    return tidied(len(counts), row, target, *found, dust=DUST)
+
+
+def windows(lines: np.ndarray, lo: np.ndarray, hi: np.ndarray) -> tuple[Ints, Ints, Ints]:
+    """How many intervals each range meets, and for each such pair the range and the interval."""
+    first = np.searchsorted(lines, lo, "right") - 1
+    counts = np.searchsorted(lines, hi, "right") - first
+    row = np.repeat(np.arange(len(lo)), counts)
+    return counts, row, spans(first, np.arange(len(lo)), counts)
+
+
+def tidied(
+    count: int, row: Ints, target: Ints, lower: Floats, upper: Floats, chance: Floats, *, dust: float = 0.0
+) -> Rows:
+    """Without the entries that are at most `dust`. One that is left alone is sure."""
+    kept = upper > dust
+    lengths, bounds = np.bincount(row[kept], minlength=count), np.array([lower, upper, chance])[:, kept]
+    bounds[:, np.repeat(lengths == 1, lengths)] = 1
+    return Rows(lengths, target[kept], *bounds)
 
 
 def _alike(pieces: Ints, counts: Ints) -> Iterator[Ints]:

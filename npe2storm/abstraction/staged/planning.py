@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from npe2storm.abstraction.tracking import TooLarge
 from npe2storm.arrays import Floats, Ints
 from npe2storm.engines.recursion import Seen
 from npe2storm.pctl.course import Course
-from npe2storm.pctl.syntax import Operator, horizon, subformulas
+from npe2storm.pctl.syntax import horizon, operands, operators
 from npe2storm.pctl.task import Solution
 from npe2storm.runtime.progress import track
 from npe2storm.space.grid import Grid
@@ -51,14 +51,9 @@ class Planner:
             sum(not axis.is_mode for axis in space.grid.axes) + motion.is_disturbed + motion.scales.has_sets
         )
         self.flat = allowed.flat or not allowed.landing or decided < 2
-        parts = {
-            part
-            for formula in allowed.formulas
-            for part in subformulas(formula)
-            if isinstance(part, Operator)
-        }
+        parts = set(operators(*allowed.formulas))
         self.steps = sum(UNBOUNDED_STEPS if horizon(part) is None else horizon(part) or 0 for part in parts)
-        is_nested = any(isinstance(p, Operator) for f in allowed.formulas for p in list(subformulas(f))[1:])
+        is_nested = any(operators(*operands(formula)) for formula in allowed.formulas)
         self.grader = Grader(space, motion, self.flat, allowed.within_cells or is_nested)
         self.loss = 1.0
 
@@ -94,7 +89,7 @@ class Planner:
             self._study(layers, slopes, check if share == PILOTS[-1] else None)
         graded = self.grader.graded(slopes, partial(fits, 1), partial(price, gain))
         if splits := self._splits(graded):
-            self.grader.cells = self._pieces()[0]
+            self.grader.cells = self._pieces[0]
             graded = self.grader.graded(slopes, partial(fits, 1), partial(price, 1))
         unshared = graded.from_cells / min(self.grader.scale, 1)
         is_crowded = unshared > self._budget(graded) / 2 and self.motion.n_actions > PRUNED_TO
@@ -120,11 +115,10 @@ class Planner:
         """Whether pieces of cells gain more than a little, and at most double the model."""
         if self.flat or self.motion.is_disturbed or graded.slant <= TUNING.enough * graded.other:
             return False
-        added = (
-            self.grader.foreseen(graded.states.grid, 0, 0, self._pieces()[0]).from_cells - graded.from_cells
-        )
+        added = self.grader.foreseen(graded.states.grid, 0, 0, self._pieces[0]).from_cells - graded.from_cells
         return added < min(max(graded.transitions, 10 * SMALL), self._budget(graded) / 4)
 
+    @cached_property
     def _pieces(self) -> tuple[Grid, Ints, Ints]:
         """Each cell cut in three along each continuous axis. With each piece's cell and number."""
         axes, cell, piece = [], np.zeros((), int), np.zeros((), int)
@@ -145,7 +139,7 @@ class Planner:
         of = partial(Sources.of, is_closed=self.motion.is_proved)
         sources = [] if states.landing is None else [of(states.landing, states.arrivals, states.roughness)]
         if splits:
-            grid, cell, piece = self._pieces()
+            grid, cell, piece = self._pieces
             sources.append(of(grid, cell + states.count * piece))
         elif with_starts:
             sources.append(of(self.space.grid, np.arange(self.space.n_cells)))

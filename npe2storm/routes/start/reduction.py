@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from npe2storm.arrays import Bools, Floats
+from npe2storm.data.equations import read_by
 from npe2storm.data.transitions import Transitions
 from npe2storm.pctl.names import fresh_name
 from npe2storm.pctl.syntax import has_totals, labels_of
@@ -124,7 +125,7 @@ def _read_by(shape: object) -> Iterator[int]:
     elif isinstance(shape, Inequality):
         yield from _read_by(shape.expression)
     elif isinstance(shape, Expression):
-        yield from (item for item in shape.program if isinstance(item, int))
+        yield from read_by(shape)
 
 
 def _with_disturbances(
