@@ -168,7 +168,10 @@ def test_after_a_click_the_arrow_keys_move_the_point(reader):
     page = reader.page
     reader.type(0.1, 0.1, "wet")
     page.locator("#state-0").focus()
-    page.mouse.click(*reader.pixel(0, 0.3, 0.4))
+    spot = reader.pixel(0, 0.3, 0.4)
+    page.mouse.move(*spot)
+    page.wait_for_selector("#probe.pointed")  # Plotly reports a click only where it has seen the pointer
+    page.mouse.click(*spot)
     page.wait_for_function("() => document.getElementById('state-0').value === '0.3'")
     page.keyboard.press("ArrowRight")
     page.keyboard.press("ArrowDown")
