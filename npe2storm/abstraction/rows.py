@@ -86,8 +86,14 @@ class Rows:
 
     def leaking(self, chance: Floats, target: int) -> "Rows":
         """Each row may send up to that chance to the target instead."""
+        return self.doubting(np.repeat(chance, self.lengths), target, chance)
+
+    def doubting(self, share: Floats, target: int, chance: Floats | None = None) -> "Rows":
+        """That share of each entry may go to the target instead. In a row, that comes to `chance`."""
+        if chance is None:
+            chance = np.bincount(self.row, share * self.upper, len(self)).clip(max=1)
         some = np.flatnonzero(chance)
-        at, kept = self.start[some], replace(self, lower=self.lower * np.repeat(1 - chance, self.lengths))
+        at, kept = self.start[some], replace(self, lower=self.lower * (1 - share))
         added = np.outer([0, 1, 0], chance[some])
         bounds = (np.insert(each, at, own) for each, own in zip(kept.bounds, added))
         return Rows(self.lengths + (chance > 0), np.insert(self.target, at, target), *bounds)
