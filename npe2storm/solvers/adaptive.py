@@ -102,7 +102,7 @@ class AdaptiveAbstraction(Abstraction):
             remarks.append(
                 f"The fit failed its local test around {percent(misfit)} of the samples; {WIDENED}."
             )
-        if any(each.doubts or each.has_uneven_jumps for each in self.mixtures):
+        if any(each.doubts or each.barriers or each.has_uneven_jumps for each in self.mixtures):
             remarks.append(
                 f"In some places the samples nearby say something that the fit does not; {WIDENED}."
             )

@@ -1,5 +1,6 @@
 """The stages of steps whose noise is a cloud of residuals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +15,7 @@ from npe2storm.abstraction.staged.sharing import Alike, remaining
 from npe2storm.abstraction.staged.stages import Nodes, Outcome, Plan, Site, Stage, bend
 from npe2storm.abstraction.staged.tuning import TUNING
 from npe2storm.arrays import Floats, Ints
+from npe2storm.laws.learned.barriers import Barrier
 from npe2storm.laws.learned.guard import Guard
 from npe2storm.space.regions import slot_boxes
 
@@ -26,6 +28,7 @@ class LearnedLeaf:
     limits: Floats  # (2, d) saturations; infinite where there is none
     guard: Guard | None = None  # which chooses the next mode, once the other axes are drawn
     sigmas: float = 0.0  # the standard errors to within which its chances are known
+    barriers: Sequence[Barrier] = ()  # that all its steps start at
 
     def plan(self, site: Site) -> Plan:
         own = _Stages(self, site)
@@ -111,7 +114,15 @@ class _Stages:
             )
         elif axis in dependent:
             after.noises.clear()
-        return Outcome(rows, after)
+        return Outcome(rows, after, doubt=self._doubt(axis, after) if self.leaf.barriers else None)
+
+    def _doubt(self, axis: int, nodes: Nodes) -> Floats:
+        """A step meets the barriers once it has landed on all axes, or has left the range on this one."""
+        grid, known = self.site.grid, sorted(nodes.slots)
+        kept = np.prod([1 - each.share * each.ends_in(grid) for each in self.leaf.barriers], axis=0)
+        kept = kept.min(tuple(each for each in range(kept.ndim) if each not in known))
+        has_left = nodes.slots[axis] % (grid.shape[axis] + 1) == 0
+        return (1 - kept[tuple(nodes.slots[k] for k in known)]) * (has_left | (len(known) == len(self.order)))
 
     def switch(self, guard: Guard, nodes: Nodes) -> Outcome:
         grid = self.site.grid

@@ -11,7 +11,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import product
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from npe2storm.abstraction.learned.parts import Mixture
 from npe2storm.abstraction.staged.hats import hat_rows
 from npe2storm.abstraction.staged.images import Boxes, disturbed, slabs_of, steps_across
 from npe2storm.abstraction.staged.motion import Branch, Fork, Image, Leaf, Scales, Sources, Steps
+from npe2storm.abstraction.staged.sharing import numbered
 from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.data.transitions import Transitions
 from npe2storm.laws.learned.law import AdaptiveLaw, Part
@@ -51,6 +52,7 @@ class _Rows:
     jumps: Floats  # (steps, 4) bounds on their chance, its best value, and the share of them that may leak
     coordinates: Image  # on which the noise depends
     bias: Floats
+    barred: Bools  # (steps, barriers) whether it may start at each
 
     def take(self, steps: Ints | Bools) -> "_Rows":
         fields: Iterator[Any] = (each[steps] for each in vars(self).values())
@@ -164,7 +166,7 @@ class LearnedMotion:
                     taken.append(actions[inputs[known]])
                     blocks.append(rows if known.all() else rows.take(known.repeat(slabs)))
             if blocks:
-                law = self._mixed(mixture, _Rows.joined(blocks), is_later)
+                law = self._barred(mixture, _Rows.joined(blocks), is_later)
                 found.append(
                     disturbed(np.concatenate(places), np.concatenate(taken), slabs, law, self.is_disturbed)
                 )
@@ -255,7 +257,20 @@ class LearnedMotion:
                 list(map(boxes.coordinate, range(len(noise.nodes.counts)))), np.column_stack
             )
             bias = later * noise.nodes.bias_share(coordinates.nominal)
-        return _Rows(image, errors, hull, leak.clip(0, 1), jumps, coordinates, bias)
+        barred = np.zeros((len(image), len(mixture.barriers)), bool)
+        for starts, barrier in zip(barred.T, mixture.barriers):
+            starts[:] = ~boxes.everywhere(barrier.spares)
+        return _Rows(image, errors, hull, leak.clip(0, 1), jumps, coordinates, bias, barred)
+
+    def _barred(self, mixture: Mixture, rows: _Rows, is_later: bool) -> Leaf | Fork:
+        """Steps share their draws only if they start at the same barriers."""
+        if not rows.barred.any():
+            return self._mixed(mixture, rows, is_later)
+        number, branches = numbered(rows.barred.T)[1], []
+        for own in (np.flatnonzero(number == each) for each in range(number.max() + 1)):
+            sure = np.ones(len(own))
+            branches.append(Branch(own, sure, sure, sure, self._mixed(mixture, rows.take(own), is_later)))
+        return Fork(len(number), branches)
 
     def _mixed(self, mixture: Mixture, rows: _Rows, is_later: bool) -> Leaf | Fork:
         steps, lattice = np.arange(len(rows.leak)), mixture.law.noise.nodes
@@ -293,7 +308,8 @@ class LearnedMotion:
         lower, upper, best, doubt = rows.jumps.T
         jump, moves = self._leaf(mixture, mixture.jumps.noise, rows), ~mixture.jumps.is_reset
         image = Image(*(each * moves for each in vars(jump.image).values()))
-        jump = replace(jump, image=image, leak=(rows.leak + doubt).clip(max=1))
+        barriers = () if mixture.has_uneven_jumps else jump.barriers  # which were found without them
+        jump = replace(jump, image=image, leak=(rows.leak + doubt).clip(max=1), barriers=barriers)
         # An outcome never seen would be a jump too, so what leaks for those need not jump as well. Only the
         # usual noise's own tail would not, whose mass beyond n samples is about 1 / n.
         best, novel = (
@@ -325,7 +341,15 @@ class LearnedMotion:
         shared = MEDIAN_ERRORS * np.sqrt(noise.unseen) * np.array([each.grain for each in noise.marginals])
         errors = np.where(rows.errors > 0, np.hypot(rows.errors, shared) - shared, 0)
         image = rows.image.widened(errors[:, 0], errors[:, 1]).clipped(-rows.hull[:, 0], rows.hull[:, 1])
-        return LearnedLeaf(image, noise, leak, mixture.law.limits, mixture.law.guard, self.sigmas)
+        return LearnedLeaf(
+            image,
+            noise,
+            leak,
+            mixture.law.limits,
+            mixture.law.guard,
+            self.sigmas,
+            list(compress(mixture.barriers, rows.barred[0])),
+        )
 
 
 def _bands(law: AdaptiveLaw, coordinate: int) -> Floats:

@@ -1,8 +1,8 @@
 """One fit as a mixture of noises, with what its own samples say against it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from npe2storm.abstraction.layout import ModelStates
 from npe2storm.abstraction.learned.noise import KNOTS, SampledNoise, dependent_axes, knots_for
 from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.data.transitions import Transitions
+from npe2storm.laws.learned.barriers import Barrier, BarrierSearch, Value
 from npe2storm.laws.learned.law import Part
 from npe2storm.laws.learned.rates import Rate, local_rate
 from npe2storm.laws.learned.system_law import coordinates_of
@@ -20,6 +21,7 @@ from npe2storm.laws.learned.windows import Field
 from npe2storm.space.states import StateSpace
 
 MOST_CHECKED, MOST_DRAWS = 100_000, 400_000  # over all fits
+MOST_BARRIERS = 16  # of one fit; the steps that start at the same ones need draws of their own
 DRAWS = 4, 16  # for each sample; K of them add 1/K to the variance of the check
 # Jumps that are rarer than this, and so many times as far as the usual noise, would lengthen every row.
 RARE, FAR = 0.02, 3.0
@@ -44,9 +46,11 @@ class Mixture:
         self, part: Part, data: Transitions, space: StateSpace, lost: Floats, share: float, sigmas: float
     ) -> None:
         self.part, self.law, self.data, self.share, self.sigmas = part, part.law, data, share, sigmas
+        self.grid = space.grid
         self.tiny = TUNING.resolution * (space.grid.hi - space.grid.lo) / 100
         self.is_plain = np.array([axis.values is None and not axis.wraps for axis in space.grid.axes])
         self.doubts: list[Field | Shortfall] = []  # the greatest of them may go to `unknown`
+        self.barriers: list[Barrier] = []
         self.leaks: list[list[Field]] = []  # and so may the greatest of each of these
         if len(lost):
             z = np.vstack([coordinates_of(data, part.samples), lost])
@@ -101,9 +105,19 @@ class Mixture:
 
     def check(self, states: ModelStates, functions: Sequence[np.ndarray], tests: int = 1) -> None:
         """Holds value functions, which are per place, against the samples."""
-        self.doubts += _shortfalls(*self._evidence, states, functions, tests)
+        check, search = self._evidence
+        is_patch = search.shifts.any((0, 2))  # there the trend's box allows for what is no barrier
+        for value, values in _distinct(search.outcomes, states, functions):
+            found = check.shortfalls(values * search.kept, tests)
+            while len(self.barriers) < MOST_BARRIERS and search.search(value, values, found):
+                found = check.shortfalls(values * search.kept, tests)
+            if is_patch.any():
+                found = check.shortfalls(values * search.kept * ~is_patch, tests)
+            self.doubts += found
         if self.jumps and len(self.jumps.rows) >= FEWEST_JUMPS:
-            self.jumps.doubts.extend(_shortfalls(*self._evidence_of_jumps, states, functions, tests))
+            check, outcomes = self._evidence_of_jumps
+            for _, values in _distinct(outcomes, states, functions):
+                self.jumps.doubts.extend(check.shortfalls(values, tests))
 
     @property
     def has_uneven_jumps(self) -> bool:
@@ -114,23 +128,28 @@ class Mixture:
         return min(len(self.part.samples), int(MOST_CHECKED * self.share) + 1)
 
     @cached_property
-    def _evidence(self) -> tuple[ValueCheck, Floats]:
-        """With (K + 1, samples, d): where each sample went, and then the law's draws."""
+    def _evidence(self) -> tuple[ValueCheck, BarrierSearch]:
         law, some = self.law, thinned(len(self.part.samples), self.checked)
         rows = self.part.samples[some]
         z = coordinates_of(self.data, rows)
         tested: Bools = (
             ~law.noise.is_jump(law.residuals[some]) if self.has_uneven_jumps else np.ones(len(z), bool)
         )
-        if law.patches:  # there the trend's box already allows for all that was seen
-            tested[law.patches.at(z)[0]] = False
         rows, z = (rows[tested], z[tested]) if tested.any() else (rows, z)
         draws = int(np.clip(MOST_DRAWS * self.share / len(z), *DRAWS))
         drawn, is_jump = law.draw(z, draws, np.random.default_rng(0))
         if self.has_uneven_jumps:  # their rate is allowed for apart
             drawn = np.where(is_jump[..., None], drawn[np.arange(len(z)), is_jump.argmin(1), None], drawn)
+        elif jumps := self.jumps:
+            landed = np.random.default_rng(0).choice(jumps.noise.cloud, is_jump.sum())
+            drawn[is_jump] = np.where(jumps.is_reset, landed, drawn[is_jump])
         outcomes = np.concatenate([self.data.y[None, rows], drawn.swapaxes(0, 1)])
-        return ValueCheck(z, None if self.data.stretch is None else rows, self.sigmas), outcomes
+        shifts = np.zeros((2, *outcomes.shape[1:]))
+        if law.patches:
+            index, own, _ = law.patches.at(z)
+            shifts[:, index] = own[1:]
+        check = ValueCheck(z, None if self.data.stretch is None else rows, self.sigmas)
+        return check, BarrierSearch(self.grid, z, outcomes, shifts, self.sigmas, self.barriers)
 
     @cached_property
     def _evidence_of_jumps(self) -> tuple[ValueCheck, Floats]:
@@ -160,14 +179,19 @@ class Mixture:
         )
 
 
-def _shortfalls(
-    check: ValueCheck, outcomes: Floats, states: ModelStates, functions: Sequence[np.ndarray], tests: int
-) -> list[Shortfall]:
+def _distinct(
+    outcomes: Floats, states: ModelStates, functions: Sequence[np.ndarray]
+) -> Iterator[tuple[Value, Floats]]:
+    """Each that has moved far enough from the last, as a function of points and at the (K + 1, samples, d)
+    outcomes."""
     places = states.place_of(outcomes.reshape(-1, outcomes.shape[2])).reshape(len(outcomes), -1)
-    before, found = np.zeros(places.shape[1], np.float32), []
-    for values in functions:
-        values = values.astype(np.float32)[places]
+    before = np.zeros(places.shape[1], np.float32)
+    for function in (each.astype(np.float32) for each in functions):
+        values = function[places]
         if np.std(values[0] - before) > TUNING.check_again * np.std(values[0] - values[1]):
-            found += check.shortfalls(values, tests)
+            yield partial(_value, states, function), values
             before = values[0]
-    return found
+
+
+def _value(states: ModelStates, function: Floats, points: Floats) -> Floats:
+    return function[states.place_of(points)]

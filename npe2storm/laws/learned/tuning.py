@@ -195,6 +195,15 @@ class Tuning:
     fewest_visible: int = 3
     # The check is repeated once the value function has moved by this share of the scatter of one step.
     check_again: float = 0.3
+    # A barrier must have this deviance, and the charge for each feature that a face reads. So an upright wall
+    # takes a dozen steps of the law and none of the samples.
+    barrier_deviance: float = 18.0
+    barrier_charge: float = 3.0
+    # The search for one goes on from this much, which the best of its first surfaces seldom has by chance.
+    barrier_hint: float = 13.0
+    # Where the samples take over this share of the law's steps, its own allowances may be enough. So there
+    # is a barrier only if the check fails, and a leak would lose more.
+    barrier_ratio: float = 0.5
 
     # From the law to bounds
 

@@ -14,7 +14,7 @@ A window that fails gives a *shortfall*: the upper confidence bound on its mean 
 first, and their samples are then set aside, so that a sharp feature does not condemn all around it.
 This is Lepski's choice of a bandwidth, with the fitted law in the place of the widest one. A shortfall is
 shared out by how much V scatters at each place, and given as the probability that must go to `unknown` to
-explain it.
+explain it, if that came from the outcomes of most value. Where those are few, barriers.py finds them.
 """
 
 from collections.abc import Sequence
@@ -38,6 +38,10 @@ class Shortfall:
 
     amount: Field
     weight: Field
+
+    @property
+    def at_samples(self) -> Floats:
+        return (self.amount.at_samples * self.weight.at_samples).clip(max=1)
 
     def greatest(self, spans: Sequence[Span]) -> Floats:
         return self.amount.greatest(spans) * self.weight.greatest(spans)
@@ -92,7 +96,7 @@ class ValueCheck:
         scatter = Field(self.joint, np.sqrt(local + moments[VARIANCE].mean()))  # few draws show a rare drop
         sides = (-deviations).clip(0), values
         powers = [power.mean(0) for each in sides for power in (each * each, each * each * each)]
-        moments[DROP_2:] = *powers, deviations[0] ** 2, scatter.table.ravel()[self.joint.bin]
+        moments[DROP_2:] = *powers, deviations[0] ** 2, scatter.at_samples
         return scatter
 
     def _mass(self, sums: Floats, outcomes: int) -> Floats:

@@ -100,6 +100,10 @@ class Field:
     view: View
     table: Floats
 
+    @property
+    def at_samples(self) -> Floats:
+        return self.table.take(self.view.bin)
+
     def greatest(self, spans: Sequence[Span]) -> Floats:
         """On the boxes that `spans` make in the leading coordinates, whatever the others are.
         The result broadcasts to their mesh."""
