@@ -1,12 +1,14 @@
 """What the pipeline needs from each way of abstracting the data."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from npe2storm.abstraction.layers import Allowed, Layout
 from npe2storm.arrays import Bools, Floats
-from npe2storm.laws.learned.logarithms import Logarithms
 from npe2storm.pctl.course import Course, Pair
+
+if TYPE_CHECKING:
+    from npe2storm.abstraction.layers import Allowed, Layout
+    from npe2storm.laws.learned.logarithms import Logarithms
 
 WIDENED = "the bounds are widened there"  # ends a method's notes on what the checks of its fit found
 PRIOR = 1e-3  # so that the estimate is a half where no run can be followed
@@ -67,14 +69,14 @@ class Abstraction(Method, Protocol):
 
     settings: dict[str, Any]  # as resolved, fit for JSON
     notes: list[str]  # sentences for the summary
-    logarithms: Logarithms | None = None  # in which it takes some variables
+    logarithms: "Logarithms | None" = None  # in which it takes some variables
     coarseness: float = 0.0  # the share of the bounds' width that the model's budget is foreseen to cause
 
     def remarks(self) -> list[str]:
         """Further sentences for the summary, once all is answered."""
         return []
 
-    def layout(self, allowed: Allowed) -> Layout:
+    def layout(self, allowed: "Allowed") -> "Layout":
         """The interval model, whose size is known before it is built."""
 
 

@@ -11,6 +11,7 @@ from npe2storm.data.budget import Budget
 from npe2storm.data.transitions import Actions, Transitions
 from npe2storm.engines.crosscheck import EngineChoice
 from npe2storm.errors import InputError
+from npe2storm.formats import default_files
 from npe2storm.laws.learned.kept_fits import keeping_fits
 from npe2storm.pctl.export import PROPERTY_FILES
 from npe2storm.problem import Problem, load_problem
@@ -22,7 +23,6 @@ from npe2storm.routes.comparing import compared
 from npe2storm.routes.episodes import with_recorded_failures
 from npe2storm.routes.job import Job
 from npe2storm.routes.lattice.methods import require_memory
-from npe2storm.routes.lattice.model_files import default_files
 from npe2storm.routes.route import Route
 from npe2storm.routes.samples import LawSource, Source, composed, gather
 from npe2storm.routes.start.claims import with_samples_to_decide

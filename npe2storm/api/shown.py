@@ -8,8 +8,6 @@ import numpy as np
 
 from npe2storm.arrays import Floats, Ints
 from npe2storm.laws.calibration import Calibration, calibrate
-from npe2storm.laws.learned.system_law import Law
-from npe2storm.laws.next_states import next_states
 from npe2storm.pctl.syntax import labels_of, operators
 from npe2storm.results.load_policy import load_policy
 from npe2storm.results.result import Answer, Result
@@ -51,12 +49,12 @@ class ShownResult(Result):
                 replace(run, states=run.states[: MOST_STEPS + 1], actions=run.actions[:MOST_STEPS])
                 for run in real
             ]
-        problem, law, rng = self.problem, self.law, np.random.default_rng(0)
+        problem, rng = self.problem, np.random.default_rng(0)
         scene = problem.scene
         objective = objective_of(problem.properties[answer.name].formula, scene, self.space.rewards)
         choose = load_policy(self, answer.name).chooser() if answer.has_policy else no_choice
         starts = scene.starts(EXAMPLES, rng) if answer.start else _telling_starts(answer, rng)
-        recorder = Recorder(starts, lambda runs, x, action: _advanced(self, law, x, action, rng))
+        recorder = Recorder(starts, lambda runs, x, action: _advanced(self, x, action, rng))
         (tally,) = follow(scene, [objective], starts, choose, recorder, MOST_STEPS, cut=True)
         return [recorder.run(tally, run) for run in range(EXAMPLES)]
 
@@ -80,9 +78,12 @@ def _telling_starts(answer: Answer, rng: np.random.Generator) -> Floats:
     return np.column_stack([axis.snapped(axis.centres[own]) for axis, own in zip(grid.axes, positions)])
 
 
-def _advanced(result: Result, law: Law, x: Floats, action: Ints, rng: np.random.Generator) -> Floats:
+def _advanced(result: Result, x: Floats, action: Ints, rng: np.random.Generator) -> Floats:
     """NaN where the law has no data."""
-    actions = result.data.actions
+    from npe2storm.laws.next_states import next_states
+
+    actions, law = result.data.actions, result.law
+    assert law
     z = np.column_stack(
         [
             x,

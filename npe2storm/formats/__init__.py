@@ -12,13 +12,14 @@ from lzma import LZMAError
 from pathlib import Path
 from types import ModuleType
 
-from npe2storm.errors import InputError
+from npe2storm.errors import InputError, suggest
 from npe2storm.formats.common import NotFlat, changes
 from npe2storm.formats.streams import open_text
 from npe2storm.imdp import IntervalMDP, ModelError
 from npe2storm.runtime.outputs import Output
 
 MODULES = {".drn": "drn", ".prism": "prism_language", ".tra": "prism_explicit", ".umb": "umb"}
+MOST_AS_TEXT = 500_000  # transitions; the two text files then take about 50 MB
 _ALSO_READ = {".nm": "prism_language", ".pm": "prism_language", ".jani": ""}  # only Storm reads JANI
 _ALSO_WRITTEN = {".graphml": "graphml"}
 _DECLARATION = r"(?m)^[ \t]*(?:const |global |\w+ *: *(?:bool|int|\[[^,\n]*\.\.))"
@@ -27,6 +28,16 @@ _DECLARATION = r"(?m)^[ \t]*(?:const |global |\w+ *: *(?:bool|int|\[[^,\n]*\.\.)
 def format_of(path: Path) -> str:
     """The suffix in lower case, apart from a final `.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def default_files(transitions: int, format: str | None) -> tuple[str, ...]:
+    """The model files of a run. Storm checks the first."""
+    if format is None:
+        return ("model.umb", "model.drn", "model.prism") if transitions <= MOST_AS_TEXT else ("model.umb",)
+    formats, format = [suffix[1:] for suffix in MODULES], format.lower().lstrip(".")
+    if format not in formats:
+        raise InputError(f"there is no model format {format!r}; {suggest(format, formats)}")
+    return (f"model.{format}",)
 
 
 def read_model(path: Path | str) -> IntervalMDP:

@@ -12,8 +12,6 @@ import numpy as np
 
 from npe2storm.arrays import Floats, thinned
 from npe2storm.data.transitions import Transitions
-from npe2storm.laws.learned.system_law import coordinates_of, fit_system
-from npe2storm.laws.next_states import next_states
 from npe2storm.laws.rules import rules_of
 from npe2storm.space.grid import Grid
 
@@ -38,6 +36,9 @@ class Calibration:
 
 def calibrate(domain: Grid, data: Transitions) -> Calibration | None:
     """None if too few of the held-out transitions can be predicted."""
+    from npe2storm.laws.learned.system_law import coordinates_of, fit_system
+    from npe2storm.laws.next_states import next_states
+
     free = [index for index in range(len(domain.axes)) if index not in rules_of(data)]
     split = int(len(data) * (1 - HELD_OUT))
     order = np.random.default_rng(0).permutation(len(data)) if data.stretch is None else np.arange(len(data))

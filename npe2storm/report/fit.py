@@ -1,13 +1,16 @@
 """A verdict on the fitted law."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from npe2storm.abstraction.protocol import WIDENED
 from npe2storm.laws.calibration import LEVELS, Calibration
-from npe2storm.laws.learned.system_law import Law
 from npe2storm.results.result import Result
+
+if TYPE_CHECKING:
+    from npe2storm.laws.learned.system_law import Law
 
 JUDGED_LEVEL = 0.9
 ERRORS, LEEWAY = 3, 0.03  # a share may miss its level by so many standard errors, and always by so much
@@ -39,7 +42,7 @@ def fit_verdict(result: Result) -> FitVerdict | None:
     return FitVerdict(max(grades, key=GRADES.index), " ".join(reasons))
 
 
-def _local_tests(law: Law, notes: tuple[str, ...]) -> tuple[str, str]:
+def _local_tests(law: "Law", notes: tuple[str, ...]) -> tuple[str, str]:
     if law.is_counted:
         return "good", "Each state and action counts its own successors, so nothing is smoothed."
     failed = sum(

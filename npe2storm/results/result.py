@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,7 +14,6 @@ from npe2storm.data.transitions import Transitions
 from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.imdp import IntervalMDP
 from npe2storm.laws.calibration import Calibration
-from npe2storm.laws.learned.system_law import Law
 from npe2storm.problem import Problem
 from npe2storm.results.claim import Claim, strength
 from npe2storm.results.learned import Learned
@@ -23,6 +22,9 @@ from npe2storm.solvers.forward.runs import Run
 from npe2storm.space.grid import Grid
 from npe2storm.space.initial import InitialSpace, in_box
 from npe2storm.space.states import StateSpace
+
+if TYPE_CHECKING:
+    from npe2storm.laws.learned.system_law import Law
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +150,7 @@ class Result:
     is_flagged: bool = False  # whether the method's model has no guarantee, as on a log that is not Markov
     # Without a lattice, the result for the variables that matter, whose states `model` has.
     reduced: "Result | None" = None
-    law: Law | None = None  # the default method's, unless plain runs needed none
+    law: "Law | None" = None  # the default method's, unless plain runs needed none
 
     @property
     def on_lattice(self) -> bool:

@@ -11,8 +11,6 @@ from npe2storm.pctl.syntax import TRUE, And, Formula, Label, Not, Probability, l
 from npe2storm.problem import Problem
 from npe2storm.results.result import Result
 from npe2storm.routes.job import Job
-from npe2storm.routes.lattice.result import answer_on_lattice
-from npe2storm.routes.lattice.start_claim import on_average
 from npe2storm.routes.route import Case, Route
 from npe2storm.routes.samples import Samples, Source
 from npe2storm.solvers.forward.objective import Scene, objective_of
@@ -37,6 +35,9 @@ class Model(Route):
 
 def lattice_result(problem: Problem, own: Problem, samples: Samples, job: Job) -> Result:
     """`own` is the problem as the lattice takes it."""
+    from npe2storm.routes.lattice.result import answer_on_lattice
+    from npe2storm.routes.lattice.start_claim import on_average
+
     result = on_average(answer_on_lattice(own, samples, job))
     return replace(result, problem=replace(own, keys=problem.keys))
 

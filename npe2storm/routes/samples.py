@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -13,13 +14,15 @@ from npe2storm.data.budget import Budget
 from npe2storm.data.closed_loop import under
 from npe2storm.data.transitions import Actions, Disturbance, Transitions
 from npe2storm.errors import InputError, suggest
-from npe2storm.laws.learned.system_law import Law, fit_system, load_law
 from npe2storm.problem import Problem, load_transitions
 from npe2storm.problem.definition import located
 from npe2storm.space.axis import Axis, ValueAxis
 from npe2storm.space.grid import Grid
 
-LawSource = Law | Path | str | None
+if TYPE_CHECKING:
+    from npe2storm.laws.learned.system_law import Law
+
+LawSource: TypeAlias = "Law | Path | str | None"
 
 
 class Samples:
@@ -27,7 +30,7 @@ class Samples:
     come from a law that was fitted before, `rows` says which of its samples they are."""
 
     def __init__(
-        self, domain: Grid, data: Transitions, law: Law | None = None, rows: Bools | None = None
+        self, domain: Grid, data: Transitions, law: "Law | None" = None, rows: Bools | None = None
     ) -> None:
         self.domain, self.data, self.given, self._rows = domain, data, law, rows
 
@@ -37,8 +40,10 @@ class Samples:
         return Samples(self.domain, data, self.given or self.law, rows)
 
     @cached_property
-    def law(self) -> Law:
+    def law(self) -> "Law":
         """As an interval model takes it."""
+        from npe2storm.laws.learned.system_law import fit_system
+
         return self.given.suited(False) if self.given else fit_system(self.domain, self.data, for_runs=False)
 
     @property
@@ -60,6 +65,8 @@ def gather(
     if data is not None and law is not None:
         raise InputError("a law brings its own samples; give either law or data")
     if law is not None:
+        from npe2storm.laws.learned.system_law import Law, load_law
+
         law = law if isinstance(law, Law) else load_law(law)
         data = replace(law.data, variables=law.domain)
         is_guessed_alike = problem.guesses in ((), data.guesses)

@@ -2,19 +2,20 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from npe2storm.arrays import Floats
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
-from npe2storm.laws.state_search import Candidate, proposals
 from npe2storm.problem import Problem
 from npe2storm.problem.writing import round_lines, written
 from npe2storm.routes.job import Job
-from npe2storm.routes.lattice.result import prepare
 from npe2storm.routes.samples import gather
+
+if TYPE_CHECKING:
+    from npe2storm.laws.state_search import Candidate
 
 MOST_CELLS = 20  # of a mean; a policy changes its action only from cell to cell
 CLOCK_CELLS = {"day": 24, "week": 7, "year": 12}
@@ -31,6 +32,8 @@ def can_search(problem: Problem) -> bool:
 
 def suggest_state(problem: Problem, data: Transitions) -> Entries:
     """Each proposal is tested as a run would test it, but on a small model."""
+    from npe2storm.laws.state_search import proposals
+
     for candidates in proposals(problem.domain, data) if can_search(problem) else ():
         entries: Entries = {}
         for candidate in candidates:
@@ -45,13 +48,15 @@ def suggest_state(problem: Problem, data: Transitions) -> Entries:
 
 
 def _passes(problem: Problem) -> bool:
+    from npe2storm.routes.lattice.result import prepare
+
     if (samples := gather(problem, None)).faults:
         return False
     problem = problem.changed(model={"transitions": problem.keys.model.transitions or TRIAL_TRANSITIONS})
     return prepare(problem, samples, Job(None)).abstraction.guarantee.kind != "none"
 
 
-def _entry(problem: Problem, candidate: Candidate) -> tuple[str, dict[str, Any]]:
+def _entry(problem: Problem, candidate: "Candidate") -> tuple[str, dict[str, Any]]:
     recall = candidate.recall
     if recall.clock:
         return f"time_of_{recall.clock}", {"clock": recall.clock, "cells": CLOCK_CELLS[recall.clock]}

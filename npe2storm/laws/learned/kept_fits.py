@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 
-from npe2storm.laws.learned.law_file import fitter, packed, read_fit, write_archive
 from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.runtime.outputs import Output
 
@@ -38,6 +37,8 @@ def keeping_fits(output: Output) -> Iterator[Path]:
 
 def kept(fit: Callable[..., Fit], *arguments: Any) -> Fit:
     """`fit(*arguments)`, unless this run or the one before has it."""
+    from npe2storm.laws.learned.law_file import read_fit, write_archive
+
     if not ((folders := _folders.get()) and (digest := _digest(arguments))):
         return fit(*arguments)
     (output, scratch), name = folders, f"fit-{digest}.npz"
@@ -51,6 +52,8 @@ def kept(fit: Callable[..., Fit], *arguments: Any) -> Fit:
 
 def _digest(arguments: tuple[Any, ...]) -> str | None:
     """None where they hold the user's code, such as a controller."""
+    from npe2storm.laws.learned.law_file import fitter, packed
+
     arrays: dict[str, Any] = {}
     try:
         text = json.dumps(packed(arguments, arrays))

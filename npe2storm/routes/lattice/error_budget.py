@@ -2,13 +2,12 @@
 
 import logging
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from npe2storm.abstraction.protocol import Abstraction
 from npe2storm.abstraction.rows import MOST_TRANSITIONS
 from npe2storm.data.transitions import Transitions
 from npe2storm.errors import InputError
-from npe2storm.laws.kernel.bernstein import Design
 from npe2storm.pctl.syntax import Probability, operators
 from npe2storm.pctl.syntax import horizon as horizon_of
 from npe2storm.problem import Problem
@@ -21,6 +20,9 @@ from npe2storm.solvers.paper.error_bounds import (
 )
 from npe2storm.space.grid import shape_text
 from npe2storm.space.states import StateSpace
+
+if TYPE_CHECKING:
+    from npe2storm.laws.kernel.bernstein import Design
 
 log = logging.getLogger("npe2storm")
 
@@ -86,7 +88,7 @@ def longest_horizon(problem: Problem) -> int | None:
 
 
 def report_closeness(
-    problem: Problem, space: StateSpace, method: Abstraction, lipschitz: float | None, designs: list[Design]
+    problem: Problem, space: StateSpace, method: Abstraction, lipschitz: float | None, designs: list["Design"]
 ) -> None:
     """Theorem 4.3 for the longest horizon, or with no samples Theorem B.1."""
     known, horizon = problem.assumptions, longest_horizon(problem)

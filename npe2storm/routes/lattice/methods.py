@@ -5,13 +5,13 @@ Each method's module is imported only when it is asked for, since some take a se
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from npe2storm.abstraction.detours import hidden_rows
 from npe2storm.abstraction.protocol import NO_GUARANTEE, Abstraction
 from npe2storm.abstraction.staged.limits import require_room
 from npe2storm.data.transitions import Transitions, refuse_lost
 from npe2storm.errors import InputError
-from npe2storm.laws.learned.system_law import Law, require_a_fit
 from npe2storm.pctl.syntax import operators
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
@@ -21,6 +21,9 @@ from npe2storm.routes.lattice.resolution import default_cells
 from npe2storm.routes.samples import Samples
 from npe2storm.solvers.paper.error_bounds import counted_samples_needed
 from npe2storm.space.states import StateSpace
+
+if TYPE_CHECKING:
+    from npe2storm.laws.learned.system_law import Law
 
 STAGED = ("adaptive", "model-based", ADDITIVE)
 USING_LIPSCHITZ = ("paper", "point-mdp", "certified")
@@ -32,7 +35,7 @@ class _Job:
     space: StateSpace
     data: Transitions
     lipschitz: float | None
-    law: Law | None
+    law: "Law | None"
     leak: float
 
 
@@ -79,6 +82,7 @@ def abstract(
 
 
 def _adaptive(job: _Job) -> Abstraction:
+    from npe2storm.laws.learned.system_law import require_a_fit
     from npe2storm.solvers.adaptive import AdaptiveAbstraction
 
     problem = job.problem

@@ -19,8 +19,8 @@ from npe2storm.abstraction.rows import MOST_TRANSITIONS, SMALLEST_BOUND
 from npe2storm.abstraction.tracking import TooLarge, Tracking
 from npe2storm.arrays import Bools
 from npe2storm.engines.crosscheck import CrossCheck, CrossCheckEngine, EngineChoice
-from npe2storm.errors import InputError, suggest
-from npe2storm.formats import MODULES, write_model
+from npe2storm.errors import InputError
+from npe2storm.formats import write_model
 from npe2storm.imdp import IntervalMDP
 from npe2storm.pctl.course import LOST, WON, Course
 from npe2storm.pctl.evaluate import AbstractionEvaluator
@@ -38,7 +38,6 @@ from npe2storm.space.grid import shape_text
 from npe2storm.space.states import StateSpace
 
 MOST_EXPORTED = 2_000_000_000  # transitions, of 20 bytes each on disk while they are written
-MOST_AS_TEXT = 500_000  # transitions; the two text files then take about 50 MB
 
 log = logging.getLogger("npe2storm")
 
@@ -213,16 +212,6 @@ def confirmed(exported: Exported, file: Path | None, engine: EngineChoice) -> Cr
         # as open.
         checker.confirm(task, ours, places, (found.iterations + 1) * layers.leaks)
     return checker.summary()
-
-
-def default_files(transitions: int, format: str | None) -> tuple[str, ...]:
-    """The model files of a run. Storm checks the first."""
-    if format is None:
-        return ("model.umb", "model.drn", "model.prism") if transitions <= MOST_AS_TEXT else ("model.umb",)
-    formats, format = [suffix[1:] for suffix in MODULES], format.lower().lstrip(".")
-    if format not in formats:
-        raise InputError(f"there is no model format {format!r}; {suggest(format, formats)}")
-    return (f"model.{format}",)
 
 
 def write_exports(exported: Exported, folder: Path, files: tuple[str, ...], props: tuple[str, str]) -> None:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from math import prod
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from npe2storm.laws.learned.system_law import Law
 from npe2storm.problem import Problem
+
+if TYPE_CHECKING:
+    from npe2storm.laws.learned.system_law import Law
 
 CELLS = {1: 100, 2: 1600}  # in all, by the number of variables; else the next
 USUAL_CELLS = 4096
@@ -19,7 +22,7 @@ ROUND = np.array([2, 4, 5, 8, 10, 12, 16, 20, 25, 32, 40, 50, 64, 80, 100, 160, 
 Cells = tuple[int, ...]
 
 
-def default_cells(problem: Problem, law: Law | None) -> Cells:
+def default_cells(problem: Problem, law: "Law | None") -> Cells:
     """A count for each variable. Those that the problem gives are kept, and the others share the rest by how
     fine the noise is against their range."""
     given, shares = problem.given_cells, np.ones(len(problem.names))

@@ -9,6 +9,7 @@ from npe2storm.abstraction.protocol import NO_GUARANTEE
 from npe2storm.abstraction.rows import MOST_TRANSITIONS
 from npe2storm.engines.crosscheck import CrossCheck
 from npe2storm.errors import InputError
+from npe2storm.formats import default_files
 from npe2storm.pctl.export import PROPERTY_FILES
 from npe2storm.problem import Problem
 from npe2storm.problem.definition import located
@@ -20,7 +21,6 @@ from npe2storm.routes.lattice.model_files import (
     Prepared,
     Reduced,
     confirmed,
-    default_files,
     exported_model,
     solver_for,
     write_exports,

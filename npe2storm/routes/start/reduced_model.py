@@ -10,15 +10,16 @@ from npe2storm.pctl.syntax import Operator
 from npe2storm.results.claim import Basis, join
 from npe2storm.results.result import Answer, Result
 from npe2storm.routes.job import Job
-from npe2storm.routes.lattice.result import answer_on_lattice
 from npe2storm.routes.samples import gather
 from npe2storm.routes.start.reduction import NotReducible, reduce
 from npe2storm.routes.start.result import without_a_model
-from npe2storm.solvers.forward.pools import fit_pools
 
 
 def with_reduced_model(result: Result, job: Job) -> Result:
     """The model's bounds over all the initial cells stand beside the answers', and check them."""
+    from npe2storm.routes.lattice.result import answer_on_lattice
+    from npe2storm.solvers.forward.pools import fit_pools
+
     try:
         if result.problem.environment:
             raise NotReducible("an environment's states are too many for a table")

@@ -7,7 +7,7 @@ a box, and each step of the reduced model may go to `unknown` with the chance th
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from npe2storm.pctl.names import fresh_name
 from npe2storm.pctl.syntax import has_totals, labels_of
 from npe2storm.problem import Problem, make_problem
 from npe2storm.routes.lattice.error_budget import longest_horizon
-from npe2storm.solvers.forward.pools import Pools
-from npe2storm.solvers.forward.tube import Prober, Tube
 from npe2storm.space.axis import ROUNDING, Axis, ValueAxis
 from npe2storm.space.expression import Expression
 from npe2storm.space.grid import Grid
@@ -27,6 +25,10 @@ from npe2storm.space.inequality import Inequality
 from npe2storm.space.initial import initial_box
 from npe2storm.space.regions import Boxes
 from npe2storm.space.rewards import StepReward
+
+if TYPE_CHECKING:
+    from npe2storm.solvers.forward.pools import Pools
+    from npe2storm.solvers.forward.tube import Prober, Tube
 
 MOST_KEPT, MOST_DISTURBED = 3, 2  # variables; each disturbance multiplies the work by its levels
 # In deviations of a variable's noise. An effect below this is the fit's own error, and needs no disturbance;
@@ -46,7 +48,9 @@ class Reduction:
     sentence: str
 
 
-def reduce(problem: Problem, law: Pools) -> Reduction:
+def reduce(problem: Problem, law: "Pools") -> Reduction:
+    from npe2storm.solvers.forward.tube import Prober
+
     if law.law.is_counted:
         raise NotReducible("the variables follow no trend")
     if problem.is_closed and law.data.actions.pooled:
@@ -129,7 +133,7 @@ def _read_by(shape: object) -> Iterator[int]:
 
 
 def _with_disturbances(
-    problem: Problem, prober: Prober, tube: Tube, kept: Bools
+    problem: Problem, prober: "Prober", tube: "Tube", kept: Bools
 ) -> tuple[Transitions, dict[str, Any]]:
     """Each sample keeps its own residual, but gets a new effect of the others, drawn over all their range."""
     data, names = prober.law.data, np.array(problem.names)[kept]

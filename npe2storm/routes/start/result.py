@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from npe2storm.results.result import Answer, Result
 from npe2storm.routes.advice import FOR_EVER, MENDS, NEGLIGIBLE, WORTH
 from npe2storm.routes.open_sides import UNBOUNDED
 from npe2storm.routes.start.claims import Questions, Start
-from npe2storm.solvers.forward.pools import Pools
 from npe2storm.space.initial import initial_space
+
+if TYPE_CHECKING:
+    from npe2storm.solvers.forward.pools import Pools
 
 START_MENDS = MENDS | {
     "no_data": "Samples from the states and actions that have none would help most: runs reach them.",
@@ -44,7 +47,7 @@ def beside_cells(
 
 
 def start_alone(
-    questions: Questions, starts: Mapping[str, Start], data: Transitions, law: Pools | None
+    questions: Questions, starts: Mapping[str, Start], data: Transitions, law: "Pools | None"
 ) -> Result:
     """The initial set is the only cell."""
     problem, box, answers = questions.problem, questions.scene.box, {}
