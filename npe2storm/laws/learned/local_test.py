@@ -27,6 +27,7 @@ from npe2storm.laws.learned.tuning import TUNING
 
 MOST_SAMPLES = 400_000
 OVERLAP, LINE_OVERLAP = 3, 4  # windows of one size that hold each sample; along one coordinate
+ROUGHLY_FROM = 50_000  # samples; a rough search takes half the time, and finds windows 1% to 4% wider
 RANK_STEPS = 31  # so that the sum of eight fits a byte
 NEAREST = 5  # samples that speak for a point
 DONORS, MOST_NEIGHBOURS = 24, 216  # whose residuals a run may take in a patch; among how many of the nearest
@@ -83,24 +84,25 @@ class Scan:
     @cached_property
     def windows(self) -> list[tuple[Ints, Ints]]:
         """For each size of which at least six fit side by side: their centres, and (windows, samples)."""
-        found = []
+        found, eps = [], float(len(self.z) >= ROUGHLY_FROM)
         for size in (size for size in TUNING.windows if 6 * size <= len(self.z)):
             if self.is_line:
                 windows = sliding_window_view(self.order, size)[:: size // LINE_OVERLAP]
                 found.append((windows[:, size // 2], windows))
             else:  # a tree's own order runs through space, so every k-th sample in it is evenly spread
                 centres = self._fine_tree.indices[:: size // OVERLAP]
-                found.append((centres, self.neighbours(self.places[centres], size)))
+                found.append((centres, self.neighbours(self.places[centres], size, eps)))
         return found
 
     def unit(self, z: Floats) -> Floats:
         lo, width = self._box
         return (z[:, self.columns] - lo) / width
 
-    def neighbours(self, unit: Floats, count: int) -> Ints:
+    def neighbours(self, unit: Floats, count: int, eps: float = 0.0) -> Ints:
         count = min(count, self.tree.n)
         workers = -1 if len(unit) * count > 20_000 else 1
-        return self.tree.query(unit, count, workers=workers)[1].reshape(len(unit), count).astype(np.int32)
+        nearest = self.tree.query(unit, count, eps, workers=workers)[1]
+        return nearest.reshape(len(unit), count).astype(np.int32)
 
 
 @dataclass(frozen=True, eq=False)
