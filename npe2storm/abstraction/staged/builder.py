@@ -11,6 +11,7 @@ So a row has a few entries where a flat one has their product, and no axis's wid
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -144,15 +145,13 @@ class _Builder:
             return place, nodes.take(np.zeros(0, int))
         target = place - self.states.space.n_cells
         going = np.flatnonzero((target < 0) | (target > self.unknown))
-        nodes = nodes if len(going) == len(target) else nodes.take(going)
-        number: Ints = np.arange(len(going))
+        kept, number = going, np.arange(len(going))
         if rest is not None and len(going) and not nodes.noises:
-            digits = [each - each.min() for each in (*nodes.slots.values(), *nodes.pending.values())]
-            digits += [rest[nodes.step]] if rest.any() else []
-            first, number = _distinct(np.ravel_multi_index(digits, [each.max() + 1 for each in digits]))
-            nodes = nodes.take(first)
+            digits = [*nodes.slots.values(), *nodes.pending.values(), *[rest[nodes.step]] * bool(rest.any())]
+            first, number = _distinct(_keys(digits).take(going))
+            kept = going.take(first)
         target[going] = self.filled[depth + 1] + number
-        return target, nodes
+        return target, nodes.take(kept)
 
     def _beyond(self, which: Ints, depth: int) -> Ints:
         return (self.states.beyond[which] if depth == self.depth - 1 else which).astype(np.int32)
@@ -168,10 +167,23 @@ def _waiting(nodes: Nodes) -> Outcome:
     return Outcome(Rows.sure(np.arange(len(nodes.step))), nodes)
 
 
+def _keys(digits: Sequence[Ints]) -> Ints:
+    """A number for each combination, in their order."""
+    keys, ends = np.zeros(len(digits[0]), np.int64), [(int(each.min()), int(each.max())) for each in digits]
+    assert prod(hi - lo + 1 for lo, hi in ends) < 2**63
+    for each, (lo, hi) in zip(digits, ends):
+        keys *= hi - lo + 1
+        keys += each
+        keys -= lo
+    return keys
+
+
 def _distinct(keys: Ints) -> tuple[Ints, Ints]:
     """An index of each distinct key, ascending, and each key's number among them."""
     if keys.max() > 8 * len(keys):
         return np.unique(keys, return_index=True, return_inverse=True)[1:]
-    index = np.full(keys.max() + 1, -1)
-    index[keys] = np.arange(len(keys))
-    return index[index >= 0], (np.cumsum(index >= 0) - 1)[keys]
+    table = np.full(keys.max() + 1, -1, np.int32)
+    table[keys] = np.arange(len(keys), dtype=np.int32)
+    first = table.take(distinct := np.flatnonzero(table >= 0))
+    table[distinct] = np.arange(len(distinct), dtype=np.int32)
+    return first, table.take(keys)
