@@ -145,7 +145,8 @@ class _Builder:
             return place, nodes.take(np.zeros(0, int))
         target = place - self.states.space.n_cells
         going = np.flatnonzero((target < 0) | (target > self.unknown))
-        kept, number = going, np.arange(len(going))
+        kept: Ints = going
+        number: Ints = np.arange(len(going))
         if rest is not None and len(going) and not nodes.noises:
             digits = [*nodes.slots.values(), *nodes.pending.values(), *[rest[nodes.step]] * bool(rest.any())]
             first, number = _distinct(_keys(digits).take(going))
