@@ -27,6 +27,7 @@ class ModelStates:
     start: Floats | None = None
     # Per axis and slab of landing states, how far a run's mean place may lie from the middle towards a side.
     roughness: tuple[Floats, ...] | None = None
+    losses: tuple[Floats, ...] = ()  # likewise, the shift of a next state that costs as much as the slab does
     # In a model that follows path formulas: the original of each further state, and for each formula what
     # remains to be shown in every state.
     copied: Ints = field(default_factory=lambda: np.zeros(0, int))

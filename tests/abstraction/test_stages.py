@@ -11,6 +11,7 @@ from small_problems import tuned
 
 from npe2storm import InputError, check, fit, load_policy, make_problem, run
 from npe2storm.abstraction.learned.driven import driven_spread
+from npe2storm.abstraction.staged import sharing
 from npe2storm.abstraction.staged.motion import Image
 from npe2storm.abstraction.staged.planning import Planner
 from npe2storm.abstraction.staged.sharing import Alike
@@ -252,6 +253,34 @@ def test_steps_that_are_alike_on_an_axis_share_its_move(is_known):
     apart, shared = (Step(layers)(values, False) for layers in built)
     assert len(built[1].rows[-3].target) < 0.7 * len(built[0].rows[-3].target)
     assert (shared <= apart + 1e-3).all() and (apart - shared).mean() < 5e-3
+
+
+def test_steps_share_more_on_an_axis_that_hardly_matters(monkeypatch):
+    """The landing states along `c` are wide, so its images need not be told apart as finely."""
+
+    def step(x, u, rng):
+        return x @ [[0.8, 0, 0.03], [0, 0.8, 0.03], [0.01, 0, 0.3]] + rng.normal(0, 0.2, x.shape)
+
+    problem = make_problem(
+        {
+            "state": {name: {"range": [-1, 1], "cells": 8} for name in "abc"},
+            "data": {"simulator": step, "samples": 40_000},
+            "properties": {"safe": 'P=? [ G<=5 !"outside" ]'},
+            "model": {"transitions": 200_000},
+        }
+    )
+    law, planned, results = fit(problem), Planner._final, []
+    for losses in (sharing.LOSSES, 0):
+
+        def final(*given, losses=losses):
+            with mock.patch.object(sharing, "LOSSES", losses):
+                return planned(*given)
+
+        monkeypatch.setattr(Planner, "_final", final)
+        results.append(run(problem, law=law, engine="native"))
+    shared, apart = (np.mean(each.answers["safe"].upper - each.answers["safe"].lower) for each in results)
+    assert results[0].model.n_transitions < 0.85 * results[1].model.n_transitions
+    assert shared < 1.02 * apart
 
 
 def test_a_shared_image_holds_each_of_its_own():

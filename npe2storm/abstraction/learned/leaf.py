@@ -11,7 +11,7 @@ from npe2storm.abstraction.rows import Rows
 from npe2storm.abstraction.staged.chances import chances
 from npe2storm.abstraction.staged.hats import hat_rows
 from npe2storm.abstraction.staged.motion import Image, Marginal
-from npe2storm.abstraction.staged.sharing import Alike, remaining
+from npe2storm.abstraction.staged.sharing import Alike, remaining, tolerated
 from npe2storm.abstraction.staged.stages import Nodes, Outcome, Plan, Site, Stage, bend
 from npe2storm.abstraction.staged.tuning import TUNING
 from npe2storm.arrays import Floats, Ints
@@ -48,15 +48,18 @@ class _Stages:
         self.doubt = TUNING.doubt_with_choice if site.has_choice else TUNING.doubt
         self.doubt = TUNING.doubt_if_disturbed if site.is_disturbed else self.doubt
         self.spacing = site.spacings(noise.marginals, noise.dependent)
-        self.alike = [
-            Alike.of(leaf.image[:, axis], each.grain * np.sqrt(each.unseen), axis in noise.dependent)
-            for axis, each in enumerate(noise.marginals)
-        ]
+        self.alike = []
+        for axis, each in enumerate(noise.marginals):
+            image, error = leaf.image[:, axis], each.grain * np.sqrt(each.unseen)
+            error += tolerated(site.rulers.states, axis, image)
+            self.alike.append(Alike.of(image, error, axis in noise.dependent))
         order = site.order(noise.marginals, self.spacing, self.alike)
         order = [axis for axis in order if not (leaf.guard and axis in leaf.guard.axes)]
         # A later axis depends on an earlier one only through its interval, so the best resolved must lead.
         leading = (axis for axis in order[::-1] if axis in noise.dependent)
         self.order = [next(leading) if axis in noise.dependent else axis for axis in order]
+        for axis in self.order[:1]:  # each step has a first row of its own in any case
+            self.alike[axis] = Alike.of(leaf.image[:, axis], is_own=True)
 
     def move(self, axis: int, nodes: Nodes) -> Outcome:
         leaf, spacing = self.leaf, self.spacing[axis]

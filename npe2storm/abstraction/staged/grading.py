@@ -225,7 +225,7 @@ class Grader:
         stages = 1 if self.flat else int(is_spread.sum() + is_aimed.sum() + (scales.branches > 1))
         rough = None if self.motion.is_proved else tuple(map(self._roughness, range(len(widths)), widths))
         return Graded(
-            ModelStates(self.space, grid, roughness=rough),
+            ModelStates(self.space, grid, None, rough, tuple(map(self._loss, range(len(widths)), widths))),
             self.scale * total,
             from_cells,
             max(stages, 1),

@@ -1,7 +1,8 @@
 """Steps whose images are alike on the axes that remain can share the rest of their moves.
 
 An axis's trend mostly depends on few of the variables and inputs. So on each axis, images that differ by a
-small share of their own uncertainty are taken as one, which holds them all.
+small share of their own uncertainty are taken as one, which holds them all. So are those that differ by a
+share of what the landing states lose there: where those are wide, the value hardly changes.
 """
 
 from collections.abc import Sequence
@@ -10,10 +11,12 @@ from itertools import takewhile
 
 import numpy as np
 
+from npe2storm.abstraction.layout import ModelStates
 from npe2storm.abstraction.staged.motion import Image
 from npe2storm.abstraction.staged.tuning import TUNING
 from npe2storm.arrays import Floats, Ints
 
+LOSSES = 4  # that count as uncertainty; with twice as many, what is saved no longer buys the width back
 FEWEST_STEPS = 1000  # below which sharing saves less than it costs
 
 
@@ -25,7 +28,7 @@ class Alike:
     own: Ints
 
     @classmethod
-    def of(cls, image: Image, error: float = 0.0, is_own: bool = False) -> "Alike":
+    def of(cls, image: Image, error: Floats | float = 0.0, is_own: bool = False) -> "Alike":
         """`error` is the shift that the noise's own widths amount to. Unless they become half as many, or if
         each `is_own`, the images stay as they are."""
         if len(image) >= FEWEST_STEPS and not is_own:
@@ -35,6 +38,13 @@ class Alike:
             if 2 * len(first) <= len(own):
                 return cls(_holding(image, own), own)
         return cls(image, np.arange(len(image)))
+
+
+def tolerated(states: ModelStates, axis: int, image: Image) -> Floats | float:
+    """As an `error`, for the landing states."""
+    if not states.losses:
+        return 0.0
+    return LOSSES * np.interp(image.nominal, states.grid.axes[axis].centres, states.losses[axis])
 
 
 def remaining(axes: Sequence[Alike]) -> list[Ints | None]:
