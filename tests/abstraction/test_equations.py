@@ -5,11 +5,11 @@ import re
 
 import numpy as np
 import pytest
+from equation_problems import answer_of, problem_of, staying
 from scipy import stats
 from small_problems import command
 
 from npe2storm import InputError, fit, load_law, make_problem, run, validate
-from npe2storm.abstraction.known.bins import bins_of_samples
 from npe2storm.abstraction.known.unimodal import Scaled, Truncated, draw_rows, landing_rows
 from npe2storm.data.equations import parsed, values_of
 from npe2storm.space.axis import axis_over
@@ -46,31 +46,6 @@ def random_text(rng, depth, names="ab"):
     form = rng.choice(FORMS)
     return form.format(
         *(f"({random_text(rng, rng.integers(depth), names)})" for _ in range(form.count("{}")))
-    )
-
-
-def problem_of(dynamics, noise, formula='P=? [ G<=3 !"outside" ]', cells=8, budget=60_000, **tables):
-    state = {name: {"range": [-1, 1], "cells": cells} for name in dynamics}
-    keys = {"state": state, "dynamics": dynamics, "noise": noise, "properties": {"p": formula}}
-    return make_problem(keys | {"model": {"transitions": budget}} | tables)
-
-
-def answer_of(problem):
-    return run(problem, engine="native").answers["p"]
-
-
-def staying(step, start, steps=3, runs=4000):
-    """The least and the greatest chance to stay that a simulation leaves plausible. A run that becomes
-    undefined counts both ways."""
-    rng, x = np.random.default_rng(0), np.tile(start, (runs, 1))
-    inside, undefined = np.ones(runs, bool), np.zeros(runs, bool)
-    for _ in range(steps):
-        x = step(x, np.zeros(0), rng)
-        undefined |= inside & np.isnan(x).any(1)
-        inside &= (np.abs(x) <= 1).all(1)
-    least, most = inside.sum(), (inside | undefined).sum()
-    return stats.beta.ppf(1e-6, least + 1e-9, runs - least + 1), stats.beta.isf(
-        1e-6, most + 1, runs - most + 1e-9
     )
 
 
@@ -211,47 +186,6 @@ def test_a_place_where_an_equation_is_undefined_is_named_and_unknown():
     assert np.ravel(result.answers["p"].at([0.1])).tolist() == [0, 1]
     guarded = run(problem_of({"a": "where(a > 0.1, 0.1 * log(abs(a)), 0) + w"}, {"w": NORMAL}, cells=20))
     assert not guarded.notes and not validate(guarded, runs=200, cells=2).contradicted
-
-
-def dependent(rng, count):
-    first = rng.normal(0, 0.3, count)
-    return np.c_[first, np.where(rng.random(count) < 0.9, first, -first) + rng.normal(0, 0.05, count)]
-
-
-@pytest.mark.parametrize("draw", [dependent, lambda rng, n: rng.poisson(1, (n, 2)) * 1.0])
-def test_the_bins_of_samples_hold_every_quadrant_at_their_confidence(draw):
-    """What the bins surely and possibly put below a corner encloses its true chance."""
-    rng, misses = np.random.default_rng(0), 0
-    corners, many = draw(rng, 40), draw(rng, 200_000)
-    truth = (many[:, None] <= corners).all(2).mean(0)
-    for _ in range(40):
-        first, second = bins_of_samples(draw(rng, 3000), 0.1, 40)
-        (kept,), (onward,) = first.lost, first.onward
-        for corner, chance in zip(corners, truth):
-            surely = (second.lower * (second.hi <= corner[1])).sum(1) * (1 - second.lost)
-            possibly = (second.upper * (second.lo <= corner[1])).sum(1) + second.lost
-            least = (1 - kept) * first.lower[0] @ (surely[onward] * (first.hi[0] <= corner[0]))
-            most = kept + first.upper[0] @ (possibly[onward] * (first.lo[0] <= corner[0]))
-            misses += not least <= chance <= most
-        assert most - least < 0.6
-    assert not misses
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_noises_that_were_sampled_together_are_not_taken_as_independent(seed):
-    w = dependent(np.random.default_rng(seed), 40_000)
-    noise = {"v": {"samples": w[:, 0]}, "w": {"samples": w[:, 1]}}
-    tables = {"regions": {"up": "a >= 0 & b >= 0"}, "initial": {"a": 0, "b": 0}}
-    problem = problem_of(
-        {"a": "0.5 * a + v", "b": "0.5 * b + w"}, noise, 'P=? [ X "up" ]', budget=400_000, **tables
-    )
-    result, truth = (
-        run(problem, engine="native"),
-        np.mean((dependent(np.random.default_rng(9), 10**6) >= 0).all(1)),
-    )
-    (lower,), (upper,) = result.answers["p"].at([[0, 0]])
-    assert result.guarantee.kind == "certified" and 0.28 < lower < truth < upper
-    assert answer_of(problem.changed(assumptions={"independent_noise": True})).at([[0, 0]])[1] < truth
 
 
 def test_samples_come_from_a_file_and_any_key_can_be_set(tmp_path, capsys):

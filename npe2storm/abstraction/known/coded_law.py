@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from npe2storm.abstraction.known.bins import Bins, bins_of_law
+from npe2storm.abstraction.known.bins import bins_of_law
 from npe2storm.abstraction.known.equation_law import DRAWN_BINS, TAIL, truncated
-from npe2storm.abstraction.known.motion import Term
-from npe2storm.abstraction.known.unimodal import Truncated, has_one_mode
+from npe2storm.abstraction.known.motion import Drawn, Term
+from npe2storm.abstraction.known.unimodal import has_one_mode
 from npe2storm.abstraction.staged.images import Boxes
 from npe2storm.arrays import Floats, Ints, mesh
 from npe2storm.data.known_law import Component, Law, components
@@ -31,22 +31,21 @@ def coded_laws(law: Law, grid: Grid, actions: Actions) -> list[tuple[Ints, "Code
 class CodedLaw:
     """A `KnownLaw` whose means are probed, so it holds only if they are smooth between the probes."""
 
-    groups, lost = (), 0.0
+    lost = 0.0
 
     def __init__(self, law: Law, grid: Grid, mixture: Sequence[Component]) -> None:
         self.law, self.weights, d = law, [part.weight for part in mixture], len(grid.axes)
-        self.limits, self.error, self.cuts = (
-            np.outer([-1, 1], np.full(d, np.inf)),
-            np.zeros(d),
-            [np.zeros(0)] * d,
-        )
-        self.noises: list[list[Truncated | Bins]] = [
+        self.limits, self.cuts = np.outer([-1, 1], np.full(d, np.inf)), [np.zeros(0)] * d
+        self._noises = [
             [
                 truncated(w, axis, d) if has_one_mode(w) else bins_of_law(w, DRAWN_BINS, TAIL)
                 for w, axis in zip(part.noises(), grid.axes)
             ]
             for part in mixture
         ]
+
+    def noises(self, coarseness: Floats) -> list[Drawn]:
+        return list(map(Drawn, self._noises))
 
     def terms(self, boxes: Boxes) -> Iterator[tuple[int, Term]]:
         for kind, weight in enumerate(self.weights):
@@ -55,6 +54,6 @@ class CodedLaw:
 
     def _mean(self, kind: int, z: Floats) -> Floats:
         """A call has one input."""
-        d = len(self.error)
+        d = len(self.cuts)
         blocks = np.split(z, np.flatnonzero((z[1:, d:] != z[:-1, d:]).any(1)) + 1)
         return np.concatenate([components(self.law, each[:, :d], each[0, d:])[kind].mean for each in blocks])

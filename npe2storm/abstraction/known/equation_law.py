@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from npe2storm.abstraction.known.bins import Bins, bins_of_law, bins_of_samples
-from npe2storm.abstraction.known.motion import Term
+from npe2storm.abstraction.known.bins import Bins, bins_of_law
+from npe2storm.abstraction.known.motion import Drawn, Term
+from npe2storm.abstraction.known.order_statistics import SampleBins
 from npe2storm.abstraction.known.unimodal import Truncated, has_one_mode
 from npe2storm.abstraction.staged.images import Boxes
 from npe2storm.abstraction.staged.motion import Image
@@ -25,7 +26,7 @@ from npe2storm.space.interval_arithmetic import Interval
 # What is cut off each tail goes to `unknown`. It stays far below any risk that so many axes can resolve.
 TAILS = {1: 1e-15, 2: 1e-10}
 TAIL, MOST_TURNS = 1e-8, 8  # with more axes; and how far noise is followed around a wrapped one
-DRAWN_BINS = 200  # of a noise with draws of its own; they are a fiftieth of a deviation wide
+DRAWN_BINS = 1000  # of a noise with draws of its own; they are 0.005 deviations wide
 # Any other noise is a fork, and multiplies the model by its bins.
 FORK_BINS = {1: 96, 2: 24}
 FEWEST_BINS, MOST_TERMS = 6, 1000
@@ -49,34 +50,48 @@ class EquationLaw:
             *((each, (-np.inf, np.inf)) if axis.wraps else unclipped(each) for axis, each in own)
         )
         self.limits: Floats = np.transpose(limits)
-        risk /= max(sum(isinstance(each, NoiseSamples) for each in equations.noises), 1)
+        self.risk = risk / max(sum(isinstance(each, NoiseSamples) for each in equations.noises), 1)
         self.own: dict[int, int] = {}  # axis -> the number of its noise
-        noises: list[Truncated | Bins | None] = [None] * d
-        self.noises, self.groups, self.error, forked = (
-            [noises],
-            list[list[int]](),
-            np.zeros(d),
-            list[Noises](),
-        )
+        self._alone: list[Truncated | Bins | None] = [None] * d
+        self._joint, self._sampled = dict[NoiseSamples, list[int]](), dict[tuple, SampleBins]()
+        forked = list[Noises]()
         for each in sorted(equations.noises, key=_spread, reverse=True):
-            if not (axes := self._owners(each)):
-                forked.append(each)
-                continue
+            axes = self._owners(each)
             self.own |= dict(zip(axes, equations.numbers(each)))
-            if isinstance(each, NoiseLaw) and has_one_mode(each.law):
-                noises[axes[0]] = truncated(each.law, equations.axes[axes[0]], d)
-                continue
-            self.groups.append(axes)
-            for axis, bins in zip(axes, _bins(each, DRAWN_BINS, risk, d)):
-                widths = ((bins.hi - bins.lo) * bins.chance).sum(1)
-                noises[axis], self.error[axis] = bins, np.median(widths) / 2
-        self.pieces, self.lost = self._pieces(forked, risk)
+            if not axes:
+                forked.append(each)
+            elif isinstance(each, NoiseLaw) and has_one_mode(each.law):
+                self._alone[axes[0]] = truncated(each.law, equations.axes[axes[0]], d)
+            elif isinstance(each, NoiseSamples) and len(axes) > 1:
+                self._joint[each] = axes
+            else:
+                (self._alone[axes[0]],) = self._bins(each, DRAWN_BINS)
+        self.pieces, self.lost = self._pieces(forked)
         jumps = defaultdict[object, list](list)
         for sides in (step[:2] for each in (*self.expressions, *rule) for step in each.steps):
             number, value = sorted(sides, key=lambda side: isinstance(side, float))
             jumps[number].append(value)
         varied = [*range(d), *map(equations.names.index, equations.disturbances)]
         self.cuts = [np.array(jumps[number], float) for number in varied]
+
+    def noises(self, coarseness: Floats) -> list[Drawn]:
+        noises, groups = list(self._alone), []
+        for each, axes in self._joint.items():
+            # The last is known least well, so it is the one along which the value changes least. The samples
+            # have a say in that, so all choices share the risk.
+            last = max(sorted(axes, reverse=True), key=lambda axis: coarseness[axis])
+            groups.append(order := [*sorted(set(axes) - {last}), last])
+            if (key := tuple(order)) not in self._sampled:
+                rows = each.rows[:, list(map(axes.index, order))]
+                self._sampled[key] = SampleBins(rows, self.risk / len(axes), DRAWN_BINS)
+            for axis, bins in zip(order, self._sampled[key].bins(coarseness[order])):
+                noises[axis] = bins
+        return [Drawn(noises, groups)]
+
+    def _bins(self, noises: Noises, count: int) -> list[Bins]:
+        if isinstance(noises, NoiseLaw):
+            return [bins_of_law(noises.law, count, TAILS.get(len(self.equations.axes), TAIL))]
+        return SampleBins(noises.rows, self.risk, count).bins()
 
     def terms(self, boxes: Boxes) -> Iterator[tuple[int, Term]]:
         d, grid = boxes.d, [np.ix_(np.arange(len(boxes.inputs)), *ends) for ends in zip(*boxes.spans)]
@@ -124,23 +139,22 @@ class EquationLaw:
         is_count = isinstance(noises, NoiseLaw) and not hasattr(noises.law, "pdf")
         return [] if is_count and self.equations.axes[axes[0]].values is not None else axes
 
-    def _pieces(self, forked: Sequence[Noises], risk: float) -> tuple[list[Piece], float]:
+    def _pieces(self, forked: Sequence[Noises]) -> tuple[list[Piece], float]:
         d, names = len(self.equations.axes), [name for each in forked for name in each.names]
         count = max(int(FORK_BINS.get(d, 12) ** (1 / max(len(names), 1) ** 0.6)), FEWEST_BINS)
         chains, lost = list[list](), 0.0
         for each in forked:
             chain: list[tuple[dict[int, Interval], Floats, int]] = [({}, np.ones(3), 0)]
-            for number, bins in zip(self.equations.numbers(each), _bins(each, count, risk, d, count)):
-                lost += sum(chances[1] * bins.lost[context] for _, chances, context in chain)
-                bounds = np.array([bins.lower * (1 - bins.lost[:, None]), bins.upper, bins.chance])
+            for number, bins in zip(self.equations.numbers(each), self._bins(each, count)):
+                lost, bounds = lost + bins.lost, bins.bounds
                 chain = [
                     (
                         box | {number: (bins.lo[at], bins.hi[at])},
-                        chances * bounds[:, *at],
+                        chances * bounds[:, at[1]],
                         0 if bins.onward is None else bins.onward[at],
                     )
                     for box, chances, context in chain
-                    for at in product([context], np.flatnonzero(bins.upper[context]))
+                    for at in product([context], range(len(bins.chance)))
                 ]
                 if len(chain) * prod(map(len, chains)) > MOST_TERMS:
                     raise InputError(
@@ -156,15 +170,7 @@ class EquationLaw:
             )
             for own in product(*chains)
         ]
-        for _, chances in pieces:  # given that there is a term at all
-            chances[1] = min(chances[1] / max(1 - lost, 1e-300), 1)
         return pieces, min(lost, 1.0)
-
-
-def _bins(noises: Noises, count: int, risk: float, axes: int, most_blocks: int = 1000) -> list[Bins]:
-    if isinstance(noises, NoiseLaw):
-        return [bins_of_law(noises.law, count, TAILS.get(axes, TAIL))]
-    return bins_of_samples(noises.rows, risk, count, most_blocks)
 
 
 def _spread(noises: Noises) -> tuple[int, float]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from npe2storm.space.axis import SLIVER
 from npe2storm.space.grid import Grid
 
 MOST_SCALES = 16  # classes of a noise that varies, each of which needs draws of its own
+JOINT_EFFORT = 10  # noises that were sampled together take so many times the transitions for as fine a model
 FAINT = 1e-3  # of a noise's greatest scale; below that, it is taken as any shift within its reach
 
 
@@ -31,6 +32,11 @@ class Term:
     scale: tuple[Floats, Floats]
 
 
+class Drawn(NamedTuple):
+    noises: Sequence[Truncated | Bins | None]  # w, by axis
+    groups: Sequence[Sequence[int]] = ()  # of axes whose bins are conditioned on each other, in order
+
+
 class KnownLaw(Protocol):
     lost: float  # the chance of no term at all
 
@@ -39,20 +45,11 @@ class KnownLaw(Protocol):
         """(2, d) saturations; infinite where there is none."""
 
     @property
-    def error(self) -> Floats:
-        """Per axis, the shift that its bins amount to."""
-
-    @property
-    def noises(self) -> Sequence[Sequence[Truncated | Bins | None]]:
-        """w, by the kind of term and the axis."""
-
-    @property
-    def groups(self) -> Sequence[Sequence[int]]:
-        """Of axes whose bins are conditioned on each other, in order."""
-
-    @property
     def cuts(self) -> Sequence[Floats]:
         """For each axis and then each disturbance, where it may jump."""
+
+    def noises(self, coarseness: Floats) -> Sequence[Drawn]:
+        """For each kind of term, where the landing states are so many grains wide on each axis."""
 
     def terms(self, boxes: Boxes) -> Iterator[tuple[int, Term]]:
         """Each with its kind."""
@@ -93,15 +90,20 @@ class KnownMotion:
             kind, term = max(terms := list(law.terms(boxes)), key=lambda each: each[1].chances[2])
             sizes.append(np.median(np.nan_to_num(term.image.hi - term.image.lo, posinf=0), axis=0))
         scale = np.nan_to_num(np.abs(term.scale), posinf=0).max(0)
-        noises = list(map(_scaled, law.noises[kind], usual := np.median(scale, axis=0), usual))
+        kinds, usual = law.noises(np.ones(len(steps))), np.median(scale, axis=0)
+        noises = list(map(_scaled, kinds[kind].noises, usual, usual))
         return Scales(
             np.maximum([each.grain for each in noises], 1e-3 * steps),
             np.array([np.ptp(each.reach()) for each in noises]),
-            law.error * usual + sizes[-1] / 2,
+            (sizes[-1] + [each.width if isinstance(each, Bins) else 0 for each in noises]) / 2,
             ((sizes[:-1] - sizes[-1]).clip(0) / steps[:, None]).T,
             len(terms) * boxes.slabs,
-            len(self.laws) * len(law.noises) * (MOST_SCALES / 2 if np.ptp(scale, axis=0).any() else 1),
-            has_sets=any(isinstance(each, Bins) for each in noises),
+            len(self.laws) * len(kinds) * (MOST_SCALES / 2 if np.ptp(scale, axis=0).any() else 1),
+            has_sets=any(
+                isinstance(each, Bins) or (isinstance(each, Still) and axis.values is None and len(terms) > 1)
+                for each, axis in zip(noises, self.grid.axes)
+            ),
+            effort=JOINT_EFFORT if kinds[kind].groups else 1,
         )
 
     def steps(self, sources: Sequence[Sources]) -> list[Steps]:
@@ -113,13 +115,15 @@ class KnownMotion:
         slabs, (place, action) = every[0].slabs, map(np.concatenate, zip(*(each.steps for each in every)))
         is_known = np.all([_is_defined(term) for _, term in terms], axis=(0, 2)).reshape(-1, slabs).all(1)
         rows, branches = np.flatnonzero(is_known.repeat(slabs)), list[Branch]()
-        for kind in range(len(law.noises)) if len(rows) else ():
+        widths = [np.mean(hi - lo) for lo, hi in sources[0].spans]
+        kinds = law.noises(widths / self.scales.grain)
+        for kind, drawn in enumerate(kinds) if len(rows) else ():
             own = [term for each, term in terms if each == kind]
             joined = _joined(
                 [Term(t.chances, t.image[rows], (t.scale[0][rows], t.scale[1][rows])) for t in own]
             )
             lower, upper, chance = np.repeat([term.chances for term in own], len(rows), axis=0).T
-            for some, leaf in _leaves(law, kind, joined):
+            for some, leaf in _leaves(law, drawn, joined):
                 branches.append(Branch(some % len(rows), lower[some], upper[some], chance[some], leaf))
         if branches and (first := branches[0].onward):
             mixed = first if len(terms) == len(branches) == 1 else Fork(len(rows), branches)
@@ -130,21 +134,21 @@ class KnownMotion:
         return Boxes(self.grid, sources, own, law.cuts[len(self.grid.axes) :])
 
 
-def _leaves(law: KnownLaw, kind: int, term: Term) -> Iterator[tuple[Ints, Leaf]]:
+def _leaves(law: KnownLaw, drawn: Drawn, term: Term) -> Iterator[tuple[Ints, Leaf]]:
     """One for each class of the noises' scales, with its rows."""
-    noises, (least, greatest), image = law.noises[kind], term.scale, term.image
+    noises, (least, greatest), image = drawn.noises, term.scale, term.image
     floor = FAINT * np.maximum(-least, greatest).max(0)
     is_faint = (least <= floor) & (greatest >= -floor) & [isinstance(each, Truncated) for each in noises]
     if is_faint.any():
         ends = np.array([each.ends if isinstance(each, Truncated) else (0, 0) for each in noises]).T
         shifts = np.array([scale * end * is_faint for scale in term.scale for end in ends])
         image = image.widened(-shifts.min(0), shifts.max(0))
-    lost = law.lost + sum(each.lost for each in noises if isinstance(each, Truncated))
+    lost = law.lost + sum(each.lost for each in noises if each)
     least, greatest = least * ~is_faint, greatest * ~is_faint
     number = _classes((least + greatest) / 2)
     for own in np.split(np.argsort(number, kind="stable"), np.bincount(number).cumsum()[:-1]):
         scaled = list(map(_scaled, noises, least[own].min(0), greatest[own].max(0)))
-        yield own, KnownLeaf(image[own], scaled, law.groups, np.full(len(own), lost), law.limits)
+        yield own, KnownLeaf(image[own], scaled, drawn.groups, np.full(len(own), lost), law.limits)
 
 
 def _scaled(noise: Truncated | Bins | None, least: float, greatest: float) -> Scaled | Bins | Still:

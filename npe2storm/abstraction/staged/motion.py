@@ -165,6 +165,7 @@ class Scales:
     usual_grain: Floats | None = None  # if noises differ, and `grain` is one of the finest
     shares_draws: bool = True  # whether the cells' rows have the same draws as the landing states'
     has_sets: bool = False  # whether a step draws sets of places, which a flat model would blur
+    effort: float = 1.0  # how many times the usual transitions its model is worth
     driven: Floats | float = 0.0  # on an axis without noise, by how much the others' noise spreads a run
     abruptness: Floats | float = 0.0  # from 0 to 1, of the end of a noise that is bounded
 

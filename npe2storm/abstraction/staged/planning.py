@@ -1,6 +1,7 @@
 """From a law and a budget to its model: small pilot models show where the landing states are needed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -10,6 +11,7 @@ from npe2storm.abstraction.layers import Allowed, Layers, Layout
 from npe2storm.abstraction.layout import ModelStates
 from npe2storm.abstraction.on_model import evaluator_of
 from npe2storm.abstraction.recursion import Recursion
+from npe2storm.abstraction.rows import MOST_TRANSITIONS
 from npe2storm.abstraction.staged.builder import build_layers
 from npe2storm.abstraction.staged.grading import SMALL, Graded, Grader, Slopes
 from npe2storm.abstraction.staged.limits import MOST_BUILT, most_built, too_large
@@ -37,6 +39,7 @@ PILOT_GROWTH = 2.5  # the least from one to the next
 SMALL_SCALE = 4.0  # what a small pilot has beyond so many times its foreseen size does not grow with it
 PILOT_SWEEPS = 24
 MOST_FUNCTIONS = 6  # of a recursion, that are held against the samples
+OVERSHOOT, RETRIES = 1.25, 2  # a model that grows so far beyond its budget is begun again, half as large
 PRUNED_TO = 3  # actions that a place is foreseen to keep
 
 # Takes a pilot's states, and some of the value functions of a lower bound on them.
@@ -55,7 +58,7 @@ class Planner:
         self.steps = sum(UNBOUNDED_STEPS if horizon(part) is None else horizon(part) or 0 for part in parts)
         is_nested = any(operators(*operands(formula)) for formula in allowed.formulas)
         self.grader = Grader(space, motion, self.flat, allowed.within_cells or is_nested)
-        self.loss = 1.0
+        self.loss, self.most = 1.0, most_built(allowed.budget)
 
     def layout(self, check: Check | None = None) -> Layout:
         slopes, gain, built = None, 1.0, 0
@@ -63,13 +66,13 @@ class Planner:
         def price(share: float, graded: Graded) -> float:
             """Of a transition, as a width."""
             work = (self.steps * graded.stages + SETUP) * self.allowed.copies
-            return PRICE * work * (self.allowed.budget is None) / share
+            return PRICE * work * (self.allowed.budget is None) / share / self.motion.scales.effort
 
         def room(graded: Graded) -> float:
             """However many the cells take, landing states get some."""
             budget = self._budget(graded)
             wanted = min(budget * gain, max(budget, MOST_BUILT / 4))
-            wanted = min(wanted, most_built(self.allowed.budget) / 2)
+            wanted = min(wanted, self.most / 2)
             return max(wanted - graded.from_cells, wanted / 3)
 
         def fits(share: float, graded: Graded) -> bool:
@@ -81,7 +84,8 @@ class Planner:
             pilot = self.grader.graded(slopes, partial(fits, share), partial(price, share**1.5))
             if share < PILOTS[-1] and built > share * room(pilot):  # the one before was already as large
                 continue
-            slopes, layers = Slopes(pilot.states), self._built(pilot.states, with_starts=False)
+            with self._refusing():
+                slopes, layers = Slopes(pilot.states), self._built(pilot.states, self.most, with_starts=False)
             if not self.flat:
                 bare = pilot.transitions / self.grader.scale
                 self.grader.scale = min(layers.transitions / bare, SMALL_SCALE if bare < SMALL else np.inf)
@@ -105,10 +109,24 @@ class Planner:
         if not self.allowed.landing:
             size = round(self.grader.foreseen(self.space.grid, 0, 0).from_cells)
             states, self.loss = ModelStates(self.space, start=self.start), 0.0
-        return Layout(size, lambda *_: self._final(states, splits), prunes, np.inf)  # it has its own limit
+
+        def build(*how: object) -> Layers:
+            """Pilots foresee little of a model with sets, whose kind of aims goes with its landing states."""
+            own, most = states, round(OVERSHOOT * max(size, self._budget(graded)))
+            for _ in range(RETRIES * (self.motion.scales.has_sets and self.allowed.landing)):
+                with suppress(TooLarge):
+                    return self._final(own, splits, min(most, self.most))
+                self.grader.scale *= 2
+                coarser = self.grader.graded(slopes, partial(fits, 1), partial(price, gain))
+                own = replace(coarser.states, start=self.start)
+            with self._refusing():
+                return self._final(own, splits, self.most)
+
+        return Layout(size, build, prunes, np.inf)  # it has its own limit
 
     def _budget(self, graded: Graded) -> float:
         usual = np.clip(CHECKED_WORK / max(self.steps * graded.stages, 1), FEWEST, BUDGET)
+        usual = min(self.motion.scales.effort * usual, MOST_TRANSITIONS)
         return float(usual if self.allowed.budget is None else self.allowed.budget) / self.allowed.copies
 
     def _splits(self, graded: Graded) -> bool:
@@ -131,11 +149,11 @@ class Planner:
             piece = np.add.outer(piece * count, (along - 1) % count)
         return Grid(tuple(axes)), cell.ravel(), piece.ravel()
 
-    def _final(self, states: ModelStates, splits: bool) -> Layers:
-        layers = self._built(states, with_starts=True, splits=splits)
+    def _final(self, states: ModelStates, splits: bool, most: int) -> Layers:
+        layers = self._built(states, most, with_starts=True, splits=splits)
         return layers.flattened() if self.flat else layers
 
-    def _built(self, states: ModelStates, with_starts: bool, splits: bool = False) -> Layers:
+    def _built(self, states: ModelStates, most: int, with_starts: bool, splits: bool = False) -> Layers:
         of = partial(Sources.of, is_closed=self.motion.is_proved)
         sources = [] if states.landing is None else [of(states.landing, states.arrivals, states.roughness)]
         if splits:
@@ -145,8 +163,12 @@ class Planner:
             sources.append(of(self.space.grid, np.arange(self.space.n_cells)))
         if states.start is not None:
             sources.append(Sources(tuple((x[None], x[None]) for x in states.start), states.starts[-1:]))
+        return build_layers(states, self.motion, sources, self.flat, most)
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
         try:
-            return build_layers(states, self.motion, sources, self.flat, most_built(self.allowed.budget))
+            yield
         except TooLarge:
             raise too_large(self.space.grid, self.motion.n_actions, self.allowed.budget) from None
 

@@ -45,7 +45,7 @@ class Rulers:
         self,
         index: int,
         limits: Floats,
-        reached: tuple[float, float],
+        reached: tuple[float, float] | Floats,
         blur: float = 0.0,
         turns: float = MOST_TURNS,
     ) -> Ruler:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npe2storm.abstraction.rows import Rows
+from npe2storm.abstraction.staged.chances import Ruler
 from npe2storm.abstraction.staged.rulers import Rulers
 from npe2storm.abstraction.staged.sharing import Alike
 from npe2storm.abstraction.tracking import TooLarge
@@ -39,6 +40,16 @@ class Nodes:
         )
         noises = {axis: (lo[nodes], hi[nodes]) for axis, (lo, hi) in self.noises.items()}
         return Nodes(self.step[nodes], slots, pending, noises)
+
+    def aimed(self, rows: Rows, axis: int) -> "Outcome":
+        after = self.take(rows.row)
+        after.pending[axis] = rows.target
+        return Outcome(rows, after)
+
+    def landed(self, rows: Rows, axis: int, ruler: Ruler) -> "Outcome":
+        after = self.take(rows.row)
+        after.slots[axis] = ruler.slot[rows.target]
+        return Outcome(rows, after)
 
 
 class Outcome(NamedTuple):
