@@ -283,6 +283,25 @@ def test_steps_share_more_on_an_axis_that_hardly_matters(monkeypatch):
     assert shared < 1.02 * apart
 
 
+def test_the_nodes_around_one_level_of_an_input_need_no_fork():
+    """Levels that are far apart have both their nodes to themselves, so those have the same law."""
+
+    def step(x, u, rng):
+        return 0.8 * x + rng.normal(0, 0.1 if u[0] == 0.4 else 0.25, x.shape)
+
+    safe = {"p": 'Pmax=? [ G<=3 !"outside" ]'}
+    data = {"simulator": step, "samples": 12_000}
+    result = run(
+        gliding(inputs={"push": {"values": [0, 0.4, 1]}}, data=data, properties=safe), engine="native"
+    )
+    noise = result.law.parts[0].law.noise
+    assert len(set(noise.twins[noise.effective_samples > 0])) == 3 < np.sum(noise.effective_samples > 0)
+    assert "within_step_of_4" in result.model.labels
+    x, rng = np.tile([0.99, -0.99], (100_000, 1)), np.random.default_rng(0)
+    corner = np.all([(np.abs(x := step(x, [0.4], rng)) <= 1).all(1) for _ in range(3)], axis=0).mean()
+    assert corner - 0.1 < result.answers["p"].lower[-1, 0] < corner < result.answers["p"].upper[-1, 0]
+
+
 def test_a_shared_image_holds_each_of_its_own():
     rng = np.random.default_rng(0)
     lo, spread = rng.integers(5, size=2000) + rng.uniform(0, 0.01, (2, 2000))

@@ -20,6 +20,7 @@ from npe2storm.abstraction.learned.driven import driven_spread, first_image
 from npe2storm.abstraction.learned.leaf import LearnedLeaf
 from npe2storm.abstraction.learned.noise import SampledNoise
 from npe2storm.abstraction.learned.parts import Mixture
+from npe2storm.abstraction.rows import Rows
 from npe2storm.abstraction.staged.hats import hat_rows
 from npe2storm.abstraction.staged.images import Boxes, disturbed, slabs_of, steps_across
 from npe2storm.abstraction.staged.motion import Branch, Fork, Image, Leaf, Scales, Sources, Steps
@@ -273,7 +274,8 @@ class LearnedMotion:
         return Fork(len(number), branches)
 
     def _mixed(self, mixture: Mixture, rows: _Rows, is_later: bool) -> Leaf | Fork:
-        steps, lattice = np.arange(len(rows.leak)), mixture.law.noise.nodes
+        steps: Ints = np.arange(len(rows.leak))
+        lattice = mixture.law.noise.nodes
         usual: Leaf | Fork
         if len(lattice) == 1 and mixture.nodes[0]:
             usual = self._leaf(mixture, mixture.nodes[0], rows)
@@ -293,11 +295,13 @@ class LearnedMotion:
                 )
             if varying:  # among more nodes, several move their share at once
                 bounds[:2] += np.outer([-1, 1], rows.bias[step] / np.sqrt(2) ** (len(varying) - 1))
+            merged = Rows.gathered(len(steps), step, mixture.law.noise.twins[node], *bounds.clip(0, 1))
+            step, node, bounds = merged.row, merged.target, np.array(merged.bounds)
             order = np.argsort(node.astype(np.int16), kind="stable")
             branches = []
             for noise, rank in zip(mixture.nodes, np.split(order, np.bincount(node).cumsum())):
                 if len(rank):
-                    lower, upper, chance = bounds[:, rank].clip(0, 1)
+                    lower, upper, chance = bounds[:, rank]
                     share = self._shared_error(lattice, noise) if noise and is_later else 1.0
                     leaf = self._leaf(mixture, noise, rows.take(step[rank]), share) if noise else None
                     branches.append(Branch(step[rank], lower, upper, chance, leaf))

@@ -61,6 +61,8 @@ def build_layers(
             rows[depth - 1 : depth + 1] = [
                 rows[depth - 1].leading_to(rows[depth].target[rows[depth - 1].target])
             ]
+    if len(rows) > 1 and (rows[0].lengths == 1).all() and not motion.is_disturbed:
+        rows[:2] = [rows[1].take(rows[0].target)]
     return Layers(states, has_row, tried, tuple(rows), motion.is_disturbed, builder.leak)
 
 

@@ -107,6 +107,14 @@ class ResidualLaw:
         return np.array([w.sum() ** 2 / max(w @ w, 1e-12) for w in weights])
 
     @cached_property
+    def twins(self) -> Ints:
+        """For each node, the first with the same law, as the two around one level of an input have."""
+        first: dict[tuple[bytes, ...], int] = {}
+        held = ((own[weight > 0], weight[weight > 0]) for own, weight in self._members)
+        keys = ((own.tobytes(), (len(w) * w[:1] / w.sum()).round(3).tobytes()) for own, w in held)
+        return np.array([first.setdefault(key, node) for node, key in enumerate(keys)])
+
+    @cached_property
     def jitter(self) -> Floats:
         """The `kernel`, narrowed as each axis needs."""
         ordered = np.sort(np.ascontiguousarray(self.residuals[thinned(len(self.z), SELECTION_SAMPLES)].T))
