@@ -1,6 +1,7 @@
 """A policy without a grid: at each step, a network's values of the actions."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
@@ -58,7 +59,7 @@ class LearnedPolicy:
         network = Network(np.zeros(variables), np.ones(variables), (layer,))
         return cls((Stage(Senses(np.zeros(variables), np.zeros(0, int)), network),))
 
-    @property
+    @cached_property
     def only_action(self) -> int | None:
         """If it is `always` the same."""
         last = [stage.network.layers[-1] for stage in self.stages]
@@ -69,6 +70,8 @@ class LearnedPolicy:
         return self.stages[min(max(step - self.first, 0), len(self.stages) - 1)]
 
     def actions(self, step: int, x: Floats, memory: Ints) -> Ints:
+        if self.only_action is not None:
+            return np.full(len(x), self.only_action)
         stage = self.stage(step)
         return stage.network.best(stage.senses(x, memory))
 
