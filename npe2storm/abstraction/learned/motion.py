@@ -51,7 +51,7 @@ class _Rows:
     hull: Floats  # and beyond which it does not
     leak: Floats
     jumps: Floats  # (steps, 4) bounds on their chance, its best value, and the share of them that may leak
-    coordinates: Image  # on which the noise depends
+    coordinates: Image  # among the noise's nodes
     bias: Floats
     barred: Bools  # (steps, barriers) whether it may start at each
 
@@ -95,6 +95,9 @@ class LearnedMotion:
         found = list(np.concatenate([*lines, *(law.guard.lo for law in laws if law.guard)]).T)
         for axis, room in enumerate(sliver):
             found[axis] = np.r_[found[axis], *((_bands(law, axis) + [-room, room]).ravel() for law in laws)]
+        for normal, knots in filter(None, (law.noise.nodes.slabs for law in laws)):
+            if np.count_nonzero(normal) == 1 and (axis := int(normal.argmax())) < len(found):
+                found[axis] = np.r_[found[axis], knots[1:-1] / normal[axis]]
         for floor in (law.floor for law in laws if law.floor):
             for axis, least in zip(floor.axes, floor.least):
                 found[axis] = np.r_[found[axis], 0, least - sliver[axis]]
@@ -116,7 +119,7 @@ class LearnedMotion:
             drives &= np.isinf(law.limits).all(0) & np.array_equal(*self.actions.input_spans)
             errors.append(np.median(forecast.hi - forecast.lo, axis=0) / 2)
         sampling = MEDIAN_ERRORS * np.median(np.sqrt([[node.unseen] for node in sure]) * grains, axis=0)
-        corners = [2 ** sum(count > 1 for count in each.law.noise.nodes.counts) for each in self.mixtures]
+        corners = [2 ** len(each.law.noise.nodes.shape) for each in self.mixtures]
         branches = np.mean([own + bool(each.jumps) for own, each in zip(corners, self.mixtures)])
         # A node's draws reach beyond the places that lead to it.
         fits, disturbances = len({each.part.action for each in self.mixtures}), self.actions.disturbances
@@ -254,10 +257,9 @@ class LearnedMotion:
         bias: Floats = jumps[:, :0]
         coordinates = Image.around(bias)
         if len(noise.nodes) > 1:
-            coordinates = Image.joined(
-                list(map(boxes.coordinate, range(len(noise.nodes.counts)))), np.column_stack
-            )
-            bias = later * noise.nodes.bias_share(coordinates.nominal)
+            own = [boxes.coordinate(index) for index in range(noise.z.shape[1])]
+            coordinates = _among_nodes(noise.nodes, Image.joined(own, np.column_stack))
+            bias = later * noise.nodes.bias_share(np.column_stack([each.nominal for each in own]))
         barred = np.zeros((len(image), len(mixture.barriers)), bool)
         for starts, barrier in zip(barred.T, mixture.barriers):
             starts[:] = ~boxes.everywhere(barrier.spares)
@@ -281,10 +283,8 @@ class LearnedMotion:
             usual = self._leaf(mixture, mixture.nodes[0], rows)
         else:
             step, node, bounds = steps, 0 * steps, np.ones((3, len(steps)))
-            varying = [index for index, count in enumerate(lattice.counts) if count > 1]
-            for index in varying:
-                count, first, last = lattice.counts[index], lattice.lo[index], lattice.hi[index]
-                own = rows.coordinates[:, index].rescaled(first, (last - first) / (count - 1))
+            for index, count in enumerate(lattice.shape):
+                own = rows.coordinates[:, index]
                 hats = hat_rows(own.clipped(-own.spread, count - 1 + own.spread))
                 hats = hats.leading_to(hats.target.clip(0, count - 1))
                 before = (hats := hats.take(step)).row
@@ -293,8 +293,8 @@ class LearnedMotion:
                     node[before] * count + hats.target,
                     bounds[:, before] * hats.bounds,
                 )
-            if varying:  # among more nodes, several move their share at once
-                bounds[:2] += np.outer([-1, 1], rows.bias[step] / np.sqrt(2) ** (len(varying) - 1))
+            if lattice.shape:  # among more nodes, several move their share at once
+                bounds[:2] += np.outer([-1, 1], rows.bias[step] / np.sqrt(2) ** (len(lattice.shape) - 1))
             merged = Rows.gathered(len(steps), step, mixture.law.noise.twins[node], *bounds.clip(0, 1))
             step, node, bounds = merged.row, merged.target, np.array(merged.bounds)
             order = np.argsort(node.astype(np.int16), kind="stable")
@@ -333,7 +333,7 @@ class LearnedMotion:
         per_length = (np.array(lattice.counts[:d]) - 1) / (lattice.hi - lattice.lo)[:d].clip(1e-300)
         # Even without noise, a run meets the nodes through hats of their own width.
         hats = 1 + (per_length > 0) + TUNING.node_spread * (grains * per_length) ** 2
-        return float((hats.prod() * self._noisy_axes) ** -0.5)
+        return float((hats.prod() * (1 + bool(lattice.slabs)) * self._noisy_axes) ** -0.5)
 
     @cached_property
     def _noisy_axes(self) -> int:
@@ -354,6 +354,19 @@ class LearnedMotion:
             self.sigmas,
             list(compress(mixture.barriers, rows.barred[0])),
         )
+
+
+def _among_nodes(lattice: HatLattice, z: Image) -> Image:
+    """Along each of its axes. Across slabs, a run may be anywhere in its box."""
+    spacings = (lattice.hi - lattice.lo) / np.maximum(np.array(lattice.counts) - 1, 1)
+    found = [
+        z[:, k].rescaled(lattice.lo[k], spacings[k]) for k, count in enumerate(lattice.counts) if count > 1
+    ]
+    if lattice.slabs:
+        lo, hi, rises = z.lo - z.spread, z.hi + z.spread, lattice.slabs[0] > 0
+        points = z.nominal, np.where(rises, lo, hi), np.where(rises, hi, lo)
+        found.append(Image.around(*(list(lattice.positions(each))[-1] for each in points)))
+    return Image.joined(found, np.column_stack)
 
 
 def _bands(law: AdaptiveLaw, coordinate: int) -> Floats:

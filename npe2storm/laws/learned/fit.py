@@ -8,6 +8,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -77,9 +78,17 @@ def fit_law(
             break
         trusted &= ~patches.flagged
         kept = _outside(patches, z) if isinstance(kept, slice) else _outside(patches, z) & kept
-    nodes = choose_nodes(z[kept], fit.blurred[kept], least_scale, many)
+    nodes = choose_nodes(z, fit.blurred, least_scale, many)
+    # A patch may be a slab with a noise of its own, which nodes follow far more closely than shifts do.
+    tested = partial(find_patches, scans, seen, fit.blurred[scanned], least_scale=least_scale)
+    if not trusted.all():
+        is_slab = nodes.slabs and nodes.effective_samples(z).min() >= TUNING.samples_per_slab_node
+        if is_slab and (left := tested(nodes, np.ones(len(seen), bool))).flagged.sum() < np.sum(~trusted) / 4:
+            kept, trusted = slice(None), ~left.flagged
+        else:
+            nodes = choose_nodes(z[kept], fit.blurred[kept], least_scale, many)
     if len(nodes) > 1:
-        patches = find_patches(scans, seen, fit.blurred[scanned], nodes, trusted, least_scale)
+        patches = tested(nodes, trusted)
     # The law of the noise takes all that passes the last test, and no small patch that fails it.
     if _is_patch(patches.flagged):
         kept = _outside(patches, z)

@@ -126,6 +126,7 @@ class AdaptiveLaw:
                 [piece.parameters for piece, _ in trend.pieces(nowhere)] for trend in self.trends
             ],
             "noise_nodes": list(self.noise.nodes.counts),
+            "noise_slabs": len(self.noise.nodes.slabs[1]) // 2 if self.noise.nodes.slabs else 0,
             "noise_grain": self.noise.grain.tolist(),
             "saturation": [
                 [float(end) if np.isfinite(end) else None for end in pair] for pair in self.limits.T

@@ -5,17 +5,18 @@ law at a point mixes those of the nodes around it. With one node, every sample i
 With weights w, a node is worth (sum w)^2 / sum w^2 samples. tuning.py defines the grain.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import combinations
 from math import prod
 
 import numpy as np
-from scipy.special import chdtrc, ndtr
+from scipy.special import chdtrc, ndtr, ndtri
 
 from npe2storm.arrays import Bools, Floats, Ints, chunks, extremes, quantiles, thinned
 from npe2storm.laws.learned.noise_scale import NoiseScale
+from npe2storm.laws.learned.slabs import find_slabs
 from npe2storm.laws.learned.trend.robust import robust_scale
 from npe2storm.laws.learned.trend.terms import Frame
 from npe2storm.laws.learned.tuning import TUNING
@@ -36,24 +37,36 @@ class HatLattice:
     lo: Floats
     hi: Floats
     counts: tuple[int, ...]
+    slabs: tuple[Floats, Floats] | None = None  # a further axis: its direction, and the nodes along it
 
     @classmethod
     def single(cls, z: Floats) -> "HatLattice":
         return cls(z[0], z[0], (1,) * z.shape[1])
 
+    @property
+    def shape(self) -> list[int]:
+        """Along the axes that have several nodes."""
+        return [count for count in self.counts if count > 1] + ([len(self.slabs[1])] if self.slabs else [])
+
     def __len__(self) -> int:
-        return prod(self.counts)
+        return prod(self.shape)
+
+    def positions(self, z: Floats) -> Iterator[Floats]:
+        """Along each of those, with the nodes at the whole numbers."""
+        for column, lo, hi, count in zip(z.T, self.lo, self.hi, self.counts):
+            if count > 1:
+                yield ((column - lo) / (hi - lo)).clip(0, 1) * (count - 1)
+        if self.slabs:
+            yield np.interp(z @ self.slabs[0], self.slabs[1], np.arange(len(self.slabs[1])))
 
     def around(self, z: Floats) -> tuple[Ints, Floats]:
         """The nodes at the corners of each point's lattice cell, and their weights: (corners, points)."""
         index, weight = np.zeros((1, len(z)), np.int32), np.ones((1, len(z)), np.float32)
-        for column, lo, hi, count in zip(z.T, self.lo, self.hi, self.counts):
-            if count > 1:
-                position = ((column - lo) / (hi - lo)).clip(0, 1) * (count - 1)
-                left = position.astype(np.int32).clip(max=count - 2)
-                part = (position - left).astype(np.float32)
-                index = np.vstack([index * count + left, index * count + left + 1])
-                weight = np.vstack([weight * (1 - part), weight * part])
+        for position, count in zip(self.positions(z), self.shape):
+            left = position.astype(np.int32).clip(max=count - 2)
+            part = (position - left).astype(np.float32)
+            index = np.vstack([index * count + left, index * count + left + 1])
+            weight = np.vstack([weight * (1 - part), weight * part])
         return index, weight
 
     def drawn(self, z: Floats, luck: Floats) -> tuple[Ints, Floats]:
@@ -76,13 +89,17 @@ class HatLattice:
             zip(np.split((order % len(z)).astype(np.int32), ends), np.split(weight.ravel()[order], ends))
         )
 
+    def effective_samples(self, z: Floats) -> Floats:
+        index, weight = (each.ravel() for each in self.around(z))
+        return np.bincount(index, weight, len(self)) ** 2 / np.bincount(index, weight**2, len(self)).clip(
+            1e-12
+        )
+
     def bias_share(self, z: Floats) -> Floats:
         """Smoothing bias, as a share of the difference between the nodes around a point."""
         nearness = np.zeros(len(z))
-        for column, lo, hi, count in zip(z.T, self.lo, self.hi, self.counts):
-            if count > 1:
-                inset = np.minimum(column - lo, hi - column) / (hi - lo) * (count - 1)
-                nearness = np.maximum(nearness, (1 - inset).clip(0, 1))
+        for position, count in zip(self.positions(z), self.shape):
+            nearness = np.maximum(nearness, 1 - np.minimum(position, count - 1 - position))
         return TUNING.bias_share * (1 + nearness)
 
 
@@ -98,13 +115,6 @@ class ResidualLaw:
     @cached_property
     def _members(self) -> list[tuple[Ints, Floats]]:
         return self.nodes.members(self.z)
-
-    @cached_property
-    def effective_samples(self) -> Floats:
-        if len(self.nodes) == 1:
-            return np.array([len(self.z)], float)
-        weights = [weight.astype(float) for _, weight in self._members]
-        return np.array([w.sum() ** 2 / max(w @ w, 1e-12) for w in weights])
 
     @cached_property
     def twins(self) -> Ints:
@@ -244,23 +254,49 @@ def choose_nodes(z: Floats, residuals: Floats, least_scale: Floats, many: bool =
     some = thinned(len(z), SELECTION_SAMPLES)
     z, classes = z[some], _classes(residuals[some], least_scale)
     axes: Ints = np.flatnonzero(hi > lo)
+    slabs = find_slabs(z, _scores(classes), not many) if classes and len(axes) else None
     if many:
-        axes, classes = _dependent(z, classes)
+        across = [HatLattice(lo, hi, (), slabs).around(z)[0][0]] if slabs else []
+        axes, classes = _dependent(np.column_stack([z, *across]), classes)
+        axes = axes[axes < z.shape[1]]
     if not classes:
         return HatLattice(lo, hi, (1,) * z.shape[1])
     z = np.asfortranarray(z)
     above_median = [label > len(TUNING.node_classes) // 2 for label in classes]
     classes += [(a == b).astype(int) for a, b in combinations(above_median, 2)]  # which shows a correlation
     outcomes = _Outcomes(classes)
-    scores: dict[tuple[int, ...], float] = {}
 
-    def score(counts: tuple[int, ...]) -> float:
-        if counts not in scores:
-            charge = TUNING.node_charge * sum(count > 1 for count in counts)
-            scores[counts] = outcomes.held_out_score(HatLattice(lo, hi, counts), z) - charge
-        return scores[counts]
+    @cache
+    def score(counts: tuple[int, ...], is_cut: bool) -> float:
+        lattice = HatLattice(lo, hi, counts, slabs if is_cut else None)
+        cuts = (lattice.shape[-1] - 1) // 2 if is_cut else 0
+        return (
+            outcomes.held_out_score(lattice, z)
+            - TUNING.node_charge * len(lattice.shape)
+            - TUNING.slab_charge / 2 * cuts
+        )
 
-    best = (1,) * z.shape[1]
+    best = _best_counts(partial(score, is_cut=False), axes, z.shape[1], most)
+    # Slabs are tried with the other axes' nodes, and alone.
+    if slabs and len(slabs[1]) <= most:
+        rivals = (1,) * len(best), tuple(1 if along else count for along, count in zip(slabs[0], best))
+        rival = max(
+            (each for each in rivals if prod(each) * len(slabs[1]) <= most), key=partial(score, is_cut=True)
+        )
+        if score(rival, is_cut=True) > score(best, is_cut=False):
+            return HatLattice(
+                lo,
+                hi,
+                _best_counts(partial(score, is_cut=True), axes, len(best), most // len(slabs[1])),
+                slabs,
+            )
+    return HatLattice(lo, hi, best)
+
+
+def _best_counts(
+    score: Callable[[tuple[int, ...]], float], axes: Ints, size: int, most: int
+) -> tuple[int, ...]:
+    best = (1,) * size
     while True:
         rivals = [best]
         for axis in axes:
@@ -277,9 +313,17 @@ def choose_nodes(z: Floats, residuals: Floats, least_scale: Floats, many: bool =
                 if prod(rival) <= most and count <= max(*best, 3):
                     rivals.append(rival)
         if (winner := max(rivals, key=score)) == best:
-            break
+            return best
         best = winner
-    return HatLattice(lo, hi, best)
+
+
+def _scores(classes: list[Ints]) -> Floats:
+    """Of each residual's place and size, in deviations from their means."""
+    levels = np.r_[0, TUNING.node_classes, 1]
+    middles = ndtri((levels[1:] + levels[:-1]) / 2)
+    scores = np.array([own.take(label) for label in classes for own in (middles, np.abs(middles))])
+    scores -= scores.mean(1, keepdims=True)
+    return scores / scores.std(1, keepdims=True).clip(1e-9)
 
 
 def _classes(residuals: Floats, least_scale: Floats) -> list[Ints]:

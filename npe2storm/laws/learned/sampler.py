@@ -35,7 +35,7 @@ class Sampler:
         if within is not None:
             noise = replace(noise, z=z[self.rows], residuals=self.residuals[self.rows])
         members = [(self.rows[index], weights) for index, weights in noise.urns]
-        sizes = [np.where(noise.effective_samples > 0, noise.effective_samples, 1)]
+        sizes = [noise.nodes.effective_samples(noise.z).clip(1)]
         if fit.patches:
             self._patch_urn, donors, counts = fit.patches.donors()
             scanned = np.arange(len(z))[thinned(len(z), local_test.MOST_SAMPLES)]

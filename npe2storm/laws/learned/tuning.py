@@ -135,6 +135,10 @@ class Tuning:
     samples_per_node: int = 40
     # Splitting the pool along an axis must gain this log-likelihood, which chance does once in 20 times.
     node_charge: float = 3.0
+    # A cut across which the law changes at once must gain this deviance, for the choice of its place.
+    slab_charge: float = 16.0
+    # A patch is taken for a slab if each node has this many samples; with fewer, too much would leak.
+    samples_per_slab_node: int = 25
     # That score predicts between which of these quantiles a residual lies: its centre, spread and tails.
     node_classes: tuple[float, ...] = (0.01, 0.06, 0.2, 0.5, 0.8, 0.94, 0.99)
     # In that score, each node starts with this many samples of the pooled law, so nothing is impossible.
