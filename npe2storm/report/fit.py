@@ -45,9 +45,7 @@ def fit_verdict(result: Result) -> FitVerdict | None:
 def _local_tests(law: "Law", notes: tuple[str, ...]) -> tuple[str, str]:
     if law.is_counted:
         return "good", "Each state and action counts its own successors, so nothing is smoothed."
-    failed = sum(
-        len(part.samples) * part.law.patches.flagged.mean() for part in law.parts if part.law.patches
-    )
+    failed = sum(len(part.samples) * part.law.misfit_share for part in law.parts)
     if (share := failed / len(law.data)) > MOST_MISFIT:
         return "poor", f"{share:.0%} of the samples lie where they depart from it; its bounds allow for that."
     if failed or any(WIDENED in note for note in notes):

@@ -51,7 +51,7 @@ class AdaptiveAbstraction(Abstraction):
         else:
             self.motion = LearnedMotion(space, law, data, sigmas, leak)
             self.mixtures = self.motion.mixtures
-            summaries = {law.title_of(each.part): each.law.summary() for each in self.mixtures}
+            summaries = {law.title_of(each.part): each.whole.law.summary() for each in self.mixtures}
         self.supported, parts = self.motion.supported(), [each.part for each in self.mixtures]
         self.settings: dict[str, Any] = {"standard_errors": sigmas, "fit": summaries}
         if self.logarithms:

@@ -10,7 +10,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import compress, product
 from typing import Any
 
@@ -28,6 +28,7 @@ from npe2storm.abstraction.staged.sharing import numbered
 from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.data.transitions import Transitions
 from npe2storm.laws.learned.law import AdaptiveLaw, Part
+from npe2storm.laws.learned.rates import Rate
 from npe2storm.laws.learned.residual_law import HatLattice
 from npe2storm.laws.learned.system_law import Law, coordinates_of
 from npe2storm.laws.learned.trend.guessed import Guessed
@@ -50,7 +51,8 @@ class _Rows:
     errors: Floats  # (steps, 2, d) how far the trend may lie below and above that
     hull: Floats  # and beyond which it does not
     leak: Floats
-    jumps: Floats  # (steps, 4) bounds on their chance, its best value, and the share of them that may leak
+    kind: Floats  # (steps, 3) bounds on its chance, and the best value
+    jumps: Floats  # (steps, 4) likewise, and the share of them that may leak
     coordinates: Image  # among the noise's nodes
     bias: Floats
     barred: Bools  # (steps, barriers) whether it may start at each
@@ -81,10 +83,14 @@ class LearnedMotion:
         self.among_samples = data.drawn_from is not None  # we drew them ourselves, all over the ranges
         parts = [part for part in law.parts if part.action in (None, *data.actions.names)]
         total = sum(len(part.samples) for part in parts)
-        self.mixtures = [
-            Mixture(part, law.data, space, _lost(law, part), len(part.samples) / total, sigmas)
+        self.groups = [
+            [
+                Mixture(part, kind, law.data, space, _lost(law, part), total, sigmas)
+                for kind in range(len(part.law.kinds) or 1)
+            ]
             for part in parts
         ]
+        self.mixtures = [each for kinds in self.groups for each in kinds]
 
     @cached_property
     def cuts(self) -> list[Floats]:
@@ -120,7 +126,7 @@ class LearnedMotion:
             errors.append(np.median(forecast.hi - forecast.lo, axis=0) / 2)
         sampling = MEDIAN_ERRORS * np.median(np.sqrt([[node.unseen] for node in sure]) * grains, axis=0)
         corners = [2 ** len(each.law.noise.nodes.shape) for each in self.mixtures]
-        branches = np.mean([own + bool(each.jumps) for own, each in zip(corners, self.mixtures)])
+        branches = sum(own + bool(each.jumps) for own, each in zip(corners, self.mixtures)) / len(self.groups)
         # A node's draws reach beyond the places that lead to it.
         fits, disturbances = len({each.part.action for each in self.mixtures}), self.actions.disturbances
         dependent = sorted({axis for node in noises for axis in node.dependent})
@@ -146,39 +152,35 @@ class LearnedMotion:
     def supported(self) -> Bools:
         """(cells, actions) whether the data speak for all of the cell."""
         found = np.zeros((self.grid.n_cells, self.n_actions), bool)
-        for mixture in self.mixtures:
-            for boxes, actions in self._boxes(mixture.part, [Sources.of(self.grid, np.arange(len(found)))]):
+        for kinds in self.groups:
+            for boxes, actions in self._boxes(kinds, [Sources.of(self.grid, np.arange(len(found)))]):
                 place, inputs = boxes.steps
-                found[place, actions[inputs]] = self._known(mixture, boxes)
+                found[place, actions[inputs]] = self._known(kinds, boxes)
         return found
 
     def steps(self, sources: Sequence[Sources]) -> list[Steps]:
         found = []
-        for mixture, is_later in product(self.mixtures, (False, True)):
+        for kinds, is_later in product(self.groups, (False, True)):
             places, taken, blocks, slabs = [], [], [], 1
-            has_nodes = len(mixture.nodes) > 1
+            has_nodes = any(len(each.nodes) > 1 for each in kinds)
             own = [each for each in sources if is_later == (has_nodes and each.roughness is not None)]
-            for boxes, actions in self._boxes(mixture.part, own):
-                if (known := self._known(mixture, boxes)).any():
-                    (place, inputs), slabs, rows = boxes.steps, boxes.slabs, self._rows(mixture, boxes)
-                    if boxes.sources.roughness is None and sources[0].roughness is not None:
-                        first = first_image(
-                            rows.image, np.asarray(self.scales.driven), sources[0], self.space, self.cuts
-                        )
-                        rows = replace(rows, image=first)
+            for boxes, actions in self._boxes(kinds, own):
+                if (known := self._known(kinds, boxes)).any():
+                    (place, inputs), slabs = boxes.steps, boxes.slabs
                     places.append(place[known])
                     taken.append(actions[inputs[known]])
-                    blocks.append(rows if known.all() else rows.take(known.repeat(slabs)))
+                    rows = (self._rows(each, boxes, sources[0]) for each in kinds)
+                    blocks.append([each if known.all() else each.take(known.repeat(slabs)) for each in rows])
             if blocks:
-                law = self._barred(mixture, _Rows.joined(blocks), is_later)
+                law = self._of_any_kind(kinds, list(map(_Rows.joined, zip(*blocks))), is_later)
                 found.append(
                     disturbed(np.concatenate(places), np.concatenate(taken), slabs, law, self.is_disturbed)
                 )
         return found
 
-    def _boxes(self, part: Part, sources: Sequence[Sources]) -> Iterator[tuple[Boxes, Ints]]:
+    def _boxes(self, kinds: Sequence[Mixture], sources: Sequence[Sources]) -> Iterator[tuple[Boxes, Ints]]:
         """Those in the part's mode, with its actions."""
-        names = self.actions.names
+        names, part, laws = self.actions.names, kinds[0].whole, [each.law for each in kinds]
         actions = np.arange(len(names)) if part.action is None else np.array([names.index(part.action)])
         for each in sources:
             own = [
@@ -193,23 +195,30 @@ class LearnedMotion:
                     self.actions if part.action is None else replace(self.actions, inputs=np.zeros((1, 0)))
                 )
                 first = len(spans) + taken.inputs.shape[1]
-                cuts = [_bands(part.law, first + k).ravel() for k in range(len(taken.disturbances))]
+                cuts = [
+                    np.vstack([_bands(law, first + k) for law in laws]).ravel()
+                    for k in range(len(taken.disturbances))
+                ]
                 z = part.law.noise.z[thinned(len(part.law.noise.z), 50)]
-                steps = steps_across(taken.disturbances, part.law.trend, z, part.law.noise.grain)
+                steps = np.max(
+                    [steps_across(taken.disturbances, law.trend, z, law.noise.grain) for law in laws], axis=0
+                ).tolist()
                 yield Boxes(self.grid, some, taken, cuts, steps), actions
 
-    def _known(self, mixture: Mixture, boxes: Boxes) -> Bools:
-        """Under all the disturbances."""
-        law = mixture.law
-        if self.among_samples and not law.patches:
-            return np.ones(len(boxes) // boxes.slabs, bool)
-        known = boxes.everywhere(lambda z: law.knows(z, self.among_samples))
-        z, row = boxes.containing(law.landmarks)
-        if len(z):
-            known[row[~law.knows(z, self.among_samples)]] = False
+    def _known(self, kinds: Sequence[Mixture], boxes: Boxes) -> Bools:
+        """Under all the disturbances. A kind's trend goes on where only the other kinds have samples."""
+        known = np.ones(len(boxes), bool)
+        if not self.among_samples:
+            known = boxes.everywhere(kinds[0].whole.law.is_among_samples)
+        for law in (each.law for each in kinds):
+            if law.patches:
+                known &= boxes.everywhere(partial(law.knows, among_samples=True))
+            z, row = boxes.containing(law.landmarks)
+            if len(z):
+                known[row[~law.knows(z, self.among_samples or len(kinds) > 1)]] = False
         return np.asarray(known.reshape(-1, boxes.slabs).all(1))
 
-    def _rows(self, mixture: Mixture, boxes: Boxes) -> _Rows:
+    def _rows(self, mixture: Mixture, boxes: Boxes, landing: Sources) -> _Rows:
         law, noise, lengths = mixture.law, mixture.law.noise, self.grid.hi - self.grid.lo
         widths = np.array([np.median(hi - lo) for lo, hi in boxes.sources.spans])
         smooth = np.maximum(self.scales.grain + self.scales.driven, 1.5 * widths)
@@ -241,19 +250,25 @@ class LearnedMotion:
         # A box that stays where it is would otherwise touch its neighbours, by the residuals' rounding.
         inset = np.minimum(4 * TUNING.resolution * lengths, (image.hi - image.lo) / 2)
         image = replace(image.widened(-inset, -inset), nominal=nominal)
+        if boxes.sources.roughness is None and landing.roughness is not None:
+            image = first_image(image, np.asarray(self.scales.driven), landing, self.space, self.cuts)
 
         def most(fields: Sequence) -> Floats:
             return boxes.greatest(lambda spans: reduce(np.maximum, (each.greatest(spans) for each in fields)))
 
         doubted: list[Sequence[Any]] = [mixture.doubts, *mixture.leaks]
         leak = sum((most(fields) for fields in doubted if fields), np.full(len(image), self.leak))
-        jumps = np.zeros((len(image), 0))
-        if mixture.jumps:
-            rate = mixture.jumps.rate
+
+        def chance(rate: Rate) -> Floats:
             if boxes.sources.roughness is not None:
-                rate = rate.averaged(np.pad(self.scales.grain, (0, noise.z.shape[1] - len(lengths))))
+                rate = rate.averaged(np.pad(self.scales.grain, (0, noise.z.shape[1] + 1 - len(lengths))))
+            return np.c_[-most(rate.below), most(rate.above), most([rate.best])]
+
+        jumps = np.zeros((len(image), 0))
+        kind = chance(mixture.rate) if mixture.rate else jumps
+        if mixture.jumps:
             doubt = most(mixture.jumps.doubts) if mixture.jumps.doubts else np.zeros(len(image))
-            jumps = np.c_[-most(rate.below), most(rate.above), most([rate.best]), doubt]
+            jumps = np.c_[chance(mixture.jumps.rate), doubt]
         bias: Floats = jumps[:, :0]
         coordinates = Image.around(bias)
         if len(noise.nodes) > 1:
@@ -263,7 +278,16 @@ class LearnedMotion:
         barred = np.zeros((len(image), len(mixture.barriers)), bool)
         for starts, barrier in zip(barred.T, mixture.barriers):
             starts[:] = ~boxes.everywhere(barrier.spares)
-        return _Rows(image, errors, hull, leak.clip(0, 1), jumps, coordinates, bias, barred)
+        return _Rows(image, errors, hull, leak.clip(0, 1), kind, jumps, coordinates, bias, barred)
+
+    def _of_any_kind(self, kinds: Sequence[Mixture], rows: Sequence[_Rows], is_later: bool) -> Leaf | Fork:
+        laws = [self._barred(*each, is_later) for each in zip(kinds, rows)]
+        if len(laws) == 1:
+            return laws[0]
+        lower, upper, best = np.transpose([each.kind for each in rows], (2, 0, 1))
+        best, steps = (best + 1e-9) / (best + 1e-9).sum(0), np.arange(best.shape[1])
+        bounds = np.minimum(lower, best), np.maximum(upper, best), best
+        return Fork(len(steps), [Branch(steps, *each) for each in zip(*bounds, laws)])
 
     def _barred(self, mixture: Mixture, rows: _Rows, is_later: bool) -> Leaf | Fork:
         """Steps share their draws only if they start at the same barriers."""

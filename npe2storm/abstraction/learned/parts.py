@@ -1,7 +1,7 @@
 """One fit as a mixture of noises, with what its own samples say against it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -40,26 +40,45 @@ class Jumps:
 
 
 class Mixture:
-    """`share` is the part's share of the work; `lost` has the coordinates of its steps without outcome."""
+    """One `kind` of the steps of a `whole` part, among `total` samples. `lost` has the coordinates of that
+    part's steps without outcome."""
 
     def __init__(
-        self, part: Part, data: Transitions, space: StateSpace, lost: Floats, share: float, sigmas: float
+        self,
+        whole: Part,
+        kind: int,
+        data: Transitions,
+        space: StateSpace,
+        lost: Floats,
+        total: int,
+        sigmas: float,
     ) -> None:
-        self.part, self.law, self.data, self.share, self.sigmas = part, part.law, data, share, sigmas
-        self.grid = space.grid
+        self.whole, self.part, self.data, self.grid, self.sigmas = whole, whole, data, space.grid, sigmas
+        self.rate: Rate | None = None
+        if whole.law.kinds:
+            law, rows = whole.law.kinds[kind]
+            self.part, z = replace(whole, law=law, samples=whole.samples[rows]), whole.law.noise.z
+            z = z if data.stretch is None else np.c_[z, whole.samples]  # it may change with the season
+            self.rate = local_rate(z, np.bincount(rows, minlength=len(z)) > 0, sigmas)
+        self.law, self.share = self.part.law, len(self.part.samples) / total
         self.tiny = TUNING.resolution * (space.grid.hi - space.grid.lo) / 100
         self.is_plain = np.array([axis.values is None and not axis.wraps for axis in space.grid.axes])
         self.doubts: list[Field | Shortfall] = []  # the greatest of them may go to `unknown`
         self.barriers: list[Barrier] = []
         self.leaks: list[list[Field]] = []  # and so may the greatest of each of these
         if len(lost):
-            z = np.vstack([coordinates_of(data, part.samples), lost])
-            self.leaks.append(local_rate(z, np.arange(len(z)) >= len(part.samples), sigmas, False).above)
-        if data.between is not None and (detours := hidden_rows(space, data, part.samples).any(axis=1)).any():
+            z = np.vstack([coordinates_of(data, whole.samples), lost])
+            self.leaks.append(local_rate(z, np.arange(len(z)) >= len(whole.samples), sigmas, False).above)
+        if (
+            data.between is not None
+            and (detours := hidden_rows(space, data, whole.samples).any(axis=1)).any()
+        ):
             # A leak takes from all outcomes alike, so the steps that end as they began must have their own
             # rate.
-            z, kind = coordinates_of(data, part.samples), space.kinds
-            alike = kind[space.state_of(data.x[part.samples])] == kind[space.state_of(data.y[part.samples])]
+            z, labels = coordinates_of(data, whole.samples), space.kinds
+            alike = (
+                labels[space.state_of(data.x[whole.samples])] == labels[space.state_of(data.y[whole.samples])]
+            )
             some = [slice(None), *([alike] if alike.sum() > len(alike) / 10 else [])]
             rates = (local_rate(z[own], np.asarray(detours)[own], sigmas, False) for own in some)
             self.leaks.append([each for rate in rates for each in rate.above])

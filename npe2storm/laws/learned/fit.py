@@ -1,7 +1,8 @@
 """Fitting one law to its samples.
 
 1. Saturation and wrapping are undone.
-2. A trend is fitted to each coordinate, and small patches where the residuals misbehave are set aside.
+2. A trend is fitted to each coordinate. If the steps are of several kinds, each is fitted by itself.
+   Otherwise, small patches where the residuals misbehave are set aside.
 3. The residuals are resized by the noise's scale, if the law is for runs.
 4. Their law is split into nodes, as far as that predicts them better.
 """
@@ -15,6 +16,7 @@ import numpy as np
 from npe2storm.arrays import Bools, Floats, Ints, chunks, thinned
 from npe2storm.laws.learned import local_test
 from npe2storm.laws.learned.guard import find_guard
+from npe2storm.laws.learned.kinds import find_kinds
 from npe2storm.laws.learned.law import AdaptiveLaw
 from npe2storm.laws.learned.local_test import Patches, Scan, find_patches
 from npe2storm.laws.learned.noise_scale import NoiseScale, fit_scale
@@ -33,6 +35,7 @@ from npe2storm.space.axis import Axis
 
 MOST_LANDMARKS, MOST_DRAWN = 20_000, 50_000
 MOST_REFITS = 3
+ROUGH_SAMPLES = 8000  # that choose the nodes of a pool of several kinds, which no bound rests on
 NO_MODES = np.zeros(0, int)
 
 
@@ -44,9 +47,11 @@ def fit_law(
     rules: Mapping[int, Rule] | None = None,
     for_runs: bool = False,
     guesses: Mapping[int, tuple] | None = None,
+    may_mix: bool = True,
 ) -> AdaptiveLaw:
     """The first columns of `z` are the state. Those in `modes` are the same in all samples."""
-    guard = find_guard(z, y, modes) if len(modes) else None
+    of_a_kind = partial(fit_law, axes=axes, modes=modes, rules=rules, guesses=guesses, may_mix=False)
+    real_y, guard = y, find_guard(z, y, modes) if len(modes) else None
     if guard:
         y = y.copy()
         y[:, modes] = z[:, modes]
@@ -63,6 +68,14 @@ def fit_law(
             columns[axis], limits[:, axis] = y[:, axis], NO_LIMITS
     many = len(axes) > TUNING.few_variables
     samples = _Samples(z, columns, least_scale, modes, rules, many, for_runs, guesses or {})
+    fit, support = samples.fitted(slice(None)), Support(z, many)
+    if may_mix and not (for_runs or many) and (groups := find_kinds(z, columns, fit.residuals, axes, limits)):
+        kinds = tuple((of_a_kind(z[rows], real_y[rows]), rows) for rows in groups)
+        some, pooled = thinned(len(z), ROUGH_SAMPLES), np.ones(len(z), bool)
+        noise = fit_noise(z, fit.resized, choose_nodes(z[some], fit.blurred[some], least_scale), least_scale)
+        return AdaptiveLaw(
+            fit.trends, noise, limits, None, support, y[:0], fit.residuals, pooled, guard, kinds=kinds
+        )
     scanned = thinned(len(z), local_test.MOST_SAMPLES)
     scans = Scan.all_of(seen := z[scanned], balls=not many, lines=many or for_runs)
 
@@ -71,7 +84,7 @@ def fit_law(
     kept: Bools | slice = slice(None)
     trusted = np.ones(len(seen), bool)
     for refits in range(MOST_REFITS + 1):
-        fit = samples.fitted(kept)
+        fit = samples.fitted(kept) if refits else fit
         patches = find_patches(scans, seen, fit.blurred[scanned], HatLattice.single(z), trusted, least_scale)
         has_grown = np.sum(patches.flagged & trusted) > 0.1 * np.sum(~trusted)
         if refits == MOST_REFITS or not (has_grown and _is_patch(patches.flagged | ~trusted)):
@@ -102,7 +115,7 @@ def fit_law(
         fit_noise(z[kept], inflated, nodes, least_scale, followers, fit.scale),
         limits,
         patches if patches.flagged.any() else None,
-        Support(z, many),
+        support,
         _landmarks(fit.trends, patches, seen)[:, : len(axes)],
         fit.residuals,
         np.ones(len(z), bool) if isinstance(kept, slice) else kept,

@@ -46,6 +46,8 @@ class AdaptiveLaw:
     pooled: Bools  # which of them the law of the noise has
     guard: Guard | None = None  # with one, the trend keeps the mode, and the guard then switches it
     floor: Floor | None = None  # of the variables in logarithms
+    # With kinds of steps, each has a law and its samples, and this one only describes their pool.
+    kinds: tuple[tuple["AdaptiveLaw", Ints], ...] = ()
 
     def forecast(self, z: Floats, sigmas: float, bias: float = 1.0) -> Forecast:
         """`bias` is the share that counts of the reserve for a trend in pieces."""
@@ -120,19 +122,30 @@ class AdaptiveLaw:
 
     def summary(self) -> dict[str, Any]:
         nowhere = self.noise.z[:0]
-        return {
+        found = {
             "samples": len(self.residuals),
             "trend_terms": [
                 [piece.parameters for piece, _ in trend.pieces(nowhere)] for trend in self.trends
             ],
             "noise_nodes": list(self.noise.nodes.counts),
-            "noise_slabs": len(self.noise.nodes.slabs[1]) // 2 if self.noise.nodes.slabs else 0,
             "noise_grain": self.noise.grain.tolist(),
             "saturation": [
                 [float(end) if np.isfinite(end) else None for end in pair] for pair in self.limits.T
             ],
-            "misfit_share": float(self.patches.flagged.mean()) if self.patches else 0.0,
-        } | ({"guard_leaves": len(self.guard.counts)} if self.guard else {})
+            "misfit_share": self.misfit_share,
+        }
+        more = {
+            "guard_leaves": self.guard and len(self.guard.counts),
+            "noise_slabs": self.noise.nodes.slabs and len(self.noise.nodes.slabs[1]) // 2,
+            "kinds": [law.summary() for law, _ in self.kinds],
+        }
+        return found | {key: value for key, value in more.items() if value}
+
+    @property
+    def misfit_share(self) -> float:
+        """Of the samples, those in patches."""
+        of_kinds = sum(law.misfit_share * len(own) for law, own in self.kinds) / len(self.residuals)
+        return float(self.patches.flagged.mean()) if self.patches else of_kinds
 
 
 @dataclass(frozen=True, eq=False)

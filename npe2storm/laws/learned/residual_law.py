@@ -317,6 +317,11 @@ def _best_counts(
         best = winner
 
 
+def varies(z: Floats, residuals: Floats, least_scale: Floats) -> bool:
+    """Whether their law plainly changes along some coordinate."""
+    return len(_dependent(z, _classes(residuals, least_scale))[0]) > 0
+
+
 def _scores(classes: list[Ints]) -> Floats:
     """Of each residual's place and size, in deviations from their means."""
     levels = np.r_[0, TUNING.node_classes, 1]

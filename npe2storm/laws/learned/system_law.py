@@ -81,8 +81,12 @@ class Law:
         guesses = _guesses(data, data.action[samples[0]])
         fit = fit_law(z, data.y[rows], domain.axes, self.modes, rules_of(data), for_runs, guesses)
         if logarithms := self.logarithms:  # those stay positive
-            fit.limits[0, logarithms.axes] = fit.limits[0, logarithms.axes].clip(NEARLY_ZERO)
-            fit = replace(fit, floor=Floor.beneath(z, logarithms, self.domain))
+            floor = Floor.beneath(z, logarithms, self.domain)
+            for each in (fit, *(law for law, _ in fit.kinds)):
+                each.limits[0, logarithms.axes] = each.limits[0, logarithms.axes].clip(NEARLY_ZERO)
+            fit = replace(
+                fit, floor=floor, kinds=tuple((replace(law, floor=floor), own) for law, own in fit.kinds)
+            )
         action = None if data.u is not None else data.actions.names[data.action[samples[0]]]
         return Part(action, mode, fit, samples)
 
@@ -112,7 +116,7 @@ class Law:
             if noise.scale or has_slabs:
                 return not for_runs
             has_jumps = not fit.support.many and bool(noise.is_jump(noise.residuals).any())
-            return for_runs and (len(noise.nodes) > 1 or has_jumps)
+            return for_runs and (len(noise.nodes) > 1 or has_jumps or bool(fit.kinds))
 
         if not any(matters(part.law) for part in self.parts):
             return self

@@ -153,6 +153,11 @@ class Tuning:
     # trend's own error would otherwise be blown up into outliers.
     least_scale_share: float = 0.02
 
+    # Steps are of several kinds if, for this share of them, the trends lie this many deviations apart. Nearer
+    # ones make a single hump, and rarer ones are left to the jumps.
+    least_kind_share: float = 0.04
+    kinds_apart: float = 2.0
+
     # Successors are counted where that gains this log-likelihood over the fit, which chance does not.
     counting_gain: float = 10.0
     # Rows of counts are alike in size within this factor.

@@ -48,6 +48,8 @@ def staying(step, region, start, samples=3000, state=SQUARE):
 )
 def test_the_upper_bound_lets_no_run_through_a_wall(step, region, start):
     assert staying(step, region, start).upper > 0.998
+    with tuned(barrier_deviance=np.inf):
+        assert staying(step, region, start).upper < 0.99
 
 
 @pytest.mark.parametrize("samples", [3000, 50_000])
@@ -74,8 +76,6 @@ def test_a_wall_may_let_some_runs_through(stops):
         safe &= (x := step(x, (), rng))[:, 0] < 0.5
     start = staying(step, "a >= 0.5", (0.1, -0.2))
     assert 0.03 < start.lower < safe.mean() < start.upper
-    with tuned(barrier_deviance=np.inf):
-        assert staying(step, "a >= 0.5", (0.1, -0.2)).upper < safe.mean()
 
 
 def test_a_wall_counts_though_the_value_hardly_changes_across_it():

@@ -1,0 +1,170 @@
+"""Steps of a few kinds, each with a trend of its own, between which chance decides.
+
+One trend runs between theirs, and leaves residuals whose humps move from place to place. Nodes follow that
+only coarsely, and at a great cost. So Gaussian regressions are mixed by expectation maximisation, with
+chances that may vary with the place, and each sample draws its kind from its posterior. Then
+
+    P(A | z) = sum_k P(k | z) P(A | z, k)
+
+holds whatever the noise is, and each kind is fitted and checked as a law of its own. The Gaussians only
+decide how simple those laws come out.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from npe2storm.arrays import Floats, Ints, thinned
+from npe2storm.laws.learned.residual_law import HatLattice, choose_nodes, varies
+from npe2storm.laws.learned.trend.terms import Design, basis_of
+from npe2storm.laws.learned.tuning import TUNING
+from npe2storm.space.axis import Axis
+
+TRIAL_SAMPLES, MOST_SAMPLES = 3000, 30_000  # that find the kinds, and that refine them
+STEPS, MOST_KINDS = 12, 3
+LEAST_DEVIATION = 1e-3  # of a kind's noise, in those of the pool
+
+
+@dataclass(frozen=True, eq=False)
+class _Mixed:
+    coefficients: Floats  # (kinds, axes, terms)
+    whitening: Floats  # (kinds, axes, axes)
+    nodes: HatLattice
+    chances: Floats  # (kinds, nodes)
+
+
+@dataclass(frozen=True, eq=False)
+class _Samples:
+    """The last axis of each array runs over them, and next states are in deviations of the pool."""
+
+    z: Floats
+    basis: Floats
+    y: Floats
+    saturated: Ints  # -1 or 1 where it lies on a limit
+    periods: Floats  # (axes, 1); 0 where there is none
+
+    def some(self, most: int) -> "_Samples":
+        rows = thinned(len(self.z), most)
+        return _Samples(
+            self.z[rows], self.basis[:, rows], self.y[:, rows], self.saturated[:, rows], self.periods
+        )
+
+    def residuals(self, coefficients: Floats) -> Floats:
+        """(kinds, axes, samples), as small as a limit or a period lets them be."""
+        left = self.y - coefficients @ self.basis
+        if self.periods.any():
+            left -= self.periods * np.rint(left / np.where(self.periods, self.periods, np.inf))
+        return left * (self.saturated * left >= 0) if self.saturated.any() else left
+
+    def chances(self, mixed: _Mixed) -> Floats:
+        index, weight = mixed.nodes.around(self.z)
+        return (mixed.chances[:, index] * weight).sum(1)
+
+    def posterior(self, mixed: _Mixed) -> tuple[Floats, float]:
+        """(kinds, samples), and the log-likelihood."""
+        squares = ((mixed.whitening @ self.residuals(mixed.coefficients)) ** 2).sum(1)
+        logarithms = np.linalg.slogdet(mixed.whitening)[1][:, None] - squares / 2
+        joint = self.chances(mixed) * np.exp(logarithms - (top := logarithms.max(0))) + 1e-300
+        return joint / joint.sum(0), float(np.sum(top + np.log(joint.sum(0))))
+
+    def refined(self, mixed: _Mixed, shares: Floats | None = None, steps: int = STEPS) -> _Mixed:
+        """`shares` stand in for the first posterior."""
+        index, weight = mixed.nodes.around(self.z)
+        for step in range(steps):
+            shares = self.posterior(mixed)[0] if step or shares is None else shares
+            weighted = self.basis * shares[:, None]
+            moments = self.residuals(mixed.coefficients) @ weighted.mT
+            coefficients = mixed.coefficients + moments @ np.linalg.pinv(weighted @ self.basis.T, 1e-10, True)
+            left = self.residuals(coefficients)
+            covariance = (left * (shares / shares.sum(1, keepdims=True))[:, None]) @ left.mT
+            root = np.linalg.cholesky(covariance + LEAST_DEVIATION**2 * np.eye(len(self.y)))
+            counts = np.array(
+                [np.bincount(index.ravel(), (weight * own).ravel(), len(mixed.nodes)) for own in shares]
+            )
+            mixed = _Mixed(
+                coefficients, np.linalg.inv(root), mixed.nodes, counts / counts.sum(0).clip(1e-300)
+            )
+        return mixed
+
+    def splits(self, mixed: _Mixed) -> Iterator[_Mixed]:
+        """Each kind is parted by the size of its residuals, by their sign, and by that on either side of the
+        middle, for trends that cross."""
+        shares = self.posterior(mixed)[0]
+        for kind, own in enumerate(mixed.whitening @ self.residuals(mixed.coefficients)):
+            sign, kinds = own[mixed.whitening[kind].diagonal().argmin()] > 0, [*range(len(shares)), kind]
+            start = replace(mixed, coefficients=mixed.coefficients[kinds], nodes=HatLattice.single(self.z))
+            crossed = (sign == (column > np.median(column)) for column in self.z.T[:3])
+            for half in ((own**2).sum(0) > len(own) + 0.5, sign, *crossed):
+                parted = shares[kinds]
+                parted[[kind, -1]] *= 0.02 + 0.96 * np.array([half, ~half])
+                yield self.refined(start, parted)
+
+    def gated(self, mixed: _Mixed) -> _Mixed:
+        """With the nodes that its chances need."""
+        kinds = np.eye(len(mixed.chances))[self.drawn(mixed), 1:]
+        nodes = choose_nodes(self.z, kinds, np.zeros(kinds.shape[1]))
+        return self.refined(replace(mixed, nodes=nodes), self.posterior(mixed)[0])
+
+    def drawn(self, mixed: _Mixed) -> Ints:
+        below = self.posterior(mixed)[0].cumsum(0)[:-1]
+        return (np.random.default_rng(0).random(len(self.z)) >= below).sum(0)
+
+    def are_rivals(self, mixed: _Mixed) -> bool:
+        """Whether each kind often has a rival whose trend lies far away, in the deviations of both."""
+        chances, trends = self.chances(mixed), mixed.coefficients @ self.basis
+        distances = ((mixed.whitening[:, None] @ (trends[:, None] - trends)) ** 2).sum(2)
+        is_far = np.minimum(distances, distances.swapaxes(0, 1)) > TUNING.kinds_apart**2
+        has_samples = chances.sum(1).min() > TUNING.samples_per_coordinate * len(self.basis)
+        shares = (np.minimum(chances[:, None], chances) * is_far).max(1).mean(1)
+        return has_samples and shares.min() > TUNING.least_kind_share
+
+    def is_simple(self, mixed: _Mixed) -> bool:
+        """Whether each kind's noise is the same everywhere."""
+        kinds = np.where(self.saturated.any(0), -1, self.drawn(mixed))
+        own, least = (
+            mixed.whitening @ self.residuals(mixed.coefficients),
+            np.full(len(self.y), LEAST_DEVIATION),
+        )
+        return not any(varies(self.z[kinds == k], each.T[kinds == k], least) for k, each in enumerate(own))
+
+
+def find_kinds(
+    z: Floats, columns: Sequence[Floats], residuals: Floats, axes: Sequence[Axis], limits: Floats
+) -> list[Ints]:
+    """The samples of each; none if the one trend that left these `residuals` of the next state's `columns`
+    serves as well."""
+    rows, lengths = thinned(len(z), TRIAL_SAMPLES), np.array([axis.length for axis in axes])
+    if not varies(z[rows], residuals[rows], TUNING.resolution * lengths):
+        return []
+    is_noisy = residuals[rows].std(0) > TUNING.noise_free * TUNING.resolution * lengths
+    design, scale = Design(z[rows]), residuals[rows].std(0)[is_noisy, None]
+    y, (lo, hi) = np.array(columns)[is_noisy], limits[:, is_noisy, None]
+    trend = y - residuals.T[is_noisy]
+    periods = (lengths * [axis.wraps for axis in axes])[is_noisy, None] / scale
+    left, saturated, single = (
+        (y.clip(lo, hi) - trend) / scale,
+        1 * (y >= hi) - (y <= lo),
+        HatLattice.single(z),
+    )
+    # Straight trends come first, since curved ones may change places where they cross.
+    for degree in (1, max(5 - z.shape[1], 2)):
+        basis = np.vstack(
+            [
+                basis_of(design.frame(z), design.dictionary(degree).terms),
+                (trend - trend.mean(1, keepdims=True)) / scale,
+            ]
+        )
+        samples, none = _Samples(z, basis, left, saturated, periods), np.zeros((1, len(y), len(basis)))
+        trial = samples.some(TRIAL_SAMPLES)
+        mixed = trial.refined(_Mixed(none, none, single, none), np.ones((1, len(trial.z))), 1)
+        for count in range(2, MOST_KINDS + 1):
+            mixed = trial.refined(max(trial.splits(mixed), key=lambda each: trial.posterior(each)[1]))
+            if not trial.are_rivals(mixed):
+                if count == 2:
+                    return []
+                break
+            if trial.is_simple(gated := trial.gated(mixed)) and trial.are_rivals(gated):
+                kinds = samples.drawn(samples.some(MOST_SAMPLES).gated(gated))
+                return [np.flatnonzero(kinds == kind) for kind in range(count)]
+    return []
