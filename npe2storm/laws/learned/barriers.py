@@ -96,9 +96,9 @@ class BarrierSearch:
         level = _crossed(
             np.eye(2 * self.d + 1)[0], value(self.z[some[1], : self.d]), values[some], self.kept[some]
         )
-        seeds = [
-            self._both_sides(each) for each in (self.surface, level) if each.deviance > TUNING.barrier_hint
-        ]
+        # Among many samples a mere hint is dear to follow, and the check finds what the surfaces miss.
+        enough = TUNING.barrier_hint if isinstance(some[1], slice) else 1.5 * TUNING.barrier_deviance
+        seeds = [self._both_sides(each) for each in (self.surface, level) if each.deviance > enough]
         seeds += filter(None, (self._around(each, features, values) for each in shortfalls))
         self.surface = replace(self.surface, deviance=0)
         sides = (features(self.z), features(self.outcomes.reshape(-1, self.d))) if seeds else ()

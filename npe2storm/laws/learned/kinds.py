@@ -114,7 +114,8 @@ class _Samples:
         """Whether each kind often has a rival whose trend lies far away, in the deviations of both."""
         chances, trends = self.chances(mixed), mixed.coefficients @ self.basis
         distances = ((mixed.whitening[:, None] @ (trends[:, None] - trends)) ** 2).sum(2)
-        is_far = np.minimum(distances, distances.swapaxes(0, 1)) > TUNING.kinds_apart**2
+        near, far = np.sort([distances, distances.swapaxes(0, 1)], axis=0) / TUNING.kinds_apart**2
+        is_far = (near > 1) & (far > 4)
         has_samples = chances.sum(1).min() > TUNING.samples_per_coordinate * len(self.basis)
         shares = (np.minimum(chances[:, None], chances) * is_far).max(1).mean(1)
         return has_samples and shares.min() > TUNING.least_kind_share
@@ -122,10 +123,8 @@ class _Samples:
     def is_simple(self, mixed: _Mixed) -> bool:
         """Whether each kind's noise is the same everywhere."""
         kinds = np.where(self.saturated.any(0), -1, self.drawn(mixed))
-        own, least = (
-            mixed.whitening @ self.residuals(mixed.coefficients),
-            np.full(len(self.y), LEAST_DEVIATION),
-        )
+        own = mixed.whitening @ self.residuals(mixed.coefficients)
+        least = np.full(len(self.y), LEAST_DEVIATION)
         return not any(varies(self.z[kinds == k], each.T[kinds == k], least) for k, each in enumerate(own))
 
 
@@ -135,36 +134,27 @@ def find_kinds(
     """The samples of each; none if the one trend that left these `residuals` of the next state's `columns`
     serves as well."""
     rows, lengths = thinned(len(z), TRIAL_SAMPLES), np.array([axis.length for axis in axes])
-    if not varies(z[rows], residuals[rows], TUNING.resolution * lengths):
+    if not varies(z[rows], residuals[rows], least := TUNING.resolution * lengths):
         return []
-    is_noisy = residuals[rows].std(0) > TUNING.noise_free * TUNING.resolution * lengths
-    design, scale = Design(z[rows]), residuals[rows].std(0)[is_noisy, None]
+    is_noisy = residuals[rows].std(0) > TUNING.noise_free * least
     y, (lo, hi) = np.array(columns)[is_noisy], limits[:, is_noisy, None]
-    trend = y - residuals.T[is_noisy]
+    trend, scale = y - residuals.T[is_noisy], residuals[rows].std(0)[is_noisy, None]
     periods = (lengths * [axis.wraps for axis in axes])[is_noisy, None] / scale
-    left, saturated, single = (
-        (y.clip(lo, hi) - trend) / scale,
-        1 * (y >= hi) - (y <= lo),
-        HatLattice.single(z),
-    )
+    left, saturated = (y.clip(lo, hi) - trend) / scale, 1 * (y >= hi) - (y <= lo)
+    design, trend = Design(z[rows]), (trend - trend.mean(1, keepdims=True)) / scale
     # Straight trends come first, since curved ones may change places where they cross.
     for degree in (1, max(5 - z.shape[1], 2)):
-        basis = np.vstack(
-            [
-                basis_of(design.frame(z), design.dictionary(degree).terms),
-                (trend - trend.mean(1, keepdims=True)) / scale,
-            ]
-        )
+        basis = np.vstack([basis_of(design.frame(z), design.dictionary(degree).terms), trend])
         samples, none = _Samples(z, basis, left, saturated, periods), np.zeros((1, len(y), len(basis)))
         trial = samples.some(TRIAL_SAMPLES)
-        mixed = trial.refined(_Mixed(none, none, single, none), np.ones((1, len(trial.z))), 1)
+        mixed = trial.refined(_Mixed(none, none, HatLattice.single(z), none), np.ones((1, len(trial.z))), 1)
         for count in range(2, MOST_KINDS + 1):
             mixed = trial.refined(max(trial.splits(mixed), key=lambda each: trial.posterior(each)[1]))
             if not trial.are_rivals(mixed):
-                if count == 2:
-                    return []
                 break
             if trial.is_simple(gated := trial.gated(mixed)) and trial.are_rivals(gated):
                 kinds = samples.drawn(samples.some(MOST_SAMPLES).gated(gated))
                 return [np.flatnonzero(kinds == kind) for kind in range(count)]
+        if count == 2:
+            break
     return []

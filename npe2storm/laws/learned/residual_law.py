@@ -12,7 +12,7 @@ from itertools import combinations
 from math import prod
 
 import numpy as np
-from scipy.special import chdtrc, ndtr, ndtri
+from scipy.special import chdtrc, ndtr
 
 from npe2storm.arrays import Bools, Floats, Ints, chunks, extremes, quantiles, thinned
 from npe2storm.laws.learned.noise_scale import NoiseScale
@@ -254,7 +254,7 @@ def choose_nodes(z: Floats, residuals: Floats, least_scale: Floats, many: bool =
     some = thinned(len(z), SELECTION_SAMPLES)
     z, classes = z[some], _classes(residuals[some], least_scale)
     axes: Ints = np.flatnonzero(hi > lo)
-    slabs = find_slabs(z, _scores(classes), not many) if classes and len(axes) else None
+    slabs = find_slabs(z, classes, not many) if classes else None
     if many:
         across = [HatLattice(lo, hi, (), slabs).around(z)[0][0]] if slabs else []
         axes, classes = _dependent(np.column_stack([z, *across]), classes)
@@ -320,15 +320,6 @@ def _best_counts(
 def varies(z: Floats, residuals: Floats, least_scale: Floats) -> bool:
     """Whether their law plainly changes along some coordinate."""
     return len(_dependent(z, _classes(residuals, least_scale))[0]) > 0
-
-
-def _scores(classes: list[Ints]) -> Floats:
-    """Of each residual's place and size, in deviations from their means."""
-    levels = np.r_[0, TUNING.node_classes, 1]
-    middles = ndtri((levels[1:] + levels[:-1]) / 2)
-    scores = np.array([own.take(label) for label in classes for own in (middles, np.abs(middles))])
-    scores -= scores.mean(1, keepdims=True)
-    return scores / scores.std(1, keepdims=True).clip(1e-9)
 
 
 def _classes(residuals: Floats, least_scale: Floats) -> list[Ints]:

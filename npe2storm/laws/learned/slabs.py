@@ -5,31 +5,34 @@ stretch of the samples differs most from the rest. Along it, they are cut into t
 most, at a charge for each (optimal partitioning). Each cut gets a node on either side.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import combinations, product
 
 import numpy as np
+from scipy.special import ndtri
 
-from npe2storm.arrays import Floats, Ints, extremes, thinned
+from npe2storm.arrays import Floats, Ints, thinned
 from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.laws.learned.windows import View
 
-MOST_SAMPLES, PLACES = 20_000, 100  # that choose the direction, and the ends that are tried along each
-SLOPES, TILTS = (-2, -1.4, -1, -0.7, -0.5, -0.25, 0.25, 0.5, 0.7, 1, 1.4, 2, 4, -4), 0.5 ** np.arange(2, 9)
+MOST_SAMPLES, SLANT_SAMPLES = 20_000, 6000  # that choose the direction; and the best of the slanted ones
+PLACES = 100  # that are tried along each, for the ends of a stretch
+SLOPES, TILTS = np.outer([-1, 1], [0.25, 0.5, 0.7, 1, 1.4, 2, 4]).ravel(), 0.5 ** np.arange(2, 9)
 SAMPLES_PER_BIN = 12  # about as closely as they can place a cut
 
 
-def find_slabs(z: Floats, scores: Floats, slanted: bool) -> tuple[Floats, Floats] | None:
-    """The direction, and the nodes along it. The (kinds, samples) `scores` have mean 0 and variance 1."""
-    lengths = -np.subtract(*extremes(z))
+def find_slabs(z: Floats, classes: Sequence[Ints], slanted: bool) -> tuple[Floats, Floats] | None:
+    """The direction, and the nodes along it. `classes` are those of the residuals on each axis."""
+    some, few = thinned(len(z), MOST_SAMPLES), thinned(len(z), SLANT_SAMPLES)
+    lengths = np.ptp(z[some], axis=0)
     axes = np.eye(len(lengths))[lengths > 0] / lengths[lengths > 0, None]
-    some = thinned(len(z), MOST_SAMPLES)
-    gain = partial(_best_stretch, z[some], np.ascontiguousarray(scores[:, some]))
-    charge = TUNING.slab_charge + len(scores)
-    best, normal = max(((gain(each), each) for each in axes), key=lambda pair: pair[0])
+    gain = partial(_best_stretch, z[some], _scores(classes, some))
+    charge = TUNING.slab_charge + 2 * len(classes)
+    best, normal = max(((gain(each), each) for each in axes), key=lambda pair: pair[0], default=(0, lengths))
     if slanted and len(axes) > 1:
         slants = (a + slope * b for a, b in combinations(axes, 2) for slope in SLOPES)
-        rival, slant = max(((gain(each), each) for each in slants), key=lambda pair: pair[0])
+        rival = gain(slant := max(slants, key=partial(_best_stretch, z[few], _scores(classes, few)[1::2])))
         for tilt, toward, sign in product(TILTS, axes, (-1, 1)) if rival > max(1.5 * charge, best) else ():
             if (tried := gain(tilted := slant + sign * tilt * toward)) > rival:
                 rival, slant = tried, tilted
@@ -38,7 +41,7 @@ def find_slabs(z: Floats, scores: Floats, slanted: bool) -> tuple[Floats, Floats
         return None
     position = z @ normal
     view = View.of(position[:, None], (0,), SAMPLES_PER_BIN)
-    binned = view.binned(np.vstack([np.ones(len(z)), position, scores]))
+    binned = view.binned(np.vstack([np.ones(len(z)), position, _scores(classes, slice(None))]))
     gains = _gains(binned[0], binned[2:]) - charge
     totals, last = np.zeros(len(gains)), np.zeros(len(gains), int)
     for end in range(1, len(gains)):
@@ -50,6 +53,15 @@ def find_slabs(z: Floats, scores: Floats, slanted: bool) -> tuple[Floats, Floats
     beside = np.add.outer(cuts[:-1], [-1, 0]).astype(int).ravel()
     knots = np.unique(np.r_[position.min(), position.max(), binned[1, beside] / binned[0, beside]])
     return (normal, knots[np.diff(knots, append=np.inf) > 1e-9]) if len(beside) else None
+
+
+def _scores(classes: Sequence[Ints], rows: Ints | slice) -> Floats:
+    """Of each residual's place and size, in deviations from their means."""
+    levels = np.r_[0, TUNING.node_classes, 1]
+    middles = ndtri((levels[1:] + levels[:-1]) / 2)
+    scores = np.array([own.take(label[rows]) for label in classes for own in (middles, np.abs(middles))])
+    scores -= scores.mean(1, keepdims=True)
+    return scores / scores.std(1, keepdims=True).clip(1e-9)
 
 
 def _best_stretch(z: Floats, scores: Floats, normal: Floats) -> float:

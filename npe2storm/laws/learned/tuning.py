@@ -153,8 +153,8 @@ class Tuning:
     # trend's own error would otherwise be blown up into outliers.
     least_scale_share: float = 0.02
 
-    # Steps are of several kinds if, for this share of them, the trends lie this many deviations apart. Nearer
-    # ones make a single hump, and rarer ones are left to the jumps.
+    # Steps are of several kinds if, for this share of them, the trends lie this many deviations of either
+    # noise apart, and twice as many of the narrower. Nearer ones make one hump; rarer ones are left to jumps.
     least_kind_share: float = 0.04
     kinds_apart: float = 2.0
 
