@@ -30,8 +30,7 @@ def with_residuals(equations: Equations, data: Transitions, are_independent: boo
             raise InputError(f"the equation of {axis.name} is undefined at the sample {place}; {MEND}")
         if axis.clips:
             raise InputError(f"{axis.name} stops on its edge, which hides its noise; remove additive_noise")
-        if axis.wraps:
-            column -= axis.length * np.rint(column / axis.length)
+        column[:] = axis.turned(column)
     _require_alike(equations, z, residuals, data)
     noises = NoiseSamples(tuple(f"the noise of {axis.name}" for axis in equations.axes), lambda: residuals)
     expressions = (

@@ -120,6 +120,10 @@ class Axis:
         """In one cell."""
         return np.inf if self.values is None else float(np.bincount(self.slot(self.values)).max())
 
+    def turned(self, values: Floats, to: Floats | float = 0.0) -> Floats:
+        """On a wrapped axis, moved by whole turns to lie as near as they can."""
+        return values - self.length * np.rint((values - to) / self.length) if self.wraps else values
+
     def fold(self, values: Floats) -> Floats:
         """Values as the system has them after this axis's edge rule."""
         return values

@@ -97,8 +97,10 @@ class KnownMotion:
             np.array([np.ptp(each.reach()) for each in noises]),
             (sizes[-1] + [each.width if isinstance(each, Bins) else 0 for each in noises]) / 2,
             ((sizes[:-1] - sizes[-1]).clip(0) / steps[:, None]).T,
-            len(terms) * boxes.slabs,
-            len(self.laws) * len(kinds) * (MOST_SCALES / 2 if np.ptp(scale, axis=0).any() else 1),
+            driven=0 * steps,
+            abruptness=0 * steps,
+            branches=len(terms) * boxes.slabs,
+            noises=len(self.laws) * len(kinds) * (MOST_SCALES / 2 if np.ptp(scale, axis=0).any() else 1),
             has_sets=any(
                 isinstance(each, Bins) or (isinstance(each, Still) and axis.values is None and len(terms) > 1)
                 for each, axis in zip(noises, self.grid.axes)

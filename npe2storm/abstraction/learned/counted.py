@@ -31,7 +31,7 @@ class CountedMotion:
         self.cuts = [np.zeros(0) if axis.values is None else axis.values for axis in self.grid.axes]
         step = np.array([np.diff(values).min() if len(values) else 1 for values in self.cuts])
         entries = len(self.law.counts) / len(self.law.sizes)
-        self.scales = Scales(step, 0 * step, step / 10, np.zeros((len(step),) * 2), entries)
+        self.scales = Scales(step, none := 0 * step, step / 10, np.diag(none), none, none, entries)
 
     def supported(self) -> Bools:
         """(cells, actions) whether the data speak for all of the cell."""

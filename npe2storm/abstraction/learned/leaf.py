@@ -80,10 +80,7 @@ class _Stages:
             least, greatest = noise.reach()
             ends = own.lo - greatest - spacing - image.spread, own.hi - least + spacing + image.spread
             image = image.clipped(*ends)
-        rows = self.site.taken(hat_rows(image.rescaled(0, spacing)), which)
-        after = nodes.take(rows.row)
-        after.pending[axis] = rows.target
-        return Outcome(rows, after)
+        return nodes.aimed(self.site.taken(hat_rows(image.rescaled(0, spacing)), which), axis)
 
     def draw(self, axis: int, nodes: Nodes) -> Outcome:
         noise, aims = self.leaf.noise, nodes.pending.pop(axis)
@@ -107,14 +104,11 @@ class _Stages:
         rows, centre = (
             (rows, image.nominal) if own is None else (self.site.taken(rows, own), image.nominal[own])
         )
-        after = nodes.take(row := rows.row)
-        after.slots[axis] = ruler.slot[rows.target]
+        after = nodes.landed(rows, axis, ruler).after
         dependent = [each for each in self.order if each in self.leaf.noise.dependent]
         if axis in dependent[:-1]:
-            after.noises[axis] = (
-                ruler.lines[rows.target] - centre[row],
-                ruler.lines[rows.target + 1] - centre[row],
-            )
+            centre = centre.repeat(rows.lengths)
+            after.noises[axis] = ruler.lines[rows.target] - centre, ruler.lines[rows.target + 1] - centre
         elif axis in dependent:
             after.noises.clear()
         return Outcome(rows, after, doubt=self._doubt(axis, after) if self.leaf.barriers else None)

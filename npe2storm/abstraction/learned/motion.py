@@ -140,13 +140,13 @@ class LearnedMotion:
             reach,
             np.hypot(np.mean(errors, axis=0), sampling),
             np.mean([np.quantile(np.abs(each), 0.6, axis=0) for each in slopes], axis=0),
+            driven_spread(np.concatenate(slopes), grain, drives) * is_smooth,
+            np.median([node.abruptness for node in sure], axis=0),
             branches * np.prod([len(slabs_of(each, len(disturbances))[0]) for each in disturbances]),
             fits * branches * (1 + (max(corners) > 1)),
             dependent,
             usual_grain=np.quantile(grains, 0.75, axis=0),
             shares_draws=max(corners) == 1,
-            driven=driven_spread(np.concatenate(slopes), grain, drives) * is_smooth,
-            abruptness=np.median([node.abruptness for node in sure], axis=0),
         )
 
     def supported(self) -> Bools:
@@ -251,7 +251,7 @@ class LearnedMotion:
         inset = np.minimum(4 * TUNING.resolution * lengths, (image.hi - image.lo) / 2)
         image = replace(image.widened(-inset, -inset), nominal=nominal)
         if boxes.sources.roughness is None and landing.roughness is not None:
-            image = first_image(image, np.asarray(self.scales.driven), landing, self.space, self.cuts)
+            image = first_image(image, self.scales.driven, landing, self.space, self.cuts)
 
         def most(fields: Sequence) -> Floats:
             return boxes.greatest(lambda spans: reduce(np.maximum, (each.greatest(spans) for each in fields)))

@@ -91,7 +91,7 @@ class Grader:
         # A proof's pilots lose nearly all, and show less.
         self.floor = 1.0 if within_cells else FLOOR * (4 if motion.is_proved else 1)
         self.cells = space.grid  # or the pieces of them, from which a run starts
-        self.driven, self.fixed = self.scales.driven + 0 * self.lengths, []
+        self.fixed = list[Floats]()
         for index, (axis, changes, cuts) in enumerate(zip(self.axes, label_changes(space), motion.cuts)):
             jumps = [
                 cut for each in space.rewards.values() for jump in each.jumps for cut in jump.cuts(index)
@@ -173,18 +173,15 @@ class Grader:
         axis, grain = self.axes[index], self.scales.grain[index]
         width = width if axis.values is None else (width - np.diff(axis.values).min()).clip(0)
         rough = self._roughness(index, width)
-        if self.driven[index]:
+        if self.scales.driven[index]:
             return rough * width / 2
         # Sharpening moves the noise by about its variance over a grain, and aims add as much again.
         return rough * width / 2 + (1 - rough) * TUNING.doubt_with_choice * width**2 / (4 * grain)
 
     def _roughness(self, index: int, width: Floats) -> Floats:
-        if driven := self.driven[index]:  # nothing sharpens it, so its tilt and its blur count in full
+        if driven := self.scales.driven[index]:  # nothing sharpens it, so its tilt and its blur count in full
             return (width / driven / 2).clip(max=1)
-        grains, abruptness = (
-            width / self.scales.grain[index],
-            (self.scales.abruptness + 0 * self.lengths)[index],
-        )
+        grains, abruptness = width / self.scales.grain[index], self.scales.abruptness[index]
         return np.ones(len(width)) if self.motion.is_proved else roughness(grains, abruptness)
 
     def foreseen(self, grid: Grid, loss: float, other: float, cells: Grid | None = None) -> Graded:

@@ -159,6 +159,8 @@ class Scales:
     reach: Floats  # of the noise, from end to end
     error: Floats  # the shift of the next state that sampling errors amount to
     slopes: Floats  # [j, k] how far the trend on axis j usually moves with the state on k
+    driven: Floats  # on an axis without noise, by how much the others' noise spreads a run
+    abruptness: Floats  # from 0 to 1, of the end of a noise that is bounded
     branches: float = 1.0  # leaves that a step may take
     noises: float = 1.0  # whose draws a landing state needs
     dependent: Sequence[int] = ()
@@ -166,8 +168,6 @@ class Scales:
     shares_draws: bool = True  # whether the cells' rows have the same draws as the landing states'
     has_sets: bool = False  # whether a step draws sets of places, which a flat model would blur
     effort: float = 1.0  # how many times the usual transitions its model is worth
-    driven: Floats | float = 0.0  # on an axis without noise, by how much the others' noise spreads a run
-    abruptness: Floats | float = 0.0  # from 0 to 1, of the end of a noise that is bounded
 
 
 class Motion(Protocol):

@@ -24,8 +24,8 @@ class Rulers:
     """`cuts` are further lines across which a value function may jump. No noise can be sharpened on an
     axis that is `driven`."""
 
-    def __init__(self, states: ModelStates, cuts: list[Floats], driven: Floats | float = 0.0) -> None:
-        self.states, self.cuts, self.driven = states, cuts, np.broadcast_to(driven, len(cuts))
+    def __init__(self, states: ModelStates, cuts: list[Floats], driven: Floats) -> None:
+        self.states, self.cuts, self.driven = states, cuts, driven
 
     @cached_property
     def _edges(self) -> list[Bools]:

@@ -62,8 +62,7 @@ def fit_law(
     rules = _unbent(rules, axes, modes, limits)
     for axis, rule in rules.items():
         if axes[axis].wraps:
-            known, period = Ruled(rule, None)(z), axes[axis].length
-            columns[axis] = y[:, axis] - period * np.rint((y[:, axis] - known) / period)
+            columns[axis] = axes[axis].turned(y[:, axis], Ruled(rule, None)(z))
         else:
             columns[axis], limits[:, axis] = y[:, axis], NO_LIMITS
     many = len(axes) > TUNING.few_variables

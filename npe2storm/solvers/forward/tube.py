@@ -91,8 +91,7 @@ class Prober:
             own, middle = (law.step(at, action, luck)[0] for at in (x, self._centred(x, box, kept)))
             moved = own - middle
             for index, axis in enumerate(self.domain.axes):
-                if axis.wraps:
-                    moved[..., index] -= axis.length * np.rint(moved[..., index] / axis.length)
+                moved[..., index] = axis.turned(moved[..., index])
             return moved[..., kept]
 
         return effect
