@@ -295,7 +295,8 @@ def test_the_nodes_around_one_level_of_an_input_need_no_fork():
         gliding(inputs={"push": {"values": [0, 0.4, 1]}}, data=data, properties=safe), engine="native"
     )
     noise = result.law.parts[0].law.noise
-    assert len(set(noise.twins[noise.effective_samples > 0])) == 3 < np.sum(noise.effective_samples > 0)
+    has_samples = noise.nodes.effective_samples(noise.z) > 0
+    assert len(set(noise.twins[has_samples])) == 3 < has_samples.sum()
     assert "within_step_of_4" in result.model.labels
     x, rng = np.tile([0.99, -0.99], (100_000, 1)), np.random.default_rng(0)
     corner = np.all([(np.abs(x := step(x, [0.4], rng)) <= 1).all(1) for _ in range(3)], axis=0).mean()
