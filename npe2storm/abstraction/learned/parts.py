@@ -14,6 +14,7 @@ from npe2storm.data.transitions import Transitions
 from npe2storm.laws.learned.barriers import Barrier, BarrierSearch, Value
 from npe2storm.laws.learned.law import Part
 from npe2storm.laws.learned.rates import Rate, local_rate
+from npe2storm.laws.learned.residual_law import resets
 from npe2storm.laws.learned.system_law import coordinates_of
 from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.laws.learned.value_check import Shortfall, ValueCheck
@@ -25,9 +26,7 @@ MOST_BARRIERS = 16  # of one fit; the steps that start at the same ones need dra
 DRAWS = 4, 16  # for each sample; K of them add 1/K to the variance of the check
 # Jumps that are rarer than this, and so many times as far as the usual noise, would lengthen every row.
 RARE, FAR = 0.02, 3.0
-# Jumps reset a variable if their next values spread less than this share of what their residuals do. Fewer
-# jumps than a window of the local test holds show neither that, nor that they differ from place to place.
-RESET, FEWEST_JUMPS = 0.5, 8
+FEWEST_JUMPS = 8  # a window of the local test; fewer show no difference from place to place
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +94,7 @@ class Mixture:
             return None
         rows = self.part.samples[self.law.pooled][is_jump]
         landed = self.data.y[rows]
-        is_reset = (landed.std(0) < RESET * cloud.std(0)) & self.is_plain & (len(rows) >= FEWEST_JUMPS)
+        is_reset = resets(landed, cloud) & self.is_plain & (len(rows) >= FEWEST_JUMPS)
         cloud = np.where(is_reset, landed, cloud)
         linked = dependent_axes([(cloud, None)], self._noisy(cloud))
         return Jumps(rate, self._noise(cloud, None, len(cloud), self._knots(cloud), linked), is_reset, rows)

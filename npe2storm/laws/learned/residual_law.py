@@ -12,7 +12,7 @@ from itertools import combinations
 from math import prod
 
 import numpy as np
-from scipy.special import chdtrc, ndtr
+from scipy.special import chdtrc, fdtri, ndtr
 
 from npe2storm.arrays import Bools, Floats, Ints, chunks, extremes, quantiles, thinned
 from npe2storm.laws.learned.noise_scale import NoiseScale
@@ -29,6 +29,9 @@ MOST_NODES = {1: 400, 2: 400, 3: 64}
 NARROWEST_FIFTH = 0.48
 HOPELESS = 20  # a loss of log-likelihood after which still more nodes are not tried
 SELECTION_SAMPLES = 200_000
+# Jumps reset a variable if their next values spread less than this share of what their residuals do, and less
+# than they would by this chance.
+RESET, FALSE_RESET = 0.5, 0.05
 CLOUD_POINTS = 300_000  # smoothing repeats each residual, jittered, up to about this many points
 
 
@@ -182,6 +185,12 @@ class ResidualLaw:
         """Each node's residuals and their weights. A node without any takes some of all."""
         some = np.arange(len(self.z))[thinned(len(self.z), 2000)]
         return [own if own[1].any() else (some, np.ones(len(some))) for own in self._members]
+
+
+def resets(landed: Floats, residuals: Floats) -> Bools:
+    """Per axis, whether some jumps end in one place, wherever they began."""
+    by_chance = fdtri(len(landed) - 1, len(landed) - 1, FALSE_RESET) ** 0.5 if len(landed) > 2 else 0
+    return np.asarray(landed.std(0) < min(RESET, by_chance) * residuals.std(0))
 
 
 def fit_noise(

@@ -4,6 +4,7 @@
 
 So noise keeps its tails, its point masses and its dependence between the axes, even where it has no density.
 The sample comes from the urn of a node, by the nodes' weights; or in a patch, from the nearest samples.
+A jump that resets a variable ends where its sample did.
 """
 
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ import numpy as np
 from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.laws.learned import local_test
 from npe2storm.laws.learned.law import AdaptiveLaw, Part
+from npe2storm.laws.learned.residual_law import HatLattice, resets
 from npe2storm.laws.learned.urns import Urns
 
 REPLICAS = 20  # refits that stand for the trend's error; their spread is then known to within a sixth
@@ -42,6 +44,7 @@ class Sampler:
             members += [(own, np.ones(len(own))) for own in scanned[donors]]
             sizes.append(counts)
         self.urns, self.urn_sizes = Urns(members), np.concatenate(sizes)
+        self._ends = _ends_of_resets(fit, z, noise.is_jump(self.residuals))
         self._shift: tuple[Floats, Floats] | None = None
 
     def step(self, z: Floats, luck: Floats, boost: float = 1) -> tuple[Floats, Ints]:
@@ -54,14 +57,26 @@ class Sampler:
             nearest_flagged = np.take_along_axis(rows, (rows >= 0).argmax(1)[:, None], 1)
             urn[index] = len(self.fit.noise.nodes) + nearest_flagged
         slots = self.urns.drawn(urn, left)
-        residuals = self.residuals.take(self.urns.sample.take(slots), axis=0).astype(float)
+        residuals = self.residuals.take(sample := self.urns.sample.take(slots), axis=0).astype(float)
         if self._shift:
             residuals -= self._shift[0]
             residuals *= self._shift[1]
         if boost != 1:
             residuals *= np.where(np.isnan(self.part.mode), boost, 1)
         # The luck's later digits are as good as fresh.
-        return self.fit.landed(z, residuals, luck * 999_983 % 1 if self.fit.guard else luck), slots
+        y = self.fit.landed(z, residuals, luck * 999_983 % 1 if self.fit.guard else luck)
+        for axis, ends in self._ends.items():
+            np.copyto(y[..., axis], own := ends.take(sample), where=~np.isnan(own))
+        return y, slots
+
+    def alike(self, samples: Bools) -> "Sampler":
+        """With those of all the part's samples in one urn, whatever their nodes and patches."""
+        alike, rows = copy(self), np.flatnonzero(samples)
+        alike.fit = replace(
+            self.fit, patches=None, noise=replace(self.fit.noise, nodes=HatLattice.single(self.z))
+        )
+        alike.urns, alike.urn_sizes = Urns([(rows, np.ones(len(rows)))]), np.array([len(rows)])
+        return alike
 
     def within(self, rows: Bools) -> "Sampler":
         """With only those of its samples, but the same fit and the same replicas."""
@@ -99,3 +114,14 @@ class Sampler:
                 replace(fit.noise, scale=each) for each in scale.replicas(z, self.residuals[rows], signs)
             ]
         return [replace(fit, trends=own, noise=noise) for own, noise in zip(zip(*trends), noises)]
+
+
+def _ends_of_resets(fit: AdaptiveLaw, z: Floats, is_jump: Bools) -> dict[int, Floats]:
+    """For each axis that jumps reset, the samples' next values; NaN for the usual steps."""
+    if fit.guard or not is_jump.any():
+        return {}
+    ends = np.full(fit.residuals.shape, np.nan)
+    ends[is_jump] = (fit.trend(z[is_jump]) + fit.residuals[is_jump]).clip(*fit.limits)
+    return {
+        axis: ends[:, axis] for axis in np.flatnonzero(resets(ends[is_jump], fit.residuals[is_jump])).tolist()
+    }
