@@ -9,7 +9,8 @@ their worth has the same mean wherever they were seen. That is tested in windows
 around the runs. It sees what matters to the property, such as a trip that happens only when hot.
 
 A ball in many coordinates is wide in each, and blurs what happens in a few. So both checks also take balls in
-the two or three coordinates that look worst, and pay for having chosen those.
+the two or three coordinates that look worst, and pay for having chosen those. The inputs that runs take are
+known beforehand, so their test pays for no choice: a few failures, all under those, are enough.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -75,21 +76,15 @@ def find_misfit(law: Pools, x: Floats, action: Ints) -> Alarm | None:
                     chance = _chance_of_pattern(z[order[:count]], scores[order[:count]])
                     tests.append((chance * rivals, Window(number, view, -reach, reach)))
                 count //= 2
-    return _strongest(wide, narrow, TUNING.misfit_level, refit=True)
+    return _strongest(wide, narrow, TUNING.misfit_level, 1, refit=True)
 
 
 def find_uneven_worth(law: Pools, worth: Floats, uses: Floats, x: Floats, action: Ints) -> Alarm | None:
     """Each sample has a `worth`, and is expected to have so many `uses`. Those differ between nodes, so the
     worth of one use is tested, among the samples that the runs draw on."""
     wide, narrow = list[Test](), list[Test]()
-    for number, visited in _visited_pools(law, x, action):
-        pool = law.pools[number]
-        used = uses[pool.part.samples[pool.rows]]
-        rows = pool.rows[used > TUNING.least_use * (used @ used) / max(used.sum(), 1e-300)]
-        z, own = pool.z[rows], worth[pool.part.samples[rows]] / uses[pool.part.samples[rows]]
-        if len(own) < 2 * (fewest := _fewest(1)) or not (own := own - own.mean()).any():
-            continue
-        axes = np.eye(z.shape[1])
+    for number, visited, z, own in _worths(law, worth, uses, x, action):
+        axes, fewest = np.eye(z.shape[1]), _fewest(1)
         for view in [*(View(np.zeros(len(axis)), axis[:, None]) for axis in axes), _around(visited, z)]:
             if found := _least_likely_window(view(z), own, fewest):
                 wide.append((found[0], Window(number, view, *found[1:])))
@@ -98,7 +93,20 @@ def find_uneven_worth(law: Pools, worth: Floats, uses: Floats, x: Floats, action
         for view, rivals in _in_few_coordinates(visited, z, own[:, None]):
             if found := _least_likely_window(view(z), own, _fewest(view.axes.shape[1]), is_ball=True):
                 narrow.append((found[0] * rivals, Window(number, view, *found[1:])))
-    return _strongest(wide, narrow, TUNING.uneven_level, refit=False)
+    return _strongest(wide, narrow, TUNING.uneven_level, TUNING.narrow_share, refit=False)
+
+
+def find_failing_inputs(law: Pools, worth: Floats, uses: Floats, x: Floats, action: Ints) -> Alarm | None:
+    """As `find_uneven_worth`, for the inputs of most steps against all the others."""
+    tests = list[Test]()
+    for number, visited, z, own in _worths(law, worth, uses, x, action) if law.data.u is not None else ():
+        view = _around_in(range(x.shape[1], z.shape[1]), visited, z)
+        window = _holding(number, view, z, visited, 0.5, max(_fewest(1), int(NEAR_SHARES[-1] * len(z))))
+        if (is_taken := window.holds(z)).mean() <= 0.5 and (
+            found := _least_likely_window(1.0 * ~is_taken, own, _fewest(1), is_ball=True)
+        ):
+            tests.append((found[0], window))
+    return _strongest(tests, [], TUNING.input_level, 1, refit=False)
 
 
 def find_curved_scale(law: Pools, x: Floats, action: Ints) -> Alarm | None:
@@ -109,13 +117,41 @@ def find_curved_scale(law: Pools, x: Floats, action: Ints) -> Alarm | None:
         if not (scale := pool.fit.noise.scale) or len(visited) < len(x) / 4:
             continue
         for own in scale.bends():
-            if len(own) <= MOST_BENT:
-                distance = (view := _around_in(own, visited, pool.z))(pool.z[pool.rows])
-                fewest = np.sort(distance)[: _fewest(len(own))][-1]
-                reach = float(max(np.quantile(view(visited), TUNING.near_runs), fewest))
-                if np.mean(distance <= reach) < 0.5:
-                    return Alarm(Window(number, view, -reach, reach), 1.0, refit=False)
+            if 1 < len(own) <= MOST_BENT:  # along one, it has degrees enough
+                z, view = pool.z[pool.rows], _around_in(own, visited, pool.z)
+                window = _holding(number, view, z, visited, TUNING.near_runs, _fewest(len(own)))
+                if window.holds(z).mean() < 0.5:
+                    return Alarm(window, 1.0, refit=False)
     return None
+
+
+def core_of(failed: Window, law: Pools, x: Floats, action: Ints) -> Window | None:
+    """A ball in a few coordinates fails where it has most power, which is wider than a bump in it, and its
+    mend flattens that. This is the part of it that just holds the runs."""
+    if not 1 < failed.view.axes.shape[1] <= MOST_BENT:
+        return None
+    pool, visited = law.pools[failed.pool], dict(_visited_pools(law, x, action))[failed.pool]
+    core = _holding(failed.pool, failed.view, pool.z, visited, TUNING.near_runs, TUNING.smallest_ball)
+    return core if core.hi < failed.hi else None
+
+
+def _holding(number: int, view: View, z: Floats, visited: Floats, share: float, fewest: int) -> Window:
+    """The least ball with that share of the runs' steps, and so many of the samples."""
+    reach = max(np.quantile(np.abs(view(visited)), share), np.sort(np.abs(view(z)))[:fewest][-1]) + 1e-9
+    return Window(number, view, -reach, reach)
+
+
+def _worths(
+    law: Pools, worth: Floats, uses: Floats, x: Floats, action: Ints
+) -> Iterator[tuple[int, Floats, Floats, Floats]]:
+    """As `_visited_pools`, with the samples that the runs draw on, and the centred worth of a use of each."""
+    for number, visited in _visited_pools(law, x, action):
+        pool = law.pools[number]
+        used = uses[pool.part.samples[pool.rows]]
+        rows = pool.rows[used > TUNING.least_use * (used @ used) / max(used.sum(), 1e-300)]
+        own = worth[pool.part.samples[rows]] / uses[pool.part.samples[rows]]
+        if len(own) >= 2 * _fewest(1) and (own := own - own.mean()).any():
+            yield number, visited, pool.z[rows], own
 
 
 def _visited_pools(law: Pools, x: Floats, action: Ints) -> Iterator[tuple[int, Floats]]:
@@ -169,9 +205,11 @@ def _fewest(coordinates: int) -> int:
     return TUNING.window_samples * (1 + coordinates)
 
 
-def _strongest(wide: list[Test], narrow: list[Test], level: float, refit: bool) -> Alarm | None:
+def _strongest(
+    wide: list[Test], narrow: list[Test], level: float, narrow_share: float, refit: bool
+) -> Alarm | None:
     found = [(chance * len(wide), window) for chance, window in wide]
-    found += [(chance * len(narrow) / TUNING.narrow_share, window) for chance, window in narrow]
+    found += [(chance * len(narrow) / narrow_share, window) for chance, window in narrow]
     chance, window = min(found, key=lambda test: test[0], default=(1.0, None))
     return Alarm(window, chance, refit) if window and chance < level else None
 

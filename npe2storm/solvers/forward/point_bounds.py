@@ -22,7 +22,15 @@ from scipy.special import ndtri
 
 from npe2storm.arrays import Floats, Ints
 from npe2storm.runtime.progress import track
-from npe2storm.solvers.forward.checks import Alarm, find_curved_scale, find_misfit, find_uneven_worth
+from npe2storm.solvers.forward.checks import (
+    Alarm,
+    core_of,
+    find_curved_scale,
+    find_failing_inputs,
+    find_misfit,
+    find_uneven_worth,
+)
+from npe2storm.solvers.forward.pools import Pools
 from npe2storm.solvers.forward.rollout import Model, Steps, Trace, joined
 from npe2storm.solvers.forward.tuning import TUNING
 
@@ -98,6 +106,7 @@ class _Trial:
         return (
             find_misfit(law, *visited)
             or find_uneven_worth(law, self.worth.sum(0), uses, *visited)
+            or find_failing_inputs(law, self.worth.sum(0), uses, *visited)
             or find_curved_scale(law, *visited)
         )
 
@@ -129,21 +138,38 @@ def bound_point(model: Model, start: Floats, risk: float, seed: int, side: int |
 def _mended(first: _Trial, start: Floats, seed: int) -> tuple[_Trial, list[Floats], bool]:
     """The trial to go by, the estimates that the bounds must allow for, and whether an alarm was sure."""
     trial, plausible, mends, was_sure, was_biased = first, [first.means], 0, False, False
+    cores = list[_Trial]()
+
+    def under(law: Pools) -> _Trial:
+        return _Trial(first.model.under(law), start, first.gains.shape[1], seed)
+
     while trial.trace.steps and (alarm := trial.alarm()):
+        if alarm.chance < 1 and (
+            window := core_of(alarm.window, trial.model.law, *joined(trial.trace.watched))
+        ):
+            cores.append(under(trial.model.law.lent(window)))
         was_sure |= alarm.is_sure
         was_biased |= alarm.is_sure and (alarm.refit or mends == MOST_MENDS)
         if mends == MOST_MENDS:
             break
-        law, mends = alarm.mended(trial.model.law), mends + 1
-        trial = _Trial(trial.model.under(law), start, first.gains.shape[1], seed)
+        trial, mends = under(alarm.mended(trial.model.law)), mends + 1
         plausible = [trial.means] if alarm.is_sure else [*plausible, trial.means]
     if was_sure:
         plausible += [trial.means + side * TUNING.step_bias * (trial.means - first.means) for side in (-1, 1)]
     if was_biased:
         plausible.append(trial.means + TUNING.bias_left * (trial.means - first.means))
-    if (np.abs(trial.means - first.means) <= TUNING.negligible_shift * np.sqrt(first.variance)).all():
+    if _is_near(trial, first, TUNING.negligible_shift * np.sqrt(first.variance)) and all(
+        _is_near(core, first, np.sqrt(core.variance)) for core in cores
+    ):
         return first, [first.means, trial.means], False
+    for core in cores:  # the margin will be the trial's, which has more samples
+        more = was_sure * TUNING.core_errors * (np.sqrt(core.variance) - np.sqrt(trial.variance)).clip(0)
+        plausible += [core.means - more, core.means + more]
     return trial, plausible, was_sure
+
+
+def _is_near(one: _Trial, other: _Trial, distance: Floats) -> bool:
+    return bool((np.abs(one.means - other.means) <= distance).all())
 
 
 def _trend_variance(model: Model, start: Floats, runs: int, seed: int) -> Floats:

@@ -123,6 +123,13 @@ class Pools:
         pools = [old.within(~inside) if pool is old else pool for pool in self.pools]
         return replace(self, pools=(*pools, new), windows=(*self.windows, window))
 
+    def lent(self, window: Window) -> "Pools":
+        """With the residuals of all the window's samples for the steps that start in it."""
+        pool = self.pools[window.pool]
+        return replace(
+            self, pools=(*self.pools, pool.alike(window.holds(pool.z))), windows=(*self.windows, window)
+        )
+
     @cached_property
     def slots(self) -> Slots:
         if self.law.is_counted:

@@ -24,14 +24,18 @@ class Tuning:
     # A pool's border is a step where the truth may be a slope, and runs seldom spread over a pool as its
     # samples do. So the answer may be off by this share of what the new pools moved it, either way.
     step_bias: float = 0.2
+    # Where a small ball surely fails, its core's own estimate counts, with so many of its standard errors.
+    core_errors: float = 2.5
 
     # The chance of a false alarm from the residuals near the runs, which costs a refit on fewer samples;
     misfit_level: float = 0.02
     # and from the residuals' worth, which costs a smaller pool. That test is eager, since a few failures
     # cannot show that they happen everywhere alike.
     uneven_level: float = 0.1
-    # Balls in a few coordinates get this share of those levels. They are small, so a false alarm costs more.
+    # Balls in a few coordinates get this share of that. They are small, so a false alarm costs more.
     narrow_share: float = 0.1
+    # That the inputs of the runs do worse than the others. Two failures under one level of five are enough.
+    input_level: float = 0.05
     # Above this level an alarm may be false, so the answer from before it must stay within the bounds.
     sure_level: float = 1e-3
     # A residual whose worth is this many deviations off is a jump, and jumps are counted apart.

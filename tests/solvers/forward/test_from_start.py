@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 from scipy.special import ndtr
 
-from npe2storm import fit, load_problem, make_problem, run, validate
+from npe2storm import fit, load_problem, load_transitions, make_problem, run, validate
 from npe2storm.bench.starts.systems import SYSTEMS
 from npe2storm.errors import InputError
+from npe2storm.routes.start.claims import Questions
 from npe2storm.solvers.forward.checks import Alarm
 from npe2storm.solvers.forward.pools import View, Window
+from npe2storm.solvers.forward.runs import no_choice
 from npe2storm.solvers.forward.tuning import TUNING
 
 NAMES = [f"x{i}" for i in range(1, 6)]
@@ -165,10 +167,10 @@ def test_a_fit_that_is_biased_near_the_start_is_mended():
     system = SYSTEMS["bump"]
     truth = system.simulated(100_000)
     holds(run(system.problem(2)).answers["safe"].start, truth, 0.08)
-    with tuned(narrow_share=1e-300):  # as for a bump in more coordinates
-        holds(run(system.problem(2)).answers["safe"].start, truth, 0.08)
-    with tuned(narrow_share=1e-300, bias_left=0):
-        assert run(system.problem(2)).answers["safe"].start.lower > truth
+    with mock.patch("npe2storm.solvers.forward.checks._in_few_coordinates", return_value=()):
+        holds(run(system.problem(2)).answers["safe"].start, truth, 0.08)  # as for a bump in more coordinates
+        with tuned(bias_left=0):
+            assert run(system.problem(2)).answers["safe"].start.lower > truth
 
 
 def test_the_reserves_cover_an_unlucky_fit():
@@ -315,7 +317,7 @@ def _first_stays_low(step):
 
 def trips_in_two(x, u, rng):
     y = 0.5 * x + rng.normal(0, 0.1, x.shape)
-    y[(rng.random(len(x)) < 0.1) & (np.abs(x[:, 1:3]) < 0.25).all(1), 0] = 0.8
+    y[(rng.random(len(x)) < 0.1) & (np.abs(x[:, 1:3]) < 0.25).all(1), 0] += 0.8
     return y
 
 
@@ -370,10 +372,61 @@ def pushed_in_three(x, u, rng):
     return y
 
 
-@pytest.mark.parametrize(
-    ("step", "samples"), [(trips_in_step, 4000), (trips_on_the_way, 4000), (pushed_in_three, 6000)]
-)
+@pytest.mark.parametrize(("step", "samples"), [(trips_in_step, 4000), (trips_on_the_way, 4000)])
 def test_a_thin_or_small_place_that_the_runs_keep_to_is_seen(step, samples):
     truth, tables = _first_stays_low(step), {"names": [*NAMES, "x6"], "regions": {"high": "x1 >= 0.5"}}
     starts = [start_of(pairs(step, samples, 6, seed=k), 'P=? [ G<=10 !"high" ]', **tables) for k in range(3)]
     assert sum(start.lower <= truth <= start.upper for start in starts) >= 2  # a few dozen samples show it
+
+
+def test_a_bump_in_three_variables_is_not_flattened_by_its_mend():
+    truth, tables = (
+        _first_stays_low(pushed_in_three),
+        {"names": [*NAMES, "x6"], "regions": {"high": "x1 >= 0.5"}},
+    )
+
+    def covered():
+        samples = (pairs(pushed_in_three, 6000, 6, seed=seed) for seed in range(4))
+        starts = (start_of(each, 'P=? [ G<=10 !"high" ]', **tables) for each in samples)
+        return [start.lower <= truth <= start.upper for start in starts]
+
+    assert all(covered())
+    with tuned(core_errors=0):
+        assert not all(covered())
+
+
+def test_a_few_failures_under_the_input_that_runs_take_are_not_spread_over_the_others():
+    """The lowest of five levels resets x1 to a bad value, in about six of all the samples."""
+
+    def step(x, u, rng):
+        y = 0.5 * x + rng.normal(0, 0.1, x.shape)
+        y[:, 0] = x[:, 0] + 0.17 + u[0] + rng.normal(0, 0.05, len(x))
+        y[(u[0] < -0.15) & (rng.random(len(x)) < 0.03), 0] = 0.9
+        return y
+
+    def starts():
+        for seed in range(4):
+            problem = problem_of(
+                {"simulator": step, "samples": 1000, "seed": seed},
+                'Pmax=? [ G<=10 (!"high" & !"outside") ]',
+                regions={"high": "x1 >= 0.5"},
+                inputs={"u": {"range": [-0.2, 0.2], "levels": 5}},
+            )
+            questions = Questions(problem, ["p"], data := load_transitions(problem))
+            yield questions.method({"p": no_choice}).from_data(data)["p"]
+
+    truth = _first_stays_low(lambda x, _, rng: step(x, [-0.2], rng))
+    assert all(found.lower <= truth for found in starts())
+    with tuned(input_level=0):
+        assert sum(found.lower > truth + 0.1 for found in starts()) >= 2
+
+
+def test_a_jump_that_resets_a_variable_ends_in_the_same_place_from_every_start():
+    def step(x, u, rng):
+        y = 0.5 * x + rng.normal(0, 0.02, x.shape)
+        y[rng.random(len(x)) < 0.02, 0] = 0.9
+        return y
+
+    # The residuals of half of the jumps would fall short of it.
+    start = start_of(pairs(step, 10_000), 'P=? [ G<=5 !"high" ]', regions={"high": "x1 >= 0.85"})
+    holds(start, 0.98**5, widest=0.06)
