@@ -1,11 +1,14 @@
 """Proofs from samples of the noise: each statement at its confidence, and the whole against simulation."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from equation_problems import answer_of, problem_of, staying
 from scipy import stats
 
 from npe2storm import run
+from npe2storm.abstraction.known import order_statistics, runs
 from npe2storm.abstraction.known.bins import bins_of_law, levels
 from npe2storm.abstraction.known.order_statistics import SampleBins, ranks_below
 from npe2storm.abstraction.staged import planning
@@ -112,6 +115,7 @@ def test_noises_that_were_sampled_together_are_not_taken_as_independent(seed):
     )
     (lower,), (upper,) = result.answers["p"].at([[0, 0]])
     assert result.guarantee.kind == "certified" and 0.28 < lower < truth < upper
+    assert any("independent_noise = true" in note for note in result.notes)
     assert answer_of(problem.changed(assumptions={"independent_noise": True})).at([[0, 0]])[1] < truth
 
 
@@ -172,6 +176,60 @@ def test_a_noise_within_a_function_is_not_blurred_by_a_flat_model():
     least, most = staying(lambda x, _, rng: 0.7 * x + np.sin(rng.normal(0, 0.3, x.shape)), [0.01], 8)
     (lower,), (upper,) = answer.at([0.01])
     assert upper - 0.15 < lower <= most and least <= upper
+
+
+@cache
+def width_within_a_budget(deviation, *changed):
+    w = np.random.default_rng(0).normal(0, deviation, (50_000, 2))
+    dynamics = {"a": "a + 0.1 * b + v", "b": "0.8 * b - 0.2 * a + w"}
+    with pytest.MonkeyPatch.context() as patch:
+        if changed:
+            patch.setattr(*changed)
+        answer = answer_of(problem_of(dynamics, sampled(w), 'P=? [ G<=8 !"outside" ]', 20, 1_000_000))
+    return np.mean(answer.upper - answer.lower)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        (0.12, order_statistics, "MERGE_COST", 0.02),
+        (0.12, runs, "HATS", 0),
+        (0.12, runs, "STRIDE", 0),
+        (0.12, runs, "BOXES", 1),
+        (0.0024, runs, "WIDE", np.inf),
+        (0.0024, runs, "ROUNDED_TO", 1),
+    ],
+    ids=lambda case: case[2],
+)
+def test_each_saving_buys_width(case):
+    assert width_within_a_budget(*case) > 1.01 * width_within_a_budget(case[0])
+
+
+def test_independent_samples_need_few_contexts():
+    contexts = SampleBins(np.random.default_rng(0).normal(size=(100_000, 2)), 0.05, 1000).bins(0.15)[1]
+    assert len(contexts.lo) <= 10
+
+
+@pytest.mark.parametrize("edge", ["wrap", "leave"])
+def test_samples_with_a_heavy_tail_are_followed_closely_even_around_a_wrapped_axis(edge):
+    w = 0.05 * np.random.default_rng(0).standard_cauchy((100_000, 1))
+    tables = {"state": {"a": {"range": [-1, 1], "edge": edge}}, "regions": {"near": "-0.5 <= a <= 0.5"}}
+    answer = answer_of(
+        problem_of({"a": "a + v"}, sampled(w), 'P=? [ X "near" ]', initial={"a": 0.4}, **tables)
+    )
+    turns = 2 * np.arange(-1000, 1001) if edge == "wrap" else 0
+    truth = np.sum(stats.cauchy.cdf(0.5 + turns, 0.4, 0.05) - stats.cauchy.cdf(-0.5 + turns, 0.4, 0.05))
+    (lower,), (upper,) = answer.at([0.4])
+    assert truth - 0.03 < lower < truth < upper < truth + 0.03
+
+
+def test_a_heavy_tail_does_not_keep_the_landing_states_coarse(monkeypatch):
+    w = 0.05 * np.random.default_rng(0).standard_cauchy((100_000, 2))
+    problem = problem_of({"a": "0.8 * a + v", "b": "0.8 * b + w"}, sampled(w), cells=20, budget=500_000)
+    answers = [answer_of(problem)]
+    monkeypatch.setattr("npe2storm.abstraction.known.bins.WIDEST", np.inf)
+    capped, whole = (np.mean(each.upper - each.lower) for each in (*answers, answer_of(problem)))
+    assert capped < 0.75 * whole
 
 
 def test_a_model_that_outgrows_its_budget_is_begun_again(monkeypatch):

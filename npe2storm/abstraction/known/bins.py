@@ -18,8 +18,10 @@ from scipy.special import ndtr, ndtri
 
 from npe2storm.abstraction.known.unimodal import Truncated
 from npe2storm.arrays import Floats, Ints
+from npe2storm.space.axis import Axis
 
 SHIFTS = 128  # pieces of the range of s; each costs as much as a shift by half of it
+WIDEST = 8  # grains that a bin's width counts for at most, or a heavy tail's would hide all others
 ROUNDING = 1e-12  # in a sum of chances
 
 
@@ -40,14 +42,13 @@ class Bins:
         """(3, bins) the least, the greatest and the best chance."""
         return np.outer([1 - ROUNDING, 1 + ROUNDING, 1], self.chance).clip(max=1)
 
-    @property
+    @cached_property
     def grain(self) -> float:
-        middles, weights = (self.lo + self.hi) / 2, np.outer(self.share, self.chance)
-        return float(np.sqrt(np.cov(middles.ravel(), aweights=weights.ravel(), ddof=0)))
+        return grain_of((self.lo + self.hi).ravel() / 2, np.outer(self.share, self.chance).ravel())
 
     @property
     def width(self) -> float:
-        return float(self.share @ (self.hi - self.lo) @ self.chance)
+        return float(self.share @ (self.hi - self.lo).clip(max=WIDEST * self.grain) @ self.chance)
 
     @cached_property
     def rarity(self) -> Floats:
@@ -61,6 +62,13 @@ class Bins:
     def times(self, least: float, greatest: float) -> "Bins":
         ends = np.array([factor * end for factor in (least, greatest) for end in (self.lo, self.hi)])
         return replace(self, lo=ends.min(0), hi=ends.max(0))
+
+    def turned(self, axis: Axis) -> "Bins":
+        """On a wrapped axis, near 0 and no wider than the whole turn that meets every place."""
+        lo = axis.turned(self.lo)
+        return (
+            replace(self, lo=lo, hi=lo + np.minimum(self.hi - self.lo, axis.length)) if axis.wraps else self
+        )
 
     def rounded(self, step: float) -> "Bins":
         lo, hi = np.floor(self.lo / step) * step, np.ceil(self.hi / step) * step
@@ -93,6 +101,12 @@ class Bins:
             least[:] = (spacing * shifts[:-1] + least[first[1:, :-1]]).min(0)
             greatest[:] = (spacing * shifts[1:] + greatest[last[:-1, 1:]]).max(0)
         return replace(self, lo=lo, hi=hi, chance=self.chance[order])
+
+
+def grain_of(values: Floats, weights: Floats | None = None) -> float:
+    """Their deviation, unless a heavy tail makes that far larger than a Gaussian's with the same body."""
+    body = np.ptp(np.quantile(values, [0.05, 0.95], weights=weights, method="inverted_cdf")) / 3.29
+    return float(min(np.sqrt(np.cov(values, aweights=weights, ddof=0)), 2 * body or np.inf))
 
 
 def levels(count: int, spread: float = 3.0) -> Floats:

@@ -24,7 +24,7 @@ import numpy as np
 from scipy.special import betaincinv
 from scipy.stats import binom
 
-from npe2storm.abstraction.known.bins import Bins, levels
+from npe2storm.abstraction.known.bins import WIDEST, Bins, grain_of, levels
 from npe2storm.arrays import Floats, Ints
 
 BOX_RISK = 0.1  # its share; what is lost grows only with the logarithm of that
@@ -42,7 +42,8 @@ class SampleBins:
 
     def __init__(self, rows: Floats, risk: float, count: int) -> None:
         rows = rows[np.random.default_rng(0).permutation(len(rows))]  # which breaks ties at random
-        (size, columns), box, self.spread = rows.shape, np.c_[rows.min(0), rows.max(0)], rows.std(0)
+        (size, columns), box = rows.shape, np.c_[rows.min(0), rows.max(0)]
+        self.grain = np.array(list(map(grain_of, rows.T)))
         for column in range(columns):
             rows = rows[np.argsort(rows[:, column], kind="stable")[1:-1]]
         self.lost = float(betaincinv(size - len(rows), len(rows) + 1, 1 - BOX_RISK * risk))
@@ -55,14 +56,16 @@ class SampleBins:
         self.ends = _enclosed(rows, box, count, levels(blocks, BLOCK_SPREAD), (1 - BOX_RISK) * risk)
 
     def bins(self, coarseness: Floats | float = 0.0) -> list[Bins]:
-        """For landing states that are so many deviations wide."""
+        """For landing states that are so many grains wide."""
         found, contexts, chance = list[Bins](), [self.ends], self.chance
-        share, blur = np.r_[1.0], coarseness * self.spread
+        share, blur = np.r_[1.0], coarseness * self.grain
         while contexts[0]:
             lo, minus_hi = np.moveaxis(np.array([ends[0] for ends in contexts]), -1, 0)
             onward, later = np.zeros(lo.shape, int), list[Ends]()
             for own, ends in zip(onward, contexts):
-                hulls, number = _merged(ends[1:], chance, blur[len(found) + 1 :])
+                hulls, number = _merged(
+                    ends[1:], chance, self.grain[len(found) + 1 :], blur[len(found) + 1 :]
+                )
                 own += len(later) + number
                 later += hulls
             bins = Bins(
@@ -110,7 +113,7 @@ def ranks_below(size: int, count: int, risk: float) -> Ints:
         each *= 0.9 * risk / spent
 
 
-def _merged(later: Ends, chance: Floats, blur: Floats) -> tuple[list[Ends], Ints]:
+def _merged(later: Ends, chance: Floats, grain: Floats, blur: Floats) -> tuple[list[Ends], Ints]:
     """Contexts that each hold those of several bins, and which of them each bin has. Each noise's `blur`
     counts as width."""
     if not later:
@@ -118,7 +121,7 @@ def _merged(later: Ends, chance: Floats, blur: Floats) -> tuple[list[Ends], Ints
 
     def widths(contexts: Ends) -> Floats:
         """(contexts, noises), on average."""
-        found = [-each.sum(-1) for each in contexts]
+        found = [np.minimum(-each.sum(-1), WIDEST * own) for each, own in zip(contexts, grain)]
         for depth in range(len(found)):
             found[depth:] = [each @ chance for each in found[depth:]]
         return np.transpose(found) + blur

@@ -43,16 +43,14 @@ class Runs:
             self.bins = bins.rounded(ROUNDED_TO * width)
         else:
             self._share(image, bins, width, is_count)
+        self.bins = self.bins.turned(own)
         self.aims += ROUNDING * np.abs(self.aims).max(initial=own.length) * np.array([[-1], [1]])
         self.ruler = ruler(self.bins.reach() + [self.aims.min(), self.aims.max()])
 
     def _share(self, image: Image, bins: Bins, width: float, is_count: bool) -> None:
         spacing = width / (BOXES if is_count or len(self.site.grid.axes) <= 2 else 2)
-        spacing, apart = (
-            max(spacing, np.ptp([image.lo, image.hi]) / MOST_AIMS),
-            HATS * np.sqrt(width * bins.grain),
-        )
-        self.bins, has_hats = bins, False
+        spacing = max(spacing, np.ptp([image.lo, image.hi]) / MOST_AIMS)
+        self.bins, has_hats, apart = bins, False, HATS * np.sqrt(width * bins.grain)
         if bins.onward is None and apart > spacing and not is_count:
             aimed = bins.from_aims(apart)  # at a point mass, that loses twice their distance
             if has_hats := aimed.width < bins.width + max(apart, width) / 2:

@@ -18,6 +18,10 @@ from npe2storm.solvers.known_law import CODE, EQUATIONS, POINTS, KnownLawAbstrac
 from npe2storm.space.states import StateSpace
 
 TRIED = 2000  # steps, which show whether a count keeps to its values and a rule to its inputs
+TOGETHER = (
+    "Noises that were sampled together may depend on each other, and the bounds allow for that. If you know "
+    "that they do not, independent_noise = true under [assumptions] gives narrower ones, and sooner."
+)
 
 
 def known_law(
@@ -38,9 +42,10 @@ def known_law(
         law = EquationLaw(equations, 1 - confidence, _rule(problem))
         has_samples = any(isinstance(each, NoiseSamples) for each in equations.noises)
         motion = KnownMotion(space.grid, actions, [(np.arange(len(actions)), law)])
-        return KnownLawAbstraction(
-            space, motion, from_samples(confidence, is_assumed) if has_samples else EQUATIONS, start
-        )
+        guarantee = from_samples(confidence, is_assumed) if has_samples else EQUATIONS
+        found = KnownLawAbstraction(space, motion, guarantee, start)
+    found.notes += [TOGETHER] * any(len(each.names) > 1 for each in equations.noises)
+    return found
 
 
 def _rule(problem: Problem) -> tuple:
