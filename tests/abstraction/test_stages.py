@@ -303,6 +303,15 @@ def test_the_nodes_around_one_level_of_an_input_need_no_fork():
     assert corner - 0.1 < result.answers["p"].lower[-1, 0] < corner < result.answers["p"].upper[-1, 0]
 
 
+def test_a_pilot_that_has_lost_most_does_not_size_the_model():
+    law = fit("package_delivery")
+    with mock.patch("npe2storm.abstraction.staged.planning.LARGE", np.inf):
+        blind = run("package_delivery", law=law, engine="native")
+    result = run("package_delivery", law=law, engine="native")
+    assert result.model.n_transitions < blind.model.n_transitions / 2
+    assert result.answers["deliver"].start.lower > blind.answers["deliver"].start.lower - 0.001
+
+
 def test_a_shared_image_holds_each_of_its_own():
     rng = np.random.default_rng(0)
     lo, spread = rng.integers(5, size=2000) + rng.uniform(0, 0.01, (2, 2000))

@@ -35,6 +35,7 @@ SETUP = 35  # steps that Storm's reading and preparing of a transition cost as m
 FEWEST = 200_000  # however long the horizon
 UNBOUNDED_STEPS = 40  # that a run without a horizon is taken to last
 PILOTS = 0.005, 0.02, 0.08  # their shares of the budget
+FURTHER_PILOT, LARGE = 0.25, 300_000  # its share, and the least model for which it pays
 PILOT_GROWTH = 2.5  # the least from one to the next
 SMALL_SCALE = 4.0  # what a small pilot has beyond so many times its foreseen size does not grow with it
 PILOT_SWEEPS = 24
@@ -59,6 +60,7 @@ class Planner:
         is_nested = any(operators(*operands(formula)) for formula in allowed.formulas)
         self.grader = Grader(space, motion, self.flat, allowed.within_cells or is_nested)
         self.loss, self.most = 1.0, most_built(allowed.budget)
+        self.width = 0.0  # of the last pilot's widest question, over the initial cells
 
     def layout(self, check: Check | None = None) -> Layout:
         slopes, gain, built = None, 1.0, 0
@@ -80,7 +82,19 @@ class Planner:
             least = max(SMALL, min(PILOT_GROWTH * built, room(graded) / 4))
             return graded.transitions <= max(share * room(graded), least * (share < 1))
 
-        for share in track(PILOTS, "Planning"):
+        def is_worth_another_pilot() -> bool:
+            """Where a pilot has lost most, its slopes are those of its own losses. The price then buys far
+            too many landing states."""
+            if self.motion.is_proved or self.width < 0.5:
+                return False
+            final = self.grader.graded(slopes, partial(fits, 1), partial(price, 1))
+            return (
+                max(PILOT_GROWTH * built, LARGE / self.allowed.copies) < final.transitions < room(final) / 2
+            )
+
+        for share in track((*PILOTS, FURTHER_PILOT), "Planning"):
+            if share == FURTHER_PILOT and not is_worth_another_pilot():
+                continue
             pilot = self.grader.graded(slopes, partial(fits, share), partial(price, share**1.5))
             if share < PILOTS[-1] and built > share * room(pilot):  # the one before was already as large
                 continue
@@ -174,7 +188,7 @@ class Planner:
 
     def _study(self, layers: Layers, slopes: Slopes, check: Check | None) -> None:
         """Both bounds show where they lose. Where they have lost all, the estimate shows what matters."""
-        bound, states = Step(layers), layers.states
+        bound, states, self.width = Step(layers), layers.states, 0.0
 
         def solved(course: Course, step: Step) -> Solution:
             stages = list[Seen]()
@@ -198,7 +212,9 @@ class Planner:
 
         def both(pessimistic: Course, optimistic: Course) -> tuple[Solution, Solution]:
             solved(pessimistic, bound.estimating())
-            return solved(pessimistic, bound), solved(optimistic, bound)
+            worst, best = solved(pessimistic, bound), solved(optimistic, bound)
+            self.width = max(self.width, float(np.mean((best.low - worst.low)[self.space.initial])))
+            return worst, best
 
         evaluator = evaluator_of(self.space, both)
         for formula in self.allowed.formulas:
