@@ -84,15 +84,20 @@ class Scan:
     @cached_property
     def windows(self) -> list[tuple[Ints, Ints]]:
         """For each size of which at least six fit side by side: their centres, and (windows, samples)."""
-        found, eps = [], float(len(self.z) >= ROUGHLY_FROM)
-        for size in (size for size in TUNING.windows if 6 * size <= len(self.z)):
+        found, eps = list[tuple[Ints, Ints]](), float(len(self.z) >= ROUGHLY_FROM)
+        for size in (size for size in TUNING.windows[::-1] if 6 * size <= len(self.z)):
             if self.is_line:
                 windows = sliding_window_view(self.order, size)[:: size // LINE_OVERLAP]
                 found.append((windows[:, size // 2], windows))
             else:  # a tree's own order runs through space, so every k-th sample in it is evenly spread
                 centres = self._fine_tree.indices[:: size // OVERLAP]
-                found.append((centres, self.neighbours(self.places[centres], size, eps)))
-        return found
+                windows, is_new = np.empty((len(centres), size), np.int32), np.ones(len(centres), bool)
+                for earlier, larger in found[-1:]:  # around the same centre, it begins with this one
+                    is_new = ~np.isin(centres, earlier)
+                    windows[~is_new] = larger[np.isin(earlier, centres), :size]
+                windows[is_new] = self.neighbours(self.places[centres[is_new]], size, eps)
+                found.append((centres, windows))
+        return found[::-1]
 
     def unit(self, z: Floats) -> Floats:
         lo, width = self._box
