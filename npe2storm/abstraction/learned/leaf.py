@@ -8,7 +8,7 @@ import numpy as np
 
 from npe2storm.abstraction.learned.noise import SampledNoise
 from npe2storm.abstraction.rows import Rows
-from npe2storm.abstraction.staged.chances import chances
+from npe2storm.abstraction.staged.chances import chances, with_peaks
 from npe2storm.abstraction.staged.hats import hat_rows
 from npe2storm.abstraction.staged.motion import Image, Marginal
 from npe2storm.abstraction.staged.sharing import Alike, remaining, tolerated
@@ -101,6 +101,8 @@ class _Stages:
         reached = np.min(image.lo - image.spread + least), np.max(image.hi + image.spread + greatest)
         ruler = self.site.rulers.of(axis, self.leaf.limits[:, axis], reached, self.spacing[axis] ** 2 / 6)
         rows = chances(noise, image, ruler, self.doubt)
+        if self.spacing[axis] and own is not None:
+            rows = with_peaks(rows, noise, image.nominal, ruler)
         rows, centre = (
             (rows, image.nominal) if own is None else (self.site.taken(rows, own), image.nominal[own])
         )

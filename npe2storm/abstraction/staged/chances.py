@@ -15,7 +15,7 @@ between two edges still add up to at least the error of their whole mass.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -61,6 +61,29 @@ def chances(noise: Marginal, image: Image, ruler: Ruler, doubt: float = 0.0) -> 
         for column, bounds in zip(found, block.bounds(image[rows], pieces[rows])):
             column[entries] = bounds[is_real]
     return tidied(len(counts), row, target, *found, dust=DUST)
+
+
+def with_peaks(rows: Rows, noise: Marginal, aims: Floats, ruler: Ruler) -> Rows:
+    """Of the draws from evenly spaced aims. The chance of landing between two edges may peak between two
+    aims, higher than any mixture of theirs. A run may start just there, so both may gain the difference."""
+    edges, between = (
+        ruler.lines[1:-1][np.diff(ruler.segment) > 0],
+        np.linspace(0, len(aims) - 1, 8 * len(aims) - 7),
+    )
+    if min(len(edges), len(aims)) < 2:
+        return rows
+    x = edges[:, None] - np.interp(between, np.arange(len(aims)), aims)
+    true, inner = np.diff(noise.cdf(x, np.zeros(len(between), int)), axis=0), np.arange(1, len(edges))
+    chance, row, segment = rows.bounds[2], rows.row, ruler.segment[rows.target]
+    mass, gain = np.zeros((2, len(aims), len(edges) + 1))
+    np.add.at(mass, (row, segment), chance)
+    before = (peak := between[true.argmax(1)]).astype(int).clip(max=len(aims) - 2)
+    mixed = mass[before, inner] + (peak - before) * (mass[before + 1, inner] - mass[before, inner])
+    gain[[before, before + 1], inner] = (true.max(1) - mixed).clip(0)
+    given = gain / (1 - mass).clip(DUST)  # by each of the other segments
+    lower = rows.lower - chance * (given.sum(1, keepdims=True) - given)[row, segment]
+    upper = rows.upper + chance * (gain / mass.clip(DUST))[row, segment]
+    return replace(rows, lower=lower.clip(0), upper=upper.clip(max=1))
 
 
 def windows(lines: np.ndarray, lo: np.ndarray, hi: np.ndarray) -> tuple[Ints, Ints, Ints]:

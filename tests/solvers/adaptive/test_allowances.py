@@ -74,3 +74,17 @@ def test_a_piece_whose_border_has_moved_is_not_thrown_off_by_its_last_step():
     _, system = draw(0)
     score = Truth(system).score(run(system.problem(5000, 15), engine="native"))
     assert score["coverage"] == 1 and score["error"] < 0.03
+
+
+@pytest.mark.parametrize("goal", [(0.1, 0.2), (0.2, 0.3)])
+def test_a_cell_may_hold_the_peak_between_two_aims(goal):
+    law, rng = stats.laplace(0, 0.08), np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (400_000, 2))
+    state, data = {name: {"range": [-1, 1], "cells": 20} for name in "ab"}, {"x": x}
+    data["x_next"] = 0.8 * x + law.rvs(size=x.shape, random_state=rng)
+    tables = {"regions": {"goal": [dict.fromkeys("ab", list(goal))]}, "model": {"transitions": 60_000}}
+    _, answer = answered(state, data, 'P=? [ X "goal" ]', **tables)
+    x = np.linspace(0, 0.5, 6)[:-1, None] + np.linspace(0, 0.1, 41)
+    greatest = (law.cdf(goal[1] - 0.8 * x) - law.cdf(goal[0] - 0.8 * x)).max(1) ** 2
+    upper = answer.at(x[:, [20, 20]])[1]
+    assert (0.995 * greatest < upper).all() and (upper < greatest + 0.04).all()
