@@ -137,3 +137,19 @@ def test_cells_are_refined_only_where_that_decides_a_threshold(threshold, cells,
     }
     result = run(make_problem(keys), engine="native")
     assert result.space.n_cells == cells and result.answers["p"].verdict[result.space.initial] == verdict
+
+
+@pytest.mark.parametrize(
+    ("rate", "is_reduced"),
+    [(lambda x: 0.01, True), (lambda x: 0.08 * (np.abs(x[:, 2] - x[:, 3]) < 0.1), False)],
+    ids=["even", "diagonal"],
+)
+def test_jumps_are_not_pooled_over_variables_that_decide_them(rate, is_reduced):
+    def tripping(x, u, rng):
+        return leaning(x, u, rng) + np.outer(rng.random(len(x)) < rate(x), [5, 0, 0, 0, 0])
+
+    if is_reduced:
+        assert reduced(five(tripping)).problem.names == ("a",)
+    else:
+        with pytest.raises(NotReducible, match="decide how often a jumps"):
+            reduced(five(tripping))

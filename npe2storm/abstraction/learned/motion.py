@@ -261,7 +261,7 @@ class LearnedMotion:
 
         def chance(rate: Rate) -> Floats:
             if boxes.sources.roughness is not None:
-                rate = rate.averaged(np.pad(self.scales.grain, (0, noise.z.shape[1] + 1 - len(lengths))))
+                rate = rate.averaged(self.scales.grain)
             return np.c_[-most(rate.below), most(rate.above), most([rate.best])]
 
         jumps = np.zeros((len(image), 0))

@@ -57,8 +57,8 @@ class Mixture:
         if whole.law.kinds:
             law, rows = whole.law.kinds[kind]
             self.part, z = replace(whole, law=law, samples=whole.samples[rows]), whole.law.noise.z
-            z = z if data.stretch is None else np.c_[z, whole.samples]  # it may change with the season
-            self.rate = local_rate(z, np.bincount(rows, minlength=len(z)) > 0, sigmas)
+            time = None if data.stretch is None else whole.samples
+            self.rate = local_rate(z, np.bincount(rows, minlength=len(z)) > 0, sigmas, time=time)
         self.law, self.share = self.part.law, len(self.part.samples) / total
         self.tiny = TUNING.resolution * (space.grid.hi - space.grid.lo) / 100
         self.is_plain = np.array([axis.values is None and not axis.wraps for axis in space.grid.axes])

@@ -12,8 +12,9 @@ from functools import reduce
 import numpy as np
 from scipy.special import bdtr, bdtrc
 
-from npe2storm.arrays import Bools, Floats
+from npe2storm.arrays import Bools, Floats, Ints
 from npe2storm.laws.binomial import wilson
+from npe2storm.laws.learned.slabs import direction_of, stretch_of
 from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.laws.learned.windows import Field, View, views_of
 
@@ -29,9 +30,10 @@ class Rate:
     windows: list[Floats]  # along each coordinate of the `best`, the length of each bin's window
 
     def averaged(self, spread: Floats) -> "Rate":
-        """For a run that has this deviation on each coordinate, over which the windows' errors partly cancel.
+        """For a run that has this deviation on each variable, over which the windows' errors partly cancel.
         What a smaller window contradicts stands."""
         view, best = self.best.view, self.best.table
+        spread = np.r_[spread, np.zeros(max(view.coordinates) + 1)]
         shares = [
             (1 + 12 * (spread[index] / lengths.clip(1e-100)) ** 2) ** -0.25
             if np.ptp(lengths)
@@ -46,8 +48,16 @@ class Rate:
         )
 
 
-def local_rate(z: Floats, events: Bools, sigmas: float, may_be_even: bool = True) -> Rate:
+def local_rate(
+    z: Floats, events: Bools, sigmas: float, may_be_even: bool = True, time: Ints | None = None
+) -> Rate:
+    """No start has a `time`, so a rate at any counts at all."""
+    normal = direction_of(z, events)
+    position, z = z @ normal, z if time is None else np.c_[z, time]
     views, total = views_of(z), max(int(events.sum()), 1)
+    if np.count_nonzero(normal) > 1:
+        z = np.c_[z, position]
+        views.append(replace(View.of(z, (z.shape[1] - 1,)), normal=normal))
     counted = {view: view.binned(np.array([np.ones(len(z)), events])) for view in views}
     level = max((TUNING.few_jumps / total) ** 2, TUNING.check_level) / len(views)
 
@@ -73,9 +83,19 @@ def local_rate(z: Floats, events: Bools, sigmas: float, may_be_even: bool = True
         upper = np.maximum(upper, view.worst_around(most * is_whole, base))
     fields = Field(view, view.centred(best, base)), [Field(view, -lower)], [Field(view, upper)]
     allowed = np.array([lower, upper]).reshape(2, -1)[:, view.bin]
-    slabs = list(_slabs(z, events, allowed[1]))
+    slabs = list(_slabs(z, events, allowed[1], views[-1].normal))
     rate = Rate(*fields, is_even and not slabs, view.lengths(z, base))
     rate.above.extend(slabs)
+    if normal.any():  # a stretch that is about as thin as the windows fills none of them
+        along = next(
+            each for each in views[::-1] if each.normal is not None or each.coordinates == (normal.argmax(),)
+        )
+        _, first, last = stretch_of(along.bin, events)
+        if (own := (first <= along.bin) & (along.bin < last)).mean() < 2 * view.share(base):
+            is_near = np.abs(np.arange(*along.shape) - (first + last - 1) / 2) < 0.6 * (last - first)
+            lower, upper = wilson(events[own].sum(), own.sum(), sigmas)
+            rate.below.append(Field(along, np.where(is_near, -lower, -1)))
+            rate.above.append(Field(along, upper * is_near))
     for other in () if is_even else views:
         expected = other.binned(allowed)
         for side in other.sides:
@@ -88,9 +108,18 @@ def local_rate(z: Floats, events: Bools, sigmas: float, may_be_even: bool = True
     return rate
 
 
-def _slabs(z: Floats, events: Bools, allowed: Floats) -> Iterator[Field]:
+def may_depend(z: Floats, events: Bools, coordinates: Ints) -> bool:
+    """Whether their rate may change along those. A few events cannot show that it does not."""
+    if not len(coordinates) or events.sum() < TUNING.fewest_visible:
+        return False
+    normal, alone = direction_of(z, events), direction_of(z[:, coordinates], events)
+    is_open = events.sum() < TUNING.window_events and not normal.any()
+    return bool(is_open or normal[coordinates].any() or alone.any())
+
+
+def _slabs(z: Floats, events: Bools, allowed: Floats, normal: Floats | None) -> Iterator[Field]:
     """Along each coordinate, 1 where a few samples side by side hold far more events than is `allowed`. Such
-    a place may be thinner than any bin."""
+    a place may be thinner than any bin. The last coordinate runs along the `normal`, if there is one."""
     size = TUNING.windows[0]
     for index, column in enumerate(z.T if len(z) > size else ()):
         order = np.argsort(column)
@@ -103,7 +132,10 @@ def _slabs(z: Floats, events: Bools, allowed: Floats) -> Iterator[Field]:
             lo, hi = (column[order[at.clip(0, len(z) - 1)]] for at in (first - 1, first + size))
             edges = np.union1d(lo, hi)
             begun, ended = (np.searchsorted(end, edges, "right") for end in (lo, hi))
-            yield Field(View((index,), (edges,), edges.searchsorted(column)), np.r_[0, begun > ended] * 1.0)
+            view = View(
+                (index,), (edges,), edges.searchsorted(column), normal if index == len(z.T) - 1 else None
+            )
+            yield Field(view, np.r_[0, begun > ended] * 1.0)
 
 
 def surprise(

@@ -263,7 +263,7 @@ def choose_nodes(z: Floats, residuals: Floats, least_scale: Floats, many: bool =
     some = thinned(len(z), SELECTION_SAMPLES)
     z, classes = z[some], _classes(residuals[some], least_scale)
     axes: Ints = np.flatnonzero(hi > lo)
-    slabs = find_slabs(z, classes, not many) if classes else None
+    slabs = find_slabs(z, classes) if classes else None
     if many:
         across = [HatLattice(lo, hi, (), slabs).around(z)[0][0]] if slabs else []
         axes, classes = _dependent(np.column_stack([z, *across]), classes)
@@ -276,29 +276,17 @@ def choose_nodes(z: Floats, residuals: Floats, least_scale: Floats, many: bool =
     outcomes = _Outcomes(classes)
 
     @cache
-    def score(counts: tuple[int, ...], is_cut: bool) -> float:
+    def score(is_cut: bool, counts: tuple[int, ...]) -> float:
         lattice = HatLattice(lo, hi, counts, slabs if is_cut else None)
         cuts = (lattice.shape[-1] - 1) // 2 if is_cut else 0
-        return (
-            outcomes.held_out_score(lattice, z)
-            - TUNING.node_charge * len(lattice.shape)
-            - TUNING.slab_charge / 2 * cuts
-        )
+        charge = TUNING.node_charge * len(lattice.shape) + TUNING.slab_charge / 2 * cuts
+        return outcomes.held_out_score(lattice, z) - charge
 
-    best = _best_counts(partial(score, is_cut=False), axes, z.shape[1], most)
-    # Slabs are tried with the other axes' nodes, and alone.
-    if slabs and len(slabs[1]) <= most:
+    best = _best_counts(partial(score, False), axes, z.shape[1], most)
+    if slabs and (room := most // len(slabs[1])):  # they are tried alone, and with the other axes' nodes
         rivals = (1,) * len(best), tuple(1 if along else count for along, count in zip(slabs[0], best))
-        rival = max(
-            (each for each in rivals if prod(each) * len(slabs[1]) <= most), key=partial(score, is_cut=True)
-        )
-        if score(rival, is_cut=True) > score(best, is_cut=False):
-            return HatLattice(
-                lo,
-                hi,
-                _best_counts(partial(score, is_cut=True), axes, len(best), most // len(slabs[1])),
-                slabs,
-            )
+        if max(score(True, each) for each in rivals if prod(each) <= room) > score(False, best):
+            return HatLattice(lo, hi, _best_counts(partial(score, True), axes, len(best), room), slabs)
     return HatLattice(lo, hi, best)
 
 

@@ -7,6 +7,7 @@ since what goes wrong in a system mostly depends on few of them.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
@@ -26,6 +27,7 @@ class View:
     coordinates: tuple[int, ...]
     edges: tuple[Floats, ...]  # between the bins of each coordinate
     bin: Ints  # of each sample, flat
+    normal: Floats | None = None  # with one, its only coordinate runs along that direction of the others
 
     @classmethod
     def of(cls, z: Floats, coordinates: tuple[int, ...], samples_per_bin: float = SAMPLES_PER_BIN) -> "View":
@@ -107,6 +109,11 @@ class Field:
     def greatest(self, spans: Sequence[Span]) -> Floats:
         """On the boxes that `spans` make in the leading coordinates, whatever the others are.
         The result broadcasts to their mesh."""
+        if (normal := self.view.normal) is not None:
+            ends = [np.sort(weight * np.array(span), 0) for weight, span in zip(normal, spans)]
+            first, last = (self.view.edges[0].searchsorted(reduce(np.add.outer, side)) for side in zip(*ends))
+            onward = np.where(np.tri(len(self.table), dtype=bool).T, self.table, -np.inf)
+            return np.maximum.accumulate(onward, axis=1)[first, last]
         reaches = [
             [cuts.searchsorted(ends) for ends in spans[index]]
             if index < len(spans)

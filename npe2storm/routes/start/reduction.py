@@ -49,6 +49,7 @@ class Reduction:
 
 
 def reduce(problem: Problem, law: "Pools") -> Reduction:
+    from npe2storm.laws.learned.rates import may_depend
     from npe2storm.solvers.forward.tube import Prober
 
     if law.law.is_counted:
@@ -72,6 +73,10 @@ def reduce(problem: Problem, law: "Pools") -> Reduction:
             f"the data do not cover all that the variables besides {', '.join(names[kept])} may do"
         )
 
+    # The model pools jumps over the other variables, in whose worst place a run may stay.
+    for pool in law.pools:
+        if may_depend(pool.z, pool.fit.noise.is_jump(pool.residuals * kept), np.flatnonzero(~kept)):
+            raise NotReducible(f"the other variables may decide how often {' or '.join(names[kept])} jumps")
     data, disturbances = _with_disturbances(problem, prober, tube, kept)
     keys = problem.keys.as_given()
     if problem.is_closed:  # the samples are the closed loop's

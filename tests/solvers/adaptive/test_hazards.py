@@ -141,3 +141,18 @@ def test_where_a_jump_lands_may_depend_on_where_it_starts(landing, widest):
     tables = {"regions": {"high": "x >= 0.5"}, "initial": {"x": -0.6}, "estimator": {"route": "lattice"}}
     start = answered(LINE, {"simulator": step, "samples": 40_000}, 'P=? [ G<=15 !"high" ]', **tables)[1].start
     assert start.lower < _stays_below_a_half(step, -0.6, 15) < start.upper < start.lower + widest
+
+
+@pytest.mark.parametrize("slant", [0, 1])
+def test_a_rate_holds_within_a_band_that_is_thinner_than_its_windows(slant):
+    def step(x, u, rng):
+        a = 0.5 * x[:, 0] + rng.normal(0, 0.1, len(x))
+        trips = (np.abs(x[:, 1] - slant * x[:, 0]) < 0.08) & (rng.random(len(x)) < 0.04)
+        return np.c_[a + 5 * trips, slant * a + rng.normal(0, 0.02, len(x))]
+
+    state, data = (
+        {name: {"range": [-1, 1], "cells": 16} for name in "ab"},
+        {"simulator": step, "samples": 40_000},
+    )
+    _, answer = answered(state, data, 'P=? [ G<=10 !"outside" ]')
+    assert 0.5 < answer.at([[0.01, 0.01]])[0] < 0.96**10
