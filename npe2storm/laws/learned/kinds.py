@@ -125,7 +125,8 @@ class _Samples:
         kinds = np.where(self.saturated.any(0), -1, self.drawn(mixed))
         own = mixed.whitening @ self.residuals(mixed.coefficients)
         least = np.full(len(self.y), LEAST_DEVIATION)
-        return not any(varies(self.z[kinds == k], each.T[kinds == k], least) for k, each in enumerate(own))
+        groups = ((self.z[kinds == k], each.T[kinds == k]) for k, each in enumerate(own) if k in kinds)
+        return not any(varies(*each, least) for each in groups)
 
 
 def find_kinds(
@@ -134,9 +135,9 @@ def find_kinds(
     """The samples of each; none if the one trend that left these `residuals` of the next state's `columns`
     serves as well."""
     rows, lengths = thinned(len(z), TRIAL_SAMPLES), np.array([axis.length for axis in axes])
-    if not varies(z[rows], residuals[rows], least := TUNING.resolution * lengths):
+    is_noisy = residuals[rows].std(0) > TUNING.noise_free * (least := TUNING.resolution * lengths)
+    if not (is_noisy.any() and varies(z[rows], residuals[rows], least)):
         return []
-    is_noisy = residuals[rows].std(0) > TUNING.noise_free * least
     y, (lo, hi) = np.array(columns)[is_noisy], limits[:, is_noisy, None]
     trend, scale = y - residuals.T[is_noisy], residuals[rows].std(0)[is_noisy, None]
     periods = (lengths * [axis.wraps for axis in axes])[is_noisy, None] / scale

@@ -77,3 +77,10 @@ def test_a_saved_law_keeps_its_kinds_and_runs_do_without_them(tmp_path):
     assert sum(len(samples) for _, samples in law.parts[0].law.kinds) == 3000
     fit = law.suited(True).parts[0].law
     assert not fit.kinds and (len(fit.noise.nodes) > 1 or fit.noise.scale)
+
+
+def test_a_kind_may_always_end_on_a_limit():
+    drained = either(
+        lambda x: 0.2, lambda x, u, rng: np.full(x.shape, -1.0), linear([[0.9, 0], [0, 0.9]], 0.03)
+    )
+    assert staying(lambda x, u, rng: drained(x, u, rng).clip(-1))[1] < 0.2
