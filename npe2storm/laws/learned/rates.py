@@ -86,12 +86,14 @@ def local_rate(
     slabs = list(_slabs(z, events, allowed[1], views[-1].normal))
     rate = Rate(*fields, is_even and not slabs, view.lengths(z, base))
     rate.above.extend(slabs)
-    if normal.any():  # a stretch that is about as thin as the windows fills none of them
+    if normal.any():  # a band that is about as thin as the windows fills none of them
         along = next(
             each for each in views[::-1] if each.normal is not None or each.coordinates == (normal.argmax(),)
         )
         _, first, last = stretch_of(along.bin, events)
-        if (own := (first <= along.bin) & (along.bin < last)).mean() < 2 * view.share(base):
+        own = (first <= along.bin) & (along.bin < last)
+        is_inner = min(first, along.shape[0] - last) > (last - first) / 2  # or the rate may just rise
+        if is_inner and own.mean() < 2 * view.share(base):
             is_near = np.abs(np.arange(*along.shape) - (first + last - 1) / 2) < 0.6 * (last - first)
             lower, upper = wilson(events[own].sum(), own.sum(), sigmas)
             rate.below.append(Field(along, np.where(is_near, -lower, -1)))
