@@ -56,6 +56,8 @@ class _Rows:
     coordinates: Image  # among the noise's nodes
     bias: Floats
     barred: Bools  # (steps, barriers) whether it may start at each
+    stopped: Floats  # (steps, walls, 2) bounds on the chance that each would stop it
+    limits: Floats  # (steps, 2, d)
 
     def take(self, steps: Ints | Bools) -> "_Rows":
         fields: Iterator[Any] = (each[steps] for each in vars(self).values())
@@ -101,6 +103,8 @@ class LearnedMotion:
         found = list(np.concatenate([*lines, *(law.guard.lo for law in laws if law.guard)]).T)
         for axis, room in enumerate(sliver):
             found[axis] = np.r_[found[axis], *((_bands(law, axis) + [-room, room]).ravel() for law in laws)]
+        for wall in (wall for law in laws for wall in law.walls):
+            found[wall.axis] = np.r_[found[wall.axis], wall.line + np.array([-1, 1]) * sliver[wall.axis]]
         for normal, knots in filter(None, (law.noise.nodes.slabs for law in laws)):
             if np.count_nonzero(normal) == 1 and (axis := int(normal.argmax())) < len(found):
                 found[axis] = np.r_[found[axis], knots[1:-1] / normal[axis]]
@@ -278,16 +282,43 @@ class LearnedMotion:
         barred = np.zeros((len(image), len(mixture.barriers)), bool)
         for starts, barrier in zip(barred.T, mixture.barriers):
             starts[:] = ~boxes.everywhere(barrier.spares)
-        return _Rows(image, errors, hull, leak.clip(0, 1), kind, jumps, coordinates, bias, barred)
+        stopped = np.zeros((len(image), len(law.walls), 2))
+        for index, wall in enumerate(law.walls):
+            beyond = (
+                wall.sign * (np.array(boxes.spans[wall.axis]) - wall.line) / lengths[wall.axis] > 2 * SLIVER
+            )
+            surely = wall.stopped / (wall.stopped + self.sigmas**2)  # it may let a few through unseen
+            stopped[:, index, 0] = surely * boxes.along(~beyond.any(0), wall.axis)
+            stopped[:, index, 1] = boxes.along(~beyond.all(0), wall.axis)
+        limits = np.broadcast_to(law.limits, hull.shape)
+        return _Rows(
+            image, errors, hull, leak.clip(0, 1), kind, jumps, coordinates, bias, barred, stopped, limits
+        )
 
     def _of_any_kind(self, kinds: Sequence[Mixture], rows: Sequence[_Rows], is_later: bool) -> Leaf | Fork:
-        laws = [self._barred(*each, is_later) for each in zip(kinds, rows)]
+        laws = [self._walled(*each, is_later) for each in zip(kinds, rows)]
         if len(laws) == 1:
             return laws[0]
         lower, upper, best = np.transpose([each.kind for each in rows], (2, 0, 1))
         best, steps = (best + 1e-9) / (best + 1e-9).sum(0), np.arange(best.shape[1])
         bounds = np.minimum(lower, best), np.maximum(upper, best), best
         return Fork(len(steps), [Branch(steps, *each) for each in zip(*bounds, laws)])
+
+    def _walled(self, mixture: Mixture, rows: _Rows, is_later: bool, done: int = 0) -> Leaf | Fork:
+        """A wall is a limit for the steps that face it."""
+        if done == len(mixture.law.walls):
+            return self._barred(mixture, rows, is_later)
+        wall, (lower, upper), limits = mixture.law.walls[done], rows.stopped[:, done].T, rows.limits.copy()
+        limits[:, int(wall.sign > 0), wall.axis] = np.clip(wall.line, *limits[0, :, wall.axis])
+        best, branches = np.where(lower > 0, 1, upper / 2), []
+        for own, *bounds in (
+            (replace(rows, limits=limits), lower, upper, best),
+            (rows, 1 - upper, 1 - lower, 1 - best),
+        ):
+            if len(steps := np.flatnonzero(bounds[1])):
+                onward = self._walled(mixture, own.take(steps), is_later, done + 1)
+                branches.append(Branch(steps, bounds[0][steps], bounds[1][steps], bounds[2][steps], onward))
+        return Fork(len(best), branches)
 
     def _barred(self, mixture: Mixture, rows: _Rows, is_later: bool) -> Leaf | Fork:
         """Steps share their draws only if they start at the same barriers."""
@@ -373,7 +404,7 @@ class LearnedMotion:
             image,
             noise,
             leak,
-            mixture.law.limits,
+            rows.limits[0],
             mixture.law.guard,
             self.sigmas,
             list(compress(mixture.barriers, rows.barred[0])),

@@ -162,12 +162,8 @@ class Mixture:
             landed = np.random.default_rng(0).choice(jumps.noise.cloud, is_jump.sum())
             drawn[is_jump] = np.where(jumps.is_reset, landed, drawn[is_jump])
         outcomes = np.concatenate([self.data.y[None, rows], drawn.swapaxes(0, 1)])
-        shifts = np.zeros((2, *outcomes.shape[1:]))
-        if law.patches:
-            index, own, _ = law.patches.at(z)
-            shifts[:, index] = own[1:]
         check = ValueCheck(z, None if self.data.stretch is None else rows, self.sigmas)
-        return check, BarrierSearch(self.grid, z, outcomes, shifts, self.sigmas, self.barriers)
+        return check, BarrierSearch(self.grid, law, z, outcomes, self.sigmas, self.barriers)
 
     @cached_property
     def _evidence_of_jumps(self) -> tuple[ValueCheck, Floats]:

@@ -21,6 +21,7 @@ from scipy.special import xlogy
 
 from npe2storm.arrays import Bools, Floats, Ints, extremes, thinned
 from npe2storm.laws.binomial import wilson
+from npe2storm.laws.learned.law import AdaptiveLaw
 from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.laws.learned.value_check import Shortfall
 from npe2storm.space.grid import Grid
@@ -77,13 +78,20 @@ class Barrier:
 
 
 class BarrierSearch:
-    """`outcomes` is (K + 1, samples, d): where each sample went from `z`, then the law's draws. In a patch,
-    those may be off by the (2, samples, d) least and greatest `shifts`. Barriers join those `found`."""
+    """`outcomes` is (K + 1, samples, d): where each sample went from `z`, then the `law`'s draws. Barriers
+    join those `found`."""
 
     def __init__(
-        self, grid: Grid, z: Floats, outcomes: Floats, shifts: Floats, sigmas: float, found: list[Barrier]
+        self, grid: Grid, law: AdaptiveLaw, z: Floats, outcomes: Floats, sigmas: float, found: list[Barrier]
     ) -> None:
-        self.grid, self.z, self.outcomes, self.shifts, self.sigmas = grid, z, outcomes, shifts, sigmas
+        self.grid, self.z, self.outcomes, self.sigmas = grid, z, outcomes, sigmas
+        self.shifts = np.zeros((2, *outcomes.shape[1:]))  # the least and the greatest, in a patch
+        if law.patches:
+            index, shifts, _ = law.patches.at(z)
+            self.shifts[:, index] = shifts[1:]
+        self.is_free = np.ones(outcomes.shape[:2], bool)  # a draw that a wall has stopped crosses nothing
+        for wall in law.walls:
+            self.is_free &= outcomes[..., wall.axis] != wall.line
         self.found, self.d, self.rng = found, outcomes.shape[2], np.random.default_rng(0)
         self.kept = np.ones(outcomes.shape[:2], bool)  # the draws that nothing has explained away
         self.lo, self.hi = extremes(z)
@@ -93,9 +101,8 @@ class BarrierSearch:
     def search(self, value: Value, values: Floats, shortfalls: Sequence[Shortfall]) -> bool:
         """Whether it explains any draws away. `values` are the outcomes'."""
         features, some = partial(self._features, value), self._some
-        level = _crossed(
-            np.eye(2 * self.d + 1)[0], value(self.z[some[1], : self.d]), values[some], self.kept[some]
-        )
+        starts, kept = value(self.z[some[1], : self.d]), self.kept[some] & self.is_free[some]
+        level = _crossed(np.eye(2 * self.d + 1)[0], starts, values[some], kept)
         # Among many samples a mere hint is dear to follow, and the check finds what the surfaces miss.
         enough = TUNING.barrier_hint if isinstance(some[1], slice) else 1.5 * TUNING.barrier_deviance
         seeds = [self._both_sides(each) for each in (self.surface, level) if each.deviance > enough]
@@ -139,7 +146,7 @@ class BarrierSearch:
 
     def _least_crossed(self) -> Face:
         """The best of some planes and spheres, which is then tilted if it looks promising."""
-        outcomes, kept, d = self.outcomes[self._some], self.kept[self._some], self.d
+        outcomes, kept, d = self.outcomes[self._some], (self.kept & self.is_free)[self._some], self.d
         starts, ends = (
             self._features(lambda x: 0 * x[:, 0], each)
             for each in (self.z[self._some[1], :d], outcomes.reshape(-1, d))

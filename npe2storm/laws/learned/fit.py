@@ -21,7 +21,7 @@ from npe2storm.laws.learned.law import AdaptiveLaw
 from npe2storm.laws.learned.local_test import Patches, Scan, find_patches
 from npe2storm.laws.learned.noise_scale import NoiseScale, fit_scale
 from npe2storm.laws.learned.residual_law import HatLattice, blurred, choose_nodes, fit_noise
-from npe2storm.laws.learned.saturation import NO_LIMITS, undo_edges, with_walls
+from npe2storm.laws.learned.saturation import NO_LIMITS, inner_walls, undo_edges, with_walls
 from npe2storm.laws.learned.support import Support
 from npe2storm.laws.learned.trend.guessed import with_guess
 from npe2storm.laws.learned.trend.joint import JointTrend
@@ -125,8 +125,12 @@ def fit_law(
         for index, axis in enumerate(axes)
         if axis.values is None and not axis.wraps and index not in rules
     ]
-    drawn = law.draw(z[thinned(len(z), MOST_DRAWN)], 1, np.random.default_rng(0))[0][:, 0]
-    return replace(law, limits=with_walls(limits, y, drawn, {index: axes[index] for index in free}))
+    some = thinned(len(z), MOST_DRAWN)
+    drawn = law.draw(z[some], 1, np.random.default_rng(0))[0][:, 0]
+    limits = with_walls(limits, y, drawn, {index: axes[index] for index in free})
+    return replace(
+        law, limits=limits, walls=inner_walls(z, y, some, drawn.clip(*limits), [] if for_runs else free)
+    )
 
 
 def _unbent(rules: Mapping[int, Rule], axes: Sequence[Axis], modes: Ints, limits: Floats) -> dict[int, Rule]:

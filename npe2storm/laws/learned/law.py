@@ -17,6 +17,7 @@ from npe2storm.laws.learned.guard import Guard
 from npe2storm.laws.learned.local_test import Patches
 from npe2storm.laws.learned.logarithms import Floor
 from npe2storm.laws.learned.residual_law import ResidualLaw
+from npe2storm.laws.learned.saturation import Wall
 from npe2storm.laws.learned.support import Support
 from npe2storm.laws.learned.trend.joint import JointTrend
 from npe2storm.laws.learned.trend.protocol import Trend
@@ -46,6 +47,7 @@ class AdaptiveLaw:
     pooled: Bools  # which of them the law of the noise has
     guard: Guard | None = None  # with one, the trend keeps the mode, and the guard then switches it
     floor: Floor | None = None  # of the variables in logarithms
+    walls: tuple[Wall, ...] = ()
     # With kinds of steps, each has a law and its samples, and this one only describes their pool.
     kinds: tuple[tuple["AdaptiveLaw", Ints], ...] = ()
 
@@ -83,6 +85,8 @@ class AdaptiveLaw:
         if self.floor:  # a limit beneath all samples only stands for 0
             limits[0, self.floor.axes[limits[0, self.floor.axes] < 0]] = -np.inf
         y = y.clip(*limits) if np.isfinite(limits).any() else y
+        for wall in self.walls:
+            y[wall.faces(z)[:, None] & ~wall.faces(y), wall.axis] = wall.line
         return (
             self.guard.switched(y.reshape(-1, y.shape[2]), luck.ravel()).reshape(y.shape) if self.guard else y
         )
@@ -137,6 +141,7 @@ class AdaptiveLaw:
         more = {
             "guard_leaves": self.guard and len(self.guard.counts),
             "noise_slabs": self.noise.nodes.slabs and len(self.noise.nodes.slabs[1]) // 2,
+            "walls": [[wall.axis, wall.line] for wall in self.walls],
             "kinds": [law.summary() for law, _ in self.kinds],
         }
         return found | {key: value for key, value in more.items() if value}

@@ -25,6 +25,7 @@ from npe2storm.laws.learned.local_test import Patches, Scan
 from npe2storm.laws.learned.logarithms import Floor, Logarithms
 from npe2storm.laws.learned.noise_scale import NoiseScale
 from npe2storm.laws.learned.residual_law import HatLattice, ResidualLaw
+from npe2storm.laws.learned.saturation import Wall
 from npe2storm.laws.learned.support import Support
 from npe2storm.laws.learned.trend.borders import Border
 from npe2storm.laws.learned.trend.guessed import Guessed
@@ -72,6 +73,7 @@ FITTED: dict[str, Any] = {
     "logarithms": Logarithms,
     "floor": Floor,
     "guard": Guard,
+    "wall": Wall,
 }
 RECORDS = STORED | FITTED
 TAGS = {record: tag for tag, record in RECORDS.items()}

@@ -4,12 +4,14 @@ A saturated sample only says that y >= limit. It is redrawn from the residuals t
 there, and the trend is fitted again (stochastic EM). Predictions are clamped to the limit afterwards.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
+from itertools import product
 
 import numpy as np
 
-from npe2storm.arrays import Floats, Ints, thinned
+from npe2storm.arrays import Bools, Floats, Ints, thinned
 from npe2storm.laws.learned.trend.piecewise import SEARCH_SAMPLES, searched
 from npe2storm.laws.learned.trend.polynomial import fit_polynomial
 from npe2storm.laws.learned.trend.terms import Design
@@ -18,6 +20,19 @@ from npe2storm.space.axis import MOST_MODES, Axis
 
 NO_LIMITS = -np.inf, np.inf
 MOST_UNWRAPPINGS = 12
+
+
+@dataclass(frozen=True)
+class Wall:
+    """A limit for the steps that face it: no sample crosses the `line` in the direction of the `sign`."""
+
+    axis: int
+    sign: int
+    line: float
+    stopped: int  # draws, of one for each sample
+
+    def faces(self, z: Floats) -> Bools:
+        return self.sign * z[..., self.axis] <= self.sign * self.line
 
 
 def undo_edges(
@@ -77,6 +92,26 @@ def with_walls(limits: Floats, y: Floats, drawn: Floats, axes: Mapping[int, Axis
             if axis.lo <= end <= axis.hi and beyond.sum() >= TUNING.wall_missing:
                 limits[side, index] = end
     return limits
+
+
+def inner_walls(
+    z: Floats, y: Floats, some: Ints | slice, drawn: Floats, axes: Iterable[int]
+) -> tuple[Wall, ...]:
+    """On each of those axes and in each direction, the line that no sample crosses and most draws do, which
+    are from `some` of the samples."""
+    found = []
+    for index, sign in product(axes, (-1, 1)):
+        start, end = (sign * each[:, index] for each in (z, y))
+        order = np.argsort(start[some])
+        before, furthest = start[some][order], np.maximum.accumulate(end[some][order])[:-1]
+        lines = furthest[(before[:-1] <= furthest) & (furthest < before[1:])]
+        reached = np.sort(np.maximum(start[some], sign * drawn[:, index]))
+        stopped = before.searchsorted(lines, "right") - reached.searchsorted(lines, "right")
+        if stopped.max(initial=0) >= 1.5 * TUNING.wall_missing:  # it is the best of several lines
+            line = end[start <= lines[stopped.argmax()]].max()
+            if end[start <= line].max() == line:
+                found.append(Wall(index, sign, float(sign * line), int(stopped.max())))
+    return tuple(found)
 
 
 def unsaturated(

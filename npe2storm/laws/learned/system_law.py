@@ -108,7 +108,8 @@ class Law:
 
     def suited(self, for_runs: bool) -> "Law":
         """Runs can follow two things that an interval model cannot: a scale by which the noise is resized,
-        and a thin slab of jumps, for which the model has rates. Only fits that it changes are made anew."""
+        and a thin slab of jumps, for which the model has rates. They lack its kinds and inner walls. Only
+        fits that it changes are made anew."""
 
         def matters(fit: AdaptiveLaw) -> bool:
             noise, scans = fit.noise, fit.patches.scans if fit.patches else ()
@@ -116,7 +117,7 @@ class Law:
             if noise.scale or has_slabs:
                 return not for_runs
             has_jumps = not fit.support.many and bool(noise.is_jump(noise.residuals).any())
-            return for_runs and (len(noise.nodes) > 1 or has_jumps or bool(fit.kinds))
+            return for_runs and (len(noise.nodes) > 1 or has_jumps or bool(fit.kinds or fit.walls))
 
         if not any(matters(part.law) for part in self.parts):
             return self

@@ -48,13 +48,25 @@ def staying(step, region, start, samples=3000, state=SQUARE):
 )
 def test_the_upper_bound_lets_no_run_through_a_wall(step, region, start):
     assert staying(step, region, start).upper > 0.998
-    with tuned(barrier_deviance=np.inf):
+    with tuned(barrier_deviance=np.inf, wall_missing=np.inf):
         assert staying(step, region, start).upper < 0.99
 
 
-@pytest.mark.parametrize("samples", [3000, 50_000])
-def test_a_wall_that_reflects_keeps_all_runs_on_its_side(samples):
-    assert staying(reflecting, "a >= 0.5", [0.1], samples, {"a": SQUARE["a"]}).upper > 1 - 1e-9
+@pytest.mark.parametrize(("samples", "least"), [(3000, 0.6), (50_000, 0.88)])
+def test_a_wall_that_reflects_keeps_all_runs_on_its_side(samples, least):
+    start = staying(reflecting, "a >= 0.5", [0.1], samples, {"a": SQUARE["a"]})
+    assert start.upper > 1 - 1e-9 and start.lower > least
+
+
+def test_a_wall_may_let_through_what_the_samples_happened_not_to_show():
+    def step(x, u, rng, passes=0.0):
+        y = 0.9 * x + 0.05 + rng.normal(0, 0.1, x.shape)
+        return np.where((x <= 0.45) & (y > 0.45) & (rng.random(x.shape) >= passes), 0.45, y)
+
+    x, rng, safe = np.full((20_000, 1), 0.1), np.random.default_rng(1), True
+    for _ in range(20):
+        safe &= (x := step(x, (), rng, 0.03))[:, 0] < 0.5
+    assert 0.5 < staying(step, "a >= 0.5", [0.1], state={"a": SQUARE["a"]}).lower < safe.mean() < 0.95
 
 
 def test_no_run_is_promised_an_order_that_never_comes_about():
