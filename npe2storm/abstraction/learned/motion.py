@@ -41,6 +41,7 @@ from npe2storm.space.states import StateSpace
 # error is independent of that, so it adds only what makes up their root sum of squares.
 MEDIAN_ERRORS = 1.25
 FEWEST_FOR_A_GRAIN = 100  # samples of a node
+MOST_BARRED = 5  # groups of steps, each of which needs draws of its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -321,10 +322,11 @@ class LearnedMotion:
         return Fork(len(best), branches)
 
     def _barred(self, mixture: Mixture, rows: _Rows, is_later: bool) -> Leaf | Fork:
-        """Steps share their draws only if they start at the same barriers."""
+        """Steps share their draws only if they start at the same barriers. The rarest share all of theirs."""
         if not rows.barred.any():
             return self._mixed(mixture, rows, is_later)
         number, branches = numbered(rows.barred.T)[1], []
+        number = np.argsort(np.argsort(-np.bincount(number)))[number].clip(max=MOST_BARRED - 1)
         for own in (np.flatnonzero(number == each) for each in range(number.max() + 1)):
             sure = np.ones(len(own))
             branches.append(Branch(own, sure, sure, sure, self._mixed(mixture, rows.take(own), is_later)))
@@ -407,7 +409,7 @@ class LearnedMotion:
             rows.limits[0],
             mixture.law.guard,
             self.sigmas,
-            list(compress(mixture.barriers, rows.barred[0])),
+            list(compress(mixture.barriers, rows.barred.any(0))),
         )
 
 
