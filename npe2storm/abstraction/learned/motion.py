@@ -409,7 +409,7 @@ class LearnedMotion:
             rows.limits[0],
             mixture.law.guard,
             self.sigmas,
-            list(compress(mixture.barriers, rows.barred.any(0))),
+            list(compress(mixture.barriers, np.asarray(rows.barred.any(0)))),
         )
 
 

@@ -22,7 +22,7 @@ from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.space.axis import Axis
 
 TRIAL_SAMPLES, MOST_SAMPLES = 3000, 30_000  # that find the kinds, and that refine them
-STEPS, MOST_KINDS = 12, 3
+STEPS, MOST_KINDS = 12, 4
 LEAST_DEVIATION = 1e-3  # of a kind's noise, in those of the pool
 
 
@@ -87,6 +87,19 @@ class _Samples:
             )
         return mixed
 
+    def mixtures(self) -> Iterator[_Mixed]:
+        """Of ever more kinds, as long as those are rivals."""
+        none = np.zeros((1, len(self.y), len(self.basis)))
+        mixed = self.refined(
+            _Mixed(none, none, HatLattice.single(self.z), none), np.ones((1, len(self.z))), 1
+        )
+        while len(mixed.chances) < MOST_KINDS:
+            mixed = self.refined(max(self.splits(mixed), key=lambda each: self.posterior(each)[1]))
+            if not self.are_rivals(mixed):
+                return
+            if self.are_rivals(gated := self.gated(mixed)):
+                yield gated
+
     def splits(self, mixed: _Mixed) -> Iterator[_Mixed]:
         """Each kind is parted by the size of its residuals, by their sign, and by that on either side of the
         middle, for trends that cross."""
@@ -109,6 +122,10 @@ class _Samples:
     def drawn(self, mixed: _Mixed) -> Ints:
         below = self.posterior(mixed)[0].cumsum(0)[:-1]
         return (np.random.default_rng(0).random(len(self.z)) >= below).sum(0)
+
+    def dealt(self, mixed: _Mixed) -> list[Ints]:
+        kinds = self.drawn(self.some(MOST_SAMPLES).gated(mixed))
+        return [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
 
     def are_rivals(self, mixed: _Mixed) -> bool:
         """Whether each kind often has a rival whose trend lies far away, in the deviations of both."""
@@ -143,19 +160,17 @@ def find_kinds(
     periods = (lengths * [axis.wraps for axis in axes])[is_noisy, None] / scale
     left, saturated = (y.clip(lo, hi) - trend) / scale, 1 * (y >= hi) - (y <= lo)
     design, trend = Design(z[rows]), (trend - trend.mean(1, keepdims=True)) / scale
+    found = []
     # Straight trends come first, since curved ones may change places where they cross.
     for degree in (1, max(5 - z.shape[1], 2)):
         basis = np.vstack([basis_of(design.frame(z), design.dictionary(degree).terms), trend])
-        samples, none = _Samples(z, basis, left, saturated, periods), np.zeros((1, len(y), len(basis)))
-        trial = samples.some(TRIAL_SAMPLES)
-        mixed = trial.refined(_Mixed(none, none, HatLattice.single(z), none), np.ones((1, len(trial.z))), 1)
-        for count in range(2, MOST_KINDS + 1):
-            mixed = trial.refined(max(trial.splits(mixed), key=lambda each: trial.posterior(each)[1]))
-            if not trial.are_rivals(mixed):
-                break
-            if trial.is_simple(gated := trial.gated(mixed)) and trial.are_rivals(gated):
-                kinds = samples.drawn(samples.some(MOST_SAMPLES).gated(gated))
-                return [np.flatnonzero(kinds == kind) for kind in range(count)]
-        if count == 2:
-            break
-    return []
+        samples = _Samples(z, basis, left, saturated, periods)
+        for mixed in (trial := samples.some(TRIAL_SAMPLES)).mixtures():
+            if trial.is_simple(mixed):
+                return samples.dealt(mixed)
+            charge = mixed.coefficients.size * np.log(len(trial.z))
+            found.append((trial.posterior(mixed)[1] - charge, samples, mixed))
+        if not found:
+            return []
+    _, samples, mixed = max(found, key=lambda each: each[0])  # their noises will need nodes, but fewer
+    return samples.dealt(mixed)

@@ -84,3 +84,11 @@ def test_a_kind_may_always_end_on_a_limit():
         lambda x: 0.2, lambda x, u, rng: np.full(x.shape, -1.0), linear([[0.9, 0], [0, 0.9]], 0.03)
     )
     assert staying(lambda x, u, rng: drained(x, u, rng).clip(-1))[1] < 0.2
+
+
+def test_the_kinds_noise_may_grow_with_the_state():
+    def step(x, u, rng):
+        trend = np.where(rng.random((len(x), 1)) < 0.4, 0.9 * x, -0.6 * x[:, ::-1])
+        return trend + rng.normal(0, 0.08 + 0.06 * x[:, :1].clip(-1), x.shape)
+
+    assert staying(step)[1] < 0.25
