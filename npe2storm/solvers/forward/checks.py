@@ -9,8 +9,9 @@ their worth has the same mean wherever they were seen. That is tested in windows
 around the runs. It sees what matters to the property, such as a trip that happens only when hot.
 
 A ball in many coordinates is wide in each, and blurs what happens in a few. So both checks also take balls in
-the two or three coordinates that look worst, and pay for having chosen those. The inputs that runs take are
-known beforehand, so their test pays for no choice: a few failures, all under those, are enough.
+the two or three coordinates that look worst, and pay for having chosen those. So does a band in which the
+rare samples of outlying worth lie, at whatever slant. The inputs that runs take are known beforehand, so
+their test pays for no choice: a few failures, all under those, are enough.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,6 +33,7 @@ SLICES, SHELLS = np.arange(1, 16) / 16, 0.5 ** (np.arange(15, 0, -1) / 2)
 NEAR_SHARES = 0.5, 0.25, 0.125  # of the samples along each coordinate, in choosing among those
 MOST_SCREENED, MOST_BENT = 30_000, 3  # samples; coordinates
 MOST_IN_THREES = 10  # coordinates; with more, only the worst two are tried with a third
+TILTS = 30  # of a plane in each direction, that a band as thin as a tenth of the samples tells apart
 FEWEST_VISITS = 20
 
 
@@ -93,6 +95,9 @@ def find_uneven_worth(law: Pools, worth: Floats, uses: Floats, x: Floats, action
         for view, rivals in _in_few_coordinates(visited, z, own[:, None]):
             if found := _least_likely_window(view(z), own, _fewest(view.axes.shape[1]), is_ball=True):
                 narrow.append((found[0] * rivals, Window(number, view, *found[1:])))
+        for view, rivals in _across_jumps(z, own):
+            if found := _least_likely_window(np.abs(view(z)), own, fewest, is_ball=True):
+                narrow.append((found[0] * rivals, Window(number, view, -found[2], found[2])))
     return _strongest(wide, narrow, TUNING.uneven_level, TUNING.narrow_share, refit=False)
 
 
@@ -199,6 +204,20 @@ def _in_few_coordinates(visited: Floats, z: Floats, scores: Floats) -> Iterator[
         best = max(extended(own, near) for own in seeds for near in nearness)[1]
         yield _around_in(best, visited, z), comb(count, size)
         seeds = combinations(range(count - 1), 2) if count <= MOST_IN_THREES else [best]
+
+
+def _across_jumps(z: Floats, worth: Floats) -> Iterator[tuple[View, int]]:
+    """The direction in which the samples of outlying worth spread least against all: in the best two
+    coordinates, and in all of them. Each with about the number of such views that there are."""
+    varying = np.flatnonzero(np.ptp(z, axis=0) > 0)
+    for jumps in (z[sign * worth > TUNING.jump_deviations * worth.std()] for sign in (1, -1)):
+        for size in (each for each in {2, len(varying)} if 2 <= each <= min(len(varying), len(jumps) - 3)):
+            own = np.array(list(combinations(varying, size)))
+            theirs, usual = (np.cov(each.T)[own[:, :, None], own[:, None]] for each in (jumps, z))
+            ratios, axes = np.linalg.eig(np.linalg.pinv(usual) @ theirs)
+            best, least = np.unravel_index(ratios.real.argmin(), ratios.shape)
+            normal = np.eye(z.shape[1])[:, own[best]] @ axes[best, :, least, None].real
+            yield View(jumps.mean(0), normal), len(own) * TILTS ** (size - 1)
 
 
 def _fewest(coordinates: int) -> int:

@@ -2,6 +2,7 @@
 so what holds for one gives the truth for many."""
 
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -329,6 +330,12 @@ def trips_in_step(x, u, rng):
     return y
 
 
+def trips_across(x, u, rng, normal=(0, 1, -1, 0, 0, 0)):
+    y = 0.5 * x + rng.normal(0, 0.1, x.shape)
+    y[(rng.random(len(x)) < 0.05) & (np.abs(x @ normal) < 0.1), 0] = 0.8
+    return y
+
+
 def loud_in_two(x, u, rng):
     noise = rng.normal(0, 0.1, x.shape)
     noise[:, 0] *= 1 + 1.5 * np.exp(-(x[:, 1:3] ** 2).sum(1) / 0.1)
@@ -339,10 +346,12 @@ def loud_in_two(x, u, rng):
     ("step", "samples", "check", "nothing"),
     [
         (trips_in_two, 3000, "checks._in_few_coordinates", ()),
+        (trips_across, 5000, "checks._across_jumps", ()),
+        (partial(trips_across, normal=(0, 0.4, 1, -0.7, 0.5, 0)), 5000, "checks._across_jumps", ()),
         (loud_in_two, 30_000, "point_bounds.find_curved_scale", None),
     ],
 )
-def test_what_happens_near_the_runs_in_two_of_many_variables_is_seen(step, samples, check, nothing):
+def test_what_happens_near_the_runs_in_a_few_of_many_variables_is_seen(step, samples, check, nothing):
     truth, tables = _first_stays_low(step), {"names": [*NAMES, "x6"], "regions": {"high": "x1 >= 0.5"}}
     formula = 'P=? [ G<=10 (!"high" & !"outside") ]'
 
