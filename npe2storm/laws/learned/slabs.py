@@ -39,6 +39,7 @@ def find_slabs(z: Floats, classes: Sequence[Ints]) -> tuple[Floats, Floats] | No
     position = z @ normal
     view = View.of(position[:, None], (0,), SAMPLES_PER_BIN)
     binned = view.binned(np.vstack([np.ones(len(z)), position, _scores(classes, slice(None))]))
+    binned = binned[:, binned[0] > 0]
     gains = _gains(binned[0], binned[2:]) - charge
     totals, last = np.zeros(len(gains)), np.zeros(len(gains), int)
     for end in range(1, len(gains)):

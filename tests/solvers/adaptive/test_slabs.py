@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 from small_problems import answered, tuned
 
+from npe2storm.laws.learned.slabs import find_slabs
+from npe2storm.laws.learned.tuning import TUNING
+
 SQUARE = {name: {"range": [-1, 1], "cells": 16} for name in "ab"}
 
 
@@ -53,3 +56,13 @@ def test_a_slab_keeps_its_own_noise(step, samples, widest):
 def test_a_slab_that_the_local_test_finds_is_followed_by_nodes_and_not_given_up():
     lower, truth, upper = bounds_and_truth(with_slab(0.04, 0.075, 0.25), 50_000)
     assert 0.9 < lower < truth < upper
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_cut_between_values_that_repeat_but_for_rounding_gets_a_node_on_either_side():
+    rng = np.random.default_rng(0)
+    z = rng.integers(64, size=20_000) * 1.0
+    residuals = rng.normal(0, 1 + 3 * (z // 8 % 2))
+    classes = np.searchsorted(np.quantile(residuals, TUNING.node_classes), residuals)
+    normal, knots = find_slabs(np.nextafter(z, z + rng.integers(2, size=len(z)))[:, None], [classes])
+    assert knots / normal == pytest.approx([value for value in range(64) if value % 8 in (0, 7)])
