@@ -60,83 +60,89 @@ class Planner:
         is_nested = any(operators(*operands(formula)) for formula in allowed.formulas)
         self.grader = Grader(space, motion, self.flat, allowed.within_cells or is_nested)
         self.loss, self.most = 1.0, most_built(allowed.budget)
-        self.width = 0.0  # of the last pilot's widest question, over the initial cells
+        self.gain = 1.0  # how many times as large the model may be built, since actions will be pruned
+        # Of the last pilot: its transitions, and its widest question's width over the initial cells.
+        self.slopes: Slopes | None = None
+        self.built, self.width = 0, 0.0
 
     def layout(self, check: Check | None = None) -> Layout:
-        slopes, gain, built = None, 1.0, 0
-
-        def price(share: float, graded: Graded) -> float:
-            """Of a transition, as a width."""
-            work = (self.steps * graded.stages + SETUP) * self.allowed.copies
-            return PRICE * work * (self.allowed.budget is None) / share / self.motion.scales.effort
-
-        def room(graded: Graded) -> float:
-            """However many the cells take, landing states get some."""
-            budget = self._budget(graded)
-            wanted = min(budget * gain, max(budget, MOST_BUILT / 4))
-            wanted = min(wanted, self.most / 2)
-            return max(wanted - graded.from_cells, wanted / 3)
-
-        def fits(share: float, graded: Graded) -> bool:
-            """Pilots must grow, or what each node costs at any size would be taken for a cost per state."""
-            least = max(SMALL, min(PILOT_GROWTH * built, room(graded) / 4))
-            return graded.transitions <= max(share * room(graded), least * (share < 1))
-
-        def is_worth_another_pilot() -> bool:
-            """Where a pilot has lost most, its slopes are those of its own losses. The price then buys far
-            too many landing states."""
-            if self.motion.is_proved or self.width < 0.5:
-                return False
-            final = self.grader.graded(slopes, partial(fits, 1), partial(price, 1))
-            return (
-                max(PILOT_GROWTH * built, LARGE / self.allowed.copies) < final.transitions < room(final) / 2
-            )
-
         for share in track((*PILOTS, FURTHER_PILOT), "Planning"):
-            if share == FURTHER_PILOT and not is_worth_another_pilot():
-                continue
-            pilot = self.grader.graded(slopes, partial(fits, share), partial(price, share**1.5))
-            if share < PILOTS[-1] and built > share * room(pilot):  # the one before was already as large
-                continue
-            with self._refusing():
-                slopes, layers = Slopes(pilot.states), self._built(pilot.states, self.most, with_starts=False)
-            if not self.flat:
-                bare = pilot.transitions / self.grader.scale
-                self.grader.scale = min(layers.transitions / bare, SMALL_SCALE if bare < SMALL else np.inf)
-            built = layers.transitions
-            self._study(layers, slopes, check if share == PILOTS[-1] else None)
-        graded = self.grader.graded(slopes, partial(fits, 1), partial(price, gain))
+            if share != FURTHER_PILOT or self._is_worth_another_pilot():
+                self._pilot(share, check if share == PILOTS[-1] else None)
+        graded = self._graded()
         if splits := self._splits(graded):
             self.grader.cells = self._pieces[0]
-            graded = self.grader.graded(slopes, partial(fits, 1), partial(price, 1))
+            graded = self._graded()
         unshared = graded.from_cells / min(self.grader.scale, 1)
         is_crowded = unshared > self._budget(graded) / 2 and self.motion.n_actions > PRUNED_TO
         wanted = self.allowed.actions
         if prunes := bool(self.allowed.formulas) and (
             wanted == "useful" or (wanted == "auto" and is_crowded)
         ):
-            gain = max(self.motion.n_actions / (PRUNED_TO - 1), 1)
-            graded = self.grader.graded(slopes, partial(fits, 1), partial(price, gain))
-        states = replace(graded.states, start=self.start)
+            self.gain = max(self.motion.n_actions / (PRUNED_TO - 1), 1)
+            graded = self._graded()
         self.loss = graded.loss / max(graded.loss + graded.other, 1e-300)
-        size = round(graded.transitions + graded.from_cells)
         if not self.allowed.landing:
-            size = round(self.grader.foreseen(self.space.grid, 0, 0).from_cells)
-            states, self.loss = ModelStates(self.space, start=self.start), 0.0
+            own = self.grader.foreseen(self.space.grid, 0, 0)
+            graded, self.loss = replace(own, states=ModelStates(self.space), transitions=0), 0.0
+        size = round(graded.transitions + graded.from_cells)
+        return Layout(
+            size, lambda *_: self._within_budget(graded, splits), prunes, np.inf
+        )  # it has its own limit
 
-        def build(*how: object) -> Layers:
-            """Pilots foresee little of a model with sets, whose kind of aims goes with its landing states."""
-            own, most = states, round(OVERSHOOT * max(size, self._budget(graded)))
-            for _ in range(RETRIES * (self.motion.scales.has_sets and self.allowed.landing)):
-                with suppress(TooLarge):
-                    return self._final(own, splits, min(most, self.most))
-                self.grader.scale *= 2
-                coarser = self.grader.graded(slopes, partial(fits, 1), partial(price, gain))
-                own = replace(coarser.states, start=self.start)
-            with self._refusing():
-                return self._final(own, splits, self.most)
+    def _pilot(self, share: float, check: Check | None) -> None:
+        pilot = self._graded(share)
+        if share < PILOTS[-1] and self.built > share * self._room(
+            pilot
+        ):  # the one before was already as large
+            return
+        with self._refusing():
+            layers = self._built(pilot.states, self.most, with_starts=False)
+        if not self.flat:
+            bare = pilot.transitions / self.grader.scale
+            self.grader.scale = min(layers.transitions / bare, SMALL_SCALE if bare < SMALL else np.inf)
+        self.slopes, self.built = Slopes(pilot.states), layers.transitions
+        self._study(layers, self.slopes, check)
 
-        return Layout(size, build, prunes, np.inf)  # it has its own limit
+    def _is_worth_another_pilot(self) -> bool:
+        """Where a pilot has lost most, its slopes are those of its own losses. The price then buys far too
+        many landing states."""
+        if self.motion.is_proved or self.width < 0.5:
+            return False
+        final, least = self._graded(), max(PILOT_GROWTH * self.built, LARGE / self.allowed.copies)
+        return least < final.transitions < self._room(final) / 2
+
+    def _graded(self, share: float = 1.0) -> Graded:
+        """For a pilot with that share of the budget, or for the model itself."""
+
+        def fits(graded: Graded) -> bool:
+            """Pilots must grow, or what each node costs at any size would be taken for a cost per state."""
+            least = max(SMALL, min(PILOT_GROWTH * self.built, self._room(graded) / 4))
+            return graded.transitions <= max(share * self._room(graded), least * (share < 1))
+
+        def price(graded: Graded) -> float:
+            """Of a transition, as a width."""
+            work = (self.steps * graded.stages + SETUP) * self.allowed.copies * (self.allowed.budget is None)
+            return PRICE * work / (share**1.5 * self.gain * self.motion.scales.effort)
+
+        return self.grader.graded(self.slopes, fits, price)
+
+    def _room(self, graded: Graded) -> float:
+        """However many the cells take, landing states get some."""
+        budget = self._budget(graded)
+        wanted = min(budget * self.gain, max(budget, MOST_BUILT / 4), self.most / 2)
+        return max(wanted - graded.from_cells, wanted / 3)
+
+    def _within_budget(self, graded: Graded, splits: bool) -> Layers:
+        """Pilots foresee little of a model with sets, whose kind of aims goes with its landing states."""
+        most = round(OVERSHOOT * max(graded.transitions + graded.from_cells, self._budget(graded)))
+        for _ in range(RETRIES * (self.motion.scales.has_sets and self.allowed.landing)):
+            with suppress(TooLarge):
+                return self._final(graded.states, splits, min(most, self.most))
+            self.grader.scale *= 2
+            graded = self._graded()
+        with self._refusing():
+            return self._final(graded.states, splits, self.most)
 
     def _budget(self, graded: Graded) -> float:
         usual = np.clip(CHECKED_WORK / max(self.steps * graded.stages, 1), FEWEST, BUDGET)
@@ -164,7 +170,7 @@ class Planner:
         return Grid(tuple(axes)), cell.ravel(), piece.ravel()
 
     def _final(self, states: ModelStates, splits: bool, most: int) -> Layers:
-        layers = self._built(states, most, with_starts=True, splits=splits)
+        layers = self._built(replace(states, start=self.start), most, with_starts=True, splits=splits)
         return layers.flattened() if self.flat else layers
 
     def _built(self, states: ModelStates, most: int, with_starts: bool, splits: bool = False) -> Layers:
