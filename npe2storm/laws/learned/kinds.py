@@ -23,6 +23,7 @@ from npe2storm.space.axis import Axis
 
 TRIAL_SAMPLES, MOST_SAMPLES = 3000, 30_000  # that find the kinds, and that refine them
 STEPS, MOST_KINDS = 12, 4
+DIP = 0.7  # the most density midway, over the geometric mean at two trends; a log-concave one has at least 1
 LEAST_DEVIATION = 1e-3  # of a kind's noise, in those of the pool
 
 
@@ -128,13 +129,18 @@ class _Samples:
         return [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
 
     def are_rivals(self, mixed: _Mixed) -> bool:
-        """Whether each kind often has a rival whose trend lies far away, in the deviations of both."""
+        """Whether each kind often has a rival whose trend lies far away, in the deviations of both, and
+        across a dip. A flat or skewed noise splits into far Gaussians too, but its density is log-concave."""
         chances, trends = self.chances(mixed), mixed.coefficients @ self.basis
-        distances = ((mixed.whitening[:, None] @ (trends[:, None] - trends)) ** 2).sum(2)
+        distances = ((apart := mixed.whitening[:, None] @ (trends - trends[:, None])) ** 2).sum(2)
         near, far = np.sort([distances, distances.swapaxes(0, 1)], axis=0) / TUNING.kinds_apart**2
         is_far = (near > 1) & (far > 4)
         has_samples = chances.sum(1).min() > TUNING.samples_per_coordinate * len(self.basis)
-        shares = (np.minimum(chances[:, None], chances) * is_far).max(1).mean(1)
+        rivalry = np.minimum(chances[:, None], chances) * is_far
+        own = mixed.whitening @ self.residuals(mixed.coefficients)
+        way = (own[:, None] * apart).sum(2) / distances.clip(1e-300)  # from one trend to the other
+        first, middle, last = ((rivalry * (np.abs(way - at) < 1 / 8)).sum(2) for at in (0, 0.5, 1))
+        shares = (rivalry * (middle < DIP * np.sqrt(first * last))[..., None]).max(1).mean(1)
         return has_samples and shares.min() > TUNING.least_kind_share
 
     def is_simple(self, mixed: _Mixed) -> bool:
@@ -153,6 +159,7 @@ def find_kinds(
     serves as well."""
     rows, lengths = thinned(len(z), TRIAL_SAMPLES), np.array([axis.length for axis in axes])
     is_noisy = residuals[rows].std(0) > TUNING.noise_free * (least := TUNING.resolution * lengths)
+    is_noisy &= [axis.values is None for axis in axes]  # or each next mode or count would pass for a kind
     if not (is_noisy.any() and varies(z[rows], residuals[rows], least)):
         return []
     y, (lo, hi) = np.array(columns)[is_noisy], limits[:, is_noisy, None]

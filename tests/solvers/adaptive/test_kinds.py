@@ -5,7 +5,8 @@ import pytest
 from scipy.special import expit
 from small_problems import answered, tuned
 
-from npe2storm import load_law
+from npe2storm import fit, load_law
+from npe2storm.bench.accuracy.random_systems import draw
 
 SQUARE = {name: {"range": [-1, 1], "cells": 16} for name in "ab"}
 START = {"a": 0.3, "b": -0.4}
@@ -72,11 +73,17 @@ def test_noise_that_only_grows_is_of_one_kind(noise):
     assert not staying(step)[0].parts[0].law.kinds
 
 
+@pytest.mark.parametrize("seed", [2, 8])
+def test_neither_a_flat_noise_nor_the_next_mode_is_a_kind(seed):
+    law = fit(draw(seed)[1].problem(5000, 0))
+    assert not any(part.law.kinds for part in law.parts)
+
+
 def test_a_saved_law_keeps_its_kinds_and_runs_do_without_them(tmp_path):
     law = load_law(staying(SYSTEMS["even"][0])[0].save(tmp_path / "law.npz"))
     assert sum(len(samples) for _, samples in law.parts[0].law.kinds) == 3000
-    fit = law.suited(True).parts[0].law
-    assert not fit.kinds and (len(fit.noise.nodes) > 1 or fit.noise.scale)
+    own = law.suited(True).parts[0].law
+    assert not own.kinds and (len(own.noise.nodes) > 1 or own.noise.scale)
 
 
 def test_a_kind_may_always_end_on_a_limit():
