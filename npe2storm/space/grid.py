@@ -105,3 +105,8 @@ def shape_text(cells: Iterable[int]) -> str:
 def on_clipped_edge(grid: Grid, points: Floats) -> Bools:
     clipped = np.array([axis.clips for axis in grid.axes])
     return ((points[:, clipped] <= grid.lo[clipped]) | (points[:, clipped] >= grid.hi[clipped])).any(1)
+
+
+def slot_boxes(grid: Grid) -> tuple[Floats, Floats]:
+    """The closed box around all that matters in each slot: the cells, and the space beyond the ranges."""
+    return mesh([axis.slot_ends[0] for axis in grid.axes]), mesh([axis.slot_ends[1] for axis in grid.axes])

@@ -9,9 +9,8 @@ from npe2storm.arrays import Bools, Floats
 from npe2storm.errors import InputError
 from npe2storm.space.axis import Axis
 from npe2storm.space.expression import Expression
-from npe2storm.space.grid import Grid
+from npe2storm.space.grid import Grid, slot_boxes
 from npe2storm.space.interval_arithmetic import Interval
-from npe2storm.space.regions import slot_boxes
 
 HALVINGS_PER_AXIS, MOST_PIECES = 4, 200_000  # the effort spent on boxes that plain intervals leave open
 EXAMPLE = 'an inequality such as "x**2 + 2 * y <= 1"'

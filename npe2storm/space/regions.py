@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from npe2storm.arrays import Bools, Floats, mesh
-from npe2storm.space.grid import Grid
+from npe2storm.arrays import Bools, Floats
+from npe2storm.space.grid import Grid, slot_boxes
 from npe2storm.space.interval_arithmetic import Interval
 
 
@@ -23,11 +23,6 @@ class Region(Protocol):
 
     def classify(self, grid: Grid) -> tuple[Bools, Bools]:
         """Which of `slot_boxes(grid)` lie surely, and which possibly, within the region."""
-
-
-def slot_boxes(grid: Grid) -> tuple[Floats, Floats]:
-    """The closed box around all that matters in each slot: the cells, and the space beyond the ranges."""
-    return mesh([axis.slot_ends[0] for axis in grid.axes]), mesh([axis.slot_ends[1] for axis in grid.axes])
 
 
 @dataclass(frozen=True, eq=False)

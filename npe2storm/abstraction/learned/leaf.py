@@ -17,7 +17,7 @@ from npe2storm.abstraction.staged.tuning import TUNING
 from npe2storm.arrays import Floats, Ints
 from npe2storm.laws.learned.barriers import Barrier
 from npe2storm.laws.learned.guard import Guard
-from npe2storm.space.regions import slot_boxes
+from npe2storm.space.grid import slot_boxes
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,8 +24,7 @@ from npe2storm.laws.binomial import wilson
 from npe2storm.laws.learned.law import AdaptiveLaw
 from npe2storm.laws.learned.tuning import TUNING
 from npe2storm.laws.learned.value_check import Shortfall
-from npe2storm.space.grid import Grid
-from npe2storm.space.regions import slot_boxes
+from npe2storm.space.grid import Grid, slot_boxes
 
 PLACES = 1024  # at which a face is tried
 TILTS, SLOPES, CENTRES = 0.5 ** np.arange(7), (-2, -1, -0.5, 0.5, 1, 2), (-0.5, 0, 0.5)
