@@ -51,7 +51,8 @@ class AdaptiveAbstraction(Abstraction):
         else:
             self.motion = LearnedMotion(space, law, data, sigmas, leak)
             self.mixtures = self.motion.mixtures
-            summaries = {law.title_of(each.part): each.whole.law.summary() for each in self.mixtures}
+            wholes = [kinds[0].whole for kinds in self.motion.groups]
+            summaries = {law.title_of(part): part.law.summary() for part in wholes}
         self.supported, parts = self.motion.supported(), [each.part for each in self.mixtures]
         self.settings: dict[str, Any] = {"standard_errors": sigmas, "fit": summaries}
         if self.logarithms:

@@ -65,10 +65,10 @@ class Bins:
 
     def turned(self, axis: Axis) -> "Bins":
         """On a wrapped axis, near 0 and no wider than the whole turn that meets every place."""
+        if not axis.wraps:
+            return self
         lo = axis.turned(self.lo)
-        return (
-            replace(self, lo=lo, hi=lo + np.minimum(self.hi - self.lo, axis.length)) if axis.wraps else self
-        )
+        return replace(self, lo=lo, hi=lo + np.minimum(self.hi - self.lo, axis.length))
 
     def rounded(self, step: float) -> "Bins":
         lo, hi = np.floor(self.lo / step) * step, np.ceil(self.hi / step) * step

@@ -124,15 +124,14 @@ class _Builder:
         nodes, stages = Nodes(np.arange(len(plan.leak))), [*plan.moves, *plan.draws]
         self.leak = float(plan.leak.min(initial=self.leak))
         for done, depth in enumerate(range(first, self.depth)):
-            rows, nodes, leak, doubt = (stages[done] if done < len(stages) else _waiting)(nodes)
+            rows, nodes, doubt = (stages[done] if done < len(stages) else _waiting)(nodes)
             next(self.progress)
             rest = plan.remaining[done] if done < len(plan.remaining) else np.zeros(len(plan.leak), np.int8)
             target, nodes = self._numbered(nodes, depth, rest)
-            rows, leak = replace(rows, target=target), leak + (0 if done else plan.leak) + np.zeros(len(rows))
-            unknown = int(self._beyond(np.array(self.unknown), depth))
+            rows, unknown = replace(rows, target=target), int(self._beyond(np.array(self.unknown), depth))
             rows = rows if doubt is None else rows.doubting(doubt, unknown)
-            if leak.any():
-                rows = rows.leaking(leak.clip(max=1), unknown)
+            if not done and plan.leak.any():
+                rows = rows.leaking(plan.leak.clip(max=1), unknown)
             self._add(rows.leading_to(rows.target), depth)
             if not len(nodes.step):
                 break

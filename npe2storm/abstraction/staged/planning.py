@@ -86,16 +86,13 @@ class Planner:
             own = self.grader.foreseen(self.space.grid, 0, 0)
             graded, self.loss = replace(own, states=ModelStates(self.space), transitions=0), 0.0
         size = round(graded.transitions + graded.from_cells)
-        return Layout(
-            size, lambda *_: self._within_budget(graded, splits), prunes, np.inf
-        )  # it has its own limit
+        # The builder has a limit of its own.
+        return Layout(size, lambda *_: self._within_budget(graded, splits), prunes, np.inf)
 
     def _pilot(self, share: float, check: Check | None) -> None:
         pilot = self._graded(share)
-        if share < PILOTS[-1] and self.built > share * self._room(
-            pilot
-        ):  # the one before was already as large
-            return
+        if share < PILOTS[-1] and self.built > share * self._room(pilot):
+            return  # the one before was already as large
         with self._refusing():
             layers = self._built(pilot.states, self.most, with_starts=False)
         if not self.flat:

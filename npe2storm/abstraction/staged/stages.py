@@ -57,8 +57,7 @@ class Outcome(NamedTuple):
 
     rows: Rows
     after: Nodes
-    leak: Floats | float = 0.0  # the most that each row may send to `unknown`
-    doubt: Floats | None = None  # and the share of each entry that may go there
+    doubt: Floats | None = None  # the share of each entry that may go to `unknown`
 
 
 Stage = Callable[[Nodes], Outcome]
